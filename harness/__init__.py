@@ -1,0 +1,1 @@
+"""Kettle: render, check, time and tune GPU MODE submissions."""

@@ -1,0 +1,1 @@
+"""One module a command. Each defines `command`; its docstring is the help text."""

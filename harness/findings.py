@@ -1,0 +1,65 @@
+"""What a check found, and the verdict that follows from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """Listed from best to worst."""
+
+    PASS = "pass"
+    UNCHECKED = "unchecked"
+    ALTERS_REFERENCE = "alters-reference"
+    FAIL = "fail"
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "fail": 1, "unchecked": 3, "alters-reference": 4}[self]
+
+
+class Severity(StrEnum):
+    NOTE = "note"
+    WARNING = "warning"
+    UNCHECKED = "unchecked"
+    ALTERS_REFERENCE = "alters-reference"
+    ERROR = "error"
+
+    @property
+    def verdict(self) -> Verdict:
+        return {
+            "error": Verdict.FAIL,
+            "alters-reference": Verdict.ALTERS_REFERENCE,
+            "unchecked": Verdict.UNCHECKED,
+        }.get(self, Verdict.PASS)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+
+
+@dataclass(frozen=True)
+class Code:
+    """One kind of finding. Call it with a message to get a `Finding`.
+
+    Declare each at module level with literal arguments: docs/findings.md is generated from them.
+    """
+
+    name: str
+    severity: Severity
+    meaning: str
+    remedy: str
+
+    def __call__(self, message: str) -> Finding:
+        return Finding(self.name, self.severity, message)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    return worst(finding.severity.verdict for finding in findings)

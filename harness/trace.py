@@ -1,0 +1,80 @@
+"""What ran inside a worker. Hooks and the aiter stand-in write here; the runner collects it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.findings import Finding
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One kernel as built for the submission's own GPU."""
+
+    target: str
+    """`gfx950`, `sm_90` and so on."""
+    code_hash: str
+    """Of the assembly, paths and line information aside."""
+    assembly: str
+    registers: int
+    spills: int
+    shared_bytes: int
+    occupancy: int | None = None
+    """Waves per SIMD on AMD, blocks per SM on NVIDIA."""
+    fp4_matrix: bool = False
+    inlines_stand_in: bool = False
+    """It inlines a helper of the aiter stand-in, so the board's figures will differ."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kind: Literal["triton", "hip", "cuda", "aiter"]
+    name: str
+    arguments: dict[str, str] = field(default_factory=dict)
+    """Scalars and launch options by value, tensors by dtype and shape. Never an address."""
+    grid: tuple[int, ...] | None = None
+    compiled: Compiled | None = None
+
+
+@dataclass
+class Trace:
+    launches: list[Launch] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    skipped: bool = False
+    """A launch was recorded but not run, so its output holds nothing."""
+    emulated: bool = False
+    """Something else did a kernel's work, so the call's time would mean nothing."""
+
+
+@dataclass
+class Mode:
+    """How hooks treat a launch. The runner sets it."""
+
+    device: Literal["cpu", "cuda"] = "cpu"
+    gpu: str = "MI355X"
+    """The GPU to compile for, by the leaderboard's name."""
+    execute: bool = True
+    """False under `kettle check`: record and compile each launch, but do not run it."""
+    observe: bool = True
+    """False while timing: no recording, compiling, poisoning or bounds checks."""
+
+
+mode = Mode()
+current = Trace()
+
+
+def record(launch: Launch) -> None:
+    if mode.observe:
+        current.launches.append(launch)
+
+
+def report(finding: Finding) -> None:
+    """Keep a finding even if the submission catches the error that follows it."""
+    if finding not in current.findings:
+        current.findings.append(finding)
+
+
+def collect() -> Trace:
+    """Hand over all that was seen since the last call."""
+    global current
+    seen, current = current, Trace()
+    return seen
