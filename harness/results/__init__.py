@@ -1,0 +1,1 @@
+"""The ledger of runs, and the statistics and pages made from it."""

@@ -1,0 +1,125 @@
+"""Record runs and read them back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from harness.cases import Case, shape_of
+from harness.findings import Finding, Verdict
+from harness.results.runs import CaseRecord, Run, StoredPolicy, Summary
+from harness.results.store import append, append_new, scan
+from harness.workspace import Workspace
+
+if TYPE_CHECKING:
+    from harness.evaluate.records import CaseResult, Evaluation
+    from harness.problems.base import Problem
+    from harness.targets import Target
+
+__all__ = [
+    "CaseRecord",
+    "Run",
+    "StoredPolicy",
+    "Summary",
+    "append",
+    "append_new",
+    "policy_of",
+    "ranked_cases",
+    "read",
+    "record_evaluation",
+    "score_of",
+    "target_fields",
+]
+
+
+def read(
+    workspace: Workspace, keep: Callable[[Summary], bool] = lambda summary: True
+) -> tuple[list[Run], list[str]]:
+    """The runs that `keep` accepts, oldest first, and a message for each unreadable line."""
+    ledger = scan(workspace)
+    runs = list(ledger.load([entry for entry in ledger.entries if keep(entry.summary)]))
+    return runs, ledger.skipped
+
+
+def target_fields(target: Target) -> dict[str, Any]:
+    """The fields of a `Run` that describe the file."""
+    problem, variant = target.problem, target.variant
+    fields: dict[str, Any] = {
+        "target": target.name,
+        "sha256": target.sha256,
+        "problem": problem.name,
+        "problem_address": None if problem.address == problem.name else problem.address,
+        "gpu": target.gpu,
+    }
+    if variant:
+        fields |= {"parent": variant.parent, "notes": variant.notes or "", "env": dict(variant.env)}
+    return fields
+
+
+def policy_of(target: Target, case: Case) -> StoredPolicy | None:
+    if target.variant is None:
+        return None
+    policy = target.variant.policy(shape_of(case))
+    return StoredPolicy(backend=policy.backend.name, knobs=policy.knobs.model_dump(mode="json"))
+
+
+def ranked_cases(problem: Problem) -> list[Case]:
+    return problem.benchmarks[-1:] if problem.ranking == "last" else problem.benchmarks
+
+
+def score_of(problem: Problem, cases: Sequence[CaseRecord]) -> float | None:
+    """The board's score, if every ranked shape has a time."""
+    times = []
+    for ranked in ranked_cases(problem):
+        found = [c.mean_ns for c in cases if c.mean_ns and shape_of(c.case) == shape_of(ranked)]
+        if not found:
+            return None
+        times.append(found[-1])
+    return problem.score(times) if times else None
+
+
+def record_evaluation(
+    workspace: Workspace, target: Target, evaluation: Evaluation, command: str = "eval"
+) -> Run:
+    machine = evaluation.machine
+    cases = [_case_record(target, result) for result in evaluation.cases]
+    run = Run(
+        **target_fields(target),
+        command=command,
+        device=machine.device if machine else "unknown",
+        versions=machine.versions if machine else {},
+        mode="local",
+        verdict=evaluation.verdict,
+        score_ns=score_of(target.problem, cases) if evaluation.verdict == Verdict.PASS else None,
+        errors=_errors(evaluation.findings),
+        cases=cases,
+    )
+    append(workspace, run, target.source)
+    return run
+
+
+def _case_record(target: Target, result: CaseResult) -> CaseRecord:
+    times: dict[str, Any] = {}
+    if timing := result.timing:
+        times = {
+            "mean_ns": timing.mean_ns,
+            "error_ns": timing.error_ns,
+            "best_ns": timing.best_ns,
+            "worst_ns": max(timing.samples_ns),
+            "samples_ns": [round(sample, 1) for sample in timing.samples_ns],
+        }
+    return CaseRecord(
+        case=result.case,
+        verdict=result.verdict,
+        policy=policy_of(target, result.case),
+        errors=_errors(result.findings),
+        **times,
+    )
+
+
+def _errors(findings: Iterable[Finding]) -> list[str]:
+    return [
+        f"[{finding.code}] {finding.message}"
+        for finding in findings
+        if finding.severity.verdict != Verdict.PASS
+    ]

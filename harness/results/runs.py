@@ -1,0 +1,81 @@
+"""What the ledger keeps of one run. The fields are the stored format: see docs/results.md."""
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from harness.cases import Case
+from harness.findings import Verdict
+
+Mode = Literal["local", "test", "benchmark", "leaderboard"]
+"""`local` is Kettle's own timer. The others are the leaderboard's stages."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredPolicy:
+    backend: str
+    knobs: dict[str, Any]
+    """All of them, so that the record outlives a change of defaults."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRecord:
+    case: Case
+    verdict: Verdict
+    policy: StoredPolicy | None = None
+    """None for a hand-written file."""
+    mean_ns: float | None = None
+    error_ns: float | None = None
+    """The standard error of the mean, within this run."""
+    best_ns: float | None = None
+    worst_ns: float | None = None
+    samples_ns: list[float] = field(default_factory=list)
+    """Empty for a leaderboard run, which reports none."""
+    errors: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """The head of a run's line, which is read without parsing the rest."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    """Runs with the same id are one run."""
+    time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
+    """ISO 8601 in UTC, so that the order of the text is the order in time."""
+    command: str
+    """The one that made the record: eval, compare, tune, submit or import."""
+    target: str
+    sha256: str | None = None
+    """Of the source. None for an imported report, which has none."""
+    problem: str
+    device: str
+    """`CPU`, the local card's own name, or the leaderboard's name for its GPU."""
+    mode: Mode
+    verdict: Verdict
+    score_ns: float | None = None
+    """By the board's ranking rule. None unless the run passed and timed every ranked shape."""
+    submission_id: int | None = None
+    secret: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Summary):
+    gpu: str | None = None
+    """The GPU that the file was written for."""
+    problem_address: str | None = None
+    """What `find_problem` takes, where that is not the problem's name."""
+    versions: dict[str, str] = field(default_factory=dict)
+    parent: str | None = None
+    notes: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    """About the run as a whole. Each case has its own."""
+    cases: list[CaseRecord] = field(default_factory=list)
+
+    @property
+    def timed_cases(self) -> list[CaseRecord]:
+        """The cases whose time counts: right, and in a run that passed."""
+        if self.verdict != Verdict.PASS:
+            return []
+        return [case for case in self.cases if case.verdict == Verdict.PASS and case.mean_ns]
