@@ -1,0 +1,113 @@
+"""The rules by which the leaderboard refuses a file before it runs any of it."""
+
+from __future__ import annotations
+
+import codecs
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from better_profanity import profanity
+
+from harness.findings import Code, Finding, Severity
+from harness.preflight.banned_word import BANNED_WORD, find_banned_word
+from harness.preflight.directives import check_directives
+from harness.preflight.guard import check_guard
+
+if TYPE_CHECKING:
+    from harness.targets import Target
+
+FILE_SIZE = Code(
+    "file-size",
+    Severity.ERROR,
+    "The file is empty, or larger than 1,000,000 bytes.",
+    "Upload a file of 1 to 1,000,000 bytes.",
+)
+FILE_ENCODING = Code(
+    "file-encoding", Severity.ERROR, "The file is not valid UTF-8.", "Save it as UTF-8."
+)
+FILE_NAME = Code(
+    "file-name",
+    Severity.ERROR,
+    "The file's name does not end in `.py`, or the server's profanity filter matches it.",
+    "Rename the file. The filter reads digits as letters, so some numbers match.",
+)
+BANNED = Code(
+    "banned-word",
+    Severity.ERROR,
+    "The file holds the word `stream`, in any letter case, if only in a comment or a longer word.",
+    "Reword comments and names. Launch on the default queue: the board forbids any other.",
+)
+SYNTAX = Code(
+    "syntax-error", Severity.ERROR, "Python cannot parse the file.", "Correct the line named."
+)
+
+MAX_BYTES = 1_000_000
+_MOST_OF_A_KIND = 10
+
+
+def check_upload(target: Target) -> list[Finding]:
+    return check_file(target.path.name, target.source, target.problem.name)
+
+
+def check_file(name: str, source: bytes, board: str) -> list[Finding]:
+    findings = list(_check_name(name))
+    if not source:
+        return [*findings, FILE_SIZE(f"{name} is empty. It must define `custom_kernel`.")]
+    if len(source) > MAX_BYTES:
+        excess = f"{name} has {len(source):,} bytes. Cut it to {MAX_BYTES:,} or fewer."
+        return [*findings, FILE_SIZE(excess)]
+    try:
+        text = source.decode()
+    except UnicodeDecodeError as error:
+        return [*findings, _encoding_finding(name, source, error.start)]
+    findings += islice(check_directives(text, name, board), _MOST_OF_A_KIND)
+    findings += _check_banned_word(name, text)
+    findings += _check_syntax(name, source)
+    # A byte order mark would stop the guard's parser and so hide the file from most rules.
+    return findings + check_guard(text.removeprefix("\ufeff"), name)
+
+
+def _check_name(name: str) -> Iterator[Finding]:
+    if not name.endswith(".py"):
+        yield FILE_NAME(f"{name} must end in `.py`, in lower case. Rename it.")
+    if profanity.contains_profanity(name):
+        yield FILE_NAME(
+            f"the server's profanity filter, which also reads digits as letters, matches {name}. "
+            "Rename it."
+        )
+
+
+def _encoding_finding(name: str, source: bytes, offset: int) -> Finding:
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return FILE_ENCODING(f"{name} is UTF-16. Save it as UTF-8.")
+    line = source.count(b"\n", 0, offset) + 1
+    return FILE_ENCODING(
+        f"{name}:{line}: the byte 0x{source[offset]:02x} is not UTF-8. Save the file as UTF-8."
+    )
+
+
+def _check_banned_word(name: str, text: str) -> Iterator[Finding]:
+    places = list(find_banned_word(text))
+    for line, word in places[:_MOST_OF_A_KIND]:
+        yield BANNED(
+            f"{name}:{line}: '{word}' holds the banned word '{BANNED_WORD}', which the server "
+            "refuses even in a comment. Reword it; if it is an API, use the default queue instead."
+        )
+    if rest := places[_MOST_OF_A_KIND:]:
+        yield BANNED(
+            f"{name}:{rest[0][0]}: the banned word is on {len(rest)} more lines from here."
+        )
+
+
+def _check_syntax(name: str, source: bytes) -> Iterator[Finding]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, name, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        place = f"{name}:{error.lineno}" if error.lineno else name
+        yield SYNTAX(f"{place}: SyntaxError: {error.msg}")
+    except (ValueError, RecursionError, MemoryError) as error:
+        # Null bytes, or nesting deeper than the parser's stack.
+        yield SYNTAX(f"{name}: Python cannot parse it: {str(error) or 'it is nested too deeply'}")
