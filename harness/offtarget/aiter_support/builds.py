@@ -1,0 +1,35 @@
+"""aiter compiles each native module on first use, and the job's clock runs meanwhile."""
+
+from harness import trace
+from harness.findings import Code, Severity
+
+SLOW_BUILDS = Code(
+    "aiter-build-time",
+    Severity.WARNING,
+    "The aiter modules that the submission touches take so long to build that a ranked job "
+    "may hit its 12-minute limit.",
+    "Keep all shapes on one family of kernels, such as CK or CKTile, and on one sorter.",
+)
+
+JOB_SECONDS = 720
+WARNING_SECONDS = JOB_SECONDS // 3
+"""A typical ranked MoE job already takes 454 s, with about 190 s of builds."""
+USUAL_SECONDS = 25
+"""Modules other than CK's and CKTile's MoE kernels take 20 to 32 s on the runner."""
+
+_seconds_by_module: dict[str, int] = {}
+
+
+def note_build(module: str, seconds: int = USUAL_SECONDS) -> None:
+    """Call this wherever aiter would enter a native module. Each counts once a process."""
+    _seconds_by_module[module] = seconds
+    total = sum(_seconds_by_module.values())
+    if total > WARNING_SECONDS and trace.mode.observe:
+        slowest_first = sorted(_seconds_by_module.items(), key=lambda item: -item[1])
+        parts = ", ".join(f"{name} {cost} s" for name, cost in slowest_first)
+        trace.report(
+            SLOW_BUILDS(
+                f"aiter's JIT builds will take about {total} s of the job's {JOB_SECONDS} s "
+                f"limit: {parts}."
+            )
+        )
