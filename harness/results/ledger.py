@@ -37,8 +37,8 @@ def read(
 ) -> tuple[list[Run], list[str]]:
     """The runs that `keep` accepts, oldest first, and a message for each unreadable line."""
     ledger = scan(workspace)
-    runs = list(ledger.load([entry for entry in ledger.entries if keep(entry.summary)]))
-    return runs, ledger.skipped
+    kept = [entry for summary, entry in ledger.summaries(ledger.entries) if keep(summary)]
+    return list(ledger.load(kept)), ledger.skipped
 
 
 def target_fields(target: Target) -> dict[str, Any]:
@@ -52,7 +52,8 @@ def target_fields(target: Target) -> dict[str, Any]:
         "gpu": target.gpu,
     }
     if variant:
-        fields |= {"parent": variant.parent, "notes": variant.notes or "", "env": dict(variant.env)}
+        parent = variant.parent.name if variant.parent else None
+        fields |= {"parent": parent, "notes": variant.notes or "", "env": dict(variant.env)}
     return fields
 
 

@@ -1,0 +1,91 @@
+import gc
+import sys
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
+from harness.cli.options import JsonOption
+from harness.cli.output import microseconds, print_json, print_table, stdout, styled
+from harness.errors import UsageError
+from harness.findings import Verdict
+from harness.results.history import Filter, by_score
+from harness.results.runs import Run
+from harness.results.store import scan, stored_source
+from harness.workspace import Workspace
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(help="A target's name, or the start of a source's hash or of a run's id."),
+    ] = None,
+    problem: Annotated[str | None, typer.Option(help="Only runs on this board.")] = None,
+    device: DeviceOption = None,
+    mode: ModeOption = None,
+    verdict: Annotated[Verdict | None, typer.Option(help="Only runs with this verdict.")] = None,
+    since: Annotated[datetime | None, typer.Option(help="Only runs from then on, in UTC.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="List at most this many runs.")] = 50,
+    fastest: Annotated[
+        bool, typer.Option("--fastest", help="Order by score instead of newest first.")
+    ] = False,
+    source: Annotated[
+        bool, typer.Option("--source", help="Print the source of the first run instead.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List recorded runs, newest first, or get back the source of one."""
+    if source and as_json:
+        raise UsageError("--source prints a Python file, so it does not go with --json.")
+    gc.disable()  # Collections over a large ledger's summaries would double the time.
+    workspace = Workspace()
+    ledger = scan(workspace)
+    gc.freeze()
+    entries = Filter(target, problem, device, mode_of(mode), verdict, since).apply(ledger.entries)
+    entries = entries[::-1]
+    if fastest:
+        entries = by_score(entries)
+    runs = list(ledger.load(entries[: 1 if source else limit]))
+    print_skipped(ledger.skipped)
+    if source:
+        sys.stdout.buffer.write(_first_source(workspace, runs))
+    elif as_json:
+        listed = [asdict(run) for run in runs]
+        print_json({"matched": len(entries), "runs": listed, "skipped": ledger.skipped})
+    else:
+        _print_runs(runs, len(entries), len(ledger.entries))
+
+
+def _first_source(workspace: Workspace, runs: list[Run]) -> bytes:
+    if not runs:
+        raise UsageError("no run matches. `kettle history` lists them.")
+    run = runs[0]
+    if run.sha256 is None:
+        raise UsageError(f"run {run.id} was imported from a report, which holds no source.")
+    return stored_source(workspace, run.sha256)
+
+
+def _print_runs(runs: list[Run], matched: int, recorded: int) -> None:
+    if not runs:
+        stdout.print(f"None of the {recorded} runs matches." if recorded else "No runs yet.")
+        return
+    print_table(
+        ["run", "time (UTC)", "target", "source", "device", "mode", "verdict", "score µs"],
+        (
+            [
+                run.id[:8],
+                run.time[:16].replace("T", " "),
+                run.target,
+                (run.sha256 or "-")[:8],
+                run.device,
+                run.mode + (" (secret)" if run.secret else ""),
+                styled(run.verdict),
+                microseconds(run.score_ns) if run.score_ns else "-",
+            ]
+            for run in runs
+        ),
+    )
+    if matched > len(runs):
+        stdout.print(f"{len(runs)} of {matched} runs. --limit lists more.")

@@ -1,0 +1,73 @@
+"""Pick runs out of the ledger by their summaries."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from harness.errors import UsageError
+from harness.findings import Verdict
+from harness.results.runs import Mode
+from harness.results.store import Entry, having, values_of
+
+SHORTEST_PREFIX = 6
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A field left as None accepts every run."""
+
+    target: str | None = None
+    """A target's name, or the start of a source's hash or of a run's id."""
+    problem: str | None = None
+    device: str | None = None
+    """Any part of the name, in any case, unless a device has exactly that name."""
+    mode: Mode | None = None
+    verdict: Verdict | None = None
+    since: datetime | None = None
+    """In UTC."""
+
+    def apply(self, entries: list[Entry]) -> list[Entry]:
+        if self.target:
+            entries = having(entries, "target", self.target) or by_prefix(entries, self.target)
+        for key in ("problem", "mode", "verdict"):
+            if wanted := getattr(self, key):
+                entries = having(entries, key, wanted)
+        if self.since:
+            earliest = self.since.isoformat().encode()
+            entries = [entry for entry in entries if entry.time >= earliest]
+        return _on_device(entries, self.device) if self.device else entries
+
+
+def by_prefix(entries: list[Entry], text: str) -> list[Entry]:
+    """The runs of the source whose hash starts so, or else the run whose id does."""
+    if len(text) < SHORTEST_PREFIX:
+        return []
+    return having(entries, "sha256", text, prefix=True) or having(entries, "id", text, prefix=True)
+
+
+def by_score(entries: list[Entry]) -> list[Entry]:
+    """The runs that have a score, fastest first."""
+    scores = zip(values_of(entries, "score_ns"), entries, strict=True)
+    scored = sorted((pair for pair in scores if type(pair[0]) in (int, float)), key=lambda p: p[0])
+    entries = [entry for _, entry in scored]
+    require_one_setting(entries)
+    return entries
+
+
+def require_one_setting(entries: list[Entry]) -> None:
+    """Refuse runs whose times say nothing about each other."""
+    for key in ("problem", "device", "mode"):
+        first = values_of(entries[:1], key)
+        if first and len(having(entries, key, first[0])) < len(entries):
+            choices = ", ".join(sorted(map(str, set(values_of(entries, key)))))
+            raise UsageError(
+                f"the runs have more than one {key}, and are never mixed. "
+                f"Choose one with --{key}: {choices}."
+            )
+
+
+def _on_device(entries: list[Entry], text: str) -> list[Entry]:
+    devices = values_of(entries, "device")
+    names = {device: str(device).casefold() for device in set(devices)}
+    exact = {device for device, name in names.items() if name == text.casefold()}
+    wanted = exact or {device for device, name in names.items() if text.casefold() in name}
+    return [entry for entry, device in zip(entries, devices, strict=True) if device in wanted]
