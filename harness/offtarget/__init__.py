@@ -1,0 +1,23 @@
+"""All that lets code written for an MI355X run elsewhere. Only a worker process installs it."""
+
+from harness import trace
+
+
+def install() -> None:
+    """Patch torch and Triton for `trace.mode`. Call it once, before a submission is imported.
+
+    `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
+    """
+    # Imported here so that a module of this package can be read without torch.
+    import torch
+
+    from harness.offtarget import aiter_hook, cuda_on_cpu, poison, torch_compile, triton
+
+    on_rocm = trace.mode.device == "cuda" and torch.version.hip is not None
+    poison.install()
+    if trace.mode.device == "cpu":
+        cuda_on_cpu.install()
+    if not on_rocm:
+        torch_compile.install()
+    triton.install()
+    aiter_hook.install()

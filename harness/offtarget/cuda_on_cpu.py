@@ -1,0 +1,135 @@
+"""With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from harness import trace
+from harness.findings import Code, Severity
+from harness.gpus import GPUS
+
+NEEDS_GPU = Code(
+    "needs-gpu",
+    Severity.UNCHECKED,
+    "The submission uses a part of torch that only works on a GPU.",
+    "Evaluate it on a machine with a GPU.",
+)
+
+_GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
+
+
+def install() -> None:
+    # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
+    torch.cuda._lazy_init = _nothing
+    _CudaIsCpu().__enter__()
+    torch.Tensor.is_cuda = property(lambda tensor: not tensor.is_meta)  # type: ignore[assignment]
+    queue = _Queue()
+    properties = _properties()
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "current_stream": queue,
+        "default_stream": queue,
+        "get_device_name": properties.name,
+        "get_device_capability": (properties.major, properties.minor),
+        "get_device_properties": properties,
+        "synchronize": None,
+        "empty_cache": None,
+        "set_device": None,
+        "set_stream": None,
+        "stream": nullcontext(),
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, _answering(answer))
+    for name, stand_in in {"Stream": _Queue, "Event": _Event, "device": _Queue}.items():
+        setattr(torch.cuda, name, stand_in)
+    for name in _GPU_ONLY:
+        setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
+
+
+class _CudaIsCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+            return args[0]
+        if func is torch.Tensor.record_stream:
+            return None
+        if func in (torch.Tensor.to, torch._C._nn._parse_to):
+            args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
+        if kwargs and "device" in kwargs:
+            kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
+        if kwargs and "pin_memory" in kwargs:
+            kwargs = kwargs | {"pin_memory": False}
+        return func(*args, **kwargs or {})
+
+
+def _on_cpu(device: Any) -> Any:
+    names_gpu = isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    return "cpu" if names_gpu or type(device) is int else device
+
+
+def _nothing(*_args: Any, **_kwargs: Any) -> None:
+    """Work on the CPU has finished by the time a call returns, so nothing needs to wait."""
+
+
+class _Queue:
+    cuda_stream = 0
+    __init__ = __enter__ = __exit__ = synchronize = wait_stream = wait_event = _nothing
+
+    def record_event(self, event: "_Event | None" = None) -> "_Event":
+        event = event or _Event()
+        event.record()
+        return event
+
+
+class _Event:
+    __init__ = synchronize = wait = _nothing
+
+    def record(self, stream: _Queue | None = None) -> None:
+        self.seconds = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end.seconds - self.seconds) * 1e3
+
+
+def _properties() -> SimpleNamespace:
+    gpu = GPUS[trace.mode.gpu]
+    amd = gpu.vendor == "amd"
+    major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
+    return SimpleNamespace(
+        name=gpu.name,
+        gcnArchName=gpu.arch,
+        major=major,
+        minor=minor,
+        multi_processor_count=gpu.compute_units,
+        shared_memory_per_block=gpu.shared_bytes,
+        warp_size=64 if amd else 32,
+    )
+
+
+def _answering(answer: Any) -> Callable:
+    return lambda *_args, **_kwargs: answer
+
+
+def _refusing(name: str) -> type:
+    """A class, because the originals appear in annotations and `isinstance` checks."""
+
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        finding = NEEDS_GPU(f"{name} needs a GPU, and this machine has none.")
+        trace.report(finding)
+        trace.current.skipped = True
+        raise RuntimeError(finding.message)
+
+    return type(name.rpartition(".")[2], (), {"__init__": refuse})

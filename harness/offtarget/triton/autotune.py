@@ -1,0 +1,81 @@
+"""`@triton.autotune`: every config is compiled for the target; only a GPU can choose among them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner, Config
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from harness import trace
+from harness.findings import Code, Severity
+
+AUTOTUNED = Code(
+    "triton-autotune",
+    Severity.WARNING,
+    "An autotuned kernel ran with one of its configs. The leaderboard's GPU may choose another.",
+    "Pin one config for each shape, which also keeps the search out of the job's time limit.",
+)
+
+_NEVER = [math.inf] * 3
+_bench = Autotuner._bench
+_run = Autotuner.run
+
+
+def install() -> None:
+    Autotuner._bench = _try_config
+    Autotuner.run = _run_and_report
+
+
+def _try_config(tuner: Autotuner, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    # A config that Triton's search passes over is no fault, and trial launches are not the call's.
+    outer, observe = trace.collect(), trace.mode.observe
+    try:
+        trace.mode.observe = True
+        tuner.fn.run(*args, grid=None, warmup=True, **_settings(kwargs, config))
+        trace.mode.observe = False
+        if trace.current.findings or not trace.mode.execute:
+            return [math.inf if trace.current.findings else 0.0] * 3
+        if trace.mode.device == "cpu":
+            return _run_first_config(tuner, args, config, kwargs)
+        return _bench(tuner, *args, config=config, **kwargs)
+    except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
+        return _NEVER
+    except Exception:
+        outer.findings += trace.current.findings
+        raise
+    finally:
+        trace.current, trace.mode.observe = outer, observe
+
+
+def _settings(kwargs: dict[str, Any], config: Config) -> dict[str, Any]:
+    given = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
+    return given | config.all_kwargs()
+
+
+def _run_first_config(
+    tuner: Autotuner, args: tuple, config: Config, kwargs: dict[str, Any]
+) -> list[float]:
+    """The search runs on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
+    if getattr(tuner, "searched", None) is not tuner.nargs:
+        tuner.searched = tuner.nargs
+        tuner.do_bench = _once
+        _bench(tuner, *args, config=config, **kwargs)
+    return [0.0] * 3
+
+
+def _once(launch: Callable[[], None], quantiles: tuple[float, ...]) -> None:
+    launch()
+
+
+def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+    kernel = _run(tuner, *args, **kwargs)
+    if trace.mode.observe and len(tuner.configs) > 1:
+        trace.report(
+            AUTOTUNED(
+                f"{tuner.base_fn.__name__} has {len(tuner.configs)} autotune configs, and only this"
+                f" one was checked for results: {tuner.best_config}."
+            )
+        )
+    return kernel

@@ -1,0 +1,102 @@
+"""Accesses outside a tensor, and whether a stray read reaches the result."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness import trace
+from harness.findings import Code, Finding, Severity
+from harness.mxfp4 import POISON
+
+STRAY_WRITE = Code(
+    "write-outside-tensor",
+    Severity.ERROR,
+    "A kernel writes outside the tensor that its pointer came from.",
+    "Mask the store, or use tiles that divide the shape.",
+)
+STRAY_READ = Code(
+    "read-outside-tensor",
+    Severity.WARNING,
+    "A kernel reads outside the tensor that its pointer came from. On a GPU that can fault.",
+    "Mask the load, or wrap its indices into range.",
+)
+STRAY_READ_USED = Code(
+    "read-outside-tensor-used",
+    Severity.ERROR,
+    "The result depends on memory outside a tensor.",
+    "Mask the load and give it an `other`, or use tiles that divide the shape.",
+)
+
+_OTHER_GARBAGE = 0x5A
+"""Finite and positive in every type, where POISON is NaN, negative or the largest code."""
+_TILE = re.compile(r"(?:BLOCK_(?:SIZE_)?|TILE_|B)(\w)", re.IGNORECASE)
+
+_garbage = POISON
+
+
+def garbage(count: int, dtype: type) -> np.ndarray:
+    """What a stray read gives. The memory itself is never touched."""
+    return np.full(count * np.dtype(dtype).itemsize, _garbage, np.uint8).view(dtype)
+
+
+def confirm_stray_reads(output: torch.Tensor, call_again: Callable[[], Any]) -> None:
+    """Turn the current trace's stray reads into errors if other garbage gives another output.
+
+    NaN alone would not do: an fp4 code cannot hold it, and `tl.max` drops it.
+    """
+    global _garbage
+    reads = [finding for finding in trace.current.findings if finding.code == STRAY_READ.name]
+    if not reads or trace.current.skipped:
+        return
+    first, seen = output.clone(memory_format=torch.contiguous_format), trace.collect()
+    _garbage = _OTHER_GARBAGE
+    try:
+        second = call_again().contiguous()
+        same = torch.equal(first.flatten().view(torch.uint8), second.flatten().view(torch.uint8))
+    finally:
+        _garbage, trace.current = POISON, seen
+    # The submission may return one buffer every time.
+    output.copy_(first)
+    if not same:
+        seen.findings = [_used(f, len(reads)) if f in reads else f for f in seen.findings]
+
+
+def _used(read: Finding, reads: int) -> Finding:
+    subject = "What it reads" if reads == 1 else f"At least one of these {reads} reads"
+    return STRAY_READ_USED(f"{read.message} {subject} reaches the result.")
+
+
+class Guard:
+    """Reports each stray line of one launch once."""
+
+    def __init__(self, kernel: str, arguments: dict[str, Any], where: Callable[[], str]) -> None:
+        self.kernel = kernel
+        self.arguments = arguments
+        self.where = where
+        self.reported: set[tuple[str, str, bool]] = set()
+
+    def report(self, name: str, tensor: torch.Tensor, offset: int, writing: bool) -> None:
+        where = self.where()
+        if (where, name, writing) in self.reported:
+            return
+        self.reported.add((where, name, writing))
+        side = "before the start" if offset < 0 else "past the end"
+        message = (
+            f"{where}: {self.kernel} {'writes' if writing else 'reads'} outside {name}, {side}:"
+            f" element {offset // tensor.element_size():,} of a {list(tensor.shape)} tensor."
+        )
+        trace.report((STRAY_WRITE if writing else STRAY_READ)(message + self._ragged_tiles()))
+
+    def _ragged_tiles(self) -> str:
+        """Going by the usual names, such as BLOCK_K and K."""
+        sizes = {name: size for name, size in self.arguments.items() if type(size) is int}
+        return "".join(
+            f" {tile}={step} does not divide {name}={size}."
+            for tile, step in sizes.items()
+            if step > 0 and (found := _TILE.fullmatch(tile))
+            for name, size in sizes.items()
+            if name.upper() == found[1].upper() and size % step
+        )

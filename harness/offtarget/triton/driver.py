@@ -1,0 +1,49 @@
+"""What Triton and submissions ask of a driver, answered for a GPU that is not here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from harness.gpus import Gpu
+from harness.preflight.triton_compile import target_of
+
+
+class AbsentGpu:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.utils = self
+
+    def get_current_target(self) -> GPUTarget:
+        return target_of(self.gpu)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def get_device_properties(self, device: int) -> dict[str, Any]:
+        return {
+            "arch": self.gpu.arch,
+            "max_shared_mem": self.gpu.shared_bytes,
+            "multiprocessor_count": self.gpu.compute_units,
+            "warpSize": target_of(self.gpu).warp_size,
+        }
+
+
+@contextmanager
+def pretending(gpu: Gpu) -> Iterator[None]:
+    """A kernel may ask `tl.target_info` which GPU it is being compiled for."""
+    present = driver.active
+    driver.set_active(AbsentGpu(gpu))
+    try:
+        yield
+    finally:
+        driver.set_active(present)

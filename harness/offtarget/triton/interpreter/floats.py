@@ -1,0 +1,80 @@
+"""Triton's float types in numpy. bf16 and fp8 are stored as their bits."""
+
+from functools import cache
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+STORAGE: dict[str, type] = {
+    "int1": np.bool_,
+    **{f"{sign}int{n}": getattr(np, f"int{n}") for sign in ("", "u") for n in (8, 16, 32, 64)},
+    **{f"fp{n}": getattr(np, f"float{n}") for n in (16, 32, 64)},
+    "bf16": np.uint16,
+    **{name: np.uint8 for name in tl.dtype.FP_TYPES if name.startswith("fp8")},
+}
+"""Integers have no sign of their own, as in LLVM: each operation says how it reads them."""
+
+
+def storage_of(dtype: tl.dtype) -> type:
+    """Anything that is not a number is a pointer."""
+    return STORAGE.get(dtype.name, np.int64)
+
+
+def decode(handle: TensorHandle) -> np.ndarray:
+    """The values as fp32, or as fp64 if that is what they are."""
+    name = handle.dtype.name
+    if name == "bf16":
+        return np.left_shift(handle.data, 16, dtype=np.uint32).view(np.float32)
+    if name.startswith("fp8"):
+        return _fp8_values(name)[handle.data]
+    return handle.data.astype(np.float32) if name == "fp16" else handle.data
+
+
+def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> TensorHandle:
+    """Round to the nearest value of `dtype`, with ties to even."""
+    if dtype.name.startswith("fp8"):
+        return TensorHandle(_to_fp8(values, dtype.name, toward_zero), dtype)
+    if dtype.name == "bf16":
+        bits = values.astype(np.float32, copy=False).view(np.uint32)
+        bits = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        rounded = TensorHandle(np.where(np.isnan(values), 0x7FFF, bits).astype(np.uint16), dtype)
+    else:
+        rounded = TensorHandle(values.astype(STORAGE[dtype.name], copy=False), dtype)
+    if toward_zero:
+        bits = rounded.data.view(f"u{rounded.data.itemsize}")
+        too_far = np.abs(decode(rounded)) > np.abs(values)
+        return TensorHandle((bits - too_far).view(rounded.data.dtype), dtype)
+    return rounded
+
+
+@cache
+def _fp8_values(name: str) -> np.ndarray:
+    dtype, codes = tl.dtype(name), np.arange(256)
+    exponent, fraction = np.divmod(codes & 127, 1 << dtype.fp_mantissa_width)
+    significand = (exponent > 0) + fraction / (1 << dtype.fp_mantissa_width)
+    values = np.ldexp(significand, np.maximum(exponent, 1) - dtype.exponent_bias)
+    if name == "fp8e5":
+        values[exponent == 31] = [np.inf, np.nan, np.nan, np.nan] * 2
+    elif name == "fp8e4nv":
+        values[[127, 255]] = np.nan
+    elif name != "fp8e4b15":
+        values[128] = np.nan
+    return np.where(codes < 128, values, -values).astype(np.float32)
+
+
+def _to_fp8(values: np.ndarray, name: str, toward_zero: bool) -> np.ndarray:
+    """Both vendors' conversions saturate at the largest finite value."""
+    table = _fp8_values(name)
+    steps = table[:128][np.isfinite(table[:128])]
+    magnitudes = np.abs(values)
+    if toward_zero:
+        codes = np.searchsorted(steps, magnitudes, side="right") - 1
+    else:
+        midpoints = (steps[:-1] + steps[1:]) / 2
+        down, up = (np.searchsorted(midpoints, magnitudes, side) for side in ("left", "right"))
+        codes = np.where(down % 2 == 0, down, up)
+    has_negative_zero = table[128] == 0
+    negative = np.signbit(values) & ((codes > 0) | has_negative_zero)
+    nan = 127 if has_negative_zero else 128
+    return np.where(np.isnan(values), nan, codes | (negative << 7)).astype(np.uint8)

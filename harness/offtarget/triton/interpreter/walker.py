@@ -1,0 +1,249 @@
+"""The compiler's front end, made to take branches and run loops instead of emitting them."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import MethodType
+from typing import Any
+
+import triton.language as tl
+from triton.compiler.code_generator import BoundJITMethod, CodeGenerator, _apply_to_tuple_values
+from triton.language.core import _unwrap_if_constexpr, is_builtin
+from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+
+from harness.offtarget.triton import assembly
+from harness.offtarget.triton.interpreter.replay import Replayer, holding
+from harness.offtarget.triton.interpreter.semantic import Semantic
+from harness.preflight.triton_errors import is_library
+
+_MOST_POLLS = 10_000
+
+
+@dataclass
+class _Frame:
+    function: JITFunction
+    globals: dict[str, Any]
+    locals: dict[str, Any] = field(default_factory=dict)
+    line: int = 1
+    returned: bool = False
+    result: Any = None
+
+
+class Walker(CodeGenerator):
+    """Runs only kernels that have compiled, so it repeats none of the front end's checks."""
+
+    def __init__(self, semantic: Semantic) -> None:
+        self.semantic = semantic
+        self.builder = semantic.builder
+        self.replayer = Replayer(semantic)
+        self.frames: list[_Frame] = []
+        self._functions: dict[int, tuple[JITFunction, list[ast.stmt], dict[str, Any]]] = {}
+        self._literals: dict[ast.AST, Any] = {}
+        self._visitors = {
+            kind: getattr(self, f"visit_{name}")
+            for name, kind in vars(ast).items()
+            if hasattr(self, f"visit_{name}")
+        }
+
+    def where(self) -> str:
+        """The innermost line of the submission that is running."""
+        places = [(*get_jit_fn_file_line(frame.function), frame.line) for frame in self.frames]
+        own = [place for place in places if not is_library(place[0])] or places
+        return "".join(f"{Path(file).name}:{first + line - 1}" for file, first, line in own[-1:])
+
+    def visit(self, node: ast.AST | None) -> Any:
+        return None if node is None else self._visitors[type(node)](node)
+
+    def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
+        frame = self.frames[-1]
+        for statement in statements:
+            frame.line = statement.lineno
+            self.visit(statement)
+            if frame.returned:
+                break
+
+    # Names
+
+    def visit_Constant(self, node: ast.Constant) -> tl.constexpr:
+        if node not in self._literals:
+            self._literals[node] = tl.constexpr(node.value)
+        return self._literals[node]
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if type(node.ctx) is ast.Store:
+            return node.id
+        frame = self.frames[-1]
+        return frame.locals[node.id] if node.id in frame.locals else frame.globals[node.id]
+
+    def set_value(self, name: str, value: Any) -> None:
+        self.frames[-1].locals[name] = value
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.assignTarget(node.targets[0], self._as_variable(self.visit(node.value)))
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        constant = self.visit(node.annotation) is tl.constexpr
+        value = self.visit(node.value)
+        self.assignTarget(
+            node.target, tl.constexpr(value) if constant else self._as_variable(value)
+        )
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        name = self.visit(node.target)
+        method = self._method_name_for_bin_op[type(node.op)]
+        old = self.visit_Name(ast.Name(name, ast.Load()))
+        new = self._apply_binary_method(node, method, old, self.visit(node.value))
+        self.set_value(name, self._as_variable(new))
+
+    def _as_variable(self, value: Any) -> Any:
+        """A number that is assigned or returned stops being a constant."""
+        if type(value) is tl.tensor:
+            return value
+        if isinstance(value, tl.tuple):
+            return _apply_to_tuple_values(value, self._as_variable)
+        value = _unwrap_if_constexpr(value)
+        if isinstance(value, int | float):
+            return self.replayer.call(tl.core.to_tensor, [value], {})
+        return value
+
+    # Control flow
+
+    def _holds(self, value: Any) -> bool:
+        if isinstance(value, tl.condition):
+            value = value.condition
+        if not isinstance(value, tl.tensor):
+            return bool(_unwrap_if_constexpr(value))
+        lanes = self.semantic.cast(value, tl.int1).handle.data
+        if lanes.size > 1:
+            raise NotImplementedError("a branch in the combining function of a reduction or scan")
+        return bool(lanes.item())
+
+    def visit_If(self, node: ast.If) -> None:
+        taken = self._holds(self.visit(node.test))
+        self.visit_compound_statement(node.body if taken else node.orelse)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        test = self.visit(node.test)
+        value = self.visit(node.body if self._holds(test) else node.orelse)
+        return self._as_variable(value) if isinstance(test, tl.tensor) else value
+
+    def visit_While(self, node: ast.While) -> None:
+        builder, waits = self.builder, 0
+        stores, polls = builder.stores, builder.polls
+        while self._holds(self.visit(node.test)):
+            self.visit_compound_statement(node.body)
+            waits = waits + 1 if builder.stores == stores and builder.polls > polls else 0
+            stores, polls = builder.stores, builder.polls
+            if waits > _MOST_POLLS:
+                raise NotImplementedError("a loop that waits for a later program")
+
+    def visit_For(self, node: Any) -> None:
+        kind = self.visit(node.iter.func)
+        args = [self.visit(arg) for arg in node.iter.args]
+        kwargs = dict(map(self.visit, node.iter.keywords))
+        loop = (tl.range if kind is range else kind)(*args, **kwargs)
+        bounds = [_unwrap_if_constexpr(bound) for bound in (loop.start, loop.end, loop.step)]
+        start, end, step = map(self._integer, bounds)
+        if step < 0 and isinstance(bounds[2], tl.tensor):
+            raise NotImplementedError("a loop whose step is negative but not a constant")
+        first, *rest = map(self._as_variable, bounds)
+        for bound in rest:
+            first = self.semantic.cast(
+                first, self.semantic.integer_promote_impl(first.dtype, bound.dtype)
+            )
+        for index in range(start, end, step):
+            if kind is tl.static_range:
+                counter = tl.constexpr(index)
+            else:
+                counter = holding(first, self.builder.constant(index, first.handle.dtype))
+            self.set_value(node.target.id, counter)
+            self.visit_compound_statement(node.body)
+            if self.frames[-1].returned:
+                break
+
+    def _integer(self, value: Any) -> int:
+        if isinstance(value, tl.tensor):
+            return int(self.semantic.cast(value, tl.int64).handle.data.item())
+        return int(value)
+
+    def visit_Return(self, node: ast.Return) -> None:
+        frame = self.frames[-1]
+        frame.result, frame.returned = self._as_variable(self.visit(node.value)), True
+
+    # Calls
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        function = _unwrap_if_constexpr(self.visit(node.func))
+        if function is tl.static_assert or function is tl.static_print:
+            return None
+        args = []
+        for arg in node.args:
+            args += self.visit(arg.value) if isinstance(arg, ast.Starred) else [self.visit(arg)]
+        kwargs = dict(map(self.visit, node.keywords))
+        self.frames[-1].line = node.lineno
+        return self.call_Function(node, function, args, kwargs)
+
+    def _apply_binary_method(self, node: ast.AST, method: str, lhs: Any, rhs: Any) -> Any:
+        if type(lhs) is tl.tensor:
+            return self.replayer.call(getattr(tl.tensor, method), [lhs, rhs], {})
+        if type(rhs) is tl.tensor:
+            return self.replayer.call(getattr(tl.tensor, f"__r{method[2:]}"), [rhs, lhs], {})
+        return super()._apply_binary_method(node, method, lhs, rhs)
+
+    def call_Function(self, node: ast.AST, function: Any, args: list, kwargs: dict) -> Any:
+        if isinstance(function, BoundJITMethod) or (
+            isinstance(function, MethodType) and type(function.__self__) is tl.tensor
+        ):
+            function, args = function.__func__, [function.__self__, *args]
+        if isinstance(function, JITFunction):
+            return self.call_JitFunction(function, args, kwargs)
+        if function is tl.inline_asm_elementwise:
+            return assembly.emulate(self, args, kwargs)
+        if function is tl.map_elementwise:
+            raise NotImplementedError("tl.map_elementwise")
+        wants = _parameters(getattr(function, "__func__", function)) if is_builtin(function) else ()
+        if "_generator" in wants:
+            result = function(*args, **kwargs, _semantic=self.semantic, _generator=self)
+        elif "_semantic" in wants and not isinstance(function, MethodType):
+            result = self.replayer.call(function, args, kwargs)
+        elif isinstance(function, MethodType) and type(function.__self__) is tl.constexpr:
+            result = function(*args, **kwargs)
+        else:
+            self.jit_fn = self.frames[-1].function
+            return super().call_Function(node, function, args, kwargs)
+        return tl.tuple(result) if isinstance(result, tuple) else result
+
+    def call_JitFunction(self, fn: JITFunction, args: Any, kwargs: dict[str, Any]) -> Any:
+        if id(fn) not in self._functions:
+            self._functions[id(fn)] = fn, fn.parse().body[0].body, self._scope_of(fn)
+        _, body, scope = self._functions[id(fn)]
+        given = dict(zip(fn.arg_names, args, strict=False)) | kwargs
+        frame = _Frame(fn, scope)
+        for parameter in fn.params:
+            value = given.get(parameter.name, parameter.default)
+            is_value = isinstance(value, tl.core.base_value)
+            frame.locals[parameter.name] = value if is_value else tl.constexpr(value)
+        # A frame stays on the stack if it raises, so that `where` can still name its line.
+        self.frames.append(frame)
+        self.visit_compound_statement(body)
+        self.frames.pop()
+        return frame.result
+
+    def _scope_of(self, function: JITFunction) -> dict[str, Any]:
+        scope = self.builtin_namespace | function.get_capture_scope()
+        for name, value in scope.items():
+            # `from triton.language.extra.libdevice import exp` means the backend's own `exp`.
+            if backend_module := self.builder.module_map.get(getattr(value, "__module__", "")):
+                scope[name] = getattr(backend_module, value.__name__)
+        return scope
+
+
+@cache
+def _parameters(builtin: Callable) -> frozenset[str]:
+    return frozenset(inspect.signature(builtin).parameters)

@@ -1,0 +1,162 @@
+"""The hook on `kernel[grid](...)`."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from triton.compiler import CompiledKernel
+from triton.language import constexpr
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
+
+from harness import trace
+from harness.findings import Code, Severity
+from harness.gpus import GPUS, Gpu
+from harness.offtarget.triton.driver import pretending
+from harness.offtarget.triton.interpreter import interpret
+from harness.preflight.triton_compile import Build, Compiler, Refused
+from harness.preflight.triton_errors import explain
+
+NOT_ON_THIS_CARD = Code(
+    "triton-local-card",
+    Severity.UNCHECKED,
+    "A Triton kernel is valid for the submission's GPU, but this machine's card cannot run it.",
+    "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
+)
+
+WARM_FOR = "KETTLE_WARM_FOR"
+"""Names a card. A worker then compiles each launch for it alone, as that card would, to fill
+Triton's cache for another worker that has the card."""
+
+_compiler = cache(Compiler)
+_run_natively = JITFunction.run
+
+
+def install(gpu: Gpu) -> None:
+    has_card = trace.mode.device == "cuda"
+    compiled_for = GPUS[os.environ.get(WARM_FOR, gpu.name)]
+
+    def run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        native = has_card and trace.mode.execute
+        if native and not trace.mode.observe:
+            return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
+        try:
+            build, arguments = compile_launch(function, args, kwargs, compiled_for)
+        except Refused as refused:
+            trace.report(refused.finding)
+            raise refused.error from None
+        kernel = _load(function, args, kwargs, build, arguments) if native else None
+        if kernel is None:
+            kernel = _without_card(build)
+        if not warmup:
+            for hook in function.pre_run_hooks:
+                hook(*args, **kwargs)
+            sizes = tuple(grid(arguments) if callable(grid) else grid)
+            kernel[(*sizes, 1, 1)[:3]](*arguments.values())
+        return kernel
+
+    JITFunction.run = run
+
+
+def compile_launch(
+    function: JITFunction, args: tuple, kwargs: dict[str, Any], gpu: Gpu
+) -> tuple[Build, dict[str, Any]]:
+    with pretending(gpu):
+        return _compiler(gpu).build(function, args, kwargs)
+
+
+def _load(
+    function: JITFunction,
+    args: tuple,
+    kwargs: dict[str, Any],
+    build: Build,
+    arguments: dict[str, Any],
+) -> CompiledKernel | None:
+    """The kernel for the local card. If that is the target, it comes from the cache on disk."""
+    try:
+        kernel = _run_natively(function, *args, grid=None, warmup=True, **kwargs)
+        launcher = kernel.run
+    except Exception as error:
+        if driver.active.get_current_target() == build.kernel.metadata.target:
+            raise
+        trace.report(
+            NOT_ON_THIS_CARD(
+                f"{function.__name__} is valid for {build.figures.target} but cannot run on this"
+                f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
+            )
+        )
+        return None
+    if not isinstance(launcher, _Launcher):
+        kernel._run = _Launcher(build, launcher)
+    return kernel
+
+
+def _without_card(build: Build) -> CompiledKernel:
+    """The target's kernel, made to look loaded."""
+    kernel = build.kernel
+    kernel.module = kernel.function = 0
+    kernel.n_regs, kernel.n_spills = build.figures.registers, build.figures.spills
+    kernel._run = _Launcher(build, None)
+    return kernel
+
+
+class _Launcher:
+    """Stands where Triton's launcher does, so it also sees a compiled kernel launched directly."""
+
+    _HEADER = 9
+    """The grid, then the queue, function, metadata and hooks, come before the arguments."""
+
+    def __init__(self, build: Build, native: Callable[..., None] | None) -> None:
+        self.build = build
+        self.native = native
+
+    def __call__(self, *call: Any) -> None:
+        mode = trace.mode
+        if mode.observe:
+            self._record(call[:3], call[self._HEADER :])
+        if mode.execute and self.native:
+            self.native(*call)
+        elif mode.execute and mode.device == "cpu":
+            trace.current.emulated = True
+            interpret(self.build.kernel, call[:3], call[self._HEADER :])
+        else:
+            trace.current.skipped = True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.native, name)
+
+    def _record(self, grid: tuple[int, ...], values: tuple) -> None:
+        function = self.build.kernel.src.fn
+        arguments: dict[str, str] = {}
+        constants = {name: str(value) for name, value in self.build.options.items()}
+        for parameter, value in zip(function.params, values, strict=True):
+            (constants if parameter.is_constexpr else arguments)[parameter.name] = _describe(value)
+        while len(grid) > 1 and grid[-1] == 1:
+            grid = grid[:-1]
+        trace.record(
+            trace.Launch(
+                kind="triton",
+                name=function.__name__,
+                arguments=arguments,
+                constants=constants,
+                grid=tuple(map(int, grid)),
+                compiled=self.build.figures,
+                tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
+            )
+        )
+        for warning in self.build.warnings:
+            trace.report(warning)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, constexpr):
+        return _describe(value.value)
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_describe, value))})"
+    if isinstance(base := getattr(value, "base", None), torch.Tensor):
+        return _describe(base)
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return getattr(value, "__name__", None) or str(value)

@@ -1,0 +1,70 @@
+"""Registers, spills and a comparable hash, read from a compiled Triton kernel."""
+
+import re
+import subprocess
+
+from triton import knobs
+from triton.compiler import CompiledKernel
+
+from harness.files import content_hash
+from harness.gpus import KIB, Gpu
+from harness.trace import Compiled
+
+# Triton's first IR names the file of every helper that a kernel calls.
+_STAND_IN_FILE = re.compile(r'loc\("[^"]*harness/offtarget/')
+_BOOKKEEPING = re.compile(r"\.(loc|file|cfi_\w+)\b|(\.L|\$L__)(tmp|func_begin|func_end)\d+:")
+
+
+def read_figures(kernel: CompiledKernel, gpu: Gpu) -> Compiled:
+    warps, shared = kernel.metadata.num_warps, kernel.metadata.shared
+    if gpu.vendor == "amd":
+        assembly = kernel.asm["amdgcn"]
+        registers = _number(r"\.vgpr_count:", assembly)
+        spills = _number(r"\.vgpr_spill_count:", assembly)
+        occupancy = _number("; Occupancy:", assembly)
+        if shared:
+            # LLVM's figure ignores LDS, which Triton allocates at launch. A CU has four SIMDs.
+            occupancy = min(occupancy, max(1, gpu.shared_bytes // shared * warps // 4))
+        code = re.sub(r";.*", "", assembly)
+    else:
+        assembly = kernel.asm["ptx"]
+        usage = _resource_usage(kernel)
+        registers, spills = _number("REG:", usage), _number("STACK:", usage) // 4
+        occupancy = _blocks_per_sm(gpu, warps, registers, shared)
+        code = re.sub(r"//.*", "", assembly)
+    return Compiled(
+        target=gpu.arch,
+        code_hash=content_hash(f"{warps} {shared} {_instructions(code, kernel.name)}".encode()),
+        assembly=assembly,
+        registers=registers,
+        spills=spills,
+        shared_bytes=shared,
+        occupancy=occupancy,
+        fp4_matrix=bool(re.search(r"v_mfma\w*f8f6f4.*(cbsz|blgp):4|kind::mxf4", code)),
+        inlines_stand_in=bool(_STAND_IN_FILE.search(kernel.asm["source"])),
+    )
+
+
+def _number(label: str, text: str) -> int:
+    return int(re.findall(label + r"\s*(\d+)", text)[0])
+
+
+def _instructions(code: str, name: str) -> str:
+    """The code without its name, its line table and the debug sections that follow it."""
+    code = re.split(r"\.section\s+\.debug|\.amdgpu_metadata", code)[0]
+    code = re.sub(rf"(?<![\w%]){re.escape(name)}(?=\b|_param_)", "kernel", code)
+    lines = (" ".join(line.split()) for line in code.splitlines())
+    return "\n".join(line for line in lines if line and not _BOOKKEEPING.match(line))
+
+
+def _resource_usage(kernel: CompiledKernel) -> str:
+    cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
+    return subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+
+
+def _blocks_per_sm(gpu: Gpu, warps: int, registers: int, shared: int) -> int:
+    most_warps, most_blocks = {"sm_75": (32, 16), "sm_89": (48, 24)}.get(gpu.arch, (64, 32))
+    # Registers are handed out eight a thread, and the driver takes 1 KiB from every block.
+    by_registers = 64 * KIB // (-(-registers // 8) * 8 * 32 * warps)
+    by_shared = (gpu.shared_bytes + KIB) // (shared + KIB)
+    return min(most_blocks, most_warps // warps, by_registers, by_shared)
