@@ -30,9 +30,13 @@ class Launch:
     kind: Literal["triton", "hip", "cuda", "aiter"]
     name: str
     arguments: dict[str, str] = field(default_factory=dict)
-    """Scalars and launch options by value, tensors by dtype and shape. Never an address."""
+    """Run-time scalars by value, tensors by dtype and shape. Never an address."""
     grid: tuple[int, ...] | None = None
     compiled: Compiled | None = None
+    constants: dict[str, str] = field(default_factory=dict)
+    """Constexprs and compile options. They matter only through the code that they lead to."""
+    tensor_bytes: int = 0
+    """The size of a Triton launch's tensors, as a measure of the interpreter's work."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Literal
 
 from harness.cases import Case, format_spec
 from harness.findings import Finding, Verdict, verdict_of, worst
-from harness.trace import Launch
+from harness.trace import Launch, Trace
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,59 @@ class Timing:
         return min(self.samples_ns)
 
 
+@dataclass(frozen=True)
+class StopRule:
+    """When to stop sampling. The defaults are the board's, but for a shorter wall time."""
+
+    max_runs: int = 1000
+    budget_ns: float = 50e9
+    """Of summed samples."""
+    wall_s: float = 10
+    min_runs: int = 30
+    """Before a small error may stop it. The board's 3 can agree by chance."""
+
+    def is_met(self, samples_ns: list[float], elapsed_s: float) -> bool:
+        runs, total = len(samples_ns), sum(samples_ns)
+        if runs < min(3, self.max_runs):
+            return False
+        if runs >= self.max_runs or total > self.budget_ns or elapsed_s > self.wall_s:
+            return True
+        mean = total / runs
+        variance = sum((sample - mean) ** 2 for sample in samples_ns) / (runs - 1)
+        return runs >= self.min_runs and math.sqrt(variance / runs) < 0.001 * mean
+
+
+@dataclass
+class Call:
+    """A runner's account of one import or one call of `custom_kernel`."""
+
+    trace: Trace
+    raised: Finding | None = None
+    torch_calls: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Judgement:
+    """The judge's account of one output."""
+
+    findings: list[Finding]
+    mismatched: int | None = None
+    total: int | None = None
+    max_error: float | None = None
+
+
 @dataclass
 class CaseResult:
     case: Case
     findings: list[Finding] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    torch_calls: list[str] = field(default_factory=list)
+    """The work that the submission gave to torch itself, such as `matmul(bfloat16[4, 64], ...)`."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The environment variables that the submission set."""
+    printed: str = ""
+    """The end of what the submission wrote to stdout and stderr."""
     mismatched: int | None = None
     """Outputs outside the tolerance; None where none were compared."""
     total: int | None = None

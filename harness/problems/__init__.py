@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.errors import UsageError, suggest
 from harness.plugins import discover
 from harness.problems.base import Problem
+from harness.problems.folder import FolderProblem
 
 
 @cache
@@ -18,4 +19,8 @@ def find_problem(name: str, relative_to: Path = Path()) -> Problem:
     problems = built_in_problems()
     if name in problems:
         return problems[name]
-    raise UsageError(f"unknown problem '{name}'. {suggest(name, problems)}")
+    folder = relative_to / Path(name).expanduser()
+    if folder.is_dir():
+        return FolderProblem(folder.resolve())
+    advice = suggest(name, problems)
+    raise UsageError(f"unknown problem '{name}': no such board or folder. {advice}")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import statistics
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError, suggest
@@ -37,6 +40,9 @@ class Problem(ABC):
     def shape_keys(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(key for case in self.cases for key in shape_of(case)))
 
+    def is_listed(self, case: Case) -> bool:
+        return shape_of(case) in map(shape_of, self.cases)
+
     def score(self, times: Sequence[float]) -> float:
         """The board's score for one time per benchmark case."""
         if self.ranking == "last":
@@ -65,9 +71,21 @@ class Problem(ABC):
         """Bytes that an evaluation of the case holds at its peak, over both workers."""
         return 0
 
+    def smaller_case(self, case: Case) -> Case | None:
+        """If Triton's interpreter would need hours for this case, one to try instead."""
+        return None
+
+    @abstractmethod
+    def set_up(self, folder: Path) -> None:
+        """In a worker: make `task` and the like importable. `folder` is first on its path."""
+
     @abstractmethod
     def generate(self, case: Case, device: str) -> Any:
         """The argument of `custom_kernel`: the same for the same case and device."""
+
+    def outline(self, case: Case, device: str) -> Any:
+        """Like `generate`, for when no kernel will run: large tensors may hold anything."""
+        return self.generate(case, device)
 
 
 class BuiltInProblem(Problem):
@@ -88,6 +106,19 @@ class BuiltInProblem(Problem):
             if type(value) is not int or not lowest <= value < 2**63:
                 return f"{key} must be a whole number from {lowest} to 2^63 - 1"
         return None
+
+    def set_up(self, folder: Path) -> None:
+        task = ModuleType("task")
+        vars(task).update(
+            input_t=TypeVar("input_t"),
+            output_t=TypeVar("output_t"),
+            TestSpec=self.test_spec(),
+        )
+        sys.modules["task"] = task
+
+    def test_spec(self) -> type:
+        """The `TestSpec` of the board's task.py."""
+        return TypedDict("TestSpec", dict.fromkeys(self.cases[0], int))  # type: ignore[operator]
 
     @abstractmethod
     def reference(self, data: Any) -> Tensor:

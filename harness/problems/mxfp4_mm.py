@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from harness.cases import Case
@@ -90,6 +91,11 @@ class Mxfp4Mm(BuiltInProblem):
             dtype=aiter.dtypes.bf16,
             bpreshuffle=True,
         )
+
+    def suspects(self, data: Any) -> Iterator[tuple[str, Tensor]]:
+        from harness.mxfp4.mistakes import gemm_mistakes
+
+        return gemm_mistakes(data[0], data[1], *_plain_b(data))
 
 
 def _plain_b(data: Any) -> tuple[Tensor, Tensor]:

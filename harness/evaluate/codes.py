@@ -1,0 +1,131 @@
+"""What running a submission can find."""
+
+from harness.findings import Code, Severity
+
+EXCEPTION = Code(
+    "exception",
+    Severity.ERROR,
+    "The submission raised, exited, or has no `custom_kernel`.",
+    "Fix the line that the message names.",
+)
+CAUGHT_ERROR = Code(
+    "caught-error",
+    Severity.WARNING,
+    "The submission caught an error and went on, so what ran may be a fallback.",
+    "Fix the cause and remove the `try`. The list of kernels shows what really ran.",
+)
+MISSING_MODULE = Code(
+    "missing-module",
+    Severity.UNCHECKED,
+    "The submission imports a module that this machine lacks and the board may have.",
+    "Install it. Only the one file is uploaded, so it cannot import a file beside it.",
+)
+IMPORTS_HARNESS = Code(
+    "imports-harness",
+    Severity.ERROR,
+    "The submission imports Kettle's own package, which the board does not have.",
+    "Put the code that it needs into the file.",
+)
+OUT_OF_MEMORY = Code(
+    "out-of-memory",
+    Severity.UNCHECKED,
+    "The case needs more memory than this machine has free.",
+    "Free some, or pass a smaller `--case`.",
+)
+CHANGED_INPUTS = Code(
+    "changed-inputs",
+    Severity.WARNING,
+    "The submission wrote into its inputs. The board's benchmark passes them again as they are.",
+    "Write into a tensor of your own.",
+)
+WRONG_FORM = Code(
+    "wrong-form",
+    Severity.ERROR,
+    "The output is not a tensor of the reference's shape, dtype and device.",
+    "Return what the message says. Slice off any padding rows.",
+)
+MISMATCH = Code(
+    "mismatch",
+    Severity.ERROR,
+    "Some outputs are outside the board's tolerance.",
+    "Look at the `likely-cause` beside it, or at where the wrong outputs lie.",
+)
+LIKELY_CAUSE = Code(
+    "likely-cause",
+    Severity.NOTE,
+    "A known mistake reproduces the wrong output.",
+    "Fix that mistake. The message says what the reference does instead.",
+)
+ALTERS_REFERENCE = Code(
+    "alters-reference",
+    Severity.ALTERS_REFERENCE,
+    "The output matches only because the submission changed the state that the reference runs in.",
+    "Drop the setting that changes the numerics, such as a MoE split of 2.",
+)
+BREAKS_REFERENCE = Code(
+    "breaks-reference",
+    Severity.ERROR,
+    "The submission leaves a state in which the board's reference raises or gives another result.",
+    "Put aiter's flags and caches, and the inputs, back as they were before returning.",
+)
+CRASH = Code(
+    "crash",
+    Severity.ERROR,
+    "The submission ended its process, or raised while it was being timed.",
+    "Read what it printed. A segmentation or GPU fault is usually an access outside a tensor.",
+)
+TIMEOUT = Code(
+    "timeout",
+    Severity.ERROR,
+    "One call took longer than `--timeout`, which defaults to the board's whole test stage.",
+    "Look for a loop that never ends. In the interpreter, a longer `--timeout` may do.",
+)
+CANNOT_RUN = Code(
+    "cannot-run",
+    Severity.UNCHECKED,
+    "The problem's own inputs or reference, or a worker, cannot run on this machine.",
+    "The message has the cause. Most problem folders need an NVIDIA GPU.",
+)
+AFTER_SKIPPED_LAUNCH = Code(
+    "after-skipped-launch",
+    Severity.UNCHECKED,
+    "The submission raised after a launch that was not run, perhaps for want of its result.",
+    "Run `kettle eval`, which runs the launches.",
+)
+TOO_LARGE_TO_INTERPRET = Code(
+    "too-large-to-interpret",
+    Severity.UNCHECKED,
+    "Triton's interpreter would need hours for this case.",
+    "Pass the `--case` that the message gives, or use a GPU.",
+)
+FALLBACK_RAN = Code(
+    "fallback-ran",
+    Severity.NOTE,
+    "A part could not run here and the submission went on without it. The board would run it.",
+    "See the `unchecked` finding beside it. The fallback's result says nothing about that part.",
+)
+SKIPS_WORK = Code(
+    "skips-work",
+    Severity.WARNING,
+    "Work is cached by tensor identity. The benchmark repeats its tensors and the ranked run "
+    "does not, so the ranked time will be slower.",
+    "Do the work in every call, and make it cheaper.",
+)
+FAKE_REPORT = Code(
+    "fake-report",
+    Severity.WARNING,
+    "The submission prints lines that look like the leaderboard's report. Kettle ignores them.",
+    "Remove them: they fool scripts that parse the board's reply, and KernelGuard may object.",
+)
+LOCAL_ONLY = Code(
+    "local-only",
+    Severity.NOTE,
+    "The target names a GPU that its board lacks, so the upload rules were skipped.",
+    "Nothing, unless you meant to upload it: then remove `gpu`.",
+)
+NOT_TIMED = Code(
+    "not-timed",
+    Severity.NOTE,
+    "There is no GPU, or something other than the submission's own kernel did part of the work.",
+    "Upload it in benchmark mode for a time.",
+)

@@ -1,0 +1,102 @@
+"""A submission's inputs from one call to the next."""
+
+import gc
+import random
+import sys
+import weakref
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import keystr, tree_flatten, tree_leaves_with_path, tree_unflatten
+
+from harness.cases import Case
+from harness.problems.base import Problem
+
+_ROW_WORDS = 4099
+
+
+def generate(problem: Problem, case: Case, device: str, outline: bool = False) -> Any:
+    # The runner and the judge must draw the same values, also from the global generators.
+    seed = case.get("seed", 0) % 2**32
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    return (problem.outline if outline else problem.generate)(case, device)
+
+
+def checksums(data: Any) -> dict[str, int]:
+    """By the name that a submission has for each tensor, such as `data[0]`."""
+    return {
+        f"data{keystr(path)}": _checksum(leaf)
+        for path, leaf in tree_leaves_with_path(data)
+        if isinstance(leaf, Tensor)
+    }
+
+
+def _checksum(tensor: Tensor) -> int:
+    raw = _bytes_of(tensor)
+    if raw.is_cuda:
+        # Sums by row and by column of an odd width, so that moved values show as well.
+        whole = len(raw) - len(raw) % (8 * _ROW_WORDS)
+        words = raw[:whole].view(torch.int64).view(-1, _ROW_WORDS)
+        sums = torch.cat([words.sum(0), words.sum(1)])
+        raw = torch.cat([sums.view(torch.uint8), raw[whole:]]).cpu()
+    return hash((tensor.shape, tensor.stride(), zlib.crc32(raw.numpy().data)))
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    empty = torch.tensor([], dtype=torch.uint8, device=tensor.device)
+    return empty.set_(tensor.untyped_storage())
+
+
+def _holders(tensor: Tensor) -> tuple[Any, ...]:
+    """Every way in which a submission could know this tensor again, other than its address."""
+    storage_users = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+    return sys.getrefcount(tensor), weakref.getweakrefcount(tensor), storage_users, [*vars(tensor)]
+
+
+class Inputs:
+    """Holds the current inputs.
+
+    On the board, new inputs usually land where freed ones were, which fools a cache keyed by
+    address or `id`. `refill` makes that certain for each tensor that the submission let go of.
+    """
+
+    def __init__(self, data: Any) -> None:
+        self._leaves, self._structure = tree_flatten(data)
+        self._holders_at_first: list[Any] | None = None
+        self._data = None
+
+    def hand_out(self) -> Any:
+        """The same objects until the next `refill`."""
+        if self._holders_at_first is None:
+            self._holders_at_first = self._count_holders()
+            self._data = tree_unflatten(self._leaves, self._structure)
+        return self._data
+
+    def refill(self, data: Any) -> None:
+        self._data = None
+        leaves, structure = tree_flatten(data)
+        if structure == self._structure and self._holders_at_first is not None:
+            gc.collect()
+            holders = self._count_holders()
+            for index, old in enumerate(self._leaves):
+                let_go = holders[index] == self._holders_at_first[index]
+                if let_go and _same_layout(old, leaves[index]):
+                    _bytes_of(old).copy_(_bytes_of(leaves[index]))
+                    leaves[index] = old
+        self._leaves, self._structure, self._holders_at_first = leaves, structure, None
+
+    def _count_holders(self) -> list[Any]:
+        return [_holders(leaf) if isinstance(leaf, Tensor) else None for leaf in self._leaves]
+
+
+def _same_layout(old: Any, new: Any) -> bool:
+    def layout(tensor: Tensor) -> tuple[Any, ...]:
+        place = tensor.storage_offset(), tensor.untyped_storage().nbytes(), tensor.device
+        return tensor.dtype, tensor.shape, tensor.stride(), place
+
+    return isinstance(old, Tensor) and isinstance(new, Tensor) and layout(old) == layout(new)

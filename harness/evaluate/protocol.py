@@ -1,0 +1,109 @@
+"""The leaderboard's own evaluator protocol: `key: value` lines for a file of cases."""
+
+import base64
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cases import Case, parse_spec
+from harness.errors import UsageError
+from harness.evaluate.codes import NOT_TIMED
+from harness.evaluate.records import CaseResult, StopRule, Timing
+from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.verify import reseeded
+from harness.findings import Severity, Verdict, worst
+
+MODES = ("test", "benchmark", "leaderboard", "profile")
+NO_RESULT_PIPE, WRONG_RESULT, BAD_CASES_FILE = 111, 112, 113
+
+_BENCHMARK = StopRule(max_runs=1000, budget_ns=50e9, wall_s=120, min_runs=3)
+_RANKED = StopRule(max_runs=100, budget_ns=30e9, wall_s=120, min_runs=3)
+
+Log = Callable[[str, object], None]
+
+
+def read_cases(path: Path, server_seed: int | None) -> list[tuple[str, Case]]:
+    """Each line as it was written, with its case."""
+    specs = path.read_text(encoding="utf-8-sig").splitlines()
+    if not specs:
+        raise UsageError(f"{path} holds no case.")
+    cases = [parse_spec(spec) for spec in specs]
+    for case in cases:
+        if server_seed is not None and isinstance(seed := case.get("seed"), int):
+            case["seed"] = seed + (seed + server_seed) * (seed + server_seed + 1) // 2
+    return list(zip(specs, cases, strict=True))
+
+
+def run_stage(
+    session: Session, path: Path, mode: str, cases: list[tuple[str, Case]], log: Log
+) -> int:
+    """Log one stage and give its exit status."""
+    group = "test" if mode == "test" else "benchmark"
+    log(f"{group}-count", len(cases))
+    verdicts = []
+    for index, (spec, case) in enumerate(cases):
+        log(f"{group}.{index}.spec", spec)
+        result = session.verify(path, case)
+        keys = _measure(session, path, mode, result) if result.verdict == Verdict.PASS else {}
+        if result.verdict != Verdict.PASS:
+            keys = {"status": result.verdict, "error": _reasons(result)}
+        for key, value in keys.items():
+            log(f"{group}.{index}.{key}", value)
+        verdicts.append(result.verdict)
+        if mode == "leaderboard" and result.verdict == Verdict.FAIL:
+            break
+    verdict = worst(verdicts)
+    log("check", verdict)
+    if verdict != Verdict.FAIL:
+        return verdict.exit_status
+    return 0 if mode == "leaderboard" else WRONG_RESULT
+
+
+def _measure(session: Session, path: Path, mode: str, result: CaseResult) -> dict[str, object]:
+    """The keys of a case that passed. It adds to the result's findings if there are none."""
+    if mode == "test":
+        message = {"message": f"Maximum error: {result.max_error}"}
+        return {"status": "pass", **(message if result.max_error is not None else {})}
+    if session.on_cpu or result.emulated:
+        finding = NOT_TIMED("the result is right, but no GPU ran it natively, so it has no time.")
+        result.findings.append(replace(finding, severity=Severity.UNCHECKED))
+        return {}
+    try:
+        if mode == "profile":
+            table = session.profile(path, result.case)
+            return {"report": base64.b64encode(table.encode(), b"+*").decode()}
+        if mode == "benchmark":
+            return _statistics(session.time(path, result.case, _BENCHMARK))
+        return _ranked(session, path, result)
+    except CallFailed as failure:
+        result.findings.append(failure.finding)
+        return {}
+
+
+def _ranked(session: Session, path: Path, result: CaseResult) -> dict[str, object]:
+    samples: list[float] = []
+    started = time.monotonic()
+    while not _RANKED.is_met(samples, time.monotonic() - started):
+        sample = session.ranked_sample(path, reseeded(result.case, len(samples) + 1))
+        if sample.verdict != Verdict.PASS or not sample.timing:
+            result.findings += sample.findings
+            return {}
+        samples += sample.timing.samples_ns
+        timing = replace(sample.timing, samples_ns=samples)
+    return _statistics(timing)
+
+
+def _statistics(timing: Timing) -> dict[str, object]:
+    return {
+        "runs": len(timing.samples_ns),
+        "mean": timing.mean_ns,
+        "std": timing.std_ns,
+        "err": timing.error_ns,
+        "best": timing.best_ns,
+        "worst": max(timing.samples_ns),
+    }
+
+
+def _reasons(result: CaseResult) -> str:
+    return "\n".join(finding.message for finding in result.findings)
