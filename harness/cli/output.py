@@ -1,6 +1,7 @@
 """Consoles and the small pieces of text that several commands print."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from harness.findings import Finding
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {
     "pass": "green",
     "fail": "red",
@@ -48,9 +50,13 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]]) ->
 
 def print_finding(finding: Finding, place: str = "") -> None:
     prefix = f"{place}: " if place else ""
-    stdout.print(
-        Text.assemble(styled(finding.severity), f" [{finding.code}] {prefix}{finding.message}")
-    )
+    # A message may quote the submission, whose lines must not pass for lines of the report.
+    message = printable(finding.message).replace("\n", "\n    | ")
+    stdout.print(Text.assemble(styled(finding.severity), f" [{finding.code}] {prefix}{message}"))
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("?", text)
 
 
 def microseconds(nanoseconds: float) -> str:

@@ -1,0 +1,52 @@
+# Every target builds .venv on first use. With PYTHON=... it uses that Python as it is.
+VARIANT ?= v68
+BASE_PYTHON ?= python3
+ifeq ($(origin PYTHON),command line)
+READY :=
+else
+PYTHON := .venv/bin/python
+READY := .venv/.ready
+endif
+KETTLE = "$(PYTHON)" -m harness
+# The shell reads these from its environment, so that any name stays one word.
+export VARIANT MODE
+
+.PHONY: help setup render check eval tune submit bench test lint docs
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
+
+setup: $(READY) ## Build .venv
+
+render: $(READY) ## Write submissions/ from variants/
+	@$(KETTLE) render $(ARGS)
+
+check: $(READY) ## VARIANT=v68: upload rules and the compile for the board's GPU
+	@$(KETTLE) check "$$VARIANT" $(ARGS)
+
+eval: $(READY) ## VARIANT=v68: check, run against the reference, and time on a GPU
+	@$(KETTLE) eval "$$VARIANT" $(ARGS)
+
+tune: $(READY) ## VARIANT=v68: search for faster knobs
+	@$(KETTLE) tune "$$VARIANT" $(ARGS)
+
+submit: $(READY) ## VARIANT=v68 MODE=test: upload, and record the answer
+	@$(KETTLE) submit "$$VARIANT" $(if $(MODE),--mode "$$MODE") $(ARGS)
+
+bench: $(READY) ## TARGETS="h100 v68": race against the baseline and the floor, on an H100
+	@"$(PYTHON)" -m benchmarks.race $(TARGETS) $(ARGS)
+
+test: $(READY) ## Run the tests
+	"$(PYTHON)" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(READY) ## Run ruff on all code, and mypy on the source
+	"$(PYTHON)" -m ruff check .
+	"$(PYTHON)" -m ruff format --check --exclude submissions .
+	"$(PYTHON)" -m mypy
+
+docs: $(READY) ## Regenerate docs/knobs.md and docs/findings.md
+	@"$(PYTHON)" -m scripts.reference_pages
+
+.venv/.ready: pyproject.toml scripts/install.py
+	"$(BASE_PYTHON)" scripts/install.py
+	@touch $@

@@ -1,0 +1,202 @@
+"""How `check` and `eval` show an evaluation."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import typer
+from rich.text import Text
+
+from harness.cases import Case, format_spec, parse_spec, shape_of
+from harness.cli.output import (
+    microseconds,
+    print_finding,
+    print_json,
+    print_table,
+    printable,
+    stderr,
+    stdout,
+    styled,
+)
+from harness.evaluate.records import CaseResult, Evaluation, Timing
+from harness.evaluate.run import Progress
+from harness.findings import Finding, Verdict
+from harness.gpus import GPUS
+from harness.problems.base import Problem
+from harness.targets import Target
+from harness.trace import Launch
+
+_PRINTED_LINES = 20
+
+
+def chosen_cases(problem: Problem, specs: list[str] | None) -> list[Case] | None:
+    return [problem.checked_case(parse_spec(spec)) for spec in specs] if specs else None
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Progress]:
+    if not stderr.is_terminal:
+        yield lambda done, total, spec: stderr.print(f"[{done + 1}/{total}] {spec}")
+        return
+    with stderr.status("starting") as status:
+        yield lambda done, total, spec: status.update(Text(f"[{done + 1}/{total}] {spec}"))
+
+
+def announce(target: Target, as_json: bool) -> None:
+    (stderr if as_json else stdout).print(f"{target.path}  sha256 {target.sha256}")
+
+
+def conclude(target: Target, evaluation: Evaluation, as_json: bool, ran: bool) -> typer.Exit:
+    _show_printed(evaluation)
+    if as_json:
+        print_json(_as_json(target, evaluation))
+    else:
+        if not ran:
+            _print_kernels(target, evaluation)
+        _print_findings(evaluation)
+        if ran:
+            _print_cases(evaluation)
+        _print_verdict(target, evaluation, ran)
+    return typer.Exit(evaluation.verdict.exit_status)
+
+
+def _as_json(target: Target, evaluation: Evaluation) -> dict[str, Any]:
+    findings = [asdict(finding) for finding in evaluation.findings]
+    for result in evaluation.cases:
+        findings += [
+            asdict(finding) | {"message": f"{result.spec}: {finding.message}", "case": result.spec}
+            for finding in result.findings
+        ]
+    return {
+        "verdict": evaluation.verdict,
+        "path": str(target.path),
+        "sha256": target.sha256,
+        "machine": evaluation.machine and asdict(evaluation.machine),
+        "findings": findings,
+        "geomean_ns": evaluation.geomean_ns,
+        "cases": [
+            {
+                "spec": result.spec,
+                "verdict": result.verdict,
+                "mismatched": result.mismatched,
+                "total": result.total,
+                "max_error": result.max_error,
+                "kernels": [_launch_json(launch) for launch in result.launches],
+                "torch_calls": result.torch_calls,
+                "timing": result.timing and _timing_json(result.timing),
+            }
+            for result in evaluation.cases
+        ],
+    }
+
+
+def _launch_json(launch: Launch) -> dict[str, Any]:
+    fields = asdict(launch)
+    if launch.compiled:
+        del fields["compiled"]["assembly"]
+    return fields
+
+
+def _timing_json(timing: Timing) -> dict[str, Any]:
+    figures = ("device", "mean_ns", "error_ns", "best_ns", "launch_ns")
+    return {name: getattr(timing, name) for name in figures} | {"runs": len(timing.samples_ns)}
+
+
+def _show_printed(evaluation: Evaluation) -> None:
+    """On stderr and behind a bar, so that it cannot pass for a line of the report."""
+    for text in dict.fromkeys(result.printed for result in evaluation.cases if result.printed):
+        stderr.print("The submission printed:")
+        for line in printable(text).splitlines()[-_PRINTED_LINES:]:
+            stderr.print(f"| {line}")
+
+
+def _print_findings(evaluation: Evaluation) -> None:
+    for finding in evaluation.findings:
+        print_finding(finding)
+    places: dict[Finding, list[str]] = defaultdict(list)
+    for result in evaluation.cases:
+        for finding in result.findings:
+            places[finding].append(result.spec)
+    for finding, specs in places.items():
+        everywhere = len(specs) == len(evaluation.cases) > 1
+        print_finding(finding, "every case" if everywhere else ", ".join(f"({s})" for s in specs))
+
+
+def _print_cases(evaluation: Evaluation) -> None:
+    timed = any(result.timing for result in evaluation.cases)
+    headers = ["case", "verdict", "wrong"]
+    headers += ["mean µs", "error", "best", "host µs"] if timed else []
+    rows = []
+    for result in evaluation.cases:
+        wrong = "-" if result.total is None else f"{result.mismatched:,}/{result.total:,}"
+        row: list[str | Text] = [_label(result), styled(result.verdict), wrong]
+        if timing := result.timing:
+            figures = timing.mean_ns, timing.error_ns, timing.best_ns, timing.launch_ns
+            row += map(microseconds, figures)
+        elif timed:
+            row += ["-"] * 4
+        rows.append([*row, _what_ran(result)])
+    print_table([*headers, "ran"], rows)
+
+
+def _label(result: CaseResult) -> str:
+    return format_spec(shape_of(result.case))
+
+
+def _what_ran(result: CaseResult) -> str:
+    names = Counter(
+        launch.name if launch.kind != "aiter" else f"aiter:{launch.name}"
+        for launch in result.launches
+    )
+    shown = [name if count == 1 else f"{name} ×{count}" for name, count in names.items()]
+    if torch_names := list(dict.fromkeys(call.partition("(")[0] for call in result.torch_calls)):
+        shown.append(f"torch:{'/'.join(torch_names[:4])}{'/...' if torch_names[4:] else ''}")
+    return ", ".join(shown) or "-"
+
+
+def _print_kernels(target: Target, evaluation: Evaluation) -> None:
+    gpu = GPUS.get(target.gpu)
+    units = f"/{gpu.compute_units} {'CUs' if gpu.vendor == 'amd' else 'SMs'}" if gpu else ""
+    figures = ["registers", "spills", "LDS KiB", "occupancy", "FP4 MMA"]
+    rows: list[list[str | Text]] = []
+    for result in evaluation.cases:
+        kernels = list(dict.fromkeys(tuple(_kernel_row(launch)) for launch in result.launches))
+        for index, kernel in enumerate(kernels or [(_what_ran(result),)]):
+            lead: list[str | Text] = [_label(result), styled(result.verdict)]
+            rows.append([*(["", ""] if index else lead), *kernel])
+    print_table(["case", "verdict", "kernel", f"grid{units}", *figures], rows)
+    launches = [launch for result in evaluation.cases for launch in result.launches]
+    if any(launch.compiled and launch.compiled.inlines_stand_in for launch in launches):
+        stdout.print("* inlines a helper of the aiter stand-in, so the board's figures will differ")
+
+
+def _kernel_row(launch: Launch) -> list[str]:
+    grid = "×".join(map(str, launch.grid)) if launch.grid else "-"
+    if not (compiled := launch.compiled):
+        return [f"aiter:{launch.name}" if launch.kind == "aiter" else launch.name, grid]
+    return [
+        launch.name + ("*" if compiled.inlines_stand_in else ""),
+        grid,
+        str(compiled.registers),
+        str(compiled.spills),
+        f"{compiled.shared_bytes / 1024:.3g}",
+        str(compiled.occupancy or "-"),
+        "yes" if compiled.fp4_matrix else "no",
+    ]
+
+
+def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
+    device = evaluation.machine.device if evaluation.machine else "this machine"
+    detail = f" on {device}" if ran else f" (compiled for {target.gpu}; no kernel was run)"
+    if evaluation.geomean_ns is not None:
+        detail += f", geomean {microseconds(evaluation.geomean_ns)} µs there"
+        problem = target.problem
+        timed = [result for result in evaluation.cases if result.timing]
+        if problem.ranking != "geom" and [result.case for result in timed] == problem.benchmarks:
+            score = problem.score([result.timing.mean_ns for result in timed if result.timing])
+            detail += f", score {microseconds(score)} µs (the board ranks by `{problem.ranking}`)"
+    passed = sum(result.verdict == Verdict.PASS for result in evaluation.cases)
+    summary = f": {passed} of {len(evaluation.cases)} cases pass{detail}"
+    stdout.print(Text.assemble("verdict ", styled(evaluation.verdict), summary))
