@@ -1,1 +1,1 @@
-"""The MXFP4 mixture-of-experts layer. `dispatch` and `kernels` import no torch."""
+"""The MXFP4 mixture-of-experts layer: its arithmetic and its random weights."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy
 import torch
@@ -20,42 +20,47 @@ Draw = Callable[[int], tuple[Tensor, Tensor]]
 """Gives the codes and scales of so many rows."""
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     codes: Tensor
     scales: Tensor
     shuffled_codes: Tensor
     shuffled_scales: Tensor
 
 
-def random_weights(experts: int, n: int, k: int, generator: torch.Generator) -> Weights:
-    """An [n, k] matrix of randn / sqrt(k) for each expert. Both are multiples of 256."""
-    device = generator.device
-    on_cpu = device.type == "cpu"
-    draw = (_from_pool if on_cpu else _from_normal)(k, generator)
-    chunk = mxfp4.round_up(max((_CPU_CHUNK if on_cpu else _GPU_CHUNK) // k, 1), _SCALE_ROWS)
-    outputs = [_bytes(experts * n, width, device) for width in (k // 2, k // mxfp4.GROUP) * 2]
-    for parts in zip(*(output.split(chunk) for output in outputs), strict=True):
-        codes, scales = draw(len(parts[0]))
-        drawn = (codes, scales, mxfp4.shuffle_weight(codes), mxfp4.shuffle_scales(scales))
-        for part, values in zip(parts, drawn, strict=True):
-            part.copy_(values)
-    weights = Weights(
-        outputs[0].view(experts, n, -1).view(torch.float4_e2m1fn_x2),
-        outputs[1].view(torch.float8_e8m0fnu),
-        outputs[2].view(experts, n, -1).view(torch.float4_e2m1fn_x2),
-        outputs[3].view(torch.float8_e8m0fnu),
-    )
+def zero_weights(experts: int, n: int, k: int, generator: torch.Generator) -> Weights:
+    """The shapes, types and attributes of `random_weights`, all zero. A CPU maps them lazily."""
+
+    def pair() -> tuple[Tensor, Tensor]:
+        codes = _bytes((experts, n, k // 2), generator.device)
+        scales = _bytes((experts * n, k // mxfp4.GROUP), generator.device)
+        return codes.view(torch.float4_e2m1fn_x2), scales.view(torch.float8_e8m0fnu)
+
+    weights = Weights(*pair(), *pair())
     # aiter picks its kernels by this attribute, which a clone or a view does not inherit.
     weights.shuffled_codes.is_shuffled = True  # type: ignore[attr-defined]
     return weights
 
 
-def _bytes(rows: int, columns: int, device: torch.device) -> Tensor:
+def random_weights(experts: int, n: int, k: int, generator: torch.Generator) -> Weights:
+    """An [n, k] matrix of randn / sqrt(k) for each expert. Both are multiples of 256."""
+    on_cpu = generator.device.type == "cpu"
+    draw = (_from_pool if on_cpu else _from_normal)(k, generator)
+    chunk = mxfp4.round_up(max((_CPU_CHUNK if on_cpu else _GPU_CHUNK) // k, 1), _SCALE_ROWS)
+    weights = zero_weights(experts, n, k, generator)
+    outputs = (tensor.view(torch.uint8).view(experts * n, -1) for tensor in weights)
+    for parts in zip(*(output.split(chunk) for output in outputs), strict=True):
+        codes, scales = draw(len(parts[0]))
+        drawn = (codes, scales, mxfp4.shuffle_weight(codes), mxfp4.shuffle_scales(scales))
+        for part, values in zip(parts, drawn, strict=True):
+            part.copy_(values)
+    return weights
+
+
+def _bytes(shape: tuple[int, ...], device: torch.device) -> Tensor:
     if device.type == "cpu":
         # numpy asks for huge pages, which makes the first touch of a gigabyte five times faster.
-        return torch.from_numpy(numpy.empty((rows, columns), dtype=numpy.uint8))
-    return torch.empty(rows, columns, dtype=torch.uint8, device=device)
+        return torch.from_numpy(numpy.zeros(shape, dtype=numpy.uint8))
+    return torch.zeros(shape, dtype=torch.uint8, device=device)
 
 
 def _quantised_normal(shape: tuple[int, ...], k: int, generator: torch.Generator) -> tuple:

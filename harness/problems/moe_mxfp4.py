@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from harness.aiter_facts.moe_dispatch import (
+    FUSED_QUANTISER_TOKENS,
+    Layer,
+    default_choice,
+    padded_tokens,
+)
 from harness.cases import Case
-from harness.moe.dispatch import FUSED_QUANTISER_TOKENS, Layer, default_choice, padded_tokens
 from harness.problems.base import BuiltInProblem
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from harness.moe.arithmetic import Numerics
+    from harness.moe.weights import Weights
 
+_INTERPRETED_WEIGHTS = 2**27
 _KEYS = ("dhidden", "dexpert", "nroutedexperts", "nexpertspertoken", "nsharedexperts", "bs", "seed")
 
 
@@ -48,7 +55,7 @@ class MoeMxfp4(BuiltInProblem):
         'nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]',
         'nexpertspertoken = config["n_experts_per_token"]',
     )
-    board_imports = ("aiter", "aiter.fused_moe", "aiter.utility.fp4_utils", "aiter.ops.shuffle")
+    board_imports = ("aiter", "aiter.utility.fp4_utils", "aiter.ops.shuffle", "harness.moe.board")
     clones_inputs = False
 
     def why_invalid(self, case: Case) -> str | None:
@@ -74,10 +81,27 @@ class MoeMxfp4(BuiltInProblem):
         routing = 8 * layer.experts * (layer.hidden + case["bs"])
         return 2 * (inputs + rows + routing)
 
-    def generate(self, case: Case, device: str) -> tuple[Any, ...]:
-        import torch
+    def smaller_case(self, case: Case) -> Case | None:
+        # The interpreter's time goes with the weights that it reads, once a block of 16 rows.
+        layer = Layer.of(case)
+        rows = case["bs"] * layer.topk
+        blocks = min(rows, layer.experts) + rows // 16
+        if 3 * blocks * layer.hidden * layer.inter <= _INTERPRETED_WEIGHTS:
+            return None
+        return _cases((512, 256, 8, 2, 1, 16, case["seed"]))[0]
 
+    def generate(self, case: Case, device: str) -> tuple[Any, ...]:
         from harness.moe.weights import random_weights
+
+        return self._inputs(case, device, random_weights)
+
+    def outline(self, case: Case, device: str) -> tuple[Any, ...]:
+        from harness.moe.weights import zero_weights
+
+        return self._inputs(case, device, zero_weights)
+
+    def _inputs(self, case: Case, device: str, weights: Callable[..., Weights]) -> tuple[Any, ...]:
+        import torch
 
         layer, tokens, routed = Layer.of(case), case["bs"], case["nroutedexperts"]
         generator = torch.Generator(device).manual_seed(case["seed"])
@@ -89,8 +113,8 @@ class MoeMxfp4(BuiltInProblem):
         logits = (hidden.float() @ (router / math.sqrt(layer.hidden)).float().T).bfloat16()
         scores, chosen = logits.softmax(-1).topk(case["nexpertspertoken"], sorted=False)
         shared = torch.arange(routed, layer.experts, device=device).expand(tokens, -1)
-        gate_up = random_weights(layer.experts, 2 * layer.inter, layer.hidden, generator)
-        down = random_weights(layer.experts, layer.hidden, layer.inter, generator)
+        gate_up = weights(layer.experts, 2 * layer.inter, layer.hidden, generator)
+        down = weights(layer.experts, layer.hidden, layer.inter, generator)
         return (
             hidden,
             gate_up.codes,
@@ -120,68 +144,50 @@ class MoeMxfp4(BuiltInProblem):
         return _result(data, _default_numerics(data))
 
     def board_reference(self, data: Any) -> Tensor:
-        from aiter import ActivationType, QuantType
+        from harness.moe.board import board_result
 
-        config = data[11]
-        return _board_fused_moe()(
-            data[0],
-            data[5],
-            data[6],
-            data[9],
-            data[10],
-            expert_mask=None,
-            activation=ActivationType.Silu,
-            quant_type=QuantType.per_1x32,
-            doweight_stage1=False,
-            w1_scale=data[7],
-            w2_scale=data[8],
-            a1_scale=None,
-            a2_scale=None,
-            hidden_pad=config["d_hidden_pad"] - config["d_hidden"],
-            intermediate_pad=config["d_expert_pad"] - config["d_expert"],
-        )
+        return board_result(data)
 
     def suspects(self, data: Any) -> Iterator[tuple[str, Tensor]]:
-        import torch
-
-        from harness import mxfp4
-        from harness.moe.arithmetic import Numerics
-
         right = _default_numerics(data)
-        if right.rounding is None:
-            mistakes = {
-                "activations are quantised, though aiter leaves them in bf16 on a shape with so "
-                "few tokens for its experts (none of the board's is one; try a larger bs)": (
-                    Numerics(mxfp4.MOE_ACTIVATIONS)
-                )
-            }
-        else:
-            mistakes = {"activations are not quantised": Numerics(None)}
-            for rounding in (mxfp4.REFERENCE, mxfp4.MOE_WEIGHTS, mxfp4.MOE_ACTIVATIONS):
-                if rounding != right.rounding:
-                    mistake = (
-                        f"activations are quantised with ties {rounding.ties} and a scale that "
-                        f"steps at {rounding.scale_step}, where the board has ties "
-                        f"{right.rounding.ties} and {right.rounding.scale_step}"
-                    )
-                    mistakes[mistake] = Numerics(rounding)
-            unrounded = replace(right, intermediate=torch.float32)
-            mistakes["the intermediate is not rounded to bf16 before it is quantised"] = unrounded
-        for mistake, numerics in mistakes.items():
+        for mistake, numerics in _wrong_numerics(right):
             yield mistake, _result(data, numerics)
         yield (
-            "the shuffled weights are read as plain ones, as aiter does with a clone or a view",
+            "reading the shuffled weights as plain ones, as aiter does once a clone, a view or a "
+            "slice has dropped their `is_shuffled` attribute",
             _result(data, right, codes=data[5:7]),
         )
-        yield "the plain weights are read as shuffled", _result(data, right, shuffled_codes=True)
-        yield "the shuffled scales are read as plain", _result(data, right, scales=data[7:9])
-        yield "the plain scales are read as shuffled", _result(data, right, shuffled_scales=True)
+        yield "reading the plain weights as shuffled", _result(data, right, shuffled_codes=True)
+        yield "reading the shuffled scales as plain", _result(data, right, scales=data[7:9])
+        yield "reading the plain scales as shuffled", _result(data, right, shuffled_scales=True)
 
 
-def _board_fused_moe() -> Any:
-    from aiter.fused_moe import fused_moe
+def _wrong_numerics(right: Numerics) -> Iterator[tuple[str, Numerics]]:
+    import torch
 
-    return fused_moe
+    from harness import mxfp4
+
+    if right.rounding is None:
+        yield (
+            "quantising the activations, which is right on the board's own shapes. With so few "
+            "tokens for its experts, aiter leaves them in bf16: try a larger bs",
+            replace(right, rounding=mxfp4.MOE_ACTIVATIONS, split=1),
+        )
+        return
+    yield "not quantising the activations, as aiter's split-K does", replace(right, rounding=None)
+    ties = {"even": "ties to even", "away": "ties away from zero"}
+    for rounding in (mxfp4.REFERENCE, mxfp4.MOE_WEIGHTS, mxfp4.MOE_ACTIVATIONS):
+        if rounding != right.rounding:
+            yield (
+                f"quantising the activations with {ties[rounding.ties]} and a scale that steps "
+                f"at {rounding.scale_step}; the reference has {ties[right.rounding.ties]} and "
+                f"steps at {right.rounding.scale_step}",
+                replace(right, rounding=rounding),
+            )
+    yield (
+        "quantising the intermediate without first rounding it to bf16",
+        replace(right, intermediate=torch.float32),
+    )
 
 
 def _default_numerics(data: Any) -> Numerics:

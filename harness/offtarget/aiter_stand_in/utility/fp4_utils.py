@@ -5,6 +5,7 @@ from torch import Tensor
 
 from harness import mxfp4
 from harness.offtarget.aiter_support.calls import launch, uncovered
+from harness.offtarget.aiter_support.moe_slots import sorted_scales
 from harness.offtarget.aiter_support.quantise import run_quantiser
 
 from . import dtypes
@@ -47,3 +48,17 @@ def dynamic_mxfp4_quant(
     padded[:m, :columns] = scales
     stored = mxfp4.shuffle_scales(padded) if shuffle else padded
     return codes.view(dtypes.fp4x2), stored.view(dtypes.fp8_e8m0)
+
+
+def moe_mxfp4_sort(
+    blockscale_e8m0: Tensor,
+    sorted_ids: Tensor,
+    num_valid_ids: Tensor,
+    token_num: int,
+    block_size: int = 32,
+) -> Tensor:
+    assert block_size % 32 == 0, f"a block of {block_size} rows is not a multiple of 32"
+    topk = blockscale_e8m0.shape[1] if blockscale_e8m0.ndim == 3 else 1
+    launch("moe_mxfp4_sort", {"scales": blockscale_e8m0})
+    scales = blockscale_e8m0.view(torch.uint8).flatten(end_dim=-2)
+    return sorted_scales(scales, sorted_ids, num_valid_ids, token_num, topk)
