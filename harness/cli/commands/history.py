@@ -43,6 +43,7 @@ def command(
     workspace = Workspace()
     ledger = scan(workspace)
     gc.freeze()
+    gc.enable()
     entries = Filter(target, problem, device, mode_of(mode), verdict, since).apply(ledger.entries)
     entries = entries[::-1]
     if fastest:

@@ -1,0 +1,100 @@
+"""Two files' runs, set side by side shape by shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.cases import Case, format_spec
+from harness.results.statistics import (
+    ASSUMED_NOISE,
+    ENOUGH_RUNS,
+    SAME_WITHIN,
+    Estimate,
+    Outcome,
+    Ratio,
+    geomean_of,
+    ratio_of,
+    typical_ns,
+)
+
+GEOMEAN = "geomean"
+
+
+@dataclass
+class Side:
+    """One file's runs, all on one device and in one mode."""
+
+    name: str
+    runs: list[dict[str, Estimate]] = field(default_factory=list)
+    """Each by the shape's spec."""
+    medians_ns: dict[str, float] = field(default_factory=dict)
+    untimed: dict[str, str] = field(default_factory=dict)
+    """Why a shape has no time."""
+    scores: list[Estimate] = field(default_factory=list)
+    """A ranked run may report its score and nothing else."""
+
+    def on(self, shapes: Sequence[Case]) -> "Side":
+        """Only these shapes, whatever the order of their keys."""
+        wanted = [set(format_spec(shape).split("; ")) for shape in shapes]
+        specs = {spec for run in self.runs for spec in run if set(spec.split("; ")) in wanted}
+        runs = [{spec: run[spec] for spec in run if spec in specs} for run in self.runs]
+        return Side(self.name, runs, self.medians_ns)
+
+    def times(self, spec: str) -> list[Estimate]:
+        return [run[spec] for run in self.runs if spec in run]
+
+    def geomeans(self, specs: Sequence[str]) -> list[Estimate]:
+        whole = [run for run in self.runs if specs and all(spec in run for spec in specs)]
+        return [geomean_of([run[spec] for spec in specs]) for run in whole]
+
+
+@dataclass(frozen=True)
+class Row:
+    spec: str
+    baseline_ns: float | None
+    other_ns: float | None
+    ratio: Ratio | None
+    reason: str = ""
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.ratio.outcome if self.ratio else Outcome.CANNOT_TELL
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Side
+    other: Side
+    shapes: list[Row]
+    geomean: Row
+
+
+def compare_sides(baseline: Side, other: Side) -> Comparison:
+    sides = (baseline, other)
+    specs = dict.fromkeys(s for side in sides for run in (*side.runs, side.untimed) for s in run)
+    rows = []
+    for spec in specs:
+        absent = [
+            f"{side.name}: {side.untimed.get(spec, 'no time for this shape')}"
+            for side in sides
+            if not side.times(spec)
+        ]
+        rows.append(_row(spec, baseline.times(spec), other.times(spec), absent))
+    shared = [row.spec for row in rows if row.ratio]
+    if not shared and baseline.scores and other.scores:
+        score = _row(GEOMEAN, baseline.scores, other.scores, ["by the board's score"])
+        return Comparison(baseline, other, rows, score)
+    remarks = [f"over {len(shared)} of {len(rows)} shapes"] if len(shared) < len(rows) else []
+    geomean = _row(GEOMEAN, baseline.geomeans(shared), other.geomeans(shared), remarks)
+    return Comparison(baseline, other, rows, geomean)
+
+
+def _row(spec: str, baseline: list[Estimate], other: list[Estimate], reasons: list[str]) -> Row:
+    ratio = ratio_of(baseline, other) if baseline and other else None
+    if ratio and min(len(baseline), len(other)) < ENOUGH_RUNS:
+        reasons.append(f"{len(baseline)} and {len(other)} runs: {ASSUMED_NOISE:.1%} noise assumed")
+    elif ratio and ratio.outcome == Outcome.CANNOT_TELL:
+        reasons.append(f"runs vary by too much to show a gap, or none within {SAME_WITHIN:.0%}")
+    elif not ratio and not reasons:
+        reasons.append("no one run timed all these shapes")
+    baseline_ns, other_ns = (typical_ns(runs) if runs else None for runs in (baseline, other))
+    return Row(spec, baseline_ns, other_ns, ratio, "; ".join(reasons))
