@@ -10,6 +10,7 @@ from harness.mxfp4.quantisers import REFERENCE, Rounding, dequantise, quantise
 
 _TIES = "rounding ties away from zero (the reference rounds them to even)"
 _SCALES = "the other scale rule (the reference steps up at a significand of 1.75, not 1.5)"
+_MIXED_UP = "B_q taken for B_shuffle, or the reverse"
 _WRONG_ROUNDINGS = {
     _TIES: Rounding(1.75, "away"),
     _SCALES: Rounding(1.5, "even"),
@@ -36,8 +37,8 @@ def gemm_mistakes(
     for cause, scales in _misread_scales(a_scales):
         yield f"A's scales in the wrong layout: {cause}", _product(dequantise(a_codes, scales), b)
     for cause, codes in (
-        ("B_shuffle read as if it were plain", shuffle_weight(b_codes)),
-        ("B_q read as if it were shuffled", unshuffle_weight(b_codes)),
+        (_MIXED_UP, shuffle_weight(b_codes)),
+        (_MIXED_UP, unshuffle_weight(b_codes)),  # the same as the above when k is 512
         ("the two codes of each byte swapped", (b_codes << 4) | (b_codes >> 4)),
     ):
         yield f"B in the wrong layout: {cause}", _product(a, dequantise(codes, b_scales))
