@@ -56,9 +56,17 @@ class Backend(ABC, Generic[K]):
         """What is honoured but worth knowing, such as a flag that has no effect."""
         return iter(())
 
+    def on_gpu(self, knobs: K, gpu: str) -> K:
+        """The knobs, less those that only another GPU has. The renderer uses these."""
+        return knobs
+
     @abstractmethod
     def settings(self, knobs: K, shape: Case | None) -> dict[str, Any]:
         """Keyword arguments of `function`, as literals. With no shape they must suit any."""
+
+    def built_in_settings(self, used: Sequence[K]) -> set[str]:
+        """Settings to leave out of the table, because the template is written for one value."""
+        return set()
 
     @abstractmethod
     def imports(self, used: Sequence[K]) -> list[str]:

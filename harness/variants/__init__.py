@@ -1,0 +1,9 @@
+"""Read a variant's YAML, resolve a policy for each shape, and render it. Never imports torch."""
+
+from harness.variants.loading import load_variant
+from harness.variants.policy import Policy
+from harness.variants.render import render_source
+from harness.variants.variant import Variant
+from harness.variants.writing import write_variant
+
+__all__ = ["Policy", "Variant", "load_variant", "render_source", "write_variant"]

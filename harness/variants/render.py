@@ -1,0 +1,227 @@
+"""From a variant to the text of its submission."""
+
+import ast
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from jinja2 import StrictUndefined
+
+from harness.backends.base import Backend, Knobs
+from harness.cases import Case, format_spec
+from harness.errors import Location, UsageError, suggest
+from harness.problems.base import BuiltInProblem
+from harness.variants.checksum import UNSIGNED, signed
+from harness.variants.policy import Policy
+from harness.variants.regions import Region
+from harness.variants.templating import environment, literal, render_template
+from harness.variants.user_template import UserTemplate
+from harness.variants.variant import Variant
+from harness.workspace import Workspace
+
+_LINE_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """A row of the table or a branch after it. Only a listed shape has settings of its own."""
+
+    policy: Policy
+    listed_shape: Case | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.policy.backend.settings(self.policy.knobs, self.listed_shape)
+
+
+@dataclass(frozen=True)
+class _Dispatch:
+    rows: list[tuple[Case, _Choice]]
+    branches: list[tuple[Region, _Choice]]
+    """The last one takes every shape that is left."""
+
+    @property
+    def choices(self) -> list[_Choice]:
+        return [choice for _, choice in (*self.rows, *self.branches)]
+
+
+def render_source(variant: Variant, workspace: Workspace) -> str:
+    dispatch = _dispatch(variant)
+    if variant.template:
+        body = _user_body(variant, variant.template, dispatch, workspace)
+    else:
+        body = _backend_body(variant, dispatch, workspace)
+    slots = {
+        "board": variant.problem.name,
+        "gpu": variant.gpu,
+        "checksum": UNSIGNED,
+        "notes": [f"# {line}".rstrip() for line in variant.notes.splitlines()],
+        "env": variant.env,
+    }
+    future, body = _split_future_imports(body)
+    header = render_template(environment(workspace), "header.py.j2", slots | {"future": future})
+    source = signed(f"{header}\n\n{body}\n")
+    if variant.template:
+        _check_syntax(source, variant.template)
+    return source
+
+
+def _dispatch(variant: Variant) -> _Dispatch:
+    plan, gpu, file = variant.plan, variant.gpu, Location(variant.path, 1)
+    rows = [(shape, _Choice(policy.on_gpu(gpu), shape)) for shape, policy in variant.rows()]
+    rows += [(shape, _Choice(variant.policy(shape).on_gpu(gpu))) for shape, _ in plan.named]
+    branches: list[tuple[Region, _Choice]] = []
+    for region, pins in reversed(plan.regions):
+        policy = pins.policy(variant.backends, file).on_gpu(gpu)
+        if not _falls_through_to_the_same(region, policy, branches):
+            branches.insert(0, (region, _Choice(policy)))
+    return _Dispatch(rows, branches)
+
+
+def _falls_through_to_the_same(
+    region: Region, policy: Policy, later: list[tuple[Region, _Choice]]
+) -> bool:
+    for other, choice in later:
+        if region.overlap(other) and choice.policy.values() != policy.values():
+            return False
+        if other.covers(region):
+            return True
+    return False
+
+
+def _table(
+    dispatch: _Dispatch,
+    keys: Sequence[str],
+    source_of: Callable[[_Choice], str],
+    workspace: Workspace,
+) -> str:
+    rows: dict[str, tuple[Case, str]] = {}
+    for shape, choice in dispatch.rows:
+        key, source = literal(tuple(shape.get(key) for key in keys)), source_of(choice)
+        other, other_source = rows.setdefault(key, (shape, source))
+        if other_source != source:
+            raise UsageError(
+                f"({format_spec(other)}) and ({format_spec(shape)}) have different knobs, "
+                f"but a table by {', '.join(keys)} cannot tell them apart."
+            )
+    branches = [
+        (region.source(), source_of(choice))
+        for region, choice in dispatch.branches
+        if set(region.limits) <= set(keys)
+    ]
+    slots = {
+        "arguments": ", ".join(keys),
+        "key": f"({', '.join(keys)}{',' if len(keys) == 1 else ''})",
+        "rows": {key: source for key, (_, source) in rows.items()},
+        "branches": branches[:-1],
+        "otherwise": branches[-1][1],
+    }
+    return render_template(environment(workspace), "table.py.j2", slots)
+
+
+def _backend_body(variant: Variant, dispatch: _Dispatch, workspace: Workspace) -> str:
+    problem, jinja = variant.problem, environment(workspace)
+    if not isinstance(problem, BuiltInProblem):
+        raise UsageError(
+            "a problem folder needs a `template` of your own.", Location(variant.path, 1)
+        )
+    used: dict[Backend, list[Knobs]] = {}
+    for choice in dispatch.choices:
+        seen = used.setdefault(choice.policy.backend, [])
+        if choice.policy.knobs not in seen:
+            seen.append(choice.policy.knobs)
+    imports = ["from functools import partial"]
+    pieces: dict[str, str] = {}
+    for backend, knobs in used.items():
+        imports += backend.imports(knobs)
+        rows = [
+            (choice.listed_shape, choice.policy.knobs)
+            for choice in dispatch.choices
+            if choice.listed_shape and choice.policy.backend is backend
+        ]
+        slots = backend.slots(knobs, rows)
+        for name in backend.templates(knobs):
+            if name not in pieces:
+                pieces[name] = render_template(jinja, name, slots)
+    built_in = {backend: backend.built_in_settings(knobs) for backend, knobs in used.items()}
+
+    def call(choice: _Choice) -> str:
+        backend = choice.policy.backend
+        arguments = [
+            f"{name}={literal(value)}"
+            for name, value in choice.settings.items()
+            if name not in built_in[backend]
+        ]
+        return f"partial({', '.join([backend.function, *arguments])})"
+
+    slots = {
+        "imports": _import_block(imports, os_is_imported=bool(variant.env)),
+        "pieces": list(pieces.values()),
+        "table": _table(dispatch, problem.shape_keys, call, workspace),
+        "shape_source": problem.shape_source,
+        "arguments": ", ".join(problem.shape_keys),
+    }
+    return render_template(jinja, "frame.py.j2", slots)
+
+
+def _import_block(statements: Iterable[str], os_is_imported: bool) -> str:
+    """Standard library first, then the rest, with one `from` line a module."""
+    plain = {line for line in statements if line.startswith("import ")}
+    names: dict[str, list[str]] = {}
+    for line in sorted(set(statements) - plain):
+        _, module, _, name = line.split(maxsplit=3)
+        names.setdefault(module, []).append(name)
+    lines = sorted(plain - {"import os"} if os_is_imported else plain)
+    for module, imported in names.items():
+        line = f"from {module} import {', '.join(imported)}"
+        if len(line) > _LINE_LENGTH:
+            line = (
+                f"from {module} import (\n{''.join(f'    {name},{chr(10)}' for name in imported)})"
+            )
+        lines.append(line)
+    standard = [line for line in lines if line.split()[1].split(".")[0] in sys.stdlib_module_names]
+    groups = standard, [line for line in lines if line not in standard]
+    return "\n\n".join("\n".join(group) for group in groups if group)
+
+
+def _user_body(
+    variant: Variant, template: UserTemplate, dispatch: _Dispatch, workspace: Workspace
+) -> str:
+    all_keys = variant.problem.shape_keys
+
+    def table(*keys: str) -> str:
+        for key in keys:
+            if key not in all_keys:
+                raise UsageError(f"the problem has no case key '{key}'. {suggest(key, all_keys)}")
+        return _table(dispatch, keys or all_keys, lambda one: literal(one.settings), workspace)
+
+    slots: dict[str, Any] = {
+        "table": table,
+        "shapes": [(shape, choice.settings) for shape, choice in dispatch.rows],
+    }
+    for knob in template.knobs.model_fields:
+        values = {choice.settings[knob] for choice in dispatch.choices}
+        hint = f"'{knob}' differs between shapes: write {{{{ table() }}}} and call settings_for"
+        slots[knob] = values.pop() if len(values) == 1 else StrictUndefined(hint)
+    return render_template(environment(workspace, template.path.parent), template.path.name, slots)
+
+
+def _split_future_imports(body: str) -> tuple[list[str], str]:
+    """Python wants these above the lines that set the environment, and the server reads only
+    the first directives, so a template's own are dropped."""
+    lines = [line for line in body.split("\n") if not line.startswith("#!POPCORN")]
+    future = [line for line in lines if line.startswith("from __future__ import ")]
+    return future, "\n".join(line for line in lines if line not in future).lstrip("\n")
+
+
+def _check_syntax(source: str, template: UserTemplate) -> None:
+    try:
+        ast.parse(source)
+    except SyntaxError as error:
+        line = (error.text or "").strip()
+        written = [one.strip() for one in template.path.read_text("utf-8-sig").splitlines()]
+        nearest = get_close_matches(line, written, n=1, cutoff=0)
+        where = Location(template.path, written.index(nearest[0]) + 1 if nearest else 1)
+        raise UsageError(f"this renders to invalid Python, `{line}`: {error.msg}.", where) from None

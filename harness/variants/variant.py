@@ -1,0 +1,134 @@
+"""A variant with its ancestors folded in. One that exists is valid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from harness.cases import Case, format_spec, shape_of
+from harness.errors import Location, UsageError
+from harness.findings import Code, Finding, Severity
+from harness.problems.base import Problem
+from harness.variants.nodes import Node
+from harness.variants.policy import Backends, Plan, Policy, Rule
+from harness.variants.regions import read_region
+from harness.variants.user_template import UserTemplate
+from harness.variants.values import listing, shown
+
+PIN_UNREACHED = Code(
+    "pin-unreached",
+    Severity.WARNING,
+    "A rule of the variant matches no test or benchmark shape, so the leaderboard never runs it.",
+    "Correct its `when`, or remove the rule.",
+)
+PIN_FOR_OTHER_GPU = Code(
+    "pin-for-other-gpu",
+    Severity.WARNING,
+    "A knob is set to something that the variant's GPU does not have, so it is left out.",
+    "Set the knob to null in this variant.",
+)
+
+ShapePins = Sequence[tuple[Case, Mapping[str, Any]]]
+"""Knobs, and perhaps `backend`, for one shape each. An empty shape stands for every shape."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variant:
+    path: Path
+    problem: Problem
+    gpu: str
+    notes: str
+    env_nodes: dict[str, Node]
+    ranges: dict[str, list[Any]]
+    """The values that the tuner tries, by knob. Empty leaves the choice to the backend."""
+    parent: Variant | None
+    template: UserTemplate | None
+    backends: Backends
+    """Those that its rules may name."""
+    plan: Plan
+    unreached: tuple[Rule, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def local_only(self) -> bool:
+        return self.gpu not in self.problem.gpus
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: node.text(name) for name, node in self.env_nodes.items()}
+
+    @property
+    def shared_knobs(self) -> frozenset[str]:
+        """Knobs that a user's template writes once, so that they cannot differ between shapes."""
+        return self.template.shared_knobs if self.template else frozenset()
+
+    def policy(self, shape: Case) -> Policy:
+        return self.plan.pins(shape_of(shape)).policy(self.backends, Location(self.path, 1))
+
+    def rows(self) -> list[tuple[Case, Policy]]:
+        """The policy of each test and benchmark shape."""
+        file = Location(self.path, 1)
+        return [(shape, pins.policy(self.backends, file)) for shape, pins in self.plan.listed]
+
+    def remarks(self) -> list[Finding]:
+        findings = [
+            PIN_UNREACHED(f"{rule.where}: no test or benchmark shape has {rule.region.source()}.")
+            for rule in self.unreached
+        ]
+        for shape, policy in self.rows():
+            findings += policy.backend.remarks(policy.knobs, shape)
+            kept = policy.on_gpu(self.gpu).values()
+            findings += [
+                PIN_FOR_OTHER_GPU(
+                    f"{policy.origins[knob]}: the {self.gpu} has no `{knob}: {shown(value)}`."
+                )
+                for knob, value in policy.values().items()
+                if value != kept[knob]
+            ]
+        return list(dict.fromkeys(findings))
+
+    def with_pins(self, pins: ShapePins) -> Variant:
+        """The variant with more rules at its end, in memory."""
+        rules = []
+        for number, (shape, settings) in enumerate(pins, 1):
+            where = Location(Path("<pins>"), number)
+            region = read_region(Node.of(shape_of(shape), where), self.problem)
+            rules.append(Rule(region, Node.of(dict(settings), where).fields("a pin"), where))
+        return self.with_rules(rules)
+
+    def with_rules(self, rules: Iterable[Rule]) -> Variant:
+        plan, unreached = self.plan, self.unreached
+        for rule in rules:
+            plan = plan.after(rule, self.backends)
+            if not any(shape in rule.region for shape, _ in plan.listed):
+                unreached += (rule,)
+        variant = replace(self, plan=plan, unreached=unreached)
+        variant._validate()
+        return variant
+
+    def _validate(self) -> None:
+        file = Location(self.path, 1)
+        rows = self.rows()
+        others = [pins for _, pins in (*self.plan.named, *self.plan.regions)]
+        policies = [policy for _, policy in rows]
+        for policy in policies + [pins.policy(self.backends, file) for pins in others]:
+            if self.gpu not in policy.backend.gpus:
+                raise UsageError(
+                    f"{policy.backend.name} does not run on {self.gpu}, the GPU of {self.name}. "
+                    f"Set `gpu` to one of: {listing(policy.backend.gpus)}.",
+                    policy.origins.get("backend", file),
+                )
+        for shape, policy in rows:
+            for refusal in policy.backend.refusals(policy.knobs, shape):
+                value = shown(policy.values()[refusal.knob])
+                nearest = f" Nearest valid: {listing(refusal.nearest)}." if refusal.nearest else ""
+                raise UsageError(
+                    f"{refusal.knob} cannot be {value} on ({format_spec(shape)}): "
+                    f"{refusal.reason.rstrip('.')}.{nearest}",
+                    policy.origins.get(refusal.knob) or policy.origins.get("backend", file),
+                )
