@@ -21,6 +21,7 @@ from harness.evaluate.loader import finding_for, load_submission
 from harness.evaluate.machine import describe_machine, local_device
 from harness.evaluate.records import Call, Machine, StopRule, Timing
 from harness.evaluate.torch_calls import TorchCalls
+from harness.offtarget import hip
 from harness.problems import find_problem
 from harness.problems.base import BuiltInProblem
 
@@ -52,10 +53,10 @@ class Runner:
             try:
                 self._kernels[path] = load_submission(Path(path)).custom_kernel
             except BaseException as error:
-                return Call(trace.collect(), finding_for(error, Path(path)))
+                return Call(_trace_of(path), finding_for(error, Path(path)))
         if not self._case:
             gc.freeze()  # a search loads hundreds of files, and each `refill` would walk them all
-        return Call(trace.collect())
+        return Call(_trace_of(path))
 
     def prepare(self, case: Case, outline: bool = False) -> None:
         """Make the inputs of the calls that follow."""
@@ -83,9 +84,9 @@ class Runner:
                     _save(output, output_file)
                     self._compare_inputs(before, checksums(data))
             except BaseException as error:
-                return Call(trace.collect(), finding_for(error, Path(path)), watcher.calls)
+                return Call(_trace_of(path), finding_for(error, Path(path)), watcher.calls)
         env = dict(sorted(os.environ.items() - self._env_at_start))
-        return Call(trace.collect(), None, watcher.calls, env)
+        return Call(_trace_of(path), None, watcher.calls, env)
 
     def timed_call(self, path: str, output_file: str) -> Timing:
         """One sample of one call, as in the board's ranked stage."""
@@ -136,6 +137,11 @@ class Runner:
         # Folder problems often pass the buffer that the result should be written into.
         if changed and isinstance(self._problem, BuiltInProblem):
             trace.report(CHANGED_INPUTS(f"the call changed {', '.join(changed)}."))
+
+
+def _trace_of(path: str) -> trace.Trace:
+    hip.after_call(Path(path))
+    return trace.collect()
 
 
 @contextlib.contextmanager

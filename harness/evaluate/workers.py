@@ -99,7 +99,9 @@ class Workers:
                 self.lasting_findings.clear()
             folder = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))
             served = f"harness.evaluate.{role}:{role.title()}"
-            self._workers[role] = Worker(served, folder, self._env, **arguments)
+            # A job on the board starts with an empty temporary folder too.
+            env = self._env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
+            self._workers[role] = Worker(served, folder, env, **arguments)
             self._starting.add(self._workers[role])
         return self._workers[role]
 
