@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-CONFIG_KEYS = (
+_CONFIG_KEYS = (
     "BLOCK_SIZE_M",
     "BLOCK_SIZE_N",
     "BLOCK_SIZE_K",
@@ -122,7 +122,7 @@ def default_config(family: str, m: int, n: int, k: int) -> tuple[dict[str, Any],
     rows = _DEFAULTS.get((family, (n, k)), _DEFAULTS[family, None])
     bound = next(bound for bound in rows if m <= bound)
     tuned = (family, (n, k)) in _DEFAULTS and bound != _ANY
-    return dict(zip(CONFIG_KEYS, rows[bound], strict=True)), tuned
+    return dict(zip(_CONFIG_KEYS, rows[bound], strict=True)), tuned
 
 
 def is_default_certain(family: str, n: int, k: int) -> bool:

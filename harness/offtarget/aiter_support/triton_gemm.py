@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness import mxfp4, trace
-from harness.aiter_facts.triton_gemm import CONFIG_KEYS, SHUFFLED_K_STEP, SHUFFLED_N_STEP
+from harness.aiter_facts.triton_gemm import SHUFFLED_K_STEP, SHUFFLED_N_STEP
 from harness.offtarget.aiter_support import memory
 from harness.offtarget.aiter_support.calls import uncovered
 from harness.offtarget.aiter_support.triton_kernel import (
@@ -34,9 +34,10 @@ def gemm_kernel(family: str, *flags: str) -> StandInKernel:
         *(("stride_bn", "stride_bk") if shuffled else ("stride_bk", "stride_bn")),
         *("stride_ck", "stride_cm", "stride_cn"),
         *(("stride_asm", "stride_ask") if a_is_fp4 else ()),
-        *("stride_bsn", "stride_bsk", *CONFIG_KEYS[:4], "NUM_KSPLIT", "SPLITK_BLOCK_SIZE"),
-        *CONFIG_KEYS[4:-1],
-        *flags,
+        *("stride_bsn", "stride_bsk", "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K"),
+        *("GROUP_SIZE_M", "NUM_KSPLIT", "SPLITK_BLOCK_SIZE"),
+        *("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim"),
+        *(*flags, "cache_modifier"),
     ]
     body = partial(_gemm, shuffled=shuffled)
     return StandInKernel(f"_gemm_{family}_kernel", parameters, body, ("EVEN_K", "GRID_MN"))
