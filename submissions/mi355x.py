@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum f2d8e506a81c1700. Change the variant, not this file.
+# Rendered by Kettle, checksum 31b63a279c2b5f65. Change the variant, not this file.
 #
 # Hardware FP4 conversion, shuffled B and write-through stores, with tiles published for the MI355X.
 
@@ -36,9 +36,9 @@ def load_a_hardware(a_ptr, rows, k0, M, K, BLOCK_K: tl.constexpr, RAGGED: tl.con
     pairs = load_k_tile(pointers, words < K // 2, RAGGED, "").reshape(BLOCK_M, BLOCK_K // 32, 16)
 
     # Read as fp32, a pair is its upper value, give or take bits too low to move the scale.
-    upper = tl.abs(pairs.to(tl.float32, bitcast=True))
-    lower = tl.abs((pairs << 16).to(tl.float32, bitcast=True))
-    largest = tl.max(tl.maximum(upper, lower), axis=2, keep_dims=True).to(tl.int32, bitcast=True)
+    # One reduction over both halves compiles to a shift and a three-way maximum for each pair.
+    x = tl.join(pairs, pairs << 16).to(tl.float32, bitcast=True).reshape(BLOCK_M, BLOCK_K // 32, 32)
+    largest = tl.max(tl.abs(x), axis=2, keep_dims=True).to(tl.int32, bitcast=True)
     # The scale is 2^-2 of the group's largest power of two, and doubles from a significand of 1.75.
     # Its floor is 2^-127, which is byte 0: a group of zeros is never divided by zero.
     scales = tl.maximum((largest - 0xE00000) & -0x800000, 0x400000)

@@ -44,7 +44,8 @@ def knob_value(backend: Backend, key: str, node: Node) -> Any:
     if node.value is None:
         return None
     readings = [_reading(node, numbers=True), _reading(node, numbers=False)]
-    objections = [_objection(backend.knobs, key, json.dumps(value)) for value in readings]
+    model: type = backend.knobs
+    objections = [_objection(model, key, json.dumps(value)) for value in readings]
     if None in objections:
         return readings[objections.index(None)]
     schema = backend.knobs.model_json_schema()["properties"][key]
