@@ -1,0 +1,54 @@
+"""The leaderboard's runs, as `submit` and `import` show them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from harness.cases import format_spec
+from harness.cli.output import microseconds, print_table, stdout, styled
+from harness.findings import Verdict
+from harness.leaderboard.outcome import geomean_ns
+from harness.problems.base import Problem
+from harness.results.ledger import Run
+
+
+def run_as_json(run: Run, problem: Problem | None) -> dict[str, Any]:
+    kept = ("verdict", "mean_ns", "error_ns", "best_ns", "worst_ns", "errors")
+    return {
+        "mode": run.mode,
+        "secret": run.secret,
+        "passed": run.verdict == Verdict.PASS,
+        "geomean_ns": geomean_ns(run, problem),
+        "score_ns": run.score_ns,
+        "device": run.device,
+        "submission_id": run.submission_id,
+        "errors": run.errors,
+        "cases": [
+            {"spec": format_spec(case.case), **{key: asdict(case)[key] for key in kept}}
+            for case in run.cases
+        ],
+    }
+
+
+def print_runs(runs: list[Run]) -> None:
+    for run in runs:
+        title = f"{'secret ' if run.secret else ''}{run.mode} on {run.device}: "
+        score = f", score {microseconds(run.score_ns)} µs" if run.score_ns else ""
+        stdout.print(Text.assemble(title, styled(run.verdict), score))
+        rows = [
+            [format_spec(case.case)]
+            + [
+                "" if time is None else microseconds(time)
+                for time in (case.mean_ns, case.error_ns, case.best_ns, case.worst_ns)
+            ]
+            for case in run.cases
+            if case.mean_ns
+        ]
+        if rows:
+            print_table(["case", "mean µs", "±", "best", "worst"], rows)
+        errors = run.errors + [
+            f"{format_spec(case.case)}: {error}" for case in run.cases for error in case.errors
+        ]
+        for error in errors:
+            stdout.print("  " + error.replace("\n", "\n    "))

@@ -1,0 +1,75 @@
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from harness.cli.board_runs import print_runs, run_as_json
+from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
+from harness.cli.output import print_finding, print_json, stderr, stdout, styled
+from harness.errors import UsageError, suggest
+from harness.findings import Finding, worst
+from harness.leaderboard.client import Client
+from harness.leaderboard.submissions import MODES
+from harness.leaderboard.submit import Attempt, Submitter, require_uploadable
+from harness.targets import Target, resolve_target
+from harness.workspace import Workspace
+
+
+def command(
+    names: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
+    mode: Annotated[str, typer.Option(metavar="|".join(MODES), help="What the board should run.")],
+    problem: ProblemOption = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait out a rate limit.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Skip the check, and ignore earlier results.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check, upload, wait for the leaderboard's answer and record it."""
+    if mode not in MODES:
+        raise UsageError(f"unknown mode '{mode}'. {suggest(mode, MODES)}")
+    workspace = Workspace()
+    targets = [resolve_target(name, workspace, problem) for name in dict.fromkeys(names)]
+    for target in targets:
+        require_uploadable(target)
+    attempts = []
+    with closing(Client()) as client:
+        submitter = Submitter(client, workspace, mode, stderr.print, force, wait)
+        for target in targets:
+            (stderr if as_json else stdout).print(f"{target.path}  sha256 {target.sha256}")
+            attempts.append(submitter.submit(target))
+            if not as_json:
+                _print(target, attempts[-1])
+    verdict = worst(attempt.verdict for attempt in attempts)
+    if as_json:
+        print_json({"verdict": verdict, "submissions": list(map(_as_json, targets, attempts))})
+    raise typer.Exit(verdict.exit_status)
+
+
+def _findings(attempt: Attempt) -> list[Finding]:
+    if not attempt.check:
+        return []
+    of_cases = [finding for case in attempt.check.cases for finding in case.findings]
+    return list(dict.fromkeys(attempt.check.findings + of_cases))
+
+
+def _print(target: Target, attempt: Attempt) -> None:
+    for finding in _findings(attempt):
+        print_finding(finding)
+    print_runs(attempt.runs)
+    stdout.print(Text.assemble(styled(attempt.verdict), f": {target.name}: {attempt.message}"))
+
+
+def _as_json(target: Target, attempt: Attempt) -> dict[str, Any]:
+    return {
+        "target": target.name,
+        "path": str(target.path),
+        "sha256": target.sha256,
+        "status": attempt.status,
+        "verdict": attempt.verdict,
+        "message": attempt.message,
+        "findings": [asdict(finding) for finding in _findings(attempt)],
+        "runs": [run_as_json(run, target.problem) for run in attempt.runs],
+    }

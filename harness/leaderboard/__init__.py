@@ -1,0 +1,1 @@
+"""Upload to the leaderboard, and record what it answers."""

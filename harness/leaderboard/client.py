@@ -1,0 +1,155 @@
+"""The leaderboard's HTTP API, under the identity that popcorn-cli registered."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import yaml
+
+from harness.errors import UsageError
+from harness.leaderboard.outcome import plain_text
+from harness.leaderboard.submissions import Submission
+
+DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
+_REGISTER = "Run `popcorn-cli register discord` or `popcorn-cli register github`."
+_RATE_LIMIT = re.compile(r"Rate limit exceeded: \d+/(\d+) .*Try again in (\d+)s")
+_PAGE = 100
+
+
+class ServerError(Exception):
+    """Its text never holds the identity."""
+
+
+class Refused(ServerError):
+    """The server answered, and did nothing."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RateLimited(Refused):
+    def __init__(self, message: str, seconds: int) -> None:
+        super().__init__(message, 429)
+        self.seconds = seconds
+
+
+class NoAnswer(ServerError):
+    """The server may or may not have acted on the request."""
+
+
+class NotSent(NoAnswer):
+    """No connection was made, so it has not."""
+
+
+class Client:
+    def __init__(self) -> None:
+        self.url = _server_url()
+        self._identity = _read_identity()
+        # Redirects stay unfollowed: httpx would send this header on to any host.
+        self._http = httpx.Client(
+            base_url=self.url, headers={"X-Popcorn-Cli-Id": self._identity}, timeout=60
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, board: str, gpu: str, mode: str, file_name: str, source: bytes) -> int:
+        """Queue a file, and return its submission's id."""
+        path = "/".join(quote(part, safe="") for part in ("submission", board, gpu, mode))
+        answer = self._request("POST", path, files={"file": (file_name, source)})
+        try:
+            return int(answer["details"]["id"])
+        except (KeyError, TypeError, ValueError):
+            raise NoAnswer("the server's answer has no submission id") from None
+
+    def latest_ids(self, board: str) -> list[int]:
+        """Of the user's submissions to the board."""
+        query = {"leaderboard": board, "limit": _PAGE}
+        answer = self._request("GET", "user/submissions", params=query)
+        try:
+            return [int(row["id"]) for row in answer]
+        except (KeyError, TypeError, ValueError):
+            raise NoAnswer("the server's answer is not a list of submissions") from None
+
+    def submission(self, submission_id: int) -> Submission:
+        answer = self._request("GET", f"user/submissions/{submission_id}")
+        try:
+            submission = Submission.model_validate(answer)
+        except ValueError:
+            raise NoAnswer("the server's answer is not a submission") from None
+        if submission.job and submission.job.error:
+            submission.job.error = self._redact(submission.job.error)
+        for result in (run.result for run in submission.runs if run.result):
+            result |= {k: self._redact(str(v)) for k, v in result.items() if k.endswith(".error")}
+        return submission
+
+    def _request(self, method: str, path: str, **arguments: Any) -> Any:
+        try:
+            response = self._http.request(method, path, **arguments)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            reason = self._redact(str(error))
+            raise NotSent(f"cannot connect to {self.url.host}: {reason}") from None
+        except httpx.RequestError as error:
+            raise NoAnswer(f"the connection was lost ({type(error).__name__})") from None
+        if not response.is_success:
+            raise self._error(response)
+        try:
+            return response.json()
+        except ValueError:
+            raise NoAnswer("the server's answer is not JSON") from None
+
+    def _error(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        if status == 401:
+            return UsageError(f"the server does not know your identity. {_REGISTER}")
+        if 300 <= status < 400:
+            return UsageError(
+                f"{self.url.host} answers with a redirect, which Kettle does not follow with your "
+                "identity. Set POPCORN_API_URL to the server's own address."
+            )
+        try:
+            body = response.json()
+            detail = str(body.get("detail") or body["message"])
+        except (ValueError, AttributeError, KeyError):
+            detail = response.reason_phrase
+        message = f"{self._redact(detail)[:2000]} (HTTP {status})"
+        if status >= 500 or status == 408:
+            return NoAnswer(message)
+        if limit := _RATE_LIMIT.search(detail):
+            if int(limit[1]) == 0:
+                return Refused(f"the board takes no uploads in this mode: {message}", status)
+            # The server rounds the wait down.
+            return RateLimited(message, int(limit[2]) + 1)
+        return RateLimited(message, 60) if status == 429 else Refused(message, status)
+
+    def _redact(self, text: str) -> str:
+        return plain_text(text).replace(self._identity, "<identity>")
+
+
+def _server_url() -> httpx.URL:
+    error = UsageError("POPCORN_API_URL must be an address that starts with https:// or http://.")
+    try:
+        url = httpx.URL(os.environ.get("POPCORN_API_URL", DEFAULT_URL).strip())
+    except httpx.InvalidURL:
+        raise error from None
+    if url.scheme not in ("https", "http") or not url.host:
+        raise error
+    return url
+
+
+def _read_identity() -> str:
+    path = Path.home() / ".popcorn.yaml"
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. {_REGISTER}")
+    try:
+        identity = yaml.load(path.read_bytes(), yaml.BaseLoader)["cli_id"]
+    except (yaml.YAMLError, KeyError, TypeError):
+        identity = None  # The parser's own message would quote the file.
+    is_usable = isinstance(identity, str) and re.fullmatch(r"[!-~]+", identity)
+    if not is_usable or identity in ("null", "~"):
+        raise UsageError(f"{path} has no usable `cli_id`. {_REGISTER}")
+    return identity

@@ -1,0 +1,145 @@
+"""Get one file to the server at most once, and wait for its result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, TypeVar
+
+from harness.leaderboard.client import Client, NoAnswer, NotSent, RateLimited, Refused
+from harness.leaderboard.outcome import BoardMode, plain_text
+from harness.leaderboard.pending import Pending, PendingFile
+from harness.leaderboard.submissions import Job, Submission
+
+if TYPE_CHECKING:
+    from harness.targets import Target
+
+T = TypeVar("T")
+
+SETTLE_S = 15
+"""How long an upload whose answer was lost may take to appear on the server."""
+CONNECT_PATIENCE_S = 5
+OUTAGE_PATIENCE_S = 120
+RESULT_PATIENCE_S = 3600
+
+
+class Unfinished(Exception):
+    """No verdict yet. The same command takes up from here."""
+
+
+@dataclass
+class Delivery:
+    client: Client
+    target: Target
+    mode: BoardMode
+    note: PendingFile
+    say: Callable[[str], None]
+
+    def find(self, recorded_ids: set[int]) -> int | None:
+        """The submission that an earlier, unfinished upload made, if it made one."""
+        pending = self.note.read()
+        if pending is None:
+            return None
+        if pending.submission_id is not None:
+            return pending.submission_id
+        # The server does not tell a submission's mode, so the same file may be there for another.
+        others = recorded_ids | self.note.claimed_ids()
+        for _ in _ticks(min(SETTLE_S, pending.sent_at + SETTLE_S - time.time())):
+            for number in sorted(self._latest_ids(OUTAGE_PATIENCE_S)):
+                if number > pending.newest_before and number not in others:
+                    if self._submission(number).code == self.target.source.decode(errors="replace"):
+                        self.note.write(pending.model_copy(update={"submission_id": number}))
+                        return number
+                    others.add(number)
+        return None
+
+    def send(self, recorded_ids: set[int], wait: bool) -> int:
+        while True:
+            try:
+                return self._send_once(recorded_ids)
+            except RateLimited as limit:
+                opens = datetime.now() + timedelta(seconds=limit.seconds)
+                message = f"{limit} The next slot opens at {opens:%H:%M:%S}."
+                if not wait:
+                    raise Unfinished(f"{message} Add --wait to wait for it.") from None
+                self.say(f"{message} Waiting.")
+                time.sleep(limit.seconds)
+
+    def result(self, submission_id: int) -> Submission:
+        status, was_done = None, False
+        for _ in _ticks(RESULT_PATIENCE_S):
+            try:
+                submission = self._submission(submission_id)
+            except Refused as refusal:
+                if refusal.status == 404:  # The user deleted it.
+                    self.note.remove()
+                raise Unfinished(f"cannot read submission {submission_id}: {refusal}") from None
+            job = submission.job or Job()
+            # The server sets `done` a moment before it stores the job's status and error.
+            if job.has_ended or (submission.done and was_done):
+                return submission.model_copy(update={"job": job})
+            if job.status and job.status != status:
+                self.say(f"submission {submission_id} is {plain_text(job.status)}")
+            status, was_done = job.status, submission.done
+        raise Unfinished(
+            f"submission {submission_id} has no result after {RESULT_PATIENCE_S // 60} minutes. "
+            f"Run the same command to wait on, or delete {self.note.path} to give it up."
+        )
+
+    def _send_once(self, recorded_ids: set[int]) -> int:
+        target = self.target
+        newest = max(self._latest_ids(CONNECT_PATIENCE_S), default=0)
+        self.note.write(Pending(newest_before=newest, sent_at=time.time()))
+        try:
+            number = self.client.upload(
+                target.problem.name, target.gpu, self.mode, target.path.name, target.source
+            )
+        except Refused:
+            self.note.remove()
+            raise
+        except NotSent as error:
+            self.note.remove()
+            raise Unfinished(f"{error}. Nothing was uploaded.") from None
+        except NoAnswer as error:
+            self.say(f"{error}; looking for the submission")
+            self.note.write(Pending(newest_before=newest, sent_at=time.time()))
+            if found := self.find(recorded_ids):
+                return found
+            # Sending again now could race with a request that is still on its way.
+            raise Unfinished(
+                f"{error}, and the server does not list the upload. "
+                "Run the same command: it looks once more, then uploads."
+            ) from None
+        self.note.write(Pending(newest_before=newest, sent_at=time.time(), submission_id=number))
+        return number
+
+    def _latest_ids(self, patience: float) -> list[int]:
+        return self._retry(lambda: self.client.latest_ids(self.target.problem.name), patience)
+
+    def _submission(self, number: int) -> Submission:
+        return self._retry(lambda: self.client.submission(number), OUTAGE_PATIENCE_S)
+
+    def _retry(self, read: Callable[[], T], patience: float) -> T:
+        reason = None
+        for _ in _ticks(patience):
+            try:
+                return read()
+            except (NoAnswer, RateLimited) as error:
+                if reason is None:
+                    self.say(f"{error}; trying again")
+                reason = str(error)
+        raise Unfinished(f"{reason}. Run the same command to go on; it will not upload twice.")
+
+
+def _ticks(seconds: float) -> Iterator[None]:
+    """At once, then at pauses that grow to 5 s, until the time is up."""
+    deadline = time.monotonic() + seconds
+    yield
+    for pause in chain((0.25, 0.5, 1, 2), repeat(5)):
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        time.sleep(min(pause, left))
+        yield

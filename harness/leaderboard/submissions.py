@@ -1,0 +1,140 @@
+"""A submission as the server's JSON describes it. popcorn-cli prints a part of the same."""
+
+import math
+from datetime import datetime
+from itertools import count, takewhile
+from typing import Any, cast, get_args
+
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
+
+from harness.findings import Verdict
+from harness.leaderboard.outcome import (
+    BoardMode,
+    Outcome,
+    Stage,
+    plain_text,
+    read_case,
+    stage_verdict,
+)
+from harness.results.ledger import CaseRecord
+
+MODES: tuple[BoardMode, ...] = get_args(BoardMode)
+
+
+class Job(BaseModel):
+    status: str | None = None
+    error: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("succeeded", "failed", "timed_out", "hacked")
+
+
+class BoardRun(BaseModel):
+    mode: str
+    secret: bool = False
+    runner: str
+    passed: bool
+    score: FiniteFloat | None = Field(None, ge=0, le=1e9)
+    """In seconds."""
+    start_time: datetime | None = None
+    result: dict[str, Any] | None = None
+    """The evaluator's `key: value` lines. Only public test and benchmark runs have them."""
+
+
+class Submission(BaseModel):
+    id: int = Field(validation_alias=AliasChoices("id", "submission_id"))
+    board: str = Field(validation_alias=AliasChoices("leaderboard_name", "leaderboard"))
+    file_name: str | None = None
+    submission_time: datetime | None = None
+    done: bool
+    code: str | None = None
+    job: Job | None = None
+    runs: list[BoardRun]
+
+
+def outcome_of(
+    submission: Submission, mode: BoardMode | None = None, gpu: str | None = None
+) -> Outcome:
+    """`mode` and `gpu` are those of the upload, which the server does not repeat."""
+    stages = [_stage(run) for run in submission.runs if run.mode in MODES]
+    if any(stage.secret or stage.mode == "leaderboard" for stage in stages):
+        mode = "leaderboard"
+    gpu = stages[0].gpu if stages else gpu
+    # popcorn-cli leaves out the job, and then only an empty list shows that something is missing.
+    if mode and gpu and (submission.job or not stages):
+        stages += missing_stages(stages, mode, gpu, submission.job or Job())
+    stages.sort(key=lambda stage: (stage.secret, MODES.index(stage.mode)))
+    starts = [run.start_time for run in submission.runs if run.start_time]
+    return Outcome(
+        identity=f"{submission.board} {submission.id}",
+        board=plain_text(submission.board),
+        file_name=submission.file_name,
+        time=submission.submission_time or next(iter(starts), None),
+        stages=stages,
+        submission_id=submission.id,
+    )
+
+
+def missing_stages(stages: list[Stage], mode: BoardMode, gpu: str, job: Job) -> list[Stage]:
+    """A stand-in for each result that the mode calls for and no failed stage accounts for."""
+    if any(stage.verdict == Verdict.FAIL for stage in stages):
+        return []
+    reason = plain_text(job.error or "it gives no reason")
+    if job.status == "hacked":
+        return [Stage(mode, gpu, Verdict.FAIL, errors=[f"marked as hacked: {reason}"])]
+    present = {stage.secret for stage in stages if stage.mode == mode}
+    error = f"the board gave no result (job {plain_text(job.status or 'ended')}): {reason}"
+    return [
+        Stage(mode, gpu, Verdict.UNCHECKED, secret, errors=[error])
+        for secret in ((False, True) if mode == "leaderboard" else (False,))
+        if secret not in present
+    ]
+
+
+def _stage(run: BoardRun) -> Stage:
+    result = run.result or {}
+    prefix = "test" if run.mode == "test" else "benchmark"
+    rows = takewhile(lambda row: f"{row}.spec" in result, (f"{prefix}.{n}" for n in count()))
+    cases = [_case(result, row) for row in rows]
+    verdict = stage_verdict(run.passed, cases)
+    is_explained = verdict == Verdict.PASS or any(case.errors for case in cases)
+    return Stage(
+        mode=cast(BoardMode, run.mode),
+        gpu=plain_text(run.runner),
+        verdict=verdict,
+        secret=run.secret,
+        score_ns=run.score * 1e9 if run.score else None,
+        cases=cases,
+        errors=[] if is_explained else ["the stage failed; the server does not say why"],
+    )
+
+
+def _case(result: dict[str, Any], row: str) -> CaseRecord:
+    case = read_case(str(result[f"{row}.spec"]))
+    status = result.get(f"{row}.status")
+    mean, error, best, worst = (
+        _nanoseconds(result.get(f"{row}.{key}")) for key in ("mean", "err", "best", "worst")
+    )
+    if status == "pass" or (status is None and mean):
+        return CaseRecord(
+            case=case,
+            verdict=Verdict.PASS,
+            mean_ns=mean,
+            error_ns=error,
+            best_ns=best,
+            worst_ns=worst,
+        )
+    # The evaluator writes a case's spec before it runs the case.
+    reason = str(result.get(f"{row}.error") or "the stage stopped during this case")
+    return CaseRecord(
+        case=case, verdict=Verdict.FAIL, errors=[plain_text(reason.replace("\\n", "\n"))]
+    )
+
+
+def _nanoseconds(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return None
+    return number if 0 <= number < math.inf else None

@@ -1,0 +1,112 @@
+"""The server's Markdown reports, as older popcorn-cli versions print them."""
+
+import re
+
+from harness.findings import Verdict
+from harness.leaderboard.outcome import BoardMode, Stage, read_case, stage_verdict
+from harness.results.ledger import CaseRecord
+
+HEADLINE = re.compile(r"\*\*(?P<gpu>\S++) on [^\s*]++(?P<secret> \(secret\))?[^*\n]*\*\*")
+
+_STATUS_LINES: dict[BoardMode, re.Pattern[str]] = {
+    "test": re.compile(r"> ([✅❌]) (Testing \w+|Running tests failed.*)"),
+    "benchmark": re.compile(r"> ([✅❌]) (Benchmarking \w+|Running benchmarks failed.*)"),
+    "leaderboard": re.compile(r"> ([✅❌]) (Leaderboard run \w+|Running leaderboard failed.*)"),
+}
+_SECTIONS: dict[BoardMode, str] = {
+    "test": r"✅ Passed \d+/\d+ tests|Test log",
+    "benchmark": "Benchmarks",
+    "leaderboard": "Ranked Benchmark",
+}
+_SPEC = r"[A-Za-z_]\w*: [^;\n]+(?:; [A-Za-z_]\w*: [^;\n]+)*"
+_NUMBER = r"\d{1,15}(?:\.\d+)?(?:e-\d+)?"
+_UNITS = {"ns": 1.0, "µs": 1e3, "\u03bcs": 1e3, "us": 1e3, "ms": 1e6}
+_UNIT = "|".join(_UNITS)
+_TIMED = re.compile(
+    rf"(?P<spec>{_SPEC})\n *⏱\ufe0f? (?P<mean>{_NUMBER})(?: ± (?P<error>{_NUMBER}))? "
+    rf"(?P<unit>{_UNIT})(?:\n *⚡\ufe0f? (?P<best>{_NUMBER}) (?P<best_unit>{_UNIT}) "
+    rf"🐌 (?P<worst>{_NUMBER}) (?P<worst_unit>{_UNIT}))?"
+)
+_FAILED = re.compile(r"❌ (?P<spec>.+) failed testing:\n")
+# A benchmark's row starts with a cross, or is the line above a stopwatch.
+_ROW_START = re.compile(r"^(?=❌ .+ failed testing:$|.*\n *⏱)", re.M)
+
+
+def read_report(report: str) -> list[Stage]:
+    """The stages of one job, public or secret."""
+    headline = HEADLINE.match(report)
+    if not headline:
+        return []
+    # The submission wrote what follows these headings, so nothing there is believed.
+    trusted, *_ = re.split(r"\n## (?:Program|Compiler) std(?:out|err):\n", report, maxsplit=1)
+    status_lines = trusted.partition("\n\n")[0].splitlines()
+    torch = re.search(r"^\* Torch: `(.+)`$", trusted, re.M)
+    stages = []
+    for mode, pattern in _STATUS_LINES.items():
+        status = next(filter(None, map(pattern.fullmatch, status_lines)), None)
+        if not status:
+            continue
+        section = re.search(rf"^## (?:{_SECTIONS[mode]}):\n```\n(.*?)```", trusted, re.M | re.S)
+        cases = (_tests if mode == "test" else _benchmarks)(section[1] if section else "")
+        passed = status[1] == "✅"
+        stage = Stage(
+            mode=mode,
+            gpu=headline["gpu"],
+            verdict=stage_verdict(passed, cases),
+            secret=bool(headline["secret"]),
+            cases=cases,
+            errors=[] if passed else [status[2], *_crash(report, trusted)],
+            versions={"torch": torch[1]} if torch else {},
+        )
+        stages.append(stage)
+    return stages
+
+
+def _tests(log: str) -> list[CaseRecord]:
+    cases = []
+    for row in re.split(r"^(?=[✅❌] )", log, flags=re.M)[1:]:
+        spec, _, message = row[2:].partition("\n")
+        if row[0] == "✅":
+            cases.append(CaseRecord(case=read_case(spec), verdict=Verdict.PASS))
+        else:
+            cases.append(_failed(spec, message.removeprefix("> ")))
+    return cases
+
+
+def _benchmarks(log: str) -> list[CaseRecord]:
+    """Rows with no time, for the cases that a failure cut off, are left out."""
+    cases = []
+    for row in _ROW_START.split(log):
+        if failed := _FAILED.match(row):
+            cases.append(_failed(failed["spec"], row[failed.end() :]))
+        elif timed := _TIMED.match(row):
+            cases.append(
+                CaseRecord(
+                    case=read_case(timed["spec"]),
+                    verdict=Verdict.PASS,
+                    mean_ns=_nanoseconds(timed["mean"], timed["unit"]),
+                    error_ns=_nanoseconds(timed["error"], timed["unit"]),
+                    best_ns=_nanoseconds(timed["best"], timed["best_unit"]),
+                    worst_ns=_nanoseconds(timed["worst"], timed["worst_unit"]),
+                )
+            )
+    return cases
+
+
+def _failed(spec: str, message: str) -> CaseRecord:
+    error = message.replace("\\n", "\n").strip()
+    return CaseRecord(case=read_case(spec), verdict=Verdict.FAIL, errors=[error] if error else [])
+
+
+def _nanoseconds(number: str | None, unit: str) -> float | None:
+    return round(float(number) * _UNITS[unit], 6) if number else None
+
+
+def _crash(report: str, trusted: str) -> list[str]:
+    """How the evaluator ended, with the exception that it printed last."""
+    ending = re.search(r"^(\*\*timed out\*\*|exited with error code) .*", trusted, re.M)
+    if not ending:
+        return []
+    stderr = report.partition("\n## Program stderr:\n")[2].partition("\n## Program stdout:\n")[0]
+    exceptions = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", stderr, re.M)
+    return [ending[0].replace("**", ""), *(line.removesuffix("```") for line in exceptions[-1:])]
