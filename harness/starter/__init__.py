@@ -1,0 +1,28 @@
+"""A new workspace: a Makefile, the starter variants and the editor's schema for them."""
+
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.workspace import BUNDLED, Workspace
+
+
+def create_workspace(workspace: Workspace) -> dict[Path, bool]:
+    """Each starter file's path, and whether it was written. One that exists is left as it is."""
+    for folder in (workspace.root, workspace.variants):
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder} is a file, but the workspace needs it to be a folder.")
+    workspace.variants.mkdir(parents=True, exist_ok=True)
+    originals = {workspace.root / "Makefile": Path(__file__).with_name("Makefile")}
+    for original in sorted((BUNDLED / "variants").iterdir()):
+        if original.suffix in (".yaml", ".json"):
+            originals[workspace.variants / original.name] = original
+    return {path: _create(path, original.read_bytes()) for path, original in originals.items()}
+
+
+def _create(path: Path, content: bytes) -> bool:
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True
