@@ -24,6 +24,12 @@ DeviceOption = Annotated[
     typer.Option("--device", help="Only runs on this device. A part of its name will do."),
 ]
 ModeOption = Annotated[ModeChoice | None, typer.Option("--mode", help="Only runs in this mode.")]
+OutOption = Annotated[
+    str | None,
+    typer.Option(
+        "--out", metavar="NAME", help="The new variant's name or path. A taken one gets a number."
+    ),
+]
 
 
 def mode_of(choice: ModeChoice | None) -> Mode | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from harness.cases import Case, format_spec
 from harness.results.statistics import (
@@ -70,7 +71,7 @@ class Comparison:
 
 def compare_sides(baseline: Side, other: Side) -> Comparison:
     sides = (baseline, other)
-    specs = dict.fromkeys(s for side in sides for run in (*side.runs, side.untimed) for s in run)
+    specs = dict.fromkeys(spec for side in sides for spec in chain(*side.runs, side.untimed))
     rows = []
     for spec in specs:
         absent = [

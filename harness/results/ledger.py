@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from harness.cases import Case, shape_of
+from harness.files import content_hash
 from harness.findings import Finding, Verdict
 from harness.results.runs import CaseRecord, Run, StoredPolicy, Summary
 from harness.results.store import append, append_new, scan
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from harness.evaluate.records import CaseResult, Evaluation
     from harness.problems.base import Problem
     from harness.targets import Target
+    from harness.variants import Variant
 
 __all__ = [
     "CaseRecord",
@@ -29,6 +31,7 @@ __all__ = [
     "record_evaluation",
     "score_of",
     "target_fields",
+    "template_hash",
 ]
 
 
@@ -61,7 +64,17 @@ def policy_of(target: Target, case: Case) -> StoredPolicy | None:
     if target.variant is None:
         return None
     policy = target.variant.policy(shape_of(case))
-    return StoredPolicy(backend=policy.backend.name, knobs=policy.knobs.model_dump(mode="json"))
+    return StoredPolicy(
+        backend=policy.backend.name,
+        knobs=policy.knobs.model_dump(mode="json"),
+        template=template_hash(target.variant),
+    )
+
+
+def template_hash(variant: Variant) -> str | None:
+    if variant.template is None:
+        return None
+    return content_hash(variant.template.path.read_text("utf-8-sig").encode())
 
 
 def ranked_cases(problem: Problem) -> list[Case]:

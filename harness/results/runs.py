@@ -17,6 +17,8 @@ class StoredPolicy:
     backend: str
     knobs: dict[str, Any]
     """All of them, so that the record outlives a change of defaults."""
+    template: str | None = None
+    """The hash of a user's template, since every one of those is the backend `template`."""
 
 
 @dataclass(frozen=True, kw_only=True)

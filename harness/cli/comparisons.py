@@ -1,0 +1,65 @@
+"""A comparison as a table and as JSON."""
+
+from typing import Any
+
+from rich.text import Text
+
+from harness.cli.output import microseconds, print_table, stdout
+from harness.results.comparison import Comparison, Row
+from harness.results.statistics import CONFIDENCE, Outcome
+
+_STYLES = {Outcome.FASTER: "green", Outcome.SLOWER: "red", Outcome.CANNOT_TELL: "yellow"}
+
+
+def print_comparison(comparison: Comparison, setting: str) -> None:
+    baseline, other = comparison.baseline, comparison.other
+    stdout.print(f"{other.name} against {baseline.name}, {setting}. Mean µs (median).")
+    rows = [*comparison.shapes, comparison.geomean]
+    reasons = list(dict.fromkeys(row.reason for row in rows if row.reason))
+    print_table(
+        ["shape", baseline.name, other.name, "ratio", f"{CONFIDENCE:.0%} interval", "verdict"],
+        (
+            [
+                row.spec,
+                _time(row.baseline_ns, baseline.medians_ns.get(row.spec)),
+                _time(row.other_ns, other.medians_ns.get(row.spec)),
+                f"{row.ratio.value:.3f}" if row.ratio else "-",
+                f"{row.ratio.low:.3f} to {row.ratio.high:.3f}" if row.ratio else "-",
+                Text.assemble(
+                    (row.outcome, _STYLES.get(row.outcome, "")),
+                    f" [{reasons.index(row.reason) + 1}]" if row.reason else "",
+                ),
+            ]
+            for row in rows
+        ),
+    )
+    for number, reason in enumerate(reasons, start=1):
+        stdout.print(f"[{number}] {reason}")
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    def row_json(row: Row) -> dict[str, Any]:
+        return {
+            "spec": row.spec,
+            "baseline_ns": row.baseline_ns,
+            "target_ns": row.other_ns,
+            "baseline_median_ns": comparison.baseline.medians_ns.get(row.spec),
+            "target_median_ns": comparison.other.medians_ns.get(row.spec),
+            "ratio": row.ratio and row.ratio.value,
+            "interval": row.ratio and [row.ratio.low, row.ratio.high],
+            "verdict": row.outcome,
+            "reason": row.reason or None,
+        }
+
+    return {
+        "baseline": comparison.baseline.name,
+        "target": comparison.other.name,
+        "cases": [row_json(row) for row in comparison.shapes],
+        "geomean": row_json(comparison.geomean),
+    }
+
+
+def _time(mean_ns: float | None, median_ns: float | None) -> str:
+    if mean_ns is None:
+        return "-"
+    return microseconds(mean_ns) + (f" ({microseconds(median_ns)})" if median_ns else "")

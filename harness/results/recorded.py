@@ -1,0 +1,106 @@
+"""The sides of a comparison, taken from the ledger."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from harness.cases import format_spec, shape_of
+from harness.errors import UsageError
+from harness.findings import Verdict
+from harness.results.comparison import Side
+from harness.results.history import Filter, by_prefix, require_one_setting
+from harness.results.runs import Run
+from harness.results.statistics import Estimate
+from harness.results.store import Entry, Ledger, having, values_of
+from harness.targets import resolve_target
+from harness.workspace import Workspace
+
+_SETTING = ("problem", "device", "mode")
+
+
+def recorded_sides(
+    workspace: Workspace, ledger: Ledger, names: Sequence[str], wanted: Filter, problem: str | None
+) -> tuple[list[Side], Run]:
+    """One side a name, from the one device and mode that all have, and a run that shows which."""
+    wanted = replace(wanted, verdict=Verdict.PASS)
+    groups = [
+        _by_setting(wanted.apply(_entries_of(name, workspace, ledger, problem))) for name in names
+    ]
+    shared = set.intersection(*map(set, groups))
+    if not shared:
+        held = (
+            f"{name} has {' and '.join(map(', '.join, group)) or 'none'}"
+            for name, group in zip(names, groups, strict=True)
+        )
+        raise UsageError(
+            "times are compared only on one board and device and in one mode, and these files "
+            f"share no passing, timed run: {'; '.join(held)}."
+        )
+    require_one_setting([groups[0][setting][0] for setting in shared])
+    setting = shared.pop()
+    runs = [list(ledger.load(group[setting])) for group in groups]
+    if not all(runs):
+        raise UsageError(f"the runs cannot be read: {ledger.skipped[-1]}.")
+    return [_side(name, own) for name, own in zip(names, runs, strict=True)], runs[0][0]
+
+
+def _entries_of(
+    name: str, workspace: Workspace, ledger: Ledger, problem: str | None
+) -> list[Entry]:
+    """The runs of one source. A name alone may have stood for several."""
+    if entries := by_prefix(ledger.entries, name):
+        if len(set(values_of(entries, "sha256"))) > 1:
+            raise UsageError(f"more than one source or run starts with {name}. Give more of it.")
+        return entries
+    named = having(ledger.entries, "target", name)
+    sources = set(values_of(named, "sha256"))
+    try:
+        sha256 = resolve_target(name, workspace, problem).sha256
+    except UsageError:
+        if not named:
+            raise
+        if len(sources) == 1 and None not in sources:
+            return named
+    else:
+        if entries := having(ledger.entries, "sha256", sha256):
+            return entries
+    # An imported report has no source, so only its own stages are known to be of one file.
+    if sources == {None} and len(
+        set(zip(*_columns(named, *_SETTING, "secret"), strict=True))
+    ) == len(named):
+        return named
+    if not named:
+        raise UsageError(f"the ledger has no run of {name}.")
+    raise UsageError(
+        f"the ledger has no run of {name} as it is now, only of other files by that name. "
+        f"`kettle history {name}` lists them: give a source's hash or a run's id instead."
+    )
+
+
+def _columns(entries: list[Entry], *keys: str) -> list[list[str]]:
+    return [values_of(entries, key) for key in keys]
+
+
+def _by_setting(entries: list[Entry]) -> dict[tuple[str, ...], list[Entry]]:
+    groups: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+    for entry, problem, device, mode in zip(entries, *_columns(entries, *_SETTING), strict=True):
+        if mode != "test" and device != "CPU":
+            groups[problem, device, mode].append(entry)
+    return groups
+
+
+def _side(name: str, runs: list[Run]) -> Side:
+    side = Side(name)
+    samples: dict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        side.runs.append({})
+        for record in run.timed_cases:
+            assert record.mean_ns
+            spec = format_spec(shape_of(record.case))
+            side.runs[-1][spec] = Estimate(record.mean_ns, record.error_ns or 0)
+            samples[spec] += record.samples_ns
+        if run.score_ns:
+            side.scores.append(Estimate(run.score_ns))
+    side.medians_ns = {spec: median(values) for spec, values in samples.items() if values}
+    return side

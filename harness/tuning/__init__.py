@@ -1,0 +1,1 @@
+"""Search a variant's knobs, and merge what is fastest into a new variant."""

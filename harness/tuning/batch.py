@@ -1,0 +1,162 @@
+"""`kettle tune` with no GPU: write the next variants that are worth an upload."""
+
+import math
+from collections import defaultdict
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+from harness.cases import format_spec, shape_of
+from harness.findings import Verdict
+from harness.results.ledger import Run, read, template_hash
+from harness.results.pool import SessionPool
+from harness.tuning.naming import write_new
+from harness.tuning.search import Candidate, Search
+from harness.tuning.space import Point, Space, spaces_of
+from harness.tuning.study import Status
+from harness.tuning.trials import Attempt, StartFailed, compile_source, compiler_pool
+from harness.tuning.tune import Request
+
+SIZE = 6
+"""An hour's benchmark uploads, at the leaderboard's usual limit."""
+
+Accepted = dict[Search, list[Candidate]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    searches: list[Search]
+    paths: list[Path]
+    skipped: list[str]
+    """Lines of the ledger that could not be read."""
+
+
+def write_batch(request: Request, size: int) -> Batch:
+    start, workspace = request.start, request.workspace
+    runs, skipped = read(
+        workspace,
+        lambda run: (
+            (run.problem, run.device) == (start.problem.name, start.gpu)
+            and run.mode in ("benchmark", "leaderboard")
+        ),
+    )
+    searches = []
+    for space in spaces_of(start, request.cases):
+        search = Search(space, workspace, request.database, start.gpu, False, request.seed)
+        search.reported = _reported(space, runs, "benchmark") or _reported(
+            space, runs, "leaderboard"
+        )
+        searches.append(search)
+    try:
+        with compiler_pool(start, request.jobs, busy_cores=0) as compilers:
+            timeout = _compile_known(request, searches, compilers)
+            accepted = _find_candidates(request, searches, compilers, size, timeout)
+        return Batch(searches, _write(request, accepted), skipped)
+    finally:
+        for search in searches:
+            search.release()
+
+
+def _reported(space: Space, runs: list[Run], mode: str) -> dict[Point, float]:
+    """What the leaderboard said of each point. A failure on another shape does not count."""
+    times = defaultdict(list)
+    for run in runs:
+        if run.mode != mode or run.env != space.variant.env:
+            continue
+        records = {format_spec(shape_of(record.case)): record for record in run.cases}
+        policies = {
+            spec: {"backend": record.policy.backend, **record.policy.knobs}
+            for spec, record in records.items()
+            if record.policy and record.policy.template == template_hash(space.variant)
+        }
+        if (point := space.point_of(policies)) is None:
+            continue
+        own = [records[format_spec(shape_of(case))] for case in space.cases]
+        if any(record.verdict == Verdict.FAIL for record in own):
+            times[point].append(math.inf)
+        elif all(record.mean_ns for record in own):
+            times[point].append(space.score([record.mean_ns for record in own if record.mean_ns]))
+    return {point: geometric_mean(values) for point, values in times.items()}
+
+
+def _compile_known(request: Request, searches: list[Search], compilers: SessionPool) -> float:
+    """Learn the code of the start and of all that was uploaded. Give the timeout for the rest."""
+    jobs = {
+        (search, point): _compile(compilers, search, search.source(point), request.timeout)
+        for search in searches
+        for point in {search.space.start, *search.reported.keys() - search.study.finished.keys()}
+    }
+    starts = [jobs[search, search.space.start].result() for search in searches]
+    if faults := [fault for attempt in starts for fault in attempt.faults]:
+        raise StartFailed(faults)
+    for (search, point), job in jobs.items():
+        code = job.result().code
+        if candidate := search.claim(point):
+            candidate.code = code
+            candidate.finish(Status.PROPOSED)
+    return request.timeout or max(attempt.allowance_s for attempt in starts)
+
+
+def _find_candidates(
+    request: Request, searches: list[Search], compilers: SessionPool, size: int, timeout: float
+) -> Accepted:
+    accepted: Accepted = {search: [] for search in searches}
+    jobs: dict[Future[Attempt], Candidate] = {}
+    while not request.budget.is_spent(before_finals=False):
+        # Accepted candidates stay pending until they are written.
+        short = [s for s in searches if not s.exhausted and len(s.pending) < size]
+        short = [search for search in short if search.study.trials < request.budget.trials]
+        if short and len(jobs) <= len(compilers):
+            search = min(short, key=lambda search: len(search.pending))
+            if candidate := search.next_candidate():
+                jobs[_compile(compilers, search, candidate.source, timeout)] = candidate
+            continue
+        if not jobs:
+            break
+        for job in wait(jobs, 0.2, FIRST_COMPLETED).done:
+            candidate = jobs.pop(job)
+            if _is_worth_uploading(candidate, job.result()):
+                accepted[candidate.search].append(candidate)
+                space = candidate.search.space
+                request.progress(f"{space.label}: {space.describe(candidate.point)}")
+    return accepted
+
+
+def _is_worth_uploading(candidate: Candidate, built: Attempt) -> bool:
+    is_repeat = candidate.search.is_repeat(built.code)
+    candidate.code = built.code
+    if built.faults or built.spills:
+        candidate.finish(Status.REJECTED, reason=built.reason or "it spills registers")
+    elif is_repeat:
+        candidate.finish(Status.DUPLICATE)
+    return candidate in candidate.search.pending
+
+
+def _write(request: Request, accepted: Accepted) -> list[Path]:
+    """Each variant has a new candidate on every shape that has any left."""
+    unfinished = [len(found) for search, found in accepted.items() if not search.exhausted]
+    paths = []
+    for index in range(min(unfinished, default=max(map(len, accepted.values())))):
+        chosen = [found[index] for found in accepted.values() if index < len(found)]
+        paths.append(
+            write_new(
+                request.out,
+                request.workspace,
+                always_numbered=True,
+                extends=request.start,
+                notes=f"Untimed candidates from a search that starts at {request.start.name}.",
+                pins=[pin for one in chosen for pin in one.search.space.pins(one.point)],
+            )
+        )
+        for candidate in chosen:
+            candidate.finish(Status.PROPOSED)
+    return paths
+
+
+def _compile(
+    compilers: SessionPool, search: Search, source: bytes, timeout: float | None
+) -> Future[Attempt]:
+    job = partial(compile_source, space=search.space, source=source, timeout=timeout)
+    return compilers.submit(job)

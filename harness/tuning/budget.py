@@ -1,0 +1,38 @@
+"""When a search ends."""
+
+import math
+import re
+import time
+from dataclasses import dataclass, field
+from threading import Event
+
+from harness.errors import UsageError
+
+DEFAULT_S = 300
+FINALS_S = 60
+"""Kept back for the finals, though never more than half of the budget."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float = math.inf
+    """For this command."""
+    trials: float = math.inf
+    """For each shape, counting the trials of earlier commands and of other processes."""
+    interrupted: Event = field(default_factory=Event)
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.started
+
+    def is_spent(self, before_finals: bool) -> bool:
+        kept_back = min(FINALS_S, self.seconds / 2) if before_finals else 0
+        return self.interrupted.is_set() or self.elapsed_s > self.seconds - kept_back
+
+
+def parse_duration(text: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+) ?(s|m|min|h)?", text.strip())
+    if not found or not float(found[1]):
+        raise UsageError(f"'{text}' is not a time. Write it as 90, 90s, 5m or 1h.")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)

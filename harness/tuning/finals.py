@@ -1,0 +1,61 @@
+"""Choose each search's winner. The fastest of many short trials is partly the luckiest."""
+
+import contextlib
+from functools import partial
+from pathlib import Path
+
+from scipy.stats import trim_mean
+
+from harness.evaluate.session import CallFailed, Session
+from harness.findings import Verdict
+from harness.results.pool import SessionPool
+from harness.tuning.search import Search
+from harness.tuning.space import Point, Space
+from harness.tuning.trials import changes_process
+
+FINALISTS = 5
+ROUNDS = 40
+_TRIMMED = 0.1
+
+
+def choose_winners(searches: list[Search], cards: SessionPool) -> dict[Search, Point]:
+    """Searches whose start is still the fastest are left out."""
+    jobs = {}
+    for search in searches:
+        finalists = [point for point, _ in search.timed()[:FINALISTS]]
+        sources = {point: search.source(point) for point in finalists}
+        jobs[search] = cards.submit(partial(_winner, space=search.space, sources=sources))
+    winners = {search: job.result() for search, job in jobs.items()}
+    return {search: point for search, point in winners.items() if point != search.space.start}
+
+
+def _winner(session: Session, space: Space, sources: dict[Point, bytes]) -> Point:
+    paths = {point: session.snapshot(source) for point, source in sources.items()}
+    for point in _raced(session, space, paths):
+        if point == space.start or _passes_everywhere(session, space, point, paths[point]):
+            return point
+    return space.start
+
+
+def _raced(session: Session, space: Space, paths: dict[Point, Path]) -> list[Point]:
+    """Fastest first. Where they cannot race in one process, the order of their trials stands."""
+    if len(paths) > 1 and not changes_process(space):
+        with contextlib.suppress(CallFailed):
+            races = [session.race(list(paths.values()), case, ROUNDS) for case in space.cases]
+            scores = {
+                point: space.score([trim_mean(race[lane].samples_ns, _TRIMMED) for race in races])
+                for lane, point in enumerate(paths)
+            }
+            return sorted(scores, key=scores.__getitem__)
+    return list(paths)
+
+
+def _passes_everywhere(session: Session, space: Space, point: Point, path: Path) -> bool:
+    """A pin can reach cases that were not timed: a test of the same shape, or all of them."""
+    start = space.variant
+    pinned = start.with_pins(space.pins(point))
+    reached = [c for c in start.problem.cases if pinned.policy(c).knobs != start.policy(c).knobs]
+    if changes_process(space):
+        session.restart()
+    cases = space.cases + [case for case in reached if case not in space.cases]
+    return all(session.verify(path, case).verdict == Verdict.PASS for case in cases)

@@ -1,0 +1,161 @@
+"""What a worker does with one candidate."""
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import psutil
+
+from harness.cases import format_spec
+from harness.errors import UsageError
+from harness.evaluate.codes import OUT_OF_MEMORY
+from harness.evaluate.records import CaseResult, StopRule
+from harness.evaluate.session import CallFailed, Session
+from harness.files import content_hash
+from harness.findings import Code, Finding, Severity, Verdict, verdict_of
+from harness.results.pool import SessionPool
+from harness.tuning.space import Space
+from harness.variants import Variant
+
+EMULATED = Code(
+    "tune-emulated",
+    Severity.UNCHECKED,
+    "The stand-in or an emulated instruction does part of the work, so there is no time to tune.",
+    "Use `kettle tune --batch N`, and let the leaderboard time the candidates.",
+)
+
+LEAST_TIMEOUT_S = 20
+_TRIAL_RULE = StopRule(max_runs=16, wall_s=0.5)
+_WORKER_BYTES = 2 << 30
+
+
+class StartFailed(Exception):
+    """The variant that the search starts from does not pass."""
+
+    def __init__(self, findings: list[Finding]) -> None:
+        self.findings = findings
+
+
+@dataclass
+class Attempt:
+    results: list[CaseResult] = field(default_factory=list)
+    elapsed_s: float = 0
+    code: str | None = None
+    time_ns: float | None = None
+
+    @property
+    def faults(self) -> list[Finding]:
+        return faults_of(self.results)
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.faults)
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(f"[{fault.code}] {fault.message[:300]}" for fault in self.faults)
+
+    @property
+    def spills(self) -> bool:
+        launches = [launch for result in self.results for launch in result.launches]
+        return any(launch.compiled and launch.compiled.spills for launch in launches)
+
+    @property
+    def allowance_s(self) -> float:
+        """If this was the start, how long one call of a candidate may take."""
+        return max(LEAST_TIMEOUT_S, 4 * self.elapsed_s)
+
+
+def faults_of(results: Sequence[CaseResult]) -> list[Finding]:
+    return [
+        Finding(finding.code, finding.severity, f"{format_spec(result.case)}: {finding.message}")
+        for result in results
+        for finding in result.findings
+        if finding.severity.verdict != Verdict.PASS
+    ]
+
+
+def changes_process(space: Space) -> bool:
+    return any(policy.backend.changes_process for _, policy in space.variant.rows())
+
+
+def compiler_pool(variant: Variant, jobs: int | None, busy_cores: int) -> SessionPool:
+    """Workers with no GPU. What they compile, a worker with one finds in the cache on disk."""
+    cores = len(os.sched_getaffinity(0)) - busy_cores
+    jobs = jobs or max(1, min(cores, psutil.virtual_memory().available // _WORKER_BYTES))
+    sessions = [Session(variant.problem, variant.gpu, device="cpu") for _ in range(jobs)]
+    for session in sessions:
+        session.start("runner")
+    return SessionPool(sessions)
+
+
+def compile_source(session: Session, space: Space, source: bytes, timeout: float | None) -> Attempt:
+    started = time.monotonic()
+    session.timeout = timeout or space.variant.problem.stage_timeouts[0]
+    path = session.snapshot(source)
+    attempt = Attempt([session.trace(path, case) for case in space.cases])
+    if attempt.verdict == Verdict.PASS:
+        attempt.code = _fingerprint(attempt.results, space.variant)
+    if changes_process(space):
+        session.restart()
+    attempt.elapsed_s = time.monotonic() - started
+    return attempt
+
+
+def time_source(
+    session: Session, space: Space, source: bytes, timeout: float | None, device: str
+) -> Attempt:
+    """Check the result on each case, then time it briefly. Finalists are timed again."""
+    started = time.monotonic()
+    session.timeout = timeout or space.variant.problem.stage_timeouts[0]
+    attempt = _check_and_time(session, space, source, device)
+    if any(fault.code == OUT_OF_MEMORY.name for fault in attempt.faults):
+        session.restart()  # Earlier candidates may hold the memory.
+        attempt = _check_and_time(session, space, source, device)
+    if changes_process(space):
+        session.restart()
+    attempt.elapsed_s = time.monotonic() - started
+    return attempt
+
+
+def _check_and_time(session: Session, space: Space, source: bytes, device: str) -> Attempt:
+    path, attempt, medians = session.snapshot(source), Attempt(), []
+    for case in space.cases:
+        result = session.verify(path, case, calls=1)
+        attempt.results.append(result)
+        if result.emulated:
+            result.findings.append(EMULATED("an emulation does part of its work on this card."))
+        if result.verdict != Verdict.PASS:
+            return attempt
+        try:
+            timing = session.time(path, case, _TRIAL_RULE)
+        except CallFailed as failure:
+            result.findings.append(failure.finding)
+            return attempt
+        if timing.device != device:
+            raise UsageError(
+                f"this machine has both {device} and {timing.device}, whose times are never "
+                "mixed. Choose cards of one kind with CUDA_VISIBLE_DEVICES."
+            )
+        medians.append(statistics.median(timing.samples_ns))
+    attempt.time_ns = space.score(medians)
+    return attempt
+
+
+def _fingerprint(results: Sequence[CaseResult], variant: Variant) -> str | None:
+    """Equal where `kettle diff` would say "same code". None if the trace may not show it all."""
+    work: list[object] = []
+    for result in results:
+        # A user's template may set flags that change what torch does with the same calls.
+        if not result.launches or (variant.template and result.torch_calls):
+            return None
+        work.append(result.torch_calls)
+        for launch in result.launches:
+            if not launch.compiled and launch.kind != "aiter":
+                return None
+            code = launch.compiled.code_hash if launch.compiled else [launch.name, launch.constants]
+            work.append([launch.kind, code, launch.grid, list(launch.arguments.values())])
+    return content_hash(json.dumps(work).encode())

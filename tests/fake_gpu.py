@@ -1,0 +1,113 @@
+"""A GPU made of arithmetic, for the code above `Session`.
+
+A file for it defines `behaviour(rows, columns)`, which gives a dict: `ns`, its time; `code`, what
+it compiles to; and perhaps `fault`. Run as a script, this is `kettle` on such a GPU.
+"""
+
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+from harness.cases import shape_of
+from harness.cli import main
+from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, OUT_OF_MEMORY, TIMEOUT
+from harness.evaluate.records import CaseResult, Machine, Timing
+from harness.evaluate.session import CallFailed, Session
+from harness.trace import Compiled, Launch
+
+DEVICE = "NVIDIA H100 (fake)"
+PROBLEM = Path(__file__).parent.parent / "examples" / "row-norm"
+PER_KNOB = """
+{{ table() }}
+
+
+def behaviour(rows, columns):
+    knobs = settings_for(rows, columns)
+    block, warps = knobs["block"], knobs["warps"]
+    return RESULT
+"""
+
+
+def write_template(folder, result, knobs, body=PER_KNOB, more=""):
+    """The variant `start`, whose template gives `result`."""
+    (folder / "variants").mkdir(exist_ok=True)
+    (folder / "variants" / "fake.py.j2").write_text(body.replace("RESULT", result))
+    (folder / "variants" / "start.yaml").write_text(
+        f"problem: {PROBLEM}\ntemplate: fake.py.j2\nknobs: {json.dumps(knobs)}\n{more}"
+    )
+
+
+class FakeGpu:
+    def __init__(self, log, cards=1, pause_s=0, together=1):
+        self.log, self.cards, self.pause_s = log, cards, pause_s
+        self.together = together
+        self.process_noise = 0.001
+        self.random = random.Random(0)
+        self.events = []
+
+    def install(self, replace):
+        def method(function):
+            return lambda session, *args, **kwargs: function(session, *args, **kwargs)
+
+        for name in ("trace", "verify", "time", "race"):
+            replace(Session, name, method(getattr(self, name)))
+        replace(Session, "start", lambda session, role: None)
+        replace(Session, "machine", property(lambda session: self.machine()))
+
+    def machine(self):
+        if not self.cards:
+            return Machine("cpu", "CPU", 0, {})
+        return Machine("nvidia", DEVICE, self.cards, {})
+
+    def trials(self):
+        """What each timed trial was, over all the processes that share the log."""
+        return [json.loads(line) for line in self.log.read_text().splitlines()]
+
+    def trace(self, session, path, case):
+        does = self._behaviour(session, "trace", path, case)
+        if does.get("fault") == "build":
+            return CaseResult(case, [EXCEPTION("it does not compile")])
+        compiled = Compiled("sm_90", str(does["code"]), "", 32, does.get("spills", 0), 0)
+        return CaseResult(case, launches=[Launch("triton", "kernel", compiled=compiled)])
+
+    def verify(self, session, path, case, calls=2):
+        does = self._behaviour(session, "verify", path, case)
+        faults = {"wrong": MISMATCH, "hang": TIMEOUT, "build": EXCEPTION, "large": OUT_OF_MEMORY}
+        fault = faults.get(does.get("fault"))
+        return CaseResult(case, [fault("planted")] if fault else [], emulated="emulated" in does)
+
+    def time(self, session, path, case, rule):
+        does = self._behaviour(session, "time", path, case)
+        time.sleep(self.pause_s)
+        with self.log.open("a") as log:
+            card = session._env["CUDA_VISIBLE_DEVICES"]
+            log.write(json.dumps([case["rows"], str(does["code"]), os.getpid(), card]) + "\n")
+        # Processes that share a search wait for each other, so that none can do it all alone.
+        while len({pid for _, _, pid, _ in self.trials()}) < self.together:
+            time.sleep(0.01)
+        return self._timing(session, does | {"ns": does.get("lucky_ns", does["ns"])}, rule.max_runs)
+
+    def race(self, session, paths, case, rounds):
+        racers = [self._behaviour(session, "race", path, case) for path in paths]
+        return [self._timing(session, does, rounds) for does in racers]
+
+    def _behaviour(self, session, event, path, case):
+        self.events.append((event, session, path, case))
+        names = {}
+        exec(path.read_text(), names)
+        return names["behaviour"](**shape_of(case))
+
+    def _timing(self, session, does, count):
+        if does.get("fault") == "crash":
+            raise CallFailed(CRASH("planted"))
+        bias = vars(session).setdefault("bias", self.random.gauss(1, self.process_noise))
+        samples = [does["ns"] * bias * self.random.gauss(1, 0.002) for _ in range(count)]
+        return Timing(DEVICE, samples, 0)
+
+
+if __name__ == "__main__":
+    FakeGpu(Path(sys.argv[1]), pause_s=0.05, together=int(sys.argv[2])).install(setattr)
+    main(sys.argv[3:])

@@ -1,0 +1,157 @@
+import shutil
+import sqlite3
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness.errors import UsageError
+from harness.results.ledger import read
+from harness.tuning.budget import parse_duration
+from harness.tuning.storage import Database
+from harness.tuning.study import Result, Status, Study
+from harness.workspace import Workspace
+from tests.fake_gpu import PROBLEM, write_template
+
+KNOBS = {"block": {"default": 1, "range": [1, 2, 3, 4]}, "warps": {"default": 1, "range": [1, 2]}}
+WIDE, TALL = {"rows": 64, "columns": 8192}, {"rows": 256, "columns": 1024}
+SHARED = """
+def behaviour(rows, columns):
+    block, warps = {{ block }}, {{ warps }}
+    return RESULT
+"""
+
+
+def tuned(run, *arguments):
+    result = run("tune", "start", "--trials", 99, "--seed", 1, "--json", *arguments)
+    assert result.status == 0, result
+    paths = result.json["variants"]
+    return result.json, paths and yaml.safe_load(Path(paths[0]).read_text())
+
+
+def test_only_gains_beyond_noise_are_pinned(gpu, run, tmp_path):
+    cost = "1000 + 300 * abs(block - 3) + 200 * (warps - 1) if rows == 64 else 1000 - block / 9"
+    write_template(tmp_path, f"dict(code=(block, warps), ns={cost})", KNOBS)
+    report, variant = tuned(run)
+    assert report["variants"] == ["variants/start-tuned.yaml"]
+    assert (variant["extends"], variant["shapes"]) == ("start", [{"when": WIDE, "block": 3}])
+    assert [search["trials"] for search in report["searches"]] == [{"timed": 8}] * 2
+    assert [run.target for run in read(Workspace())[0]] == ["start", "start-tuned"]
+    assert run("compare", "start", "start-tuned").stdout.count("faster") == 2
+
+
+def test_a_lucky_trial_does_not_win(gpu, run, tmp_path):
+    result = "dict(code=(block, warps), ns=1000 * block * warps, lucky_ns=1000 / block)"
+    write_template(tmp_path, result, KNOBS)
+    assert tuned(run)[0]["variants"] == []
+
+
+def test_bad_and_repeated_candidates_are_dropped_and_the_search_goes_on(gpu, run, tmp_path):
+    fault = "{3: 'wrong', 4: 'hang', 5: 'crash', 6: 'build'}.get(block)"
+    knobs = KNOBS | {"block": {"default": 1, "range": [2, 3, 4, 5, 6]}}
+    write_template(tmp_path, f"dict(code=block, ns=1000 / block, fault={fault})", knobs)
+    report, variant = tuned(run, "--case", "rows: 64; columns: 8192")
+    counts = {"timed": 2, "failed": 3, "rejected": 2, "duplicate": 5}
+    assert report["searches"][0]["trials"] == counts
+    assert sorted(code for _, code, *_ in gpu.trials()) == ["1", "2", "5"]
+    assert variant["shapes"][0]["block"] == 2
+
+
+def test_a_shared_knob_is_searched_once_and_must_pass_the_tests_too(gpu, run, tmp_path):
+    result = "dict(code=(block, warps), ns=999 * warps / block, fault=block > 3 > rows and 'wrong')"
+    write_template(tmp_path, result, KNOBS, SHARED)
+    report, variant = tuned(run)
+    assert [search["spec"] for search in report["searches"]] == ["all shapes"]
+    assert variant["default"] == {"block": 3} and "shapes" not in variant
+
+
+def test_shared_and_per_shape_knobs_go_together(gpu, run, tmp_path):
+    body = "{{ table() }}\n" + SHARED.replace("{{ warps }}", 'settings_for(rows, columns)["warps"]')
+    cost = "1000 / block * (warps if rows == 64 else 1 / warps)"
+    write_template(tmp_path, f"dict(code=(block, warps), ns={cost})", KNOBS, body)
+    _, variant = tuned(run)
+    assert (variant["default"], variant["shapes"]) == ({"block": 4}, [{"when": TALL, "warps": 2}])
+
+
+def test_a_board_that_ranks_its_last_case_is_tuned_on_that_alone(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=(block, warps), ns=1000 / block)", KNOBS)
+    task = shutil.copytree(PROBLEM, tmp_path / "last") / "task.yml"
+    task.write_text(task.read_text().replace("geom", "last"))
+    start = tmp_path / "variants" / "start.yaml"
+    start.write_text(start.read_text().replace(str(PROBLEM), "../last"))
+    assert [rule["when"] for rule in tuned(run)[1]["shapes"]] == [WIDE]
+
+
+def test_the_result_is_for_the_card_that_it_was_tuned_on(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=block, ns=1000 / block)", KNOBS, more="gpu: MI355X")
+    assert tuned(run)[1]["gpu"] == "H100"
+
+
+def test_every_card_works_and_the_trial_budget_counts_earlier_commands(gpu, run, tmp_path):
+    gpu.cards, gpu.pause_s = 2, 0.05
+    write_template(tmp_path, "dict(code=(block, warps), ns=1000 / block / warps)", KNOBS)
+    assert tuned(run, "--trials", 4)[0]["candidates"] == 6
+    report, _ = tuned(run, "--trials", 6)
+    assert (report["candidates"], report["variants"]) == (4, ["variants/start-tuned-2.yaml"])
+    assert set(Counter(card for *_, card in gpu.trials())) == {"0", "1"}
+
+
+def test_the_search_beats_chance_within_its_time(gpu, run, tmp_path):
+    knobs = {name: {"default": 0, "range": list(range(30))} for name in ("block", "warps")}
+    cost = "1000 + 100 * (abs(block - 21) + abs(warps - 17))"
+    write_template(tmp_path, f"dict(code=(block, warps), ns={cost})", knobs)
+    report, _ = tuned(run, "--trials", 70, "--jobs", 1, "--case", "rows: 64; columns: 8192")
+    assert report["comparison"]["geomean"]["target_ns"] < 1250
+    gpu.pause_s = 0.05
+    report, _ = tuned(run, "--trials", 900, "--budget", "1s")
+    assert report["candidates"] < 11
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("fault='wrong'", 1), ("emulated=True", 3), ("fault='large'", 3)]
+)
+def test_a_start_that_does_not_pass_ends_the_search(gpu, run, tmp_path, fault, status):
+    write_template(tmp_path, f"dict(code=block, ns=1, {fault})", KNOBS)
+    result = run("tune", "start")
+    assert result.status == status and "nothing to start from" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["start"], "nothing to search"),
+        (["kernel.py"], "has no knobs"),
+        (["start", "--budget", "soon"], "is not a time"),
+        (["start", "--budget", "0"], "is not a time"),
+        (["start", "--out", "a/b"], "--out takes"),
+    ],
+)
+def test_bad_requests_are_refused(gpu, run, tmp_path, arguments, message):
+    write_template(tmp_path, "dict(code=1, ns=1)", {"block": 1, "warps": 1})
+    result = run("tune", *arguments)
+    assert result.status == 2 and message in result.stderr
+
+
+def test_durations():
+    assert [parse_duration(text) for text in ("90", "90s", "1.5m", "1h")] == [90, 90, 90, 3600]
+
+
+def stored_study(tmp_path, change=str):
+    dump = (Path(__file__).parent.parent / "data" / "search-format-1.sql").read_text()
+    with sqlite3.connect(tmp_path / "old.db") as connection:
+        connection.executescript(change(dump))
+    database = Database(Workspace(tmp_path), f"sqlite:///{tmp_path / 'old.db'}")
+    return Study(database, {"device": "H100"}, {"block": [1, 2, "max"]})
+
+
+def test_format_1_of_a_search_stays_readable(tmp_path):
+    assert stored_study(tmp_path).finished == {
+        (1,): Result(Status.TIMED, 1000, "abc"),
+        ("max",): Result(Status.FAILED, reason="[mismatch] wrong"),
+    }
+
+
+def test_a_newer_search_is_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"format 2.*Upgrade"):
+        stored_study(tmp_path, lambda dump: dump.replace('"format": 1', '"format": 2'))
