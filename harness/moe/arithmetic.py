@@ -1,18 +1,19 @@
 """The layer in plain torch, rounding where aiter's kernels round."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from harness import mxfp4
 
-# Weights are decoded a piece at a time. On a CPU a piece should stay in the cache.
+# Weights in a piece. On a CPU a piece should stay in the cache.
 _CPU_PIECE = 2**20
 _GPU_PIECE = 2**26
-_STRIP = 32
-"""Both shuffled layouts keep this many rows together."""
+_TILE = 16
+"""Shuffled codes lie in tiles of this many rows by this many bytes."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,41 @@ class Experts:
     shuffled_codes: bool = False
     shuffled_scales: bool = False
 
-    def rows(self, expert: int, start: int, stop: int) -> Tensor:
-        """Part of one matrix in fp32. The bounds are multiples of 32."""
-        first = expert * self.codes.shape[1]
-        codes = self.codes.view(torch.uint8)[expert, start:stop]
-        scales = self.scales.view(torch.uint8)[first + start : first + stop]
-        if self.shuffled_codes:
-            codes = mxfp4.unshuffle_weight(codes)
-        if self.shuffled_scales:
+
+class _Decoder:
+    """Decodes matrices a piece at a time into one buffer.
+
+    A new tensor for each piece would spend more time in page faults than in decoding.
+    """
+
+    def __init__(self, matrices: Experts) -> None:
+        self._matrices = matrices
+        self._codes = matrices.codes.view(torch.uint8)
+        experts, n, width = self._codes.shape
+        self._scales = matrices.scales.view(torch.uint8).view(experts, n, -1)
+        weights = _GPU_PIECE if self._codes.is_cuda else _CPU_PIECE
+        self.rows = min(mxfp4.round_up(weights // (2 * width) or 1, _TILE), n)
+        # Both fp32 values of a byte make one 64-bit word, so one lookup decodes two.
+        every_byte = torch.arange(256, dtype=torch.uint8, device=self._codes.device)
+        self._pairs = mxfp4.decode_codes(every_byte).view(torch.int64)
+        self._indices = self._codes.new_empty(self.rows * width, dtype=torch.int32)
+        self._words = self._codes.new_empty(self.rows * width, dtype=torch.int64)
+
+    def pieces(self, expert: int) -> Iterator[Tensor]:
+        """fp32 [rows, k] at a time. Each piece overwrites the one before."""
+        scales = self._scales[expert]
+        if self._matrices.shuffled_scales:
             scales = mxfp4.unshuffle_scales(scales, *scales.shape)
-        return mxfp4.dequantise(codes, scales)
+        factors = mxfp4.decode_scales(scales).unsqueeze(-1).split(self.rows)
+        for codes, factor in zip(self._codes[expert].split(self.rows), factors, strict=True):
+            indices, words = self._indices[: codes.numel()], self._words[: codes.numel()]
+            if self._matrices.shuffled_codes:
+                codes = codes.view(-1, codes.shape[1] // _TILE, _TILE, _TILE).transpose(1, 2)
+            indices.view(codes.shape).copy_(codes)
+            torch.index_select(self._pairs, 0, indices, out=words)
+            yield (
+                words.view(torch.float32).view(len(factor), -1, mxfp4.GROUP).mul_(factor).flatten(1)
+            )
 
 
 @dataclass(frozen=True)
@@ -74,21 +100,17 @@ def expert_products(x: Tensor, experts: Tensor, matrices: Experts, split: int = 
 
     A matrix is decoded once for each run of rows that use it, and not at all if none does.
     """
-    n, k = matrices.codes.shape[1], x.shape[1]
-    piece = max((_GPU_PIECE if x.is_cuda else _CPU_PIECE) // (k * _STRIP), 1) * _STRIP
-    out = x.new_empty(len(x), n)
+    decoder, out = _Decoder(matrices), x.new_empty(len(x), matrices.codes.shape[1])
     active, lengths = torch.stack(experts.long().unique_consecutive(return_counts=True)).tolist()
     for expert, rows, results in zip(active, x.split(lengths), out.split(lengths), strict=True):
-        for start in range(0, n, piece):
-            stop = min(start + piece, n)
-            weights = matrices.rows(expert, start, stop)
-            results[:, start:stop] = _product(rows.chunk(split, 1), weights.chunk(split, 1))
+        columns = results.split(decoder.rows, dim=1)
+        for weights, result in zip(decoder.pieces(expert), columns, strict=True):
+            if split == 1:
+                torch.mm(rows, weights.T, out=result)
+            else:
+                slices = zip(rows.chunk(split, 1), weights.chunk(split, 1), strict=True)
+                result.copy_(reduce(torch.add, ((a @ b.T).bfloat16() for a, b in slices)))
     return out
-
-
-def _product(x_slices: Sequence[Tensor], weight_slices: Sequence[Tensor]) -> Tensor:
-    first, *rest = (x @ weights.T for x, weights in zip(x_slices, weight_slices, strict=True))
-    return sum((partial.bfloat16() for partial in rest), first.bfloat16()) if rest else first
 
 
 def gated(gate_up: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy
@@ -63,7 +64,9 @@ def _bytes(shape: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.zeros(shape, dtype=torch.uint8, device=device)
 
 
-def _quantised_normal(shape: tuple[int, ...], k: int, generator: torch.Generator) -> tuple:
+def _quantised_normal(
+    shape: tuple[int, ...], k: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
     values = torch.randn(shape, dtype=torch.bfloat16, device=generator.device, generator=generator)
     return mxfp4.quantise(values.div_(math.sqrt(k)), mxfp4.MOE_WEIGHTS)
 
@@ -72,12 +75,18 @@ def _from_normal(k: int, generator: torch.Generator) -> Draw:
     return lambda rows: _quantised_normal((rows, k), k, generator)
 
 
+@cache
+def _pool(k: int) -> tuple[Tensor, Tensor]:
+    length = _POOL_GROUPS * mxfp4.GROUP + k
+    return _quantised_normal((length,), k, torch.Generator().manual_seed(k))
+
+
 def _from_pool(k: int, generator: torch.Generator) -> Draw:
     """Each row is a window, at a random group, on one long row that was really quantised.
 
     Codes and scales so have the board's joint distribution, for the price of a copy.
     """
-    codes, scales = _quantised_normal((_POOL_GROUPS * mxfp4.GROUP + k,), k, generator)
+    codes, scales = _pool(k)
     code_windows = codes.unfold(0, k // 2, mxfp4.GROUP // 2)
     scale_windows = scales.unfold(0, k // mxfp4.GROUP, 1)
 

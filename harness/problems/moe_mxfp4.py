@@ -204,13 +204,18 @@ def _default_numerics(data: Any) -> Numerics:
 
 
 def _result(
-    data: Any, numerics: Numerics, codes: Any = None, scales: Any = None, **layout: bool
+    data: Any,
+    numerics: Numerics,
+    codes: Any = None,
+    scales: Any = None,
+    shuffled_codes: bool = False,
+    shuffled_scales: bool = False,
 ) -> Tensor:
     """The layer on the plain weights, unless other tensors or another layout are given."""
     from harness.moe.arithmetic import Experts, mixture
 
     pairs = zip(codes or data[1:3], scales or data[3:5], strict=True)
-    gate_up, down = (Experts(*pair, **layout) for pair in pairs)
+    gate_up, down = (Experts(pair[0], pair[1], shuffled_codes, shuffled_scales) for pair in pairs)
     return mixture(data[0], gate_up, down, data[9], data[10], numerics)
 
 

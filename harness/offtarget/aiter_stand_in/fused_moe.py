@@ -111,21 +111,21 @@ def get_2stage_cfgs(
             uncovered("fused_moe's one-stage assembly kernels")
 
     if split > 1 and is_shuffled:
-        pads1 = {
-            "n_pad_zeros": intermediate_pad // 64 * 128,
-            "k_pad_zeros": hidden_pad // 128 * 128,
-        }
-        pads2 = {"n_pad_zeros": hidden_pad // 64 * 64, "k_pad_zeros": intermediate_pad // 128 * 128}
+        n_pad, k_pad = intermediate_pad // 64 * 128, hidden_pad // 128 * 128
+        first = partial(cktile_moe_stage1, n_pad_zeros=n_pad, k_pad_zeros=k_pad, split_k=split)
+        n_pad, k_pad = hidden_pad // 64 * 64, intermediate_pad // 128 * 128
+        second = partial(cktile_moe_stage2, n_pad_zeros=n_pad, k_pad_zeros=k_pad)
         return MOEMetadata(
-            partial(cktile_moe_stage1, **pads1, activation=activation, split_k=split),
-            partial(cktile_moe_stage2, **pads2, activation=activation),
+            partial(first, activation=activation),
+            partial(second, activation=activation),
             moe_kernels.cktile_block_m(token),
             split,
         )
     # A blank cell is NaN, so these two tests raise for it, as aiter's do.
     if name1 and "ck2stages" not in name1:
         uncovered(f"the assembly stage 1, which aiter takes for the name {name1}")
-    ck = {"activation": activation, "quant_type": q_type, "use_non_temporal_load": non_temporal}
+    ck: dict[str, Any] = {"activation": activation, "quant_type": q_type}
+    ck["use_non_temporal_load"] = non_temporal
     if name2 and name2.startswith("flydsl_") and is_flydsl_available():
         stage2 = partial(_flydsl_stage2_wrapper, kernelName=name2)
     else:
@@ -199,16 +199,15 @@ def fused_moe(
     splitk: int = 0,
 ) -> Tensor:
     activation, quant_type = ActivationType(activation.value), QuantType(quant_type.value)
-    tokens, topk = topk_ids.shape
     experts, hidden, inter = get_inter_dim(w1.shape, w2.shape)
     assert w1.shape[1] in (inter, 2 * inter), f"weights {w1.shape} and {w2.shape} do not fit"
     dtype = dtype or hidden_states.dtype
     assert dtype in (dtypes.fp16, dtypes.bf16), f"fused_moe cannot return {dtype}"
-    shuffled = getattr(w1, "is_shuffled", False)
+    (tokens, topk), gated = topk_ids.shape, w1.shape[1] != inter
     metadata = get_2stage_cfgs(
         *(get_padded_M(tokens), hidden, inter, experts, topk),
-        *(dtype, dtypes.fp4x2, w1.dtype, quant_type, w1.shape[1] != inter, activation),
-        *(doweight_stage1, hidden_pad, intermediate_pad, shuffled),
+        *(dtype, dtypes.fp4x2, w1.dtype, quant_type, gated, activation, doweight_stage1),
+        *(hidden_pad, intermediate_pad, getattr(w1, "is_shuffled", False)),
     )
     if metadata.run_1stage:
         uncovered("fused_moe's one-stage assembly kernels")
@@ -221,32 +220,86 @@ def fused_moe(
         *(topk_ids, topk_weight, experts, hidden, dtype, block_m),
         *(expert_mask, num_local_tokens, moe_sorting_dispatch_policy),
     )
+    return fused_moe_2stages(
+        *(hidden_states, w1, w2, topk, ids, weights, owners, valid, out, gated, block_m),
+        activation=activation,
+        quant_type=quant_type,
+        doweight_stage1=doweight_stage1,
+        q_dtype_a=dtypes.fp4x2,
+        q_dtype_w=w1.dtype,
+        w1_scale=w1_scale,
+        w2_scale=w2_scale,
+        a1_scale=a1_scale,
+        a2_scale=a2_scale,
+        hidden_pad=hidden_pad,
+        intermediate_pad=intermediate_pad,
+    )
+
+
+def fused_moe_2stages(
+    hidden_states: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    topk: int,
+    sorted_ids: Tensor,
+    sorted_weights: Tensor,
+    sorted_expert_ids: Tensor,
+    num_valid_ids: Tensor,
+    moe_out: Tensor,
+    isG1U1: bool,
+    block_size_M: int,
+    activation: ActivationType = ActivationType.Silu,
+    quant_type: QuantType = QuantType.No,
+    doweight_stage1: bool = False,
+    q_dtype_a: torch.dtype | None = None,
+    q_dtype_w: torch.dtype | None = None,
+    w1_scale: Any = None,
+    w2_scale: Any = None,
+    a1_scale: Tensor | None = None,
+    a2_scale: Tensor | None = None,
+    num_local_tokens: Tensor | None = None,
+    hidden_pad: int = 0,
+    intermediate_pad: int = 0,
+    bias1: Tensor | None = None,
+    bias2: Tensor | None = None,
+) -> Tensor:
+    tokens, shuffled = len(hidden_states), getattr(w1, "is_shuffled", False)
+    experts, hidden, inter = get_inter_dim(w1.shape, w2.shape)
+    metadata = get_2stage_cfgs(
+        *(get_padded_M(tokens), hidden, inter, experts, topk),
+        *(moe_out.dtype, q_dtype_a, q_dtype_w, quant_type, isG1U1, activation, doweight_stage1),
+        *(hidden_pad, intermediate_pad, shuffled),
+    )
+    slots = (sorted_ids, num_valid_ids)
 
     def quantised(x: Tensor, scale: Tensor | None, per_token: int) -> tuple[Tensor, Tensor | None]:
         if metadata.ksplit > 1 and shuffled:
-            return x.to(dtype), None
+            return x.to(moe_out.dtype), None
         if tokens <= moe_dispatch.FUSED_QUANTISER_TOKENS:
             return fused_dynamic_mxfp4_quant_moe_sort(
-                x, ids, valid, token_num=tokens, topk=per_token, block_size=block_m
+                x, *slots, token_num=tokens, topk=per_token, block_size=block_size_M
             )
-        codes, scales = get_quant(quant_type)(x, scale=scale, quant_dtype=dtypes.fp4x2)
-        scales = scales.view(tokens, per_token, -1)
-        return codes, fp4_utils.moe_mxfp4_sort(scales, ids, valid, tokens, block_m)
+        codes, scales = get_quant(quant_type)(
+            x, scale=scale, quant_dtype=q_dtype_a, num_rows=num_local_tokens
+        )
+        scales = scales.view(tokens, per_token, -1).squeeze(1)
+        return codes, fp4_utils.moe_mxfp4_sort(scales, *slots, tokens, block_size_M)
 
+    operands = (w1, w2, sorted_ids, sorted_expert_ids, num_valid_ids)
     x, scales = quantised(hidden_states, a1_scale, 1)
     intermediate = metadata.stage1(
-        *(x, w1, w2, ids, owners, valid, out.new_empty((tokens, topk, inter)), topk),
-        block_m=block_m,
+        *(x, *operands, moe_out.new_empty((tokens, topk, inter)), topk),
+        block_m=block_size_M,
         a1_scale=scales,
         w1_scale=w1_scale.view(dtypes.fp8_e8m0),
         sorted_weights=None,
     )
     x, scales = quantised(intermediate.view(-1, inter), a2_scale, topk)
     metadata.stage2(
-        *(x.view(tokens, topk, -1), w1, w2, ids, owners, valid, out, topk),
+        *(x.view(tokens, topk, -1), *operands, moe_out, topk),
         w2_scale=w2_scale.view(dtypes.fp8_e8m0),
         a2_scale=scales,
-        block_m=block_m,
-        sorted_weights=weights,
+        block_m=block_size_M,
+        sorted_weights=sorted_weights,
     )
-    return out
+    return moe_out

@@ -56,7 +56,9 @@ class Stage:
             shuffled_codes=self.shuffled,
             shuffled_scales=True,
         )
-        return slots, expert_products(self._rows(slots, 2 * width), experts, matrices, split)
+        # The runner watches every torch call, which would slow these many small ones down.
+        with torch._C.DisableTorchFunction():
+            return slots, expert_products(self._rows(slots, 2 * width), experts, matrices, split)
 
     def weighted_sum(self, sorted_weights: Tensor, topk: int) -> Tensor:
         slots, terms = self.products()
