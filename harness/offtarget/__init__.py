@@ -11,7 +11,15 @@ def install() -> None:
     # Imported here so that a module of this package can be read without torch.
     import torch
 
-    from harness.offtarget import aiter_hook, cuda_on_cpu, hip, poison, torch_compile, triton
+    from harness.offtarget import (
+        aiter_hook,
+        cuda_driver,
+        cuda_on_cpu,
+        hip,
+        poison,
+        torch_compile,
+        triton,
+    )
 
     on_rocm = trace.mode.device == "cuda" and torch.version.hip is not None
     poison.install()
@@ -22,3 +30,4 @@ def install() -> None:
     triton.install()
     aiter_hook.install()
     hip.install()
+    cuda_driver.install()

@@ -1,9 +1,11 @@
 """With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import SimpleNamespace
+from pathlib import Path
+from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -21,17 +23,23 @@ NEEDS_GPU = Code(
 )
 
 _GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
+_WHERE_A_TENSOR_IS: dict[Callable, Any] = {
+    vars(torch._C.TensorBase)["is_cuda"].__get__: True,
+    vars(torch._C.TensorBase)["device"].__get__: torch.device("cuda", 0),
+}
+_LIBRARIES = (f"{Path(torch.__file__).parents[1]}/", f"{Path(__file__).parents[1]}/")
 
 
 def install() -> None:
     # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
     torch.cuda._lazy_init = _nothing
     _CudaIsCpu().__enter__()
-    torch.Tensor.is_cuda = property(lambda tensor: not tensor.is_meta)  # type: ignore[assignment]
+    torch.Generator = _Generator  # type: ignore[misc]
+    torch.cuda.is_available = _asked_by_submission
+    torch._C._cuda_getCurrentRawStream = _answering(0)
     queue = _Queue()
     properties = _properties()
     answers = {
-        "is_available": True,
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
         "device_count": 1,
@@ -59,6 +67,8 @@ class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
+        if func in _WHERE_A_TENSOR_IS and _asked_by_submission():
+            return _WHERE_A_TENSOR_IS[func]
         if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if func is torch.Tensor.record_stream:
@@ -69,7 +79,33 @@ class _CudaIsCpu(TorchFunctionMode):
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
         if kwargs and "pin_memory" in kwargs:
             kwargs = kwargs | {"pin_memory": False}
-        return func(*args, **kwargs or {})
+        try:
+            return func(*args, **kwargs or {})
+        except NotImplementedError as error:
+            if _asked_by_submission():
+                cause = str(error).split(". ")[0]
+                _report(f"torch cannot run {func.__name__} on a CPU: {cause}.")
+            raise
+
+
+def _asked_by_submission() -> bool:
+    """Only the submission is told that there is a GPU. Libraries would go on to use it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return frame is not None and not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
+class _AnyGenerator(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(metaclass=_AnyGenerator):
+    """torch's modes do not see this constructor."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator(_on_cpu(device))
 
 
 def _on_cpu(device: Any) -> Any:
@@ -123,13 +159,17 @@ def _answering(answer: Any) -> Callable:
     return lambda *_args, **_kwargs: answer
 
 
+def _report(message: str) -> None:
+    trace.report(NEEDS_GPU(message))
+    trace.current.skipped = True
+
+
 def _refusing(name: str) -> type:
     """A class, because the originals appear in annotations and `isinstance` checks."""
 
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        finding = NEEDS_GPU(f"{name} needs a GPU, and this machine has none.")
-        trace.report(finding)
-        trace.current.skipped = True
-        raise RuntimeError(finding.message)
+        message = f"{name} needs a GPU, and this machine has none."
+        _report(message)
+        raise RuntimeError(message)
 
     return type(name.rpartition(".")[2], (), {"__init__": refuse})

@@ -3,11 +3,10 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
-from weakref import WeakKeyDictionary
 
 import torch
 import triton
@@ -84,18 +83,18 @@ class Compiler:
         self.gpu = gpu
         self.target = target_of(gpu)
         self.backend = make_backend(self.target)
-        self._known: WeakKeyDictionary[Callable, tuple[Callable, dict[str, Build]]]
-        self._known = WeakKeyDictionary()
 
     def build(
         self, function: JITFunction, args: tuple, kwargs: dict[str, Any]
     ) -> tuple[Build, dict[str, Any]]:
         """The compiled launch, and its arguments by name."""
         _refuse_packed_tensors(function, dict(zip(function.arg_names, args, strict=False)) | kwargs)
-        if function.fn not in self._known:
+        # Kept on the function, as Triton's own kernels are, so that they go when it does.
+        known = vars(function).setdefault("target_builds", {})
+        if self.gpu not in known:
             bind = create_function_from_signature(function.signature, function.params, self.backend)
-            self._known[function.fn] = bind, {}
-        bind, builds = self._known[function.fn]
+            known[self.gpu] = bind, {}
+        bind, builds = known[self.gpu]
         settings = kwargs | {
             "debug": kwargs.get("debug", function.debug) or knobs.runtime.debug,
             "instrumentation_mode": knobs.compilation.instrumentation_mode,
@@ -113,6 +112,7 @@ class Compiler:
             figures = read_figures(kernel, self.gpu)
             given = {name: value for name, value in kwargs.items() if name not in arguments}
             builds[key] = Build(kernel, figures, _spill_warnings(function, figures), given)
+        _refuse_changed_globals(function)
         return builds[key], arguments
 
     def _compile(
@@ -160,6 +160,16 @@ def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> 
                 f" as {name}. Triton has no such type: pass it with .view(torch.uint8)."
             )
             raise Refused(PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch.")))
+
+
+def _refuse_changed_globals(function: JITFunction) -> None:
+    for (name, _), (value, scope) in function.used_global_vals.items():
+        if scope.get(name) != value:
+            message = (
+                f"{definition_of(function)}: the global {name} has changed since"
+                f" {function.__name__} was compiled. Pass it as a constexpr argument."
+            )
+            raise Refused(COMPILE_ERROR(message), RuntimeError(message))
 
 
 def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:

@@ -10,6 +10,7 @@ from triton.runtime.jit import JITFunction, get_jit_fn_file_line
 
 _LIBRARIES = (Path(triton.__file__).parent, Path(__file__).parent.parent)
 _DIAGNOSTIC = re.compile(r"^(?:(.+?):(\d+):\d+: )?error: (.+)", re.MULTILINE)
+_ASSERTION = re.compile(r"(\w+\.\w+):\d+: .*Assertion `(.*)' failed")
 _K_TILE = re.compile(r"(BLOCK|TILE)(_SIZE)?_K|BK", re.IGNORECASE)
 _SHAPE_ERROR = re.compile(r"reshape|arange|Shape element|must be a tensor of shape")
 
@@ -35,6 +36,8 @@ def explain(
         file, line, cause = found.groups()
         if file and file.endswith(".py") and not is_library(file):
             where = f"{Path(file).name}:{line}"
+        if assertion := _ASSERTION.search(diagnostics):
+            cause = f"Triton's compiler failed its own check in {assertion[1]}: {assertion[2]}"
     cause = " ".join(cause.split())[:400].rstrip(".")
     return f"{where}: {cause}.{_likely_cause(cause, function, arguments)}"
 
@@ -63,6 +66,8 @@ def _helpers_of(function: JITFunction) -> dict[str, JITFunction]:
 def _likely_cause(cause: str, function: JITFunction, arguments: dict[str, Any]) -> str:
     if "Cache modifier" in cause:
         return " A load takes .ca, .cg or .cv; a store takes .wb, .cg, .cs or .wt."
+    if "ScaledUpcast" in cause:
+        return " A dot_scaled tile this small needs matrix_instr_nonkdim=16."
     if _SHAPE_ERROR.search(cause) and "dot_scaled" in function.src:
         for name, value in arguments.items():
             if _K_TILE.fullmatch(name) and isinstance(value, int) and value < 256:

@@ -30,7 +30,7 @@ def read_figures(kernel: CompiledKernel, gpu: Gpu) -> Compiled:
         assembly = kernel.asm["ptx"]
         usage = _resource_usage(kernel)
         registers, spills = _number("REG:", usage), _number("STACK:", usage) // 4
-        occupancy = _blocks_per_sm(gpu, warps, registers, shared)
+        occupancy = blocks_per_sm(gpu, warps, registers, shared)
         code = re.sub(r"//.*", "", assembly)
     return Compiled(
         target=gpu.arch,
@@ -62,7 +62,7 @@ def _resource_usage(kernel: CompiledKernel) -> str:
     return subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
 
 
-def _blocks_per_sm(gpu: Gpu, warps: int, registers: int, shared: int) -> int:
+def blocks_per_sm(gpu: Gpu, warps: int, registers: int, shared: int) -> int:
     most_warps, most_blocks = {"sm_75": (32, 16), "sm_89": (48, 24)}.get(gpu.arch, (64, 32))
     # Registers are handed out eight a thread, and the driver takes 1 KiB from every block.
     by_registers = 64 * KIB // (-(-registers // 8) * 8 * 32 * warps)

@@ -58,8 +58,8 @@ def _run_first_config(
     tuner: Autotuner, args: tuple, config: Config, kwargs: dict[str, Any]
 ) -> list[float]:
     """The search runs on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
-    if getattr(tuner, "searched", None) is not tuner.nargs:
-        tuner.searched = tuner.nargs
+    if not tuner.tried_a_config:
+        tuner.tried_a_config = True
         tuner.do_bench = _once
         _bench(tuner, *args, config=config, **kwargs)
     return [0.0] * 3
@@ -70,8 +70,15 @@ def _once(launch: Callable[[], None], quantiles: tuple[float, ...]) -> None:
 
 
 def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
-    kernel = _run(tuner, *args, **kwargs)
-    if trace.mode.observe and len(tuner.configs) > 1:
+    tuner.tried_a_config = False
+    chosen = tuner.cache
+    if not trace.mode.execute:
+        tuner.cache = dict(chosen)  # a choice made without running must not outlast this call
+    try:
+        kernel = _run(tuner, *args, **kwargs)
+    finally:
+        tuner.cache = chosen
+    if trace.mode.observe and trace.mode.execute and len(tuner.configs) > 1:
         trace.report(
             AUTOTUNED(
                 f"{tuner.base_fn.__name__} has {len(tuner.configs)} autotune configs, and only this"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from harness import trace
 from harness.findings import Code, Finding, Severity
@@ -42,7 +43,7 @@ def garbage(count: int, dtype: type) -> np.ndarray:
     return np.full(count * np.dtype(dtype).itemsize, _garbage, np.uint8).view(dtype)
 
 
-def confirm_stray_reads(output: torch.Tensor, call_again: Callable[[], Any]) -> None:
+def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
     """Turn the current trace's stray reads into errors if other garbage gives another output.
 
     NaN alone would not do: an fp4 code cannot hold it, and `tl.max` drops it.
@@ -51,17 +52,26 @@ def confirm_stray_reads(output: torch.Tensor, call_again: Callable[[], Any]) -> 
     reads = [finding for finding in trace.current.findings if finding.code == STRAY_READ.name]
     if not reads or trace.current.skipped:
         return
-    first, seen = output.clone(memory_format=torch.contiguous_format), trace.collect()
+    tensors = _tensors_in(output)
+    saved, seen = [tensor.clone() for tensor in tensors], trace.collect()
     _garbage = _OTHER_GARBAGE
     try:
-        second = call_again().contiguous()
-        same = torch.equal(first.flatten().view(torch.uint8), second.flatten().view(torch.uint8))
+        same = list(map(_bytes_of, _tensors_in(call_again()))) == list(map(_bytes_of, saved))
     finally:
         _garbage, trace.current = POISON, seen
     # The submission may return one buffer every time.
-    output.copy_(first)
+    for tensor, values in zip(tensors, saved, strict=True):
+        tensor.copy_(values)
     if not same:
         seen.findings = [_used(f, len(reads)) if f in reads else f for f in seen.findings]
+
+
+def _tensors_in(output: Any) -> list[torch.Tensor]:
+    return [leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor)]
+
+
+def _bytes_of(tensor: torch.Tensor) -> bytes:
+    return tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
 
 
 def _used(read: Finding, reads: int) -> Finding:

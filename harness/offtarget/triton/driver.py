@@ -27,7 +27,7 @@ class AbsentGpu:
         return 0
 
     def get_active_torch_device(self) -> torch.device:
-        return torch.device("cpu")
+        return torch.device("cuda", 0)
 
     def get_device_properties(self, device: int) -> dict[str, Any]:
         return {

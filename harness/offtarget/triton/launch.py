@@ -1,6 +1,5 @@
 """The hook on `kernel[grid](...)`."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,8 +11,8 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import trace
-from harness.findings import Code, Severity
-from harness.gpus import GPUS, Gpu
+from harness.findings import Code, Severity, Verdict, verdict_of
+from harness.gpus import Gpu
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.interpreter import interpret
 from harness.preflight.triton_compile import Build, Compiler, Refused
@@ -26,33 +25,29 @@ NOT_ON_THIS_CARD = Code(
     "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
 )
 
-WARM_FOR = "KETTLE_WARM_FOR"
-"""Names a card. A worker then compiles each launch for it alone, as that card would, to fill
-Triton's cache for another worker that has the card."""
-
 _compiler = cache(Compiler)
 _run_natively = JITFunction.run
 
 
 def install(gpu: Gpu) -> None:
     has_card = trace.mode.device == "cuda"
-    compiled_for = GPUS[os.environ.get(WARM_FOR, gpu.name)]
 
     def run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         native = has_card and trace.mode.execute
         if native and not trace.mode.observe:
             return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
         try:
-            build, arguments = compile_launch(function, args, kwargs, compiled_for)
+            build, arguments = compile_launch(function, args, kwargs, gpu)
         except Refused as refused:
             trace.report(refused.finding)
             raise refused.error from None
-        kernel = _load(function, args, kwargs, build, arguments) if native else None
-        if kernel is None:
-            kernel = _without_card(build)
-        if not warmup:
+        if native:
+            kernel = _load(function, args, kwargs, build, arguments)
+        else:
             for hook in function.pre_run_hooks:
                 hook(*args, **kwargs)
+            kernel = _without_card(build)
+        if not warmup:
             sizes = tuple(grid(arguments) if callable(grid) else grid)
             kernel[(*sizes, 1, 1)[:3]](*arguments.values())
         return kernel
@@ -73,7 +68,7 @@ def _load(
     kwargs: dict[str, Any],
     build: Build,
     arguments: dict[str, Any],
-) -> CompiledKernel | None:
+) -> CompiledKernel:
     """The kernel for the local card. If that is the target, it comes from the cache on disk."""
     try:
         kernel = _run_natively(function, *args, grid=None, warmup=True, **kwargs)
@@ -87,7 +82,7 @@ def _load(
                 f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
             )
         )
-        return None
+        return _without_card(build)
     if not isinstance(launcher, _Launcher):
         kernel._run = _Launcher(build, launcher)
     return kernel
@@ -123,6 +118,10 @@ class _Launcher:
             interpret(self.build.kernel, call[:3], call[self._HEADER :])
         else:
             trace.current.skipped = True
+            if mode.execute and verdict_of(trace.current.findings) == Verdict.PASS:
+                trace.report(
+                    NOT_ON_THIS_CARD(f"{self.build.kernel.name} is not loaded on this card.")
+                )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)

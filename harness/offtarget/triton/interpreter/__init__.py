@@ -54,6 +54,9 @@ def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> N
         where = walker.where() or function.__name__
         trace.report(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
         trace.current.skipped = True
+    finally:
+        # The walker is a cycle, which would hold the tensors until the next collection.
+        del builder.memory
 
 
 def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Constants, casts and elementwise operations, as the GPU computes them."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -81,6 +82,8 @@ _LIBDEVICE: dict[str, Operation] = {
     **_MATH,
     **{name: getattr(np, name) for name in ("tanh", "log1p", "expm1", "rint", "trunc", "fabs")},
     **{name: getattr(np, name) for name in ("pow", "fmod", "copysign", "log10", "tan", "atan")},
+    "nearbyint": np.rint,
+    "fdivide": np.divide,
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 
@@ -128,7 +131,7 @@ class Arithmetic(InterpreterBuilder):
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: list[Handle], result: Any, pure: bool
     ) -> Handle:
-        name = symbol.removeprefix("__ocml_").removeprefix("__nv_").split("_f")[0]
+        name = re.sub(r"^__(ocml|nv|triton_hip)_(fast_)?|_f(32|64)$", "", symbol)
         operation = _LIBDEVICE.get(name) or _LIBDEVICE.get(name.removesuffix("f"))
         if operation is None:
             raise NotImplementedError(f"the library function {symbol}")

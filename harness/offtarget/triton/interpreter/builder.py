@@ -11,7 +11,7 @@ from triton.runtime.interpreter import BlockPointerHandle, TensorDescHandle
 from harness import trace
 from harness.findings import Code, Severity
 from harness.offtarget.triton.interpreter import matrices
-from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, Handle
+from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, Handle, unsigned
 from harness.offtarget.triton.interpreter.floats import storage_of
 from harness.offtarget.triton.interpreter.memory import Memory
 
@@ -68,8 +68,8 @@ class Builder(Arithmetic):
         return tuple(Handle(np.atleast_1d(source.data[..., i]), source.dtype) for i in (0, 1))
 
     def create_histogram(self, values: Handle, bins: int, mask: Handle | None) -> Handle:
-        counted = values.data if mask is None else values.data[mask.data]
-        counted = counted[(counted >= 0) & (counted < bins)]
+        counted = unsigned(values.data if mask is None else values.data[mask.data])
+        counted = counted[counted < bins].astype(np.int64)
         return Handle(np.bincount(counted, minlength=bins).astype(np.int32), tl.int32)
 
     def create_dot(self, a: Handle, b: Handle, total: Handle, precision: Any, _: int) -> Handle:

@@ -189,6 +189,20 @@ class Walker(CodeGenerator):
         self.frames[-1].line = node.lineno
         return self.call_Function(node, function, args, kwargs)
 
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        """Only a constant cuts `and` or `or` short; tensors combine lane by lane."""
+        tensors = []
+        for operand in node.values:
+            value = self.visit(operand)
+            if isinstance(value, tl.tensor):
+                tensors.append(value)
+            elif bool(value) == isinstance(node.op, ast.Or):
+                return value
+        combine = getattr(tl.tensor, self._method_name_for_bool_op[type(node.op)])
+        while len(tensors) > 1:
+            tensors[-2:] = [self.replayer.call(combine, tensors[-2:], {})]
+        return tensors[0] if tensors else value
+
     def _apply_binary_method(self, node: ast.AST, method: str, lhs: Any, rhs: Any) -> Any:
         if type(lhs) is tl.tensor:
             return self.replayer.call(getattr(tl.tensor, method), [lhs, rhs], {})
@@ -197,9 +211,10 @@ class Walker(CodeGenerator):
         return super()._apply_binary_method(node, method, lhs, rhs)
 
     def call_Function(self, node: ast.AST, function: Any, args: list, kwargs: dict) -> Any:
-        if isinstance(function, BoundJITMethod) or (
-            isinstance(function, MethodType) and type(function.__self__) is tl.tensor
-        ):
+        # Some methods, such as `floor`, are not marked as the builtins that they are.
+        of_tensor = isinstance(function, MethodType) and type(function.__self__) is tl.tensor
+        builtin = of_tensor or is_builtin(function)
+        if of_tensor or isinstance(function, BoundJITMethod):
             function, args = function.__func__, [function.__self__, *args]
         if isinstance(function, JITFunction):
             return self.call_JitFunction(function, args, kwargs)
@@ -207,7 +222,7 @@ class Walker(CodeGenerator):
             return assembly.emulate(self, args, kwargs)
         if function is tl.map_elementwise:
             raise NotImplementedError("tl.map_elementwise")
-        wants = _parameters(getattr(function, "__func__", function)) if is_builtin(function) else ()
+        wants = _parameters(getattr(function, "__func__", function)) if builtin else ()
         if "_generator" in wants:
             result = function(*args, **kwargs, _semantic=self.semantic, _generator=self)
         elif "_semantic" in wants and not isinstance(function, MethodType):
