@@ -1,9 +1,9 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 6e08cd5d71916000. Change the variant, not this file.
+# Rendered by Kettle, checksum 84e8a629b5cd44a5. Change the variant, not this file.
 #
-# Three backends in one file. Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for the largest shape.
+# Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for m=256, k=1536.
 
 import os
 
@@ -103,9 +103,9 @@ def load_a_hardware(a_ptr, rows, k0, M, K, BLOCK_K: tl.constexpr, RAGGED: tl.con
     pairs = load_k_tile(pointers, words < K // 2, RAGGED, "").reshape(BLOCK_M, BLOCK_K // 32, 16)
 
     # Read as fp32, a pair is its upper value, give or take bits too low to move the scale.
-    upper = tl.abs(pairs.to(tl.float32, bitcast=True))
-    lower = tl.abs((pairs << 16).to(tl.float32, bitcast=True))
-    largest = tl.max(tl.maximum(upper, lower), axis=2, keep_dims=True).to(tl.int32, bitcast=True)
+    # One reduction over both halves compiles to a shift and a three-way maximum for each pair.
+    x = tl.join(pairs, pairs << 16).to(tl.float32, bitcast=True).reshape(BLOCK_M, BLOCK_K // 32, 32)
+    largest = tl.max(tl.abs(x), axis=2, keep_dims=True).to(tl.int32, bitcast=True)
     # The scale is 2^-2 of the group's largest power of two, and doubles from a significand of 1.75.
     # Its floor is 2^-127, which is byte 0: a group of zeros is never divided by zero.
     scales = tl.maximum((largest - 0xE00000) & -0x800000, 0x400000)

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=variant.schema.json
 extends: mi355x
-notes: Three backends in one file. Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for the largest shape.
+notes: Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for m=256, k=1536.
 shapes:
   - when: {m: "<=16", n: 2112, k: 7168}
     backend: aiter-a16wfp4

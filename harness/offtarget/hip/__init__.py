@@ -15,6 +15,7 @@ from harness.offtarget.hip.source import is_on_target, kernel_names
 
 _TESTS_A_PATH = re.compile(r"\b(exists|is_?file|is_?dir|access)\(")
 _failures_by_file: dict[Path, list[Finding]] = {}
+_files_that_built: set[Path] = set()
 
 
 def install() -> None:
@@ -36,7 +37,12 @@ def after_call(submission: Path) -> None:
     ]
     for finding in failures:
         trace.report(finding)
-    if failures or commands.builds or is_on_target() or GPUS[trace.mode.gpu].vendor != "amd":
+    if commands.builds:
+        commands.builds.clear()
+        _files_that_built.add(submission)
+    if failures or submission in _files_that_built:
+        return
+    if is_on_target() or GPUS[trace.mode.gpu].vendor != "amd":
         return
     text = submission.read_text("utf-8", errors="replace")
     looks_for_rocm = "version.hip" in text or (

@@ -54,7 +54,7 @@ def install() -> None:
         ).value
         return None
 
-    ctypes.CDLL.__init__ = load_for_this_machine  # type: ignore[method-assign, assignment]
+    ctypes.CDLL.__init__ = load_for_this_machine  # type: ignore[method-assign]
 
 
 def _take_receipt(path: Path) -> Source | None:

@@ -21,6 +21,8 @@ from harness.offtarget.hip.source import INCLUDE, Source, run_tool
 _TRITON_AMD = Path(triton.__file__).with_name("backends") / "amd"
 _COMPILER = re.compile(r"hipcc|clang\+\+(-\d+)?")
 _ERROR = re.compile(r"^(?:kernel\.hip:(\d+):\d+: )?.*?error: (.*)$", re.MULTILINE)
+_OUR_HEADERS_FAULT = re.compile(r"file not found|bfloat|(identifier|name) '(__h|h2|__half|half)")
+"""ROCm has headers that we lack, and our hip_bf16.h is a small part of the real one."""
 _NOISE = re.compile(r"^.*(__hip_cuid_|\.ident\b|\.file\b|\.loc\b).*\n", re.MULTILINE)
 
 
@@ -109,8 +111,7 @@ def _explain(log: str, source: Source, arch: str) -> Finding:
     line = source.text.split("\n")[int(number) - 1].strip() if number else ""
     place = f" at line {number} of the HIP source, `{line}`" if number else ""
     message = f"The {arch} compile stops{place}: {reason}"
-    # ROCm has headers that we lack, and our hip_bf16.h is a small part of the real one.
-    if re.search(r"file not found|bfloat|bf16\b", f"{reason} {line}") or not errors:
+    if not errors or (_OUR_HEADERS_FAULT.search(reason) and "local memory" not in reason):
         return NOT_COMPILED(f"{message}. It may compile with ROCm's own headers.")
     return COMPILE_ERROR(message)
 

@@ -16,17 +16,17 @@ struct Lanes {
 
     // The lanes that exchange with this one. Others in the warp may have taken another branch.
     static __device__ unsigned group() {
-        const unsigned lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-        return unsigned((1ull << WIDTH) - 1) << (lane / WIDTH * WIDTH);
+        const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+        return unsigned((1ull << WIDTH) - 1) << (thread % 32 / WIDTH * WIDTH);
     }
     template <class T>
-    static __device__ T from(T value, int lane) { return __shfl_sync(group(), value, lane, WIDTH); }
+    static __device__ T from(T x, int lane) { return __shfl_sync(group(), x, lane, WIDTH); }
     template <class T>
-    static __device__ T across(T value, int mask) { return __shfl_xor_sync(group(), value, mask, WIDTH); }
+    static __device__ T across(T x, int mask) { return __shfl_xor_sync(group(), x, mask, WIDTH); }
     template <class T>
-    static __device__ T down(T value, int delta) { return __shfl_down_sync(group(), value, delta, WIDTH); }
+    static __device__ T down(T x, int delta) { return __shfl_down_sync(group(), x, delta, WIDTH); }
     template <class T>
-    static __device__ T up(T value, int delta) { return __shfl_up_sync(group(), value, delta, WIDTH); }
+    static __device__ T up(T x, int delta) { return __shfl_up_sync(group(), x, delta, WIDTH); }
 };
 
 inline hipError_t noted(cudaError_t error) {
