@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 3bb2da85815f618d. Change the variant, not this file.
+# Rendered by Kettle, checksum 83656aa58b7277c0. Change the variant, not this file.
 #
 # aiter's Triton GEMM, launched directly on the benchmark shapes and wrapped on the others.
 
@@ -107,4 +107,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 21dc17bc8a6ea4c5. Change the variant, not this file.
+# Rendered by Kettle, checksum 9717fd6833fa4795. Change the variant, not this file.
 #
 # Short tiles for two shapes on which aiter has no tuned row and falls back to 192x128.
 
@@ -63,4 +63,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

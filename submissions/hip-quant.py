@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum e2223167f59328f0. Change the variant, not this file.
+# Rendered by Kettle, checksum 3acb025f477ffa39. Change the variant, not this file.
 #
 # One HIP kernel quantises A and shuffles its scales, then aiter's 32x128 assembly GEMM.
 
@@ -145,4 +145,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 31b63a279c2b5f65. Change the variant, not this file.
+# Rendered by Kettle, checksum 766cf78b36da02a7. Change the variant, not this file.
 #
 # Hardware FP4 conversion, shuffled B and write-through stores, with tiles published for the MI355X.
 
@@ -27,7 +27,7 @@ def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
 
 
 @triton.jit
-def load_a_hardware(a_ptr, rows, k0, M, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
+def load_a_hardware(a_ptr, rows, k0, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
     """A tile of A as codes and scales, quantised by gfx950's own conversion instruction."""
     BLOCK_M: tl.constexpr = rows.shape[0]
     # The instruction takes two bf16 values in one register, so load them that way.
@@ -63,8 +63,8 @@ def load_b_shuffled(
 ):  # fmt: skip
     """Codes [BLOCK_K/2, BLOCK_N] and scales [BLOCK_N, BLOCK_K/32], read as long runs of bytes.
 
-    Both are stored in the order in which the matrix instruction wants them, so the reshapes
-    below only rename what was loaded.
+    Both are stored in the order in which the matrix instruction wants them, so in a
+    pipelined loop the reshapes below only rename the registers that were loaded.
     """
     # A band of 16 rows is a run of tiles, each 16 rows by 16 bytes.
     bands = n0 // 16 + tl.arange(0, BLOCK_N // 16)[:, None]
@@ -131,10 +131,10 @@ def fused_gemm_kernel(
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for step in range((K + STRIDE_K - 1) // STRIDE_K):
         k0 = step * STRIDE_K + k_slice * BLOCK_K
-        a, a_scales = load_a_hardware(a_ptr, a_rows, k0, M, K, BLOCK_K, RAGGED)
+        a, a_scales = load_a_hardware(a_ptr, a_rows, k0, K, BLOCK_K, RAGGED)
         b, b_scales = load_b_shuffled(
             b_ptr, b_scales_ptr, n0, k0, N, K, BLOCK_N, BLOCK_K, RAGGED, LOAD
-        )
+        )  # fmt: skip
         total = tl.dot_scaled(a, a_scales, "e2m1", b, b_scales, "e2m1", total)
 
     columns = n0 + tl.arange(0, BLOCK_N)[None, :]
@@ -194,4 +194,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

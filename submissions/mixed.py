@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 84e8a629b5cd44a5. Change the variant, not this file.
+# Rendered by Kettle, checksum f1b138f98dab6c72. Change the variant, not this file.
 #
 # Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for m=256, k=1536.
 
@@ -94,7 +94,7 @@ def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
 
 
 @triton.jit
-def load_a_hardware(a_ptr, rows, k0, M, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
+def load_a_hardware(a_ptr, rows, k0, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
     """A tile of A as codes and scales, quantised by gfx950's own conversion instruction."""
     BLOCK_M: tl.constexpr = rows.shape[0]
     # The instruction takes two bf16 values in one register, so load them that way.
@@ -130,8 +130,8 @@ def load_b_shuffled(
 ):  # fmt: skip
     """Codes [BLOCK_K/2, BLOCK_N] and scales [BLOCK_N, BLOCK_K/32], read as long runs of bytes.
 
-    Both are stored in the order in which the matrix instruction wants them, so the reshapes
-    below only rename what was loaded.
+    Both are stored in the order in which the matrix instruction wants them, so in a
+    pipelined loop the reshapes below only rename the registers that were loaded.
     """
     # A band of 16 rows is a run of tiles, each 16 rows by 16 bytes.
     bands = n0 // 16 + tl.arange(0, BLOCK_N // 16)[:, None]
@@ -198,10 +198,10 @@ def fused_gemm_kernel(
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for step in range((K + STRIDE_K - 1) // STRIDE_K):
         k0 = step * STRIDE_K + k_slice * BLOCK_K
-        a, a_scales = load_a_hardware(a_ptr, a_rows, k0, M, K, BLOCK_K, RAGGED)
+        a, a_scales = load_a_hardware(a_ptr, a_rows, k0, K, BLOCK_K, RAGGED)
         b, b_scales = load_b_shuffled(
             b_ptr, b_scales_ptr, n0, k0, N, K, BLOCK_N, BLOCK_K, RAGGED, LOAD
-        )
+        )  # fmt: skip
         total = tl.dot_scaled(a, a_scales, "e2m1", b, b_scales, "e2m1", total)
 
     columns = n0 + tl.arange(0, BLOCK_N)[None, :]
@@ -336,4 +336,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 58043471f08da8a2. Change the variant, not this file.
+# Rendered by Kettle, checksum 538141b009675fa7. Change the variant, not this file.
 #
 # Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an expert gets, and have not been timed on an MI355X.
 
@@ -291,4 +291,5 @@ def custom_kernel(data):
     dhidden, dexpert, bs = config["d_hidden"], config["d_expert"], config["bs"]
     nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]
     nexpertspertoken = config["n_experts_per_token"]
-    return settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)(data)
+    run = settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)
+    return run(data)

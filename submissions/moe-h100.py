@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum d611d433fd7272df. Change the variant, not this file.
+# Rendered by Kettle, checksum e74a3d8c94793224. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with tiles timed on an H100.
 
@@ -528,4 +528,5 @@ def custom_kernel(data):
     dhidden, dexpert, bs = config["d_hidden"], config["d_expert"], config["bs"]
     nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]
     nexpertspertoken = config["n_experts_per_token"]
-    return settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)(data)
+    run = settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)
+    return run(data)

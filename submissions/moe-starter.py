@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 3494441286c83b2f. Change the variant, not this file.
+# Rendered by Kettle, checksum 29dc2bdb836e98ac. Change the variant, not this file.
 #
 # aiter's fused_moe as it comes, like the board's starter submission.
 
@@ -55,4 +55,5 @@ def custom_kernel(data):
     dhidden, dexpert, bs = config["d_hidden"], config["d_expert"], config["bs"]
     nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]
     nexpertspertoken = config["n_experts_per_token"]
-    return settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)(data)
+    run = settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)
+    return run(data)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 1cf5af0f6c9a83fa. Change the variant, not this file.
+# Rendered by Kettle, checksum 693dfad05784fd15. Change the variant, not this file.
 #
 # aiter's default path, as in the board's starter. Quantise A, shuffle its scales, gemm_a4w4.
 
@@ -52,4 +52,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

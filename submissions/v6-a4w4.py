@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 1cda7621042bd0fc. Change the variant, not this file.
+# Rendered by Kettle, checksum 67af7184d82c435c. Change the variant, not this file.
 #
 # v6 without its split, so that activations are quantised on every shape.
 
@@ -92,4 +92,5 @@ def custom_kernel(data):
     dhidden, dexpert, bs = config["d_hidden"], config["d_expert"], config["bs"]
     nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]
     nexpertspertoken = config["n_experts_per_token"]
-    return settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)(data)
+    run = settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)
+    return run(data)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum f0228854759c4ae5. Change the variant, not this file.
+# Rendered by Kettle, checksum 48eca73a2d4c519d. Change the variant, not this file.
 #
 # The policy of submission 567594. Its split of 2 turns activation quantisation off, and passes
 # only because the reference inherits that state.
@@ -101,4 +101,5 @@ def custom_kernel(data):
     dhidden, dexpert, bs = config["d_hidden"], config["d_expert"], config["bs"]
     nroutedexperts, nsharedexperts = config["n_routed_experts"], config["n_shared_experts"]
     nexpertspertoken = config["n_experts_per_token"]
-    return settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)(data)
+    run = settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)
+    return run(data)

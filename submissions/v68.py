@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum bf3086eae701cb07. Change the variant, not this file.
+# Rendered by Kettle, checksum b3f0f98be8366df0. Change the variant, not this file.
 #
 # Three stages for the slowest shape.
 
@@ -52,7 +52,7 @@ def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
 
 
 @triton.jit
-def load_a_software(a_ptr, rows, k0, M, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
+def load_a_software(a_ptr, rows, k0, K, BLOCK_K: tl.constexpr, RAGGED: tl.constexpr):
     """A tile of A as codes and scales, quantised with ordinary arithmetic."""
     ks = k0 + tl.arange(0, BLOCK_K)[None, :]
     return quantise_tile(load_k_tile(a_ptr + (rows * K + ks), ks < K, RAGGED, ""))
@@ -120,10 +120,10 @@ def fused_gemm_kernel(
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for step in range((K + STRIDE_K - 1) // STRIDE_K):
         k0 = step * STRIDE_K + k_slice * BLOCK_K
-        a, a_scales = load_a_software(a_ptr, a_rows, k0, M, K, BLOCK_K, RAGGED)
+        a, a_scales = load_a_software(a_ptr, a_rows, k0, K, BLOCK_K, RAGGED)
         b, b_scales = load_b_plain(
             b_ptr, b_scales_ptr, n0, k0, N, K, BLOCK_N, BLOCK_K, RAGGED, LOAD
-        )
+        )  # fmt: skip
         total = tl.dot_scaled(a, a_scales, "e2m1", b, b_scales, "e2m1", total)
 
     columns = n0 + tl.arange(0, BLOCK_N)[None, :]
@@ -185,4 +185,5 @@ def settings_for(m, n, k):
 def custom_kernel(data):
     m, k = data[0].shape
     n = data[1].shape[0]
-    return settings_for(m, n, k)(data)
+    run = settings_for(m, n, k)
+    return run(data)

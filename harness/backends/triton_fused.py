@@ -124,11 +124,12 @@ class TritonFused(Backend[TritonFusedKnobs]):
             "num_stages": [1, 2, 3],
         }
         if GPUS[gpu].vendor == "nvidia":
-            # Here tl.dot_scaled decodes both tiles to bf16, so small K tiles do best.
+            # Here tl.dot_scaled decodes both tiles to bf16, which wants smaller K tiles.
             return space | {
-                "block_n": [16, 32, 64, 128],
+                "block_n": [16, 32, 64, 128, 256],
                 "block_k": [64, 128, 256],
                 "quant": ["software", "separate"],
+                "b_layout": ["plain", "shuffled"],
                 "num_warps": [2, 4, 8],
             }
         return space | {
@@ -142,7 +143,7 @@ class TritonFused(Backend[TritonFusedKnobs]):
             "store_modifier": ["", ".wt"],
             "num_warps": [2, 4, 8],
             "waves_per_eu": [0, 1, 2, 3, 4],
-            "matrix_instr_nonkdim": [0, 16],
+            "matrix_instr_nonkdim": [16, 32] if m >= 64 else [16],
         }
 
 

@@ -44,6 +44,8 @@ def find_variant(text: str, workspace: Workspace, where: Location | None = None)
             raise UsageError(f"there is no file {here / text}.", where)
         return here / text
     folders = [workspace.variants, here] if where else [workspace.variants]
+    if Path(text).suffix == ".py":
+        raise UsageError(f"{text} is Python. This takes a variant: a name or a YAML path.", where)
     if Path(text).name != text:
         raise UsageError(f"'{text}' is not a variant's name, and a path must end in .yaml.", where)
     for folder in folders:

@@ -85,8 +85,12 @@ def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> Us
     number = min(mark.line + 1 if mark else 1, len(lines))
     line = lines[number - 1]
     hint = ""
-    if b"\t" in line:
+    if any("\N{NO-BREAK SPACE}".encode() in one for one in lines[max(number - 2, 0) : number]):
+        hint = " Replace the no-break space on this line or the one above with a plain space."
+    elif b"\t" in line:
         hint = " Indent with spaces, not tabs."
+    elif line.startswith(b"```"):
+        hint = " Remove the Markdown fence."
     elif b">" in line or b"!=" in line:
         hint = ' Quote a comparison, as in ">=4096".'
     elif b"\\" in line:

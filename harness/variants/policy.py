@@ -13,7 +13,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import Location, UsageError, suggest
 from harness.problems.base import Problem
 from harness.variants.nodes import Node
-from harness.variants.regions import Region
+from harness.variants.regions import Region, rule_keys, when_for
 from harness.variants.values import knob_value
 
 MAX_REGIONS = 256
@@ -115,7 +115,7 @@ class Plan:
         shapes = {format_spec(shape): shape for shape in map(shape_of, problem.cases)}
         pins = Pins(backend)
         listed = [(shape, pins) for shape in shapes.values()]
-        return cls(problem.shape_keys, listed, [], [(Region({}), pins)])
+        return cls(rule_keys(problem), listed, [], [(Region({}), pins)])
 
     def pins(self, shape: Case) -> Pins:
         for known, pins in self.listed + self.named:
@@ -144,7 +144,7 @@ class Plan:
             for error in refused.values():
                 raise error
         named, regions = self.named, self.regions
-        known = [shape for shape, _ in self.listed + named]
+        known = [when_for(shape) for shape, _ in self.listed + named]
         # A rule that names a few shapes in full needs rows in the table, and no branch.
         if (shapes := rule.region.shapes(self.keys, most=16)) is not None:
             fresh = sorted((shape for shape in shapes if shape not in known), key=format_spec)

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from harness.cases import Case
+from harness.cases import Case, shape_of
 from harness.errors import UsageError
 from harness.problems.base import Problem
 from harness.variants.nodes import Node
@@ -90,8 +90,17 @@ class Region:
         return " and ".join(allowed.source(key) for key, allowed in self.limits.items())
 
 
+def rule_keys(problem: Problem) -> tuple[str, ...]:
+    """The case keys that `when` may use. A few boards have lists as values, which it cannot."""
+    return tuple(when_for({key: value for case in problem.cases for key, value in case.items()}))
+
+
+def when_for(case: Case) -> Case:
+    return {key: value for key, value in shape_of(case).items() if not isinstance(value, list)}
+
+
 def read_region(when: Node, problem: Problem) -> Region:
-    fields = when.fields("`when`", problem.shape_keys)
+    fields = when.fields("`when`", rule_keys(problem))
     region = Region({key: _read_allowed(key, node, problem) for key, node in fields.items()})
     if reason := _why_no_shape(region, problem):
         listed = "; ".join(f"{key}: {listing(_listed_values(problem, key))}" for key in fields)
@@ -103,7 +112,7 @@ def read_region(when: Node, problem: Problem) -> Region:
 
 def _read_allowed(key: str, node: Node, problem: Problem) -> Allowed:
     numeric = all(type(value) is int for value in _listed_values(problem, key))
-    if isinstance(node.value, str) and (match := re.fullmatch(COMPARISON, node.value)):
+    if numeric and isinstance(node.value, str) and (match := re.fullmatch(COMPARISON, node.value)):
         number = int(match[2])
         return {
             ">=": Allowed(low=number),
@@ -122,6 +131,12 @@ def _read_allowed(key: str, node: Node, problem: Problem) -> Allowed:
                 'or one comparison such as ">=4096".',
                 item.where,
             )
+        if isinstance(values[-1], str) and not values[-1].isidentifier():
+            raise UsageError(
+                f"cannot read {item.value!r} for '{key}'. Write one value or a list, "
+                f"such as {listing(_listed_values(problem, key))}.",
+                item.where,
+            )
     return Allowed(frozenset(values))
 
 
@@ -135,7 +150,7 @@ def _why_no_shape(region: Region, problem: Problem) -> str | None:
     """Look for one valid case in the region. The problem only says yes or no, so probe it."""
     if any(case in region for case in problem.cases):
         return None
-    keys = problem.shape_keys
+    keys = rule_keys(problem)
     probes = [_probes(region.limits.get(key), _listed_values(problem, key)) for key in keys]
     if math.prod(map(len, probes)) > _MOST_PROBES:
         return None

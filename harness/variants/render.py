@@ -189,7 +189,7 @@ def _import_block(statements: Iterable[str], os_is_imported: bool) -> str:
 def _user_body(
     variant: Variant, template: UserTemplate, dispatch: _Dispatch, workspace: Workspace
 ) -> str:
-    all_keys = variant.problem.shape_keys
+    all_keys = variant.plan.keys
 
     def table(*keys: str) -> str:
         for key in keys:

@@ -35,9 +35,9 @@ class UserTemplate(Backend[Knobs]):
         fields = {name: _field(name, node) for name, node in declarations.items()}
         self.knobs = create_model("TemplateKnobs", __base__=Knobs, **fields)
         with located_errors(str(path)):
-            tree = environment(workspace, path.parent).parse(
-                path.read_text("utf-8-sig"), filename=str(path)
-            )
+            jinja = environment(workspace, path.parent)
+            jinja.get_template(path.name)  # compiling it finds its mistakes, by line
+            tree = jinja.parse(path.read_text("utf-8-sig"))
             self.shared_knobs = frozenset(meta.find_undeclared_variables(tree) & set(fields))
 
     def settings(self, knobs: Knobs, shape: Case | None) -> dict[str, Any]:

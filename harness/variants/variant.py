@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,15 @@ from harness.findings import Code, Finding, Severity
 from harness.problems.base import Problem
 from harness.variants.nodes import Node
 from harness.variants.policy import Backends, Plan, Policy, Rule
-from harness.variants.regions import read_region
+from harness.variants.regions import read_region, when_for
 from harness.variants.user_template import UserTemplate
 from harness.variants.values import listing, shown
 
 PIN_UNREACHED = Code(
     "pin-unreached",
     Severity.WARNING,
-    "A rule of the variant matches no test or benchmark shape, so the leaderboard never runs it.",
-    "Correct its `when`, or remove the rule.",
+    "A pin of the variant is in force on no test or benchmark shape, so the board never runs it.",
+    "Correct the rule's `when`, move it below the rule that overrides it, or remove it.",
 )
 PIN_FOR_OTHER_GPU = Code(
     "pin-for-other-gpu",
@@ -48,7 +48,7 @@ class Variant:
     backends: Backends
     """Those that its rules may name."""
     plan: Plan
-    unreached: tuple[Rule, ...] = ()
+    unreached: tuple[Finding, ...] = ()
 
     @property
     def name(self) -> str:
@@ -76,10 +76,7 @@ class Variant:
         return [(shape, pins.policy(self.backends, file)) for shape, pins in self.plan.listed]
 
     def remarks(self) -> list[Finding]:
-        findings = [
-            PIN_UNREACHED(f"{rule.where}: no test or benchmark shape has {rule.region.source()}.")
-            for rule in self.unreached
-        ]
+        findings = list(self.unreached)
         for shape, policy in self.rows():
             findings += policy.backend.remarks(policy.knobs, shape)
             kept = policy.on_gpu(self.gpu).values()
@@ -97,17 +94,16 @@ class Variant:
         rules = []
         for number, (shape, settings) in enumerate(pins, 1):
             where = Location(Path("<pins>"), number)
-            region = read_region(Node.of(shape_of(shape), where), self.problem)
+            region = read_region(Node.of(when_for(shape), where), self.problem)
             rules.append(Rule(region, Node.of(dict(settings), where).fields("a pin"), where))
         return self.with_rules(rules)
 
-    def with_rules(self, rules: Iterable[Rule]) -> Variant:
-        plan, unreached = self.plan, self.unreached
+    def with_rules(self, rules: Sequence[Rule]) -> Variant:
+        plan = self.plan
         for rule in rules:
             plan = plan.after(rule, self.backends)
-            if not any(shape in rule.region for shape, _ in plan.listed):
-                unreached += (rule,)
-        variant = replace(self, plan=plan, unreached=unreached)
+        unreached = tuple(finding for rule in rules for finding in _unreached(rule, plan))
+        variant = replace(self, plan=plan, unreached=self.unreached + unreached)
         variant._validate()
         return variant
 
@@ -116,7 +112,9 @@ class Variant:
         rows = self.rows()
         others = [pins for _, pins in (*self.plan.named, *self.plan.regions)]
         policies = [policy for _, policy in rows]
-        for policy in policies + [pins.policy(self.backends, file) for pins in others]:
+        policies += [pins.policy(self.backends, file) for pins in others]
+        _refuse_differences(self.shared_knobs, policies)
+        for policy in policies:
             if self.gpu not in policy.backend.gpus:
                 raise UsageError(
                     f"{policy.backend.name} does not run on {self.gpu}, the GPU of {self.name}. "
@@ -132,3 +130,29 @@ class Variant:
                     f"{refusal.reason.rstrip('.')}.{nearest}",
                     policy.origins.get(refusal.knob) or policy.origins.get("backend", file),
                 )
+
+
+def _unreached(rule: Rule, plan: Plan) -> Iterator[Finding]:
+    reached = [pins for shape, pins in plan.listed if shape in rule.region]
+    if not reached:
+        yield PIN_UNREACHED(f"{rule.where}: no test or benchmark shape has {rule.region.source()}.")
+    elif rule.region.limits:
+        for key, node in rule.settings.items():
+            in_force = (pins.origins.get(key) == node.where for pins in reached)
+            if node.value is not None and key != "backend" and not any(in_force):
+                yield PIN_UNREACHED(
+                    f"{node.where}: later rules override '{key}' on every test and benchmark "
+                    "shape that this rule matches. Put the more general rule first."
+                )
+
+
+def _refuse_differences(shared_knobs: frozenset[str], policies: list[Policy]) -> None:
+    for knob in sorted(shared_knobs):
+        if len({getattr(policy.knobs, knob) for policy in policies}) > 1:
+            origins = [policy.origins[knob] for policy in policies if knob in policy.origins]
+            raise UsageError(
+                f"'{knob}' differs between shapes, but the template writes it once as "
+                f"{{{{ {knob} }}}}. Set it under `default`, or let the template write "
+                "{{ table() }} and call settings_for.",
+                max(origins, key=lambda origin: origin.line),
+            )

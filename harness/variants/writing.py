@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from harness.cases import shape_of
 from harness.errors import Location, UsageError
 from harness.problems.base import BuiltInProblem, Problem
 from harness.variants.loading import SUFFIXES, build_variant, read_fields
 from harness.variants.model import SCHEMA_FILE
 from harness.variants.nodes import Node
+from harness.variants.regions import when_for
 from harness.variants.variant import ShapePins, Variant
 from harness.workspace import Workspace
 
@@ -32,7 +32,7 @@ def write_variant(
     """Only a valid variant is written, and never over a file. With no parent, give `problem`."""
     if path.suffix not in SUFFIXES:
         raise UsageError(f"a variant's file must end in .yaml, and {path} does not.")
-    rules = [{"when": shape_of(shape), **settings} for shape, settings in pins]
+    rules = [{"when": when_for(shape), **settings} for shape, settings in pins]
     for_all = dict(default or {})
     while rules and not rules[0]["when"]:
         for_all |= {key: value for key, value in rules.pop(0).items() if key != "when"}
