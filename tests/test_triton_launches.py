@@ -69,6 +69,14 @@ def test_amd_options_do_not_change_the_nvidia_cache_key():
     assert plain.figures.target == "sm_90" and 16 < plain.figures.registers <= 255
 
 
+@patched(gpu="B200_Nebius")
+def test_an_unknown_gpu_is_unchecked_and_an_nvidia_target_saturates():
+    out = torch.zeros(1, dtype=torch.uint8)
+    copy[(1,)](torch.tensor([-3.0]), out, 1, 1)
+    assert out == 0 and trace.current.launches[0].compiled.target == "sm_100"
+    assert "B200_Nebius" in findings()["unknown-gpu"]
+
+
 @patched()
 def test_nothing_runs_without_execute_and_nothing_is_recorded_without_observe():
     source, out = torch.ones(8), torch.zeros(8)

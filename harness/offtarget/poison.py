@@ -23,7 +23,7 @@ def _poisoning(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
         tensor = allocate(*args, **kwargs)
         # The storage of an `out` tensor may hold other tensors too.
         if trace.mode.observe and kwargs.get("out") is None and _has_memory(tensor):
-            tensor.untyped_storage().fill_(POISON)
+            tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
         return tensor
 
     return poisoned

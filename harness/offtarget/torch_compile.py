@@ -23,7 +23,7 @@ TORCH_COMPILE = Code(
 
 
 def install() -> None:
-    torch.compile = _uncompiled  # type: ignore[assignment]
+    torch.compile = _uncompiled
 
 
 def _uncompiled(model: Any = None, *, disable: bool = False, **_options: Any) -> Callable:

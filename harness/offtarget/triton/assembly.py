@@ -30,7 +30,7 @@ def emulate(generator: CodeGenerator, args: list, kwargs: dict[str, Any]) -> Any
     lines = [line for line in lines if line and not _WAIT.fullmatch(line)]
     unknown = NotImplementedError(f"inline assembly `{'; '.join(lines)}`")
     semantic = generator.semantic
-    operands = [None, *(semantic.to_tensor(arg) for arg in call["args"])]
+    operands: list[Any] = [None, *(semantic.to_tensor(arg) for arg in call["args"])]
     output, *inputs = constraints.replace(" ", "").split(",")
     wanted = _unwrap_if_constexpr(call["dtype"])
     result_type, *others = [wanted] if isinstance(wanted, tl.dtype) else wanted

@@ -24,22 +24,36 @@ NOT_ON_THIS_CARD = Code(
     "A Triton kernel is valid for the submission's GPU, but this machine's card cannot run it.",
     "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
 )
+UNKNOWN_GPU = Code(
+    "unknown-gpu",
+    Severity.UNCHECKED,
+    "The submission's GPU is not one that Kettle can compile for, so a similar one stood in.",
+    "Name a known GPU in the `#!POPCORN gpu` line, or add this one to `harness/gpus.py`.",
+)
 
 _compiler = cache(Compiler)
 _run_natively = JITFunction.run
 
 
-def install(gpu: Gpu) -> None:
+def install(gpu: Gpu, requested_gpu: str) -> None:
     has_card = trace.mode.device == "cuda"
 
     def run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         native = has_card and trace.mode.execute
         if native and not trace.mode.observe:
             return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
+        if requested_gpu != gpu.name:
+            trace.report(
+                UNKNOWN_GPU(
+                    f"{function.__name__} was compiled for the {gpu.name}, because Kettle does"
+                    f" not know the {requested_gpu}."
+                )
+            )
         try:
             build, arguments = compile_launch(function, args, kwargs, gpu)
         except Refused as refused:
-            trace.report(refused.finding)
+            if requested_gpu == gpu.name:
+                trace.report(refused.finding)
             raise refused.error from None
         if native:
             kernel = _load(function, args, kwargs, build, arguments)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import triton.language as tl
@@ -12,7 +12,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from harness.offtarget.triton.interpreter.floats import decode, encode, storage_of
 
-Handle = TensorHandle
+Handle: TypeAlias = TensorHandle
 Operation = Callable[..., Any]
 
 

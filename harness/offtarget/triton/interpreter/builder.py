@@ -162,14 +162,14 @@ class Builder(Arithmetic):
     def create_tensor_pointer_load(
         self, block: BlockPointerHandle, checked: list[int], padding: Any, *hints: Any
     ) -> Handle:
-        return self._padded_load(*block.materialize_pointers(checked), padding)
+        return self._padded_load(padding, *block.materialize_pointers(checked))
 
     def create_descriptor_load(
         self, descriptor: TensorDescHandle, indices: list[Handle], *hints: Any
     ) -> Handle:
-        return self._padded_load(*descriptor.materialize_pointers(indices), descriptor.padding)
+        return self._padded_load(descriptor.padding, *descriptor.materialize_pointers(indices))
 
-    def _padded_load(self, pointers: Handle, lanes: np.ndarray, padding: Any) -> Handle:
+    def _padded_load(self, padding: Any, pointers: Handle, lanes: np.ndarray) -> Handle:
         nan = padding is not None and padding == ir.PADDING_OPTION.PAD_NAN
         other = self.constant(np.nan, pointers.dtype.element_ty) if nan else None
         return self.create_masked_load(pointers, lanes, other, None, None, False)

@@ -37,8 +37,8 @@ def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> Te
         return TensorHandle(_to_fp8(values, dtype.name, toward_zero), dtype)
     if dtype.name == "bf16":
         bits = values.astype(np.float32, copy=False).view(np.uint32)
-        bits = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        rounded = TensorHandle(np.where(np.isnan(values), 0x7FFF, bits).astype(np.uint16), dtype)
+        high = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        rounded = TensorHandle(np.where(np.isnan(values), 0x7FFF, high).astype(np.uint16), dtype)
     else:
         rounded = TensorHandle(values.astype(STORAGE[dtype.name], copy=False), dtype)
     if toward_zero:

@@ -31,7 +31,7 @@ class Region:
         """Indexed by byte, so that a pointer may be of any type and alignment."""
         if dtype not in self._views:
             count = max(0, self.size - np.dtype(dtype).itemsize + 1)
-            buffer = (ctypes.c_char * self.size).from_address(self.tensor.data_ptr())
+            buffer = memoryview((ctypes.c_char * self.size).from_address(self.tensor.data_ptr()))
             self._views[dtype] = np.ndarray(count, dtype, buffer if count else None, strides=(1,))
         return self._views[dtype]
 

@@ -50,7 +50,9 @@ class Walker(CodeGenerator):
 
     def where(self) -> str:
         """The innermost line of the submission that is running."""
-        places = [(*get_jit_fn_file_line(frame.function), frame.line) for frame in self.frames]
+        places: list[Any] = [
+            (*get_jit_fn_file_line(frame.function), frame.line) for frame in self.frames
+        ]
         own = [place for place in places if not is_library(place[0])] or places
         return "".join(f"{Path(file).name}:{first + line - 1}" for file, first, line in own[-1:])
 
@@ -182,7 +184,7 @@ class Walker(CodeGenerator):
         function = _unwrap_if_constexpr(self.visit(node.func))
         if function is tl.static_assert or function is tl.static_print:
             return None
-        args = []
+        args: list[Any] = []
         for arg in node.args:
             args += self.visit(arg.value) if isinstance(arg, ast.Starred) else [self.visit(arg)]
         kwargs = dict(map(self.visit, node.keywords))
