@@ -52,3 +52,11 @@ def test_scale_bytes_at_both_ends():
     values = mxfp4.decode_scales(torch.tensor([0, 127, 254, 255], dtype=torch.uint8))
     assert values[:3].tolist() == [2.0**-127, 1.0, 2.0**127]
     assert values[3].isnan()
+
+
+def test_an_outline_has_the_layout_of_real_inputs():
+    case = {"m": 3, "n": 48, "k": 320, "seed": 0}
+    real, outline = PROBLEM.generate(case, "cpu"), PROBLEM.outline(case, "cpu")
+    assert [(t.dtype, t.shape, t.stride()) for t in outline] == [
+        (t.dtype, t.shape, t.stride()) for t in real
+    ]

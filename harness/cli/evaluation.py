@@ -22,7 +22,7 @@ from harness.cli.output import (
 )
 from harness.evaluate.records import CaseResult, Evaluation, Timing
 from harness.evaluate.run import Progress
-from harness.findings import Finding, Verdict
+from harness.findings import Finding, Verdict, verdict_of
 from harness.gpus import GPUS
 from harness.problems.base import Problem
 from harness.targets import Target
@@ -199,4 +199,6 @@ def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
             detail += f", score {microseconds(score)} µs (the board ranks by `{problem.ranking}`)"
     passed = sum(result.verdict == Verdict.PASS for result in evaluation.cases)
     summary = f": {passed} of {len(evaluation.cases)} cases pass{detail}"
+    if verdict_of(evaluation.findings) != Verdict.PASS:
+        summary += ", but see the finding about the file above"
     stdout.print(Text.assemble("verdict ", styled(evaluation.verdict), summary))

@@ -98,11 +98,11 @@ TOO_LARGE_TO_INTERPRET = Code(
     "Triton's interpreter would need hours for this case.",
     "Pass the `--case` that the message gives, or use a GPU.",
 )
-FALLBACK_RAN = Code(
-    "fallback-ran",
+PARTLY_CHECKED = Code(
+    "partly-checked",
     Severity.NOTE,
-    "A part could not run here and the submission went on without it. The board would run it.",
-    "See the `unchecked` finding beside it. The fallback's result says nothing about that part.",
+    "A part is unchecked, yet the call gave an output, perhaps from a fallback.",
+    "See the `unchecked` finding beside it. A fallback's result says nothing about that part.",
 )
 SKIPS_WORK = Code(
     "skips-work",

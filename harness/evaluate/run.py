@@ -57,7 +57,7 @@ def evaluate(
         elif evaluation.machine and evaluation.machine.kind == "cpu":
             evaluation.findings.append(NOT_TIMED("there is no GPU here, so nothing was timed."))
         else:
-            reason = "the aiter stand-in or an emulated instruction did part of the work"
+            reason = "the aiter stand-in did part of the work"
             evaluation.findings.append(NOT_TIMED(f"no time is given for cases where {reason}."))
     return evaluation
 

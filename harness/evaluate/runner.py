@@ -22,6 +22,7 @@ from harness.evaluate.machine import describe_machine, local_device
 from harness.evaluate.records import Call, Machine, StopRule, Timing
 from harness.evaluate.torch_calls import TorchCalls
 from harness.offtarget import hip
+from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems import find_problem
 from harness.problems.base import BuiltInProblem
 
@@ -81,8 +82,9 @@ class Runner:
                     output = self._kernels[path](data)
                 self.synchronise()
                 if output_file:
-                    _save(output, output_file)
                     self._compare_inputs(before, checksums(data))
+                    _save(output, output_file)
+                    confirm_stray_reads(output, partial(self._kernels[path], data))
             except BaseException as error:
                 return Call(_trace_of(path), finding_for(error, Path(path)), watcher.calls)
         env = dict(sorted(os.environ.items() - self._env_at_start))

@@ -12,10 +12,9 @@ from harness.evaluate.codes import (
     AFTER_SKIPPED_LAUNCH,
     CAUGHT_ERROR,
     FAKE_REPORT,
-    FALLBACK_RAN,
     MISMATCH,
-    MISSING_MODULE,
     OUT_OF_MEMORY,
+    PARTLY_CHECKED,
     SKIPS_WORK,
     TOO_LARGE_TO_INTERPRET,
 )
@@ -136,7 +135,7 @@ class CaseRun:
         if call.raised:
             with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
                 self._workers.run("synchronise", None)
-        elif any(finding.code in (CAUGHT_ERROR.name, MISSING_MODULE.name) for finding in findings):
+        elif not call.trace.skipped or any(found.code == CAUGHT_ERROR.name for found in findings):
             # A submission that gives up on a build once will not try again in later cases.
             gaps = [finding for finding in findings if finding.severity == Severity.UNCHECKED]
             self._workers.lasting_findings.setdefault(self._path, []).extend(gaps)
@@ -178,7 +177,8 @@ class CaseRun:
             )
             judgement = by_board or judgement
         if has_board and any(finding.code == MISMATCH.name for finding in judgement.findings):
-            judgement.findings += workers.ask("judge", "explain", Judgement, **files).findings
+            with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
+                judgement.findings += workers.ask("judge", "explain", Judgement, **files).findings
         self._keep(judgement, is_first)
 
     def _keep(self, judgement: Judgement, is_first: bool) -> None:
@@ -190,8 +190,8 @@ class CaseRun:
             lead = "the first call was right, but on new inputs of the same shape "
             findings[0] = replace(findings[0], message=lead + findings[0].message)
         if result.verdict == Verdict.UNCHECKED:
-            outcome = f"was wrong: {findings[0].message}" if findings else "matched."
-            findings = [FALLBACK_RAN(f"a fallback ran in its place, and its output {outcome}")]
+            outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
+            findings = [PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
         self._add(findings)
 
     def _look_for_skipped_work(self, on_new_tensors: Call) -> None:

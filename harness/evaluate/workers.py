@@ -163,6 +163,7 @@ def _worker_env(device: str | None, device_index: int | None) -> dict[str, str]:
     }
     env.pop("TRITON_INTERPRET", None)
     env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
+    env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
     if device == "cpu":
         env |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     elif device_index is not None:

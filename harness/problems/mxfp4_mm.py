@@ -56,6 +56,25 @@ class Mxfp4Mm(BuiltInProblem):
         )
         return self.inputs_from(a, b)
 
+    def outline(self, case: Case, device: str) -> tuple[Tensor, ...]:
+        import torch
+
+        from harness.mxfp4 import GROUP, round_up
+
+        m, n, k = case["m"], case["n"], case["k"]
+        codes, scales = (n, k // 2), (round_up(n, 256), round_up(k // GROUP, 8))
+        return (
+            *(torch.zeros(rows, k, dtype=torch.bfloat16, device=device) for rows in (m, n)),
+            *(
+                torch.zeros(shape, dtype=torch.uint8, device=device).view(dtype)
+                for shape, dtype in (
+                    (codes, torch.float4_e2m1fn_x2),
+                    (codes, torch.float4_e2m1fn_x2),
+                    (scales, torch.float8_e8m0fnu),
+                )
+            ),
+        )
+
     def inputs_from(self, a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
         """(A, B, B_q, B_shuffle, B_scale_sh) for any two bf16 matrices."""
         import torch

@@ -189,7 +189,7 @@ def test_a_module_that_only_the_board_may_have_is_unchecked_even_if_caught(run):
     """)
     assert result.verdict == "unchecked"
     assert "flydsl" in messages(result)["missing-module"]
-    assert "matched" in messages(result)["fallback-ran"]
+    assert "matched" in messages(result)["partly-checked"]
 
 
 def test_importing_the_harness_fails_as_on_the_board(run):
