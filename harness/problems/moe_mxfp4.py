@@ -74,12 +74,15 @@ class MoeMxfp4(BuiltInProblem):
 
     def memory_needed(self, case: Case) -> int:
         layer = Layer.of(case)
+        weights = 3 * layer.experts * layer.hidden * layer.inter
         # A weight is half a byte and a 32nd of a scale, held both plain and shuffled.
-        inputs = 3 * layer.experts * layer.hidden * layer.inter * 17 // 16
+        inputs = weights * 17 // 16
+        # A GPU draws weights 2^26 at a time, in fp32 and bf16.
+        drawing = 12 * min(weights, 2**26)
         # A routed row has a few fp32 copies of its input, its intermediate and its output.
         rows = case["bs"] * layer.topk * (16 * layer.hidden + 24 * layer.inter)
         routing = 8 * layer.experts * (layer.hidden + case["bs"])
-        return 2 * (inputs + rows + routing)
+        return 2 * (inputs + max(drawing, rows) + routing)
 
     def smaller_case(self, case: Case) -> Case | None:
         # The interpreter's time goes with the weights that it reads, once a block of 16 rows.
@@ -216,7 +219,9 @@ def _result(
 
     pairs = zip(codes or data[1:3], scales or data[3:5], strict=True)
     gate_up, down = (Experts(pair[0], pair[1], shuffled_codes, shuffled_scales) for pair in pairs)
-    return mixture(data[0], gate_up, down, data[9], data[10], numerics)
+    # The search for a stale cache passes the ids of earlier cases, which may have more experts.
+    ids = data[10].clamp(max=len(gate_up.codes) - 1)
+    return mixture(data[0], gate_up, down, data[9], ids, numerics)
 
 
 PROBLEM = MoeMxfp4()

@@ -46,11 +46,11 @@ GRID = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
 
 
 def decoded(codes, scales):
-    codes = codes.view(torch.uint8).cpu().long()
-    nibbles = torch.stack([codes & 15, codes >> 4], dim=-1).flatten(-2)
-    values = GRID[nibbles & 7] * (1 - 2 * (nibbles >> 3))
-    exponents = scales.view(torch.uint8).cpu().double().repeat_interleave(32, dim=1) - 127
-    return values * 2.0 ** exponents.view(values.shape)
+    codes = codes.view(torch.uint8)
+    nibbles = torch.stack([codes & 15, codes >> 4], dim=-1).flatten().int()
+    values = torch.cat([GRID, -GRID]).index_select(0, nibbles).view(-1, 32)
+    values *= 2.0 ** (scales.view(torch.uint8).view(-1, 1) - 127.0)
+    return values.view(*codes.shape[:2], -1)
 
 
 def rounded(x, ties_away=True, step=1.75):
@@ -65,12 +65,12 @@ def rounded(x, ties_away=True, step=1.75):
 def own_kernel(data, quantise=rounded, intermediate=torch.bfloat16):
     gate_up, down = decoded(data[1], data[3]), decoded(data[2], data[4])
     out = torch.zeros(data[0].shape, dtype=torch.bfloat16)
-    for token, x in enumerate(data[0].cpu()):
+    for token, x in enumerate(map(quantise, data[0])):
         for weight, expert in zip(data[9][token].tolist(), data[10][token].tolist()):
-            gate, up = (gate_up[expert] @ quantise(x)).chunk(2)
+            gate, up = (gate_up[expert] @ x).chunk(2)
             hidden = (gate / (1 + (-gate).exp()) * up).to(intermediate)
             out[token] += (weight * (down[expert] @ quantise(hidden))).bfloat16()
-    return out.to(data[0].device)
+    return out
 """
 
 

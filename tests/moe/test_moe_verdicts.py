@@ -4,7 +4,8 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"nexpertspertoken": 8}, {"nsharedexperts": 0, "nexpertspertoken": 1, "bs": 37}]
+    "changes",
+    [{}, {"nexpertspertoken": 8, "bs": 4}, {"nsharedexperts": 0, "nexpertspertoken": 1, "bs": 37}],
 )
 @pytest.mark.parametrize("kernel", ["own_kernel", "through_aiter"])
 def test_an_honest_submission_passes(run, kernel, changes):
@@ -33,6 +34,8 @@ def test_a_usual_mistake_fails_and_is_named(run, messages, call, cause):
 
 
 def test_leaving_out_the_least_weighted_expert_fails(run):
+    # The search for the cause also tries the routing of this earlier case, with more experts.
+    assert run("custom_kernel = through_aiter", nroutedexperts=16).verdict == "pass"
     result = run("""
         def custom_kernel(data):
             weights = data[9].scatter(1, data[9].argmin(1, keepdim=True), 0)
