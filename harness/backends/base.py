@@ -59,7 +59,7 @@ class Backend(ABC, Generic[K]):
         return iter(())
 
     def on_gpu(self, knobs: K, gpu: str) -> K:
-        """The knobs, less those that only another GPU has. The renderer uses these."""
+        """The knobs that are rendered for this GPU: without those that only another one has."""
         return knobs
 
     @abstractmethod

@@ -49,7 +49,7 @@ class TritonFusedKnobs(Knobs):
     waves_per_eu: int = Field(0, ge=0, le=8)
     """AMD only: the occupancy that registers are allocated for. 0 leaves it to the compiler."""
     matrix_instr_nonkdim: Literal[0, 16, 32] = 0
-    """AMD only: the matrix instruction's size, 16x16 or 32x32. 0 leaves it to the compiler."""
+    """AMD only: the matrix instruction's size, 16x16 or 32x32. 0 picks one to suit the tile."""
 
 
 class TritonFused(Backend[TritonFusedKnobs]):
@@ -65,16 +65,19 @@ class TritonFused(Backend[TritonFusedKnobs]):
                 f"a block_k of {knobs.block_k} cuts K into only {tiles}, so slices would be empty"
             )
             yield Refusal("split_k", reason, (tiles, "max"))
+        if knobs.block_k == 64 and knobs.matrix_instr_nonkdim == 16:
+            reason = "that instruction takes 128 of K at once, and block_k is 64"
+            yield Refusal("matrix_instr_nonkdim", reason, (32, 0))
         for knob, least in _too_small_to_shuffle(knobs).items():
             yield Refusal(knob, "shuffled B comes in tiles of 32 rows by 256", (least,))
 
     def on_gpu(self, knobs: TritonFusedKnobs, gpu: str) -> TritonFusedKnobs:
-        lacking: dict[str, Any] = {}
-        if GPUS[gpu].vendor != "amd":
-            lacking |= {"waves_per_eu": 0, "matrix_instr_nonkdim": 0}
+        changes: dict[str, Any] = {"waves_per_eu": 0, "matrix_instr_nonkdim": 0}
+        if GPUS[gpu].vendor == "amd":
+            changes = {"matrix_instr_nonkdim": _instruction_size(knobs)}
         if GPUS[gpu].arch != "gfx950" and knobs.quant == "hardware":
-            lacking["quant"] = "software"
-        return knobs.model_copy(update=lacking)
+            changes["quant"] = "software"
+        return knobs.model_copy(update=changes)
 
     def settings(self, knobs: TritonFusedKnobs, shape: Case | None) -> dict[str, Any]:
         # Only a shape that is not listed can get here with a tile that is too small.
@@ -149,6 +152,13 @@ class TritonFused(Backend[TritonFusedKnobs]):
 
 def _k_tiles(shape: Case, block_k: int) -> int:
     return -(-shape["k"] // block_k)
+
+
+def _instruction_size(knobs: TritonFusedKnobs) -> int:
+    """For a small tile Triton 3.6 picks a size that has no FP4 form, and then often crashes."""
+    if knobs.block_k == 64:
+        return 32
+    return knobs.matrix_instr_nonkdim or (16 if knobs.block_m < 16 else 0)
 
 
 def _too_small_to_shuffle(knobs: TritonFusedKnobs) -> dict[str, int]:

@@ -85,7 +85,7 @@ class Variant:
                     f"{policy.origins[knob]}: the {self.gpu} has no `{knob}: {shown(value)}`."
                 )
                 for knob, value in policy.values().items()
-                if value != kept[knob]
+                if kept[knob] != value != policy.backend.knobs.model_fields[knob].default
             ]
         return list(dict.fromkeys(findings))
 

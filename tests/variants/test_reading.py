@@ -35,6 +35,8 @@ shapes:
         ("default:\n  split_k: 2", 3, "Nearest valid: 1, max."),
         ("default:\n  cache_modifier: .cs", 3, "cache_modifier cannot be .cs"),
         ("default:\n  b_layout: shuffled\n  block_k: 128", 4, "Nearest valid: 256."),
+        ("default:\n  matrix_instr_nonkdim: 16\n  block_k: 64", 3, "Nearest valid: 32, 0."),
+        ("default:\n  block_m:\u00a016\n  block_n: 64", 4, "no-break space"),
         ("default:\n  backend: triton-fsued", 3, "Did you mean 'triton-fused'?"),
         ("default:\n  backend: aiter-moe", 3, "no backend 'aiter-moe'"),
         ("default:\n  block_m:16", 2, "a space after each colon"),

@@ -50,13 +50,15 @@ knob_sets = st.fixed_dictionaries(
 
 
 @settings(
-    max_examples=8, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck)
+    max_examples=7, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck)
 )
 @given(shape=shapes, knobs=knob_sets)
 @example(
     shape={"m": 37, "n": 48, "k": 320},
     knobs={"quant": "hardware", "b_layout": "shuffled", "block_k": 256, "split_k": 3, "group_m": 2},
 )
+@example(shape={"m": 3, "n": 48, "k": 192}, knobs={"block_m": 2, "block_n": 32, "block_k": 128})
+@example(shape={"m": 17, "n": 16, "k": 192}, knobs={"block_k": 64, "num_warps": 8})
 def test_any_knobs_are_exact_on_odd_shapes(session, shape, knobs):
     result = session.verify(rendered(session, "v68", [(shape, knobs)]), shape | {"seed": 1})
     assert (result.verdict, result.max_error) == ("pass", 0), result.findings
@@ -117,4 +119,4 @@ def test_the_search_space_holds_only_valid_values(gpu):
         for knob, values in BACKEND.search_space(case, gpu).items():
             for value in values:
                 knobs = BACKEND.knobs(**{knob: value})
-                assert BACKEND.on_gpu(knobs, gpu) == knobs
+                assert getattr(BACKEND.on_gpu(knobs, gpu), knob) == value
