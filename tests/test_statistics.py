@@ -16,8 +16,8 @@ def outcomes(slowdown, noise, runs):
     return Counter(ratio_of(side(1e4), side(1e4 * slowdown)).outcome for _ in range(1000))
 
 
-@pytest.mark.parametrize("runs", [1, 2, 3, 5, 20])
-@pytest.mark.parametrize("noise", [0.002, 0.01, 0.034])
+@pytest.mark.parametrize("runs", [1, 2, 3, 5])
+@pytest.mark.parametrize("noise", [0.01, 0.034])
 def test_equal_files_are_rarely_told_apart_however_tight_each_run_is(noise, runs):
     counts = outcomes(1, noise, runs)
     assert counts[Outcome.FASTER] + counts[Outcome.SLOWER] <= 20

@@ -78,7 +78,7 @@ def measure(
     for first in range(0, runs, together):
         owners = measured * min(together, runs - first)
         with ExitStack() as stack:
-            wave = [_start(stack, owner.target, timeout) for owner in owners]
+            wave = [start_run(stack, owner.target, timeout) for owner in owners]
             for owner, run in zip(owners, wave, strict=True):
                 owner.runs.append(run.results)
             for case in cases:
@@ -131,7 +131,7 @@ def side_of(name: str, runs: Sequence[Sequence[CaseResult]]) -> Side:
     return side
 
 
-def _start(stack: ExitStack, target: Target, timeout: float | None) -> LiveRun:
+def start_run(stack: ExitStack, target: Target, timeout: float | None) -> LiveRun:
     session = Session(target.problem, target.gpu, timeout)
     session.start("runner")
     session.start("judge")

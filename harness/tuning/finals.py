@@ -3,8 +3,7 @@
 import contextlib
 from functools import partial
 from pathlib import Path
-
-from scipy.stats import trim_mean
+from statistics import fmean
 
 from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict
@@ -15,7 +14,8 @@ from harness.tuning.trials import changes_process
 
 FINALISTS = 5
 ROUNDS = 40
-_TRIMMED = 0.1
+_TRIMMED = 4
+"""Samples left out at each end, so that one hiccup does not decide."""
 
 
 def choose_winners(searches: list[Search], cards: SessionPool) -> dict[Search, Point]:
@@ -43,11 +43,15 @@ def _raced(session: Session, space: Space, paths: dict[Point, Path]) -> list[Poi
         with contextlib.suppress(CallFailed):
             races = [session.race(list(paths.values()), case, ROUNDS) for case in space.cases]
             scores = {
-                point: space.score([trim_mean(race[lane].samples_ns, _TRIMMED) for race in races])
+                point: space.score([_trimmed_mean(race[lane].samples_ns) for race in races])
                 for lane, point in enumerate(paths)
             }
             return sorted(scores, key=scores.__getitem__)
     return list(paths)
+
+
+def _trimmed_mean(samples: list[float]) -> float:
+    return fmean(sorted(samples)[_TRIMMED:-_TRIMMED])
 
 
 def _passes_everywhere(session: Session, space: Space, point: Point, path: Path) -> bool:

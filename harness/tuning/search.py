@@ -24,7 +24,8 @@ class Candidate:
     code: str | None = None
 
     def finish(self, status: Status, time_ns: float | None = None, reason: str = "") -> None:
-        self.search.study.finish(self.trial_id, Result(status, time_ns, self.code, reason))
+        result = Result(status, time_ns, self.code, reason)
+        self.search.study.finish(self.trial_id, self.point, result)
         self.search.pending.remove(self)
 
 

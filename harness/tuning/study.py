@@ -10,7 +10,6 @@ from typing import Any
 
 import optuna
 import psutil
-from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from harness.errors import UsageError
@@ -89,14 +88,10 @@ class Study:
 
     def claim(self, point: Point) -> int | None:
         """The id of a new trial, or None if another process came first."""
-        trial = create_trial(
-            state=TrialState.RUNNING,
-            params=dict(zip(self._axes, point, strict=True)),
-            distributions={key: CategoricalDistribution(v) for key, v in self._axes.items()},
-            user_attrs={
-                "claim": {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
-            },
-        )
+        knobs = dict(zip(self._axes, point, strict=True))
+        owner = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
+        # As Optuna's params, each knob would cost several trips to the database.
+        trial = create_trial(state=TrialState.RUNNING, user_attrs={"knobs": knobs, "claim": owner})
         with self._database.explaining_errors():
             trial_id = self._storage.create_new_trial(self._id, trial)
             number = self._storage.get_trial_number_from_id(trial_id)
@@ -111,7 +106,7 @@ class Study:
         with self._database.explaining_errors():
             self._storage.set_trial_state_values(trial_id, TrialState.FAIL)
 
-    def finish(self, trial_id: int, result: Result) -> None:
+    def finish(self, trial_id: int, point: Point, result: Result) -> None:
         with self._database.explaining_errors():
             self._storage.set_trial_user_attr(trial_id, "result", asdict(result))
             if result.time_ns:
@@ -120,10 +115,11 @@ class Study:
                 )
             else:
                 self._storage.set_trial_state_values(trial_id, TrialState.PRUNED)
-        self.refresh()
+        self.claimed.pop(point, None)
+        self.finished.setdefault(point, result)
 
     def _point(self, trial: FrozenTrial) -> Point:
-        return tuple(trial.params[key] for key in self._axes)
+        return tuple(trial.user_attrs["knobs"][key] for key in self._axes)
 
 
 def _is_live(claim: dict[str, Any]) -> bool:

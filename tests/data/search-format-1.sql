@@ -67,9 +67,6 @@ CREATE TABLE trial_params (
 	UNIQUE (trial_id, param_name), 
 	FOREIGN KEY(trial_id) REFERENCES trials (trial_id)
 );
-INSERT INTO "trial_params" VALUES(1,1,'block',0.0,'{"name": "CategoricalDistribution", "attributes": {"choices": [1, 2, "max"]}}');
-INSERT INTO "trial_params" VALUES(2,2,'block',1.0,'{"name": "CategoricalDistribution", "attributes": {"choices": [1, 2, "max"]}}');
-INSERT INTO "trial_params" VALUES(3,3,'block',2.0,'{"name": "CategoricalDistribution", "attributes": {"choices": [1, 2, "max"]}}');
 CREATE TABLE trial_system_attributes (
 	trial_system_attribute_id INTEGER NOT NULL, 
 	trial_id INTEGER, 
@@ -88,11 +85,14 @@ CREATE TABLE trial_user_attributes (
 	UNIQUE (trial_id, "key"), 
 	FOREIGN KEY(trial_id) REFERENCES trials (trial_id)
 );
-INSERT INTO "trial_user_attributes" VALUES(1,1,'claim','{"host": "example", "pid": 16846, "time": 1798735472.499798}');
-INSERT INTO "trial_user_attributes" VALUES(2,1,'result','{"status": "timed", "time_ns": 1000.0, "code": "abc", "reason": ""}');
-INSERT INTO "trial_user_attributes" VALUES(3,2,'claim','{"host": "example", "pid": 16846, "time": 1798735472.8007846}');
-INSERT INTO "trial_user_attributes" VALUES(4,3,'claim','{"host": "example", "pid": 16846, "time": 1798735473.2140884}');
-INSERT INTO "trial_user_attributes" VALUES(5,3,'result','{"status": "failed", "time_ns": null, "code": null, "reason": "[mismatch] wrong"}');
+INSERT INTO "trial_user_attributes" VALUES(1,1,'knobs','{"block": 1}');
+INSERT INTO "trial_user_attributes" VALUES(2,1,'claim','{"host": "example", "pid": 19314, "time": 1798735750.139055}');
+INSERT INTO "trial_user_attributes" VALUES(3,1,'result','{"status": "timed", "time_ns": 1000.0, "code": "abc", "reason": ""}');
+INSERT INTO "trial_user_attributes" VALUES(4,2,'knobs','{"block": 2}');
+INSERT INTO "trial_user_attributes" VALUES(5,2,'claim','{"host": "example", "pid": 19314, "time": 1798735750.536497}');
+INSERT INTO "trial_user_attributes" VALUES(6,3,'knobs','{"block": "max"}');
+INSERT INTO "trial_user_attributes" VALUES(7,3,'claim','{"host": "example", "pid": 19314, "time": 1798735750.9386575}');
+INSERT INTO "trial_user_attributes" VALUES(8,3,'result','{"status": "failed", "time_ns": null, "code": null, "reason": "[mismatch] wrong"}');
 CREATE TABLE trial_values (
 	trial_value_id INTEGER NOT NULL, 
 	trial_id INTEGER NOT NULL, 
@@ -114,9 +114,9 @@ CREATE TABLE trials (
 	PRIMARY KEY (trial_id), 
 	FOREIGN KEY(study_id) REFERENCES studies (study_id)
 );
-INSERT INTO "trials" VALUES(1,0,1,'COMPLETE','2026-12-31 16:44:32.504525','2026-12-31 16:44:32.711632');
-INSERT INTO "trials" VALUES(2,1,1,'FAIL','2026-12-31 16:44:32.800830','2026-12-31 16:44:32.887235');
-INSERT INTO "trials" VALUES(3,2,1,'PRUNED','2026-12-31 16:44:33.214152','2026-12-31 16:44:33.355097');
+INSERT INTO "trials" VALUES(1,0,1,'COMPLETE','2026-12-31 16:49:10.139073','2026-12-31 16:49:10.481797');
+INSERT INTO "trials" VALUES(2,1,1,'FAIL','2026-12-31 16:49:10.536517','2026-12-31 16:49:10.774239');
+INSERT INTO "trials" VALUES(3,2,1,'PRUNED','2026-12-31 16:49:10.938681','2026-12-31 16:49:11.117972');
 CREATE TABLE version_info (
 	version_info_id INTEGER NOT NULL, 
 	schema_version INTEGER, 

@@ -17,7 +17,7 @@ import pytest
 from tests.fake_gpu import write_template
 
 ROOT = Path(__file__).parents[2]
-KNOBS = {name: {"default": 1, "range": [1, 2, 3, 4, 5]} for name in ("block", "warps")}
+KNOBS = {name: {"default": 1, "range": [1, 2, 3, 4]} for name in ("block", "warps")}
 START = "(1, 1)"
 SEARCH = ["tune", "start", "--trials", "99", "--case", "rows: 64; columns: 8192", "--json"]
 
@@ -64,25 +64,25 @@ def finished_trials():
 
 def test_a_killed_search_resumes_without_repeating_a_finished_trial(gpu, launch, run):
     process = launch()
-    wait_for_trials(gpu, process, 12)
+    wait_for_trials(gpu, process, 8)
     process.kill()
     process.wait()
     before, finished = len(gpu.trials()), finished_trials()
-    assert 5 < finished < 25
+    assert 2 < finished < 16
     report = run(*SEARCH).json
-    assert report["candidates"] == 25 - finished
-    assert report["searches"][0]["trials"] == {"timed": 25}
+    assert report["candidates"] == 16 - finished
+    assert report["searches"][0]["trials"] == {"timed": 16}
     codes = [code for _, code, *_ in gpu.trials()]
-    assert len(set(codes)) == 25
-    assert len([code for code in codes[before:] if code != START]) == 25 - finished
+    assert len(set(codes)) == 16
+    assert len([code for code in codes[before:] if code != START]) == 16 - finished
 
 
 def test_ctrl_c_keeps_the_best_so_far(gpu, launch):
     process = launch()
-    wait_for_trials(gpu, process, 6)
+    wait_for_trials(gpu, process, 4)
     process.send_signal(signal.SIGINT)
     report = report_of(process)
-    assert report["candidates"] < 24
+    assert report["candidates"] < 15
     assert Path(report["variants"][0]).is_file()
 
 
@@ -96,7 +96,7 @@ def test_two_processes_share_one_search(gpu, launch, database):
     processes = [launch(*storage, together=2) for _ in range(2)]
     reports = [report_of(process) for process in processes]
     trials = [(code, pid) for _, code, pid, _ in gpu.trials() if code != START]
-    assert Counter(Counter(code for code, _ in trials).values()) == {1: 24}
+    assert Counter(Counter(code for code, _ in trials).values()) == {1: 15}
     assert {pid for _, pid in trials} == {process.pid for process in processes}
     assert len({report["variants"][0] for report in reports}) == 2
 

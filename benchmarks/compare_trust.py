@@ -1,0 +1,119 @@
+"""How far `kettle compare` can be trusted on this GPU: `python -m benchmarks.compare_trust`.
+
+It must find a planted 3% slowdown, and call a file faster or slower than itself at most once in
+20 comparisons. To save their start, the comparisons draw their processes from one larger set.
+"""
+
+import argparse
+import random
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from harness.evaluate.records import CaseResult
+from harness.evaluate.session import Session
+from harness.findings import Verdict
+from harness.results import live
+from harness.results.comparison import Comparison, compare_sides
+from harness.results.statistics import Outcome
+from harness.targets import Target, resolve_target
+from harness.workspace import Workspace
+
+PROCESSES = 14
+SLOWDOWN = 0.03
+LEAST_SPIN = 1000
+PROBE_SPIN = 40_000
+# A second launch alone costs more than 3% of a small shape, so both sides get one.
+SPIN = """
+
+unhindered = custom_kernel
+
+
+def custom_kernel(data):
+    result = unhindered(data)
+    torch.cuda._sleep({cycles}[len(data[0]), len(data[1])])
+    return result
+"""
+
+
+def spinning(target: Target, extra_cycles: list[float]) -> bytes:
+    cases = zip(target.problem.benchmarks, extra_cycles, strict=True)
+    cycles = {(case["m"], case["n"]): LEAST_SPIN + round(extra) for case, extra in cases}
+    return target.source + SPIN.format(cycles=cycles).encode()
+
+
+def planted_pair(session: Session, target: Target) -> list[bytes]:
+    """The file with a short spin after each call, and with one that makes the call 3% longer."""
+    cases = target.problem.benchmarks
+    base, probe = (spinning(target, [extra] * len(cases)) for extra in (0, PROBE_SPIN))
+    paths = [session.snapshot(base), session.snapshot(probe)]
+    extra_cycles = []
+    for case in cases:
+        short, long = (median(timing.samples_ns) for timing in session.race(paths, case, 20))
+        extra_cycles.append(SLOWDOWN * short * PROBE_SPIN / (long - short))
+    return [base, spinning(target, extra_cycles)]
+
+
+def checked(session: Session, target: Target, source: bytes) -> Path:
+    path = session.snapshot(source)
+    for case in target.problem.benchmarks:
+        result = session.verify(path, case, calls=1)
+        if result.verdict != Verdict.PASS:
+            raise RuntimeError(f"{result.spec}: {result.findings}")
+    return path
+
+
+def compare(target: Target, a: list[live.LiveRun], b: list[live.LiveRun]) -> Comparison:
+    wave = [run for pair in zip(a, b, strict=True) for run in pair]
+    for case in target.problem.benchmarks:
+        for run in wave:
+            run.results.append(CaseResult(case))
+        live.time_in_turns(wave, case)
+    return compare_sides(*(live.side_of("", [run.results for run in side]) for side in (a, b)))
+
+
+def report(label: str, comparison: Comparison) -> Outcome:
+    ratio = comparison.geomean.ratio
+    assert ratio
+    shapes = ", ".join(row.outcome for row in comparison.shapes)
+    interval = f"{ratio.value:.4f} ({ratio.low:.4f} to {ratio.high:.4f})"
+    print(f"{label:<10} {interval} {ratio.outcome:<11}  shapes: {shapes}", flush=True)
+    return ratio.outcome
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", nargs="?", default="v68", help="one for amd-mxfp4-mm")
+    parser.add_argument("--comparisons", type=int, default=20)
+    options = parser.parse_args()
+    target = resolve_target(options.target, Workspace())
+    chance = random.Random(0)
+    with ExitStack() as stack:
+        pools = [live.start_run(stack, target, None).pool for _ in range(PROCESSES)]
+
+        def load(sources: list[bytes]) -> list[live.LiveRun]:
+            jobs = {
+                pool: pool.submit(partial(checked, target=target, source=source))
+                for pool, source in zip(pools, sources, strict=False)
+            }
+            return [live.LiveRun(pool, job.result()) for pool, job in jobs.items()]
+
+        plain = load([target.source] * PROCESSES)
+        pair = pools[0].submit(partial(planted_pair, target=target)).result()
+        planted = load(pair * live.RUNS)
+        found = report("planted 3%", compare(target, planted[::2], planted[1::2]))
+        outcomes = []
+        for number in range(1, options.comparisons + 1):
+            drawn = [
+                live.LiveRun(run.pool, run.path) for run in chance.sample(plain, 2 * live.RUNS)
+            ]
+            outcomes.append(report(f"itself {number}", compare(target, drawn[::2], drawn[1::2])))
+    false = sum(outcome in (Outcome.FASTER, Outcome.SLOWER) for outcome in outcomes)
+    print(f"planted: {found}; itself: {false} of {len(outcomes)} faster or slower")
+    sys.exit(found != Outcome.SLOWER or false > 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+from pathlib import Path
+
+from harness.results.ledger import CaseRecord, Run, append, policy_of, target_fields
+from harness.targets import resolve_target
+from harness.variants import load_variant
+from harness.workspace import Workspace
+from tests.fake_gpu import write_template
+
+FUSED = "problem: amd-mxfp4-mm\ndefault: {backend: triton-fused, block_n: 64}\n"
+ASM = "problem: amd-mxfp4-mm\ndefault: {backend: aiter-asm, tile: 32x128}\n"
+
+
+def record(name, text, times, device="MI355X", verdict="pass"):
+    if text:
+        Path("variants").mkdir(exist_ok=True)
+        Path(f"variants/{name}.yaml").write_text(text)
+    target = resolve_target(name, Workspace())
+    cases = [
+        CaseRecord(case=case, verdict="pass", policy=policy_of(target, case), mean_ns=time)
+        for case, time in zip(target.problem.benchmarks, times, strict=False)
+    ]
+    setting = {"command": "submit", "device": device, "mode": "benchmark", "verdict": verdict}
+    append(Workspace(), Run(**target_fields(target), **setting, cases=cases))
+    return [target.variant.policy(case).values() for case in target.problem.benchmarks]
+
+
+def merged(run, *arguments):
+    result = run("best", "--json", *arguments)
+    assert result.status == 0, result
+    variant = load_variant(result.json["variant"], Workspace())
+    policies = [variant.policy(case).values() for case in variant.problem.benchmarks]
+    return variant, policies, result.json["warnings"]
+
+
+def test_each_shape_takes_its_fastest_passing_policy_across_backends(run):
+    a = record("a", FUSED, [1, 9, 9, 1, 1, 9])
+    b = record("b", "extends: a\ndefault: {block_n: null, num_warps: 8}", [9, 1, 9, 9, 9, 9])
+    asm = record("asm", ASM, [9, 9, 1, 9, 9, 1])
+    record("wrong", "extends: a\ndefault: {block_m: 32}", [0.1] * 6, verdict="fail")
+    variant, policies, warnings = merged(run)
+    assert policies == [a[0], b[1], asm[2], a[3], a[4], asm[5]]
+    assert (variant.parent.name, warnings) == ("a", [])
+    assert merged(run)[0].name == "best-2"
+
+
+def test_the_record_wins_over_what_became_of_the_variant(run):
+    a = record("a", FUSED, [1] * 6)
+    Path("variants/a.yaml").write_text(ASM)
+    assert merged(run)[1] == a
+    Path("variants/a.yaml").unlink()
+    assert merged(run)[1] == a
+
+
+def test_one_lucky_run_does_not_win(run):
+    for time in (8, 12, 12):
+        record("lucky", ASM, [time] * 6)
+    steady = record("steady", FUSED, [10] * 6)
+    assert merged(run)[1] == steady
+
+
+def test_devices_are_never_mixed(run):
+    assert "no passing, timed run" in run("best").stderr
+    record("asm", ASM, [5] * 6)
+    fused = record("fused", FUSED, [9] * 6, device="NVIDIA H100")
+    local = record("local", "extends: fused\ngpu: H100\ndefault: {block_n: 16}", [1], "NVIDIA H100")
+    assert "--device: MI355X, NVIDIA H100" in run("best").stderr
+    variant, policies, _ = merged(run, "--device", "h100")
+    assert (policies, variant.gpu) == ([local[0], *fused[1:]], "H100")
+
+
+def test_environments_are_merged_with_a_warning(run):
+    record("a", FUSED + "env: {ONE: 1, BOTH: a}", [1, 1, 1, 1, 9])
+    record("b", ASM + "env: {TWO: 2, BOTH: b}", [9, 9, 9, 9, 1])
+    variant, _, warnings = merged(run)
+    assert variant.env == {"ONE": "1", "BOTH": "a", "TWO": "2"}
+    assert "(m: 256; n: 3072; k: 1536) has no time" in warnings[0]
+    assert "b was timed under another env" in warnings[2]
+
+
+def test_templates_merge_only_where_the_text_and_the_shared_knobs_agree(run, tmp_path):
+    write_template(tmp_path, "{{ warps }}", {"block": 1, "warps": 1})
+    start = record("start", None, [5, 5])
+    other = record("other", "extends: start\ndefault: {block: 2}", [4, 9])
+    record("shared", "extends: start\ndefault: {block: 3, warps: 2}", [3, 99])
+    Path("variants/second.py.j2").write_text("{{ table() }}")
+    record("second", "extends: start\ntemplate: second.py.j2\ndefault: {block: 4}", [2, 99])
+    _, policies, warnings = merged(run)
+    assert policies == [other[0], start[1]]
+    assert "another template" in warnings[0] and "all shapes share one" in warnings[1]
