@@ -10,7 +10,7 @@ from harness.gpus import GPUS
 from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.offtarget.triton.launch import compile_launch
 from tests.patched import findings, line_of, patched
-from tests.test_triton_values import scaled_dot, tile
+from tests.test_triton_values import plain_dot, scaled_dot, tile
 
 
 @triton.jit
@@ -67,6 +67,12 @@ def test_amd_options_do_not_change_the_nvidia_cache_key():
     )
     assert plain.kernel.hash == tuned.kernel.hash
     assert plain.figures.target == "sm_90" and 16 < plain.figures.registers <= 255
+
+
+@patched()
+def test_an_amd_kernel_is_not_given_tf32_on_nvidia():
+    x = torch.zeros(32, 32)
+    assert "tf32" not in compile_launch(plain_dot, (x, x, x), {}, GPUS["H100"])[0].figures.assembly
 
 
 @patched(gpu="B200_Nebius")

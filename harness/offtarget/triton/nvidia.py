@@ -18,6 +18,7 @@ _AMD_OPTIONS = HIPOptions.__dataclass_fields__.keys() - CUDAOptions.__dataclass_
 
 _pack_args = JITFunction._pack_args
 _cast = TritonSemantic.cast
+_dot = TritonSemantic.dot
 _call_function = CodeGenerator.call_Function
 _backend_hash = CUDABackend.hash
 
@@ -25,6 +26,7 @@ _backend_hash = CUDABackend.hash
 def install() -> None:
     JITFunction._pack_args = _drop_amd_options
     TritonSemantic.cast = _cast_as_amd
+    TritonSemantic.dot = _dot_as_amd
     for name in ("shl", "lshr", "ashr"):
         setattr(TritonSemantic, name, _shifting_as_amd(getattr(TritonSemantic, name)))
     CodeGenerator.call_Function = _emulate_assembly
@@ -56,6 +58,22 @@ def _cast_as_amd(
     if narrow and input.dtype.is_standard_floating() and _for_nvidia(semantic):
         input = _cast(semantic, input, tl.uint32 if wanted.is_uint16() else tl.int32)
     return _cast(semantic, input, dst_ty, fp_downcast_rounding)
+
+
+def _dot_as_amd(
+    semantic: TritonSemantic,
+    lhs: tl.tensor,
+    rhs: tl.tensor,
+    acc: tl.tensor | None,
+    input_precision: str | None,
+    max_num_imprecise_acc: int | None,
+    out_dtype: tl.dtype,
+) -> tl.tensor:
+    """By default NVIDIA cuts fp32 operands to tf32, and sums fp8 products in fewer bits."""
+    if _for_nvidia(semantic):
+        input_precision = "ieee" if input_precision == "tf32" else input_precision
+        max_num_imprecise_acc = 0
+    return _dot(semantic, lhs, rhs, acc, input_precision, max_num_imprecise_acc, out_dtype)
 
 
 def _shifting_as_amd(shift: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
