@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 538141b009675fa7. Change the variant, not this file.
+# Rendered by Kettle, checksum 03d713051c3f15c9. Change the variant, not this file.
 #
 # Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an expert gets, and have not been timed on an MI355X.
 
@@ -58,11 +58,10 @@ def moe_prepare(data, store):
     x, out = torch.empty_like(hidden), torch.empty_like(hidden)
     middle = hidden.new_empty((pairs, inter))
     routes, counts = topk_ids.new_empty((experts, pairs)), topk_ids.new_empty(experts)
-    chunk = min(triton.next_power_of_2(pairs), 8192)
+    chunk = min(triton.next_power_of_2(pairs), 2048)
     moe_prepare_kernel[(experts + triton.cdiv(size, 2048),)](
-        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store,
-        num_warps=8 if chunk > 2048 else 4,
-    )  # fmt: skip
+        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store
+    )
     return x, middle, out, (routes, counts, pairs, experts), ties
 
 

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum e74a3d8c94793224. Change the variant, not this file.
+# Rendered by Kettle, checksum a53ff300a3ac1b74. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with tiles timed on an H100.
 
@@ -58,11 +58,10 @@ def moe_prepare(data, store):
     x, out = torch.empty_like(hidden), torch.empty_like(hidden)
     middle = hidden.new_empty((pairs, inter))
     routes, counts = topk_ids.new_empty((experts, pairs)), topk_ids.new_empty(experts)
-    chunk = min(triton.next_power_of_2(pairs), 8192)
+    chunk = min(triton.next_power_of_2(pairs), 2048)
     moe_prepare_kernel[(experts + triton.cdiv(size, 2048),)](
-        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store,
-        num_warps=8 if chunk > 2048 else 4,
-    )  # fmt: skip
+        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store
+    )
     return x, middle, out, (routes, counts, pairs, experts), ties
 
 
@@ -434,8 +433,8 @@ def run_block(
     start_pipes(weights, tokens, STEPS, TILES)
     for tile in range(TILES):
         totals = wgmma_product(tile, weights, tokens, STEPS, TILES)
-        if UP:
-            # The rings are about to be used for a transpose, and Triton cannot see wgmma's reads.
+        if TILES == 1:
+            # The transpose below reuses the rings, which another warp's wgmma may still be reading.
             gl.thread_barrier()
         for i in gl.static_range(len(totals)):
             if UP:
@@ -502,24 +501,34 @@ def moe_layer(
 
 # Settings by (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs).
 SETTINGS = {
-    (4096, 1024, 256, 8, 1, 8): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
+    (4096, 1024, 256, 8, 1, 8): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
     (7168, 2048, 32, 8, 1, 32): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
     (4096, 1536, 64, 6, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 16): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 512): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 512, 32, 8, 1, 16): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 512, 32, 8, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
+    (7168, 256, 256, 8, 1, 16): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
+    (7168, 256, 256, 8, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
+    (7168, 256, 256, 8, 1, 512): partial(moe_layer, block_m=32, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=7, down_warps=4, down_stages=4),
+    (7168, 512, 32, 8, 1, 16): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=64, down_tiles=7, down_warps=4, down_stages=6),
+    (7168, 512, 32, 8, 1, 128): partial(moe_layer, block_m=32, extra_m=8, up_block_n=64, up_warps=4, up_stages=3, down_block_n=128, down_tiles=8, down_warps=4, down_stages=4),
     (7168, 512, 32, 8, 1, 512): partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=4, down_warps=8, down_stages=4),
-    (7168, 2048, 32, 8, 1, 512): partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=4, down_warps=8, down_stages=4),
+    (7168, 2048, 32, 8, 1, 512): partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=1, down_warps=8, down_stages=4),
 }  # fmt: skip
 
 
 def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs):
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
-    if nroutedexperts <= 32 and bs >= 512:
+    if nroutedexperts >= 256 and bs <= 128:
+        return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4)  # fmt: skip
+    if nroutedexperts >= 256 and bs >= 129:
+        return partial(moe_layer, block_m=32, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=7, down_warps=4, down_stages=4)  # fmt: skip
+    if nroutedexperts <= 32 and bs <= 16:
+        return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=64, down_tiles=7, down_warps=4, down_stages=6)  # fmt: skip
+    if nroutedexperts <= 32 and bs >= 257 and dexpert >= 2048:
+        return partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=1, down_warps=8, down_stages=4)  # fmt: skip
+    if nroutedexperts <= 32 and bs >= 257:
         return partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=4, down_warps=8, down_stages=4)  # fmt: skip
+    if nroutedexperts <= 32 and bs >= 65:
+        return partial(moe_layer, block_m=32, extra_m=8, up_block_n=64, up_warps=4, up_stages=3, down_block_n=128, down_tiles=8, down_warps=4, down_stages=4)  # fmt: skip
     return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4)  # fmt: skip
 
 

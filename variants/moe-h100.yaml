@@ -10,8 +10,28 @@ default:
   down_stages: 4
   down_tiles: 4
 shapes:
-  - when: {nroutedexperts: "<=32", bs: ">=512"}
+  - when: {nroutedexperts: ">=256", bs: "<=128"}
+    up_stages: 3
+  - when: {nroutedexperts: ">=256", bs: ">128"}
+    block_m: 32
+    down_tiles: 7
+  - when: {nroutedexperts: "<=32", bs: "<=16"}
+    down_block_n: 64
+    down_stages: 6
+    down_tiles: 7
+  - when: {nroutedexperts: "<=32", bs: ">64"}
+    block_m: 32
+    extra_m: 8
+    up_block_n: 64
+    up_stages: 3
+    down_tiles: 8
+  - when: {nroutedexperts: "<=32", bs: ">256"}
     block_m: 128
     extra_m: 32
+    up_block_n: 128
     up_warps: 8
+    up_stages: 4
     down_warps: 8
+    down_tiles: 4
+  - when: {nroutedexperts: "<=32", bs: ">256", dexpert: ">=2048"}
+    down_tiles: 1

@@ -35,22 +35,23 @@ class FusedMoeKnobs(Knobs):
     """Rows of weights in one tile of the first stage: half from the gate and half from up."""
     up_warps: Literal[1, 2, 4, 8] = 4
     """Warps (waves, on AMD) in one program of the first stage."""
-    up_stages: int = Field(2, ge=1, le=8)
+    up_stages: int = Field(default=2, ge=1, le=8)
     """Depth of the first stage's software pipeline."""
     down_block_n: Literal[64, 128, 256] = 128
     """Rows of weights in one tile of the second stage."""
-    down_tiles: int = Field(1, ge=1, le=64)
+    down_tiles: int = Field(default=1, ge=1, le=64)
     """Tiles that one program of the second stage does in turn."""
     down_warps: Literal[1, 2, 4, 8] = 4
     """Warps in one program of the second stage."""
-    down_stages: int = Field(2, ge=1, le=8)
+    down_stages: int = Field(default=2, ge=1, le=8)
     """Depth of the second stage's software pipeline."""
     cache_modifier: Literal["", ".ca", ".cg", ".cv"] = ""
     """`dot-scaled` only: cache modifier of the loads of weights."""
-    waves_per_eu: int = Field(0, ge=0, le=8)
+    waves_per_eu: int = Field(default=0, ge=0, le=8)
     """AMD only: the occupancy that registers are allocated for. 0 leaves it to the compiler."""
     matrix_instr_nonkdim: Literal[0, 16, 32] = 0
-    """AMD only: the matrix instruction's size, 16x16 or 32x32. 0 leaves it to the compiler."""
+    """AMD only: the matrix instruction's size, 16x16 or 32x32. 0 leaves it to the compiler, which
+    gives up the fp4 instruction at a block_m of 16."""
 
     def of_stage(self, stage: str) -> tuple[int, int, int]:
         """Rows of a tile, warps and pipeline depth."""
@@ -153,7 +154,7 @@ class FusedMoe(Backend[FusedMoeKnobs]):
             **{f"{stage}_stages": [1, 2, 3] for stage in _STAGES},
             "cache_modifier": ["", ".cg"],
             "waves_per_eu": [0, 2, 4],
-            "matrix_instr_nonkdim": [0, 16],
+            "matrix_instr_nonkdim": [16, 32],
         }
 
 
@@ -184,8 +185,8 @@ def _deepest_ring(knobs: FusedMoeKnobs, stage: str) -> int:
     width = knobs.block_m + knobs.extra_m
     # A slot has a step of bf16 activations, 64 bytes of codes a row, and two steps' scales.
     slot = width * _WGMMA_STEP * 2 + rows * (64 + 8)
-    # The second stage keeps routing weights, and transposes its results while the ring is in use.
-    beside = 4 * width + 512 * warps if stage == "down" else 0
+    # The second stage keeps routing weights, and transposes one tile while the next is fetched.
+    beside = 4 * width + 512 * warps * (knobs.down_tiles > 1) if stage == "down" else 0
     return (GPUS["H100"].shared_bytes - beside) // slot
 
 
