@@ -26,7 +26,7 @@ class Difference:
     """Knobs that differ, or for hand-written files the constants of their launches."""
     code: list[str]
     same_code: bool | None
-    """None if one side could not be traced in full and nothing differs in the rest."""
+    """None if one side could not be traced in full."""
 
 
 def difference(
@@ -39,7 +39,7 @@ def difference(
         pairs = zip(a.launches, b.launches, strict=False)
         policy = [change for x, y in pairs for change in _changes(x.constants, y.constants)]
     complete = a.verdict == b.verdict == Verdict.PASS
-    same_code = False if code else True if complete else None
+    same_code = not code if complete else None
     return Difference(a.case, list(dict.fromkeys(policy)), code, same_code)
 
 

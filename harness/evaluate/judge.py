@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,10 @@ from harness.offtarget import aiter_hook
 from harness.problems import find_problem
 from harness.problems.base import BuiltInProblem
 from harness.problems.folder import FolderProblem
+
+_MACHINE_AT_FAULT = re.compile(
+    "CUDA|NVIDIA|HIP|MemoryError|ModuleNotFoundError|NotImplementedError"
+)
 
 
 class Judge:
@@ -57,8 +62,7 @@ class Judge:
         except pickle.UnpicklingError:
             return Judgement([WRONG_FORM("the output holds something other than tensors.")])
         if isinstance(self._problem, FolderProblem):
-            complaint = self._problem.complaint(self._inputs(case), output)
-            return Judgement([MISMATCH(complaint)] if complaint else [])
+            return self._ask_the_problem(self._problem, case, output)
         return self._compare(output, self._expected[format_spec(case)])
 
     def judge_by_board(
@@ -100,6 +104,15 @@ class Judge:
 
     def _inputs(self, case: Case) -> Any:
         return generate(self._problem, case, self._device)
+
+    def _ask_the_problem(self, problem: FolderProblem, case: Case, output: Any) -> Judgement:
+        try:
+            complaint = problem.complaint(self._inputs(case), output)
+        except Exception as error:
+            if _MACHINE_AT_FAULT.search(f"{type(error).__name__}: {error}"):
+                raise
+            complaint = f"the problem's check raised {type(error).__name__}: {error}"
+        return Judgement([MISMATCH(complaint)] if complaint else [])
 
     def _compare(self, output: Any, expected: torch.Tensor) -> Judgement:
         assert isinstance(self._problem, BuiltInProblem)

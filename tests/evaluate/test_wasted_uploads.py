@@ -1,0 +1,138 @@
+"""Mistakes that cost competitors their uploads, each beside a twin that is right.
+
+Wrong quantisers, caches, bf16 sums, fallbacks and fake reports are in test_wrong_submissions.py.
+"""
+
+import pytest
+
+from harness.evaluate.run import evaluate
+from harness.problems import find_problem
+from harness.targets import resolve_target
+from harness.workspace import Workspace
+
+KERNEL = """
+import triton
+import triton.language as tl
+from aiter.ops.triton._triton_kernels.quant.quant import _mxfp4_quant_op
+
+
+@triton.jit
+def gemm(a, b, scales, c, N, K, BLOCK_K: tl.constexpr):
+    rows, n0 = tl.arange(0, 16)[:, None], 32 * tl.program_id(0)
+    total = tl.zeros((16, 32), tl.float32)
+    for k0 in range(0, K, BLOCK_K):
+        x = tl.load(a + rows * K + k0 + tl.arange(0, BLOCK_K), cache_modifier={modifier!r})
+        x, x_scales = _mxfp4_quant_op(x, BLOCK_K, 16, 32)
+        w = tl.load(b + (n0 // 16 + tl.arange(0, 2)[:, None]) * 8 * K + k0 * 8
+                    + tl.arange(0, BLOCK_K * 8))
+        w = w.reshape(2, BLOCK_K // 32, 16, 16).permute(1, 3, 0, 2).reshape(BLOCK_K // 2, 32)
+        s = tl.load(scales + n0 // 32 * K + k0 + tl.arange(0, BLOCK_K))
+        s = s.reshape(BLOCK_K // 256, 4, 16, 2, 2).permute(4, 2, 0, 3, 1).reshape(32, BLOCK_K // 32)
+        total = tl.dot_scaled(x, x_scales, "e2m1", w, s, "e2m1", total)
+    tl.store(c + rows * N + n0 + tl.arange(0, 32), total.to(tl.bfloat16))
+
+
+def custom_kernel(data):
+    (m, k), n = data[0].shape, len(data[1])
+    c = torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
+    b, scales = data[3]{view}, data[4].view(torch.uint8)
+    gemm[(n // 32,)](data[0], b, scales, c, n, k, {block_k})
+    return c
+"""
+RIGHT = {"block_k": 512, "modifier": ".cg", "view": ".view(torch.uint8)"}
+
+
+def run_kernel(run, **changes):
+    return run(KERNEL.format(**RIGHT | changes), m=16, n=64, k=1536)
+
+
+def test_the_right_kernel_passes_with_no_finding(run):
+    result = run_kernel(run)
+    assert result.findings == []
+    assert [(launch.name, launch.compiled.fp4_matrix) for launch in result.launches] == [
+        ("gemm", True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ({"block_k": 128}, "256"),
+        ({"modifier": ".cs"}, ".cs"),
+        ({"block_k": 1024}, "BLOCK_K=1024 does not divide K=1536"),
+        ({"view": ""}, ".view(torch.uint8)"),
+    ],
+)
+def test_an_invalid_launch_fails_with_its_cause(run, session, mistake, words):
+    if not session.on_cpu and mistake == {"block_k": 1024}:
+        pytest.skip("only the interpreter checks bounds")
+    result = run_kernel(run, **mistake)
+    errors = [finding.message for finding in result.findings if finding.severity == "error"]
+    assert result.verdict == "fail"
+    assert any(words in message and "submission.py:" in message for message in errors), errors
+
+
+@pytest.fixture
+def evaluate_file(tmp_path, gemm_source, monkeypatch):
+    problem = find_problem("amd-mxfp4-mm")
+    monkeypatch.setattr(problem, "tests", [{"m": 2, "n": 16, "k": 64, "seed": 1}])
+    monkeypatch.setattr(problem, "benchmarks", [{"m": 4, "n": 16, "k": 64, "seed": 1}])
+
+    def run(body):
+        (tmp_path / "mine.py").write_text(gemm_source(body))
+        return evaluate(resolve_target(str(tmp_path / "mine.py"), Workspace(tmp_path)))
+
+    return run
+
+
+PINNED = """
+    # The tile is as in {word}.
+    ROWS = {{4: {rows}}}
+
+    def custom_kernel(data):
+        out = honest(data)
+        out[ROWS.get(len(out), len(out)):] = 0
+        return out
+"""
+
+
+def test_a_right_pin_and_a_harmless_comment_pass(evaluate_file):
+    evaluation = evaluate_file(PINNED.format(word="aiter", rows=4))
+    assert evaluation.verdict == "pass"
+    assert {finding.severity for finding in evaluation.findings} <= {"note"}
+
+
+def test_a_pin_that_only_a_benchmark_shape_reaches_is_run(evaluate_file):
+    test, benchmark = evaluate_file(PINNED.format(word="aiter", rows=3)).cases
+    assert (test.verdict, benchmark.verdict) == ("pass", "fail")
+    assert "unwritten output in row 3" in benchmark.findings[-1].message
+
+
+def test_the_banned_word_in_a_comment_fails_a_right_file(evaluate_file):
+    evaluation = evaluate_file(PINNED.format(word="upstream", rows=4))
+    assert (evaluation.verdict, evaluation.geomean_ns) == ("fail", None)
+    assert [case.verdict for case in evaluation.cases] == ["pass", "pass"]
+    assert "upstream" in evaluation.findings[0].message
+
+
+def test_replaying_a_graph_for_the_same_tensor_is_refused(evaluate_file):
+    evaluation = evaluate_file("""
+        graph_cache = {}
+
+        def custom_kernel(data):
+            key = data[0].data_ptr()
+            if key not in graph_cache:
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph):
+                    graph_cache[key] = graph, honest(data)
+            graph_cache[key][0].replay()
+            return graph_cache[key][1]
+    """)
+    assert evaluation.verdict == "fail"
+    assert "KernelGuard" in evaluation.findings[0].message
+
+
+def test_torch_compile_never_passes(run):
+    result = run("custom_kernel = torch.compile(honest)")
+    assert result.verdict != "pass"
+    assert "torch.compile" in result.findings[0].message
