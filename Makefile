@@ -44,8 +44,9 @@ lint: $(READY) ## Run ruff on all code, and mypy on the source
 	"$(PYTHON)" -m ruff format --check --exclude submissions .
 	"$(PYTHON)" -m mypy
 
-docs: $(READY) ## Regenerate docs/knobs.md and docs/findings.md
+docs: $(READY) ## Regenerate docs/knobs.md, docs/findings.md and the editor schema
 	@"$(PYTHON)" -m scripts.reference_pages
+	@"$(PYTHON)" -m harness.variants.schema
 
 .venv/.ready: pyproject.toml scripts/install.py
 	"$(BASE_PYTHON)" scripts/install.py

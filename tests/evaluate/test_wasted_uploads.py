@@ -117,16 +117,18 @@ def test_the_banned_word_in_a_comment_fails_a_right_file(evaluate_file):
 
 def test_replaying_a_graph_for_the_same_tensor_is_refused(evaluate_file):
     evaluation = evaluate_file("""
-        graph_cache = {}
+        graphs, output_cache = {}, {}
 
         def custom_kernel(data):
             key = data[0].data_ptr()
-            if key not in graph_cache:
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph):
-                    graph_cache[key] = graph, honest(data)
-            graph_cache[key][0].replay()
-            return graph_cache[key][1]
+            if key in output_cache:
+                graphs[key].replay()
+                return output_cache[key]
+            graphs[key] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graphs[key]):
+                output_cache[key] = honest(data)
+            graphs[key].replay()
+            return output_cache[key]
     """)
     assert evaluation.verdict == "fail"
     assert "KernelGuard" in evaluation.findings[0].message
