@@ -19,6 +19,7 @@ from harness.evaluate.session import CallFailed, Session
 from harness.trace import Compiled, Launch
 
 DEVICE = "NVIDIA H100 (fake)"
+HELD_AT = 8
 PROBLEM = Path(__file__).parent.parent / "examples" / "row-norm"
 PER_KNOB = """
 {{ table() }}
@@ -77,7 +78,9 @@ class FakeGpu:
         does = self._behaviour(session, "verify", path, case)
         faults = {"wrong": MISMATCH, "hang": TIMEOUT, "build": EXCEPTION, "large": OUT_OF_MEMORY}
         fault = faults.get(does.get("fault"))
-        return CaseResult(case, [fault("planted")] if fault else [], emulated="emulated" in does)
+        return CaseResult(
+            case, [fault(f"{path}:1: planted")] if fault else [], emulated="emulated" in does
+        )
 
     def time(self, session, path, case, rule):
         does = self._behaviour(session, "time", path, case)
@@ -87,6 +90,9 @@ class FakeGpu:
             log.write(json.dumps([case["rows"], str(does["code"]), os.getpid(), card]) + "\n")
         # Processes that share a search wait for each other, so that none can do it all alone.
         while len({pid for _, _, pid, _ in self.trials()}) < self.together:
+            time.sleep(0.01)
+        # A test that means to interrupt the search holds it half way.
+        while len(self.trials()) >= HELD_AT and self.log.with_suffix(".hold").exists():
             time.sleep(0.01)
         return self._timing(session, does | {"ns": does.get("lucky_ns", does["ns"])}, rule.max_runs)
 

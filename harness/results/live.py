@@ -86,6 +86,8 @@ def measure(
                 verify_each(wave, case)
                 if all(run.results[-1].verdict != Verdict.FAIL for run in wave):
                     time_in_turns(wave, case)
+                for owner, run in zip(owners, wave, strict=True):
+                    _name_the_original(run, owner.target)
                 if any(run.results[-1].verdict == Verdict.FAIL for run in wave):
                     return measured
     return measured
@@ -136,6 +138,14 @@ def start_run(stack: ExitStack, target: Target, timeout: float | None) -> LiveRu
     session.start("runner")
     session.start("judge")
     return LiveRun(stack.enter_context(SessionPool([session])), session.snapshot(target.source))
+
+
+def _name_the_original(run: LiveRun, target: Target) -> None:
+    """A finding should point to the user's file, not to the copy that ran."""
+    run.results[-1].findings = [
+        replace(found, message=found.message.replace(str(run.path), str(target.path)))
+        for found in run.results[-1].findings
+    ]
 
 
 def _runs_at_once(targets: Sequence[Target], cases: Sequence[Case]) -> int:

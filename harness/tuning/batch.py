@@ -50,7 +50,7 @@ def write_batch(request: Request, size: int) -> Batch:
         )
         searches.append(search)
     try:
-        with compiler_pool(start, request.jobs, busy_cores=0) as compilers:
+        with compiler_pool(start, request.jobs) as compilers:
             timeout = _compile_known(request, searches, compilers)
             accepted = _find_candidates(request, searches, compilers, size, timeout)
         return Batch(searches, _write(request, accepted), skipped)

@@ -30,6 +30,8 @@ EMULATED = Code(
 LEAST_TIMEOUT_S = 20
 _TRIAL_RULE = StopRule(max_runs=16, wall_s=0.5)
 _WORKER_BYTES = 2 << 30
+_WORKERS_A_CARD = 16
+"""More would outrun the card, and a container may see many more cores than it may use."""
 
 
 class StartFailed(Exception):
@@ -82,9 +84,10 @@ def changes_process(space: Space) -> bool:
     return any(policy.backend.changes_process for _, policy in space.variant.rows())
 
 
-def compiler_pool(variant: Variant, jobs: int | None, busy_cores: int) -> SessionPool:
+def compiler_pool(variant: Variant, jobs: int | None, cards: int = 0) -> SessionPool:
     """Workers with no GPU. What they compile, a worker with one finds in the cache on disk."""
-    cores = len(os.sched_getaffinity(0)) - busy_cores
+    # One core is left for each card's worker, and one for making proposals.
+    cores = min(len(os.sched_getaffinity(0)) - cards - 1, _WORKERS_A_CARD * max(cards, 1))
     jobs = jobs or max(1, min(cores, psutil.virtual_memory().available // _WORKER_BYTES))
     sessions = [Session(variant.problem, variant.gpu, device="cpu") for _ in range(jobs)]
     for session in sessions:

@@ -61,8 +61,7 @@ def tune(request: Request, machine: Machine) -> Tuned:
         Search(space, request.workspace, request.database, machine.device, True, request.seed)
         for space in spaces_of(start, request.cases)
     ]
-    # One core is left for each card's worker, and one for making proposals.
-    with compiler_pool(start, request.jobs, machine.gpu_count + 1) as compilers:
+    with compiler_pool(start, request.jobs, machine.gpu_count) as compilers:
         with _card_pool(start, machine) as cards:
             search = GpuSearch(
                 searches,

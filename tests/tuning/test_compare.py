@@ -64,6 +64,7 @@ def test_a_failing_file_gets_no_ratio(compare, fault):
     result = compare(a_file("a", "{'ns': 1000}"), bad, "--json")
     assert (result.status, result.json["comparisons"]) == (1, [])
     assert result.json["findings"][0]["place"].startswith("bad (rows: 64")
+    assert fault == "crash" or result.json["findings"][0]["message"] == "bad.py:1: planted"
     assert [(run.target, run.verdict) for run in read(Workspace())[0]] == [("bad", "fail")]
 
 

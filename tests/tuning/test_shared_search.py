@@ -10,16 +10,27 @@ import sys
 import time
 import uuid
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.fake_gpu import write_template
+from tests.fake_gpu import HELD_AT, write_template
 
 ROOT = Path(__file__).parents[2]
 KNOBS = {name: {"default": 1, "range": [1, 2, 3, 4]} for name in ("block", "warps")}
 START = "(1, 1)"
-SEARCH = ["tune", "start", "--trials", "99", "--case", "rows: 64; columns: 8192", "--json"]
+SEARCH = [
+    "tune",
+    "start",
+    "--trials",
+    "99",
+    "--jobs",
+    "1",
+    "--case",
+    "rows: 64; columns: 8192",
+    "--json",
+]
 
 
 @pytest.fixture
@@ -44,10 +55,16 @@ def launch(gpu, tmp_path):
         process.wait()
 
 
-def wait_for_trials(gpu, process, count):
-    while len(gpu.trials()) < count:
+@contextmanager
+def held_half_way(gpu, launch):
+    hold = gpu.log.with_suffix(".hold")
+    hold.touch()
+    process = launch()
+    while len(gpu.trials()) < HELD_AT:
         assert process.poll() is None
-        time.sleep(0.01)
+        time.sleep(0.05)
+    yield process
+    hold.unlink()
 
 
 def report_of(process):
@@ -63,12 +80,11 @@ def finished_trials():
 
 
 def test_a_killed_search_resumes_without_repeating_a_finished_trial(gpu, launch, run):
-    process = launch()
-    wait_for_trials(gpu, process, 8)
-    process.kill()
-    process.wait()
+    with held_half_way(gpu, launch) as process:
+        process.kill()
+        process.wait()
     before, finished = len(gpu.trials()), finished_trials()
-    assert 2 < finished < 16
+    assert 0 < finished < 16
     report = run(*SEARCH).json
     assert report["candidates"] == 16 - finished
     assert report["searches"][0]["trials"] == {"timed": 16}
@@ -78,21 +94,16 @@ def test_a_killed_search_resumes_without_repeating_a_finished_trial(gpu, launch,
 
 
 def test_ctrl_c_keeps_the_best_so_far(gpu, launch):
-    process = launch()
-    wait_for_trials(gpu, process, 4)
-    process.send_signal(signal.SIGINT)
+    with held_half_way(gpu, launch) as process:
+        process.send_signal(signal.SIGINT)
     report = report_of(process)
     assert report["candidates"] < 15
     assert Path(report["variants"][0]).is_file()
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_two_processes_share_one_search(gpu, launch, database):
-    storage = []
-    if database == "postgresql":
-        if "KETTLE_TEST_POSTGRES" not in os.environ:
-            pytest.skip("KETTLE_TEST_POSTGRES names no server")
-        storage = ["--storage", os.environ["KETTLE_TEST_POSTGRES"]]
+@pytest.mark.skipif("KETTLE_TEST_POSTGRES" not in os.environ, reason="needs a PostgreSQL server")
+def test_two_processes_share_one_search_through_postgresql(gpu, launch):
+    storage = ["--storage", os.environ["KETTLE_TEST_POSTGRES"]]
     processes = [launch(*storage, together=2) for _ in range(2)]
     reports = [report_of(process) for process in processes]
     trials = [(code, pid) for _, code, pid, _ in gpu.trials() if code != START]

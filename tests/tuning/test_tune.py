@@ -1,3 +1,4 @@
+import math
 import shutil
 import sqlite3
 from collections import Counter
@@ -9,6 +10,7 @@ import yaml
 from harness.errors import UsageError
 from harness.results.ledger import read
 from harness.tuning.budget import parse_duration
+from harness.tuning.proposals import Proposer
 from harness.tuning.storage import Database
 from harness.tuning.study import Result, Status, Study
 from harness.workspace import Workspace
@@ -97,15 +99,31 @@ def test_every_card_works_and_the_trial_budget_counts_earlier_commands(gpu, run,
     assert set(Counter(card for *_, card in gpu.trials())) == {"0", "1"}
 
 
-def test_the_search_beats_chance_within_its_time(gpu, run, tmp_path):
-    knobs = {name: {"default": 0, "range": list(range(30))} for name in ("block", "warps")}
-    cost = "1000 + 100 * (abs(block - 21) + abs(warps - 17))"
-    write_template(tmp_path, f"dict(code=(block, warps), ns={cost})", knobs)
-    report, _ = tuned(run, "--trials", 70, "--jobs", 1, "--case", "rows: 64; columns: 8192")
-    assert report["comparison"]["geomean"]["target_ns"] < 1250
-    gpu.pause_s = 0.05
-    report, _ = tuned(run, "--trials", 900, "--budget", "1s")
-    assert report["candidates"] < 11
+def test_proposals_close_in_on_the_fastest_point():
+    def distance(point):
+        return sum(abs(a - b) for a, b in zip(point, (7, 2, 8, 5), strict=True))
+
+    proposer, times = Proposer({knob: list(range(10)) for knob in "abcd"}, (0,) * 4, seed=0), {}
+    for _ in range(90):
+        point = proposer.propose(times, lambda point: point not in times)
+        times[point] = math.inf if point[0] == 9 else 1 + distance(point)
+    assert min(map(distance, times)) <= 1  # By chance, one search in 13 comes so near.
+
+
+def test_the_search_ends_with_its_time(gpu, run, tmp_path):
+    gpu.pause_s = 0.2
+    write_template(tmp_path, "dict(code=(block, warps), ns=1000)", KNOBS)
+    assert tuned(run, "--budget", "2s")[0]["candidates"] <= 5
+
+
+def test_a_point_is_claimed_once_until_it_is_released(tmp_path):
+    ours, theirs = (Study(Database(Workspace(tmp_path)), {}, {"block": [1, 2]}) for _ in range(2))
+    trial = theirs.claim((1,))
+    assert ours.claim((1,)) is None
+    theirs.release(trial)
+    ours.finish(ours.claim((1,)), (1,), Result(Status.TIMED, 5))
+    assert theirs.claim((1,)) is None
+    assert theirs.finished == {(1,): Result(Status.TIMED, 5)}
 
 
 @pytest.mark.parametrize(
