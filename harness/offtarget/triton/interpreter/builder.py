@@ -53,7 +53,8 @@ class Builder(Arithmetic):
         """Counts that tell a loop which works from one which waits for another program."""
 
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
-        return self.create_broadcast(scalar, wanted.shape)
+        shape, data = wanted.shape.values, scalar.data.reshape(1).copy()
+        return Handle(np.ndarray(shape, data.dtype, data, strides=[0] * len(shape)), scalar.dtype)
 
     def create_broadcast(self, source: Handle, shape: Any) -> Handle:
         return Handle(np.broadcast_to(source.data, tuple(shape)), source.dtype)

@@ -20,6 +20,7 @@ from harness.offtarget.triton.interpreter.semantic import Semantic
 from harness.preflight.triton_errors import is_library
 
 _MOST_POLLS = 10_000
+_RESHAPES = (tl.reshape, tl.tensor.reshape)
 
 
 @dataclass
@@ -73,6 +74,17 @@ class Walker(CodeGenerator):
         if node not in self._literals:
             self._literals[node] = tl.constexpr(node.value)
         return self._literals[node]
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        """`[:, None]` is in every inner loop, and slow to build."""
+        value = self.visit(node.value)
+        if (index := self._literals.get(node.slice)) is None:
+            index = self.visit(node.slice)
+            if not any(isinstance(part, ast.Name) for part in ast.walk(node.slice)):
+                self._literals[node.slice] = index
+        if isinstance(value, tl.core.base_value):
+            return self.call_Method(node, value.__getitem__, value, [index], {})
+        return value[index]
 
     def visit_Name(self, node: ast.Name) -> Any:
         if type(node.ctx) is ast.Store:
@@ -225,7 +237,9 @@ class Walker(CodeGenerator):
         if function is tl.map_elementwise:
             raise NotImplementedError("tl.map_elementwise")
         wants = _parameters(getattr(function, "__func__", function)) if builtin else ()
-        if "_generator" in wants:
+        # `reshape` needs the front end only to make a scalar.
+        reshapes = builtin and function in _RESHAPES and args and args[0].numel.value > 1
+        if "_generator" in wants and not reshapes:
             result = function(*args, **kwargs, _semantic=self.semantic, _generator=self)
         elif "_semantic" in wants and not isinstance(function, MethodType):
             result = self.replayer.call(function, args, kwargs)
