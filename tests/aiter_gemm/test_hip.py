@@ -88,7 +88,11 @@ def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
 
 
 @pytest.mark.parametrize(
-    "build", [BUILD, "os.system(f\"{shutil.which('hipcc')} -shared {source} -o {built} 2>&1\")"]
+    "build",
+    [
+        BUILD,
+        "os.system(f\"{shutil.which('hipcc')} -shared {source} -L/opt/rocm/lib -o {built} 2>&1\")",
+    ],
 )
 def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
     result = session.verify(changed(session, BUILD, build), CASE)
@@ -125,6 +129,7 @@ def test_a_launch_that_the_gpu_would_refuse_fails(session):
             '"/opt/rocm/llvm/bin/amdclang++"',
             "copy did not run: it is built by /opt/rocm",
         ),
+        ('"hipcc"', '"nvcc"', "built by nvcc"),
         ('"-shared"', '"--genco"', "hipcc -shared"),
         ("__syncthreads();", "__builtin_amdgcn_s_barrier();", "__builtin_amdgcn_s_barrier"),
         (BUILD, "import torch.utils.cpp_extension as e; e.load_inline('k', SOURCE)", "load_inline"),

@@ -237,4 +237,6 @@ def test_builds_count_once_and_warn_near_the_limit(monkeypatch):
     assert not findings()
     builds.note_build("cktile", 99)
     builds.note_build("activation")
-    assert "about 262 s" in findings()["aiter-build-time"]
+    builds.note_build("second sorter")
+    [warning] = trace.collect().findings
+    assert warning.code == "aiter-build-time" and "about 287 s" in warning.message

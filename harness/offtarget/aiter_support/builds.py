@@ -27,6 +27,8 @@ def note_build(module: str, seconds: int = USUAL_SECONDS) -> None:
     if total > WARNING_SECONDS and trace.mode.observe:
         slowest_first = sorted(_seconds_by_module.items(), key=lambda item: -item[1])
         parts = ", ".join(f"{name} {cost} s" for name, cost in slowest_first)
+        seen = trace.current
+        seen.findings = [finding for finding in seen.findings if finding.code != SLOW_BUILDS.name]
         trace.report(
             SLOW_BUILDS(
                 f"aiter's JIT builds will take about {total} s of the job's {JOB_SECONDS} s "

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from harness import trace
 from harness.findings import Code, Finding, Severity
+from harness.gpus import GPUS
 
 NOT_RUN = Code(
     "hip-not-run",
@@ -33,5 +35,10 @@ BAD_LAUNCH = Code(
 
 
 def not_run(reason: str, kernels: Sequence[str] = ()) -> Finding:
-    subject = f"The HIP kernel {', '.join(kernels)}" if kernels else "The file's HIP kernel"
+    language = "HIP" if GPUS[trace.mode.gpu].vendor == "amd" else "CUDA"
+    subject = (
+        f"The {language} kernel {', '.join(kernels)}"
+        if kernels
+        else f"The file's {language} kernel"
+    )
     return NOT_RUN(f"{subject} did not run: {reason}. Any result shown is that of its fallback.")

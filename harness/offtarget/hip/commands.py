@@ -1,4 +1,4 @@
-"""Answer a submission's calls of hipcc, and name the ROCm compilers that cannot be answered."""
+"""Answer a submission's calls of hipcc, and name the GPU compilers that cannot be answered."""
 
 import os
 import re
@@ -18,8 +18,8 @@ from harness.offtarget.hip.local import LocalBuildError, build_locally
 from harness.offtarget.hip.source import OwnCommand, Source, is_on_target, kernel_names
 from harness.offtarget.hip.target import compile_for_target
 
-_ROCM_TOOL = re.compile(
-    r"\bhipcc\b|\bamdclang|/opt/rocm[^/ ]*/(llvm/)?bin/|--offload-arch|-x hip\b"
+_GPU_COMPILER = re.compile(
+    r"\b(hip|nv)cc\b|\bamdclang|/opt/rocm[^/ ]*/(llvm/)?bin/|--offload-arch|-x hip\b"
 )
 _SHELL_SYNTAX = re.compile(r"[;&|<>$`*\n]")
 _SOURCE_SUFFIXES = (".hip", ".cpp", ".cc", ".cu")
@@ -37,26 +37,27 @@ def install() -> None:
         is_line = isinstance(args, str | bytes | os.PathLike)
         args = args if is_line else list(args)
         line = os.fsdecode(args) if is_line else shlex.join(map(os.fsdecode, args))
-        if _ROCM_TOOL.search(line) and not is_ours:
+        if _GPU_COMPILER.search(line) and not is_ours:
             folder = Path(os.fsdecode(options.get("cwd") or "."))
             if substitute := _answer(line, is_line, folder):
-                args, options = substitute, {**options, "shell": False, "executable": None}
+                start(self, substitute, *rest, **{**options, "shell": False, "executable": None})
+                self.args = args  # for the text of a CalledProcessError
+                return
         start(self, args, *rest, **options)
 
     def system_or_answer(command: Any) -> int:
-        if not _ROCM_TOOL.search(os.fsdecode(command)):
+        if not _GPU_COMPILER.search(os.fsdecode(command)):
             return system(command)
         return subprocess.call(command, shell=True) << 8
 
-    def which_with_hipcc(cmd: Any, *rest: Any, **options: Any) -> Any:
+    def which_with_rocm(cmd: Any, *rest: Any, **options: Any) -> Any:
+        # A compiler that is not found would never be called, and its fallback would go unseen.
         found = which(cmd, *rest, **options)
-        if not found and cmd != "hipcc" and _ROCM_TOOL.search(os.fsdecode(cmd)):
-            trace.report(not_run(f"the file looks for {cmd}, which this machine lacks"))
-        return found or ("hipcc" if cmd == "hipcc" else None)
+        return found or (cmd if cmd in ("hipcc", "amdclang++", "amdclang") else None)
 
     subprocess.Popen.__init__ = start_or_answer  # type: ignore[method-assign]
     if not is_on_target():
-        os.system, shutil.which = system_or_answer, which_with_hipcc
+        os.system, shutil.which = system_or_answer, which_with_rocm
 
 
 def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
@@ -66,7 +67,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     words = shlex.split(line) if is_plain else line.split()
     files = [folder / word for word in words[1:] if word.endswith(_SOURCE_SUFFIXES)]
     texts = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
-    is_hipcc = Path(words[0]).name == "hipcc"
+    is_hipcc = Path(words[0]).name == "hipcc" and GPUS[trace.mode.gpu].vendor == "amd"
     if is_hipcc and is_plain and len(texts) == 1 and "-shared" in words and "-o" in words[:-1]:
         finding = _build(_source(texts[0], words), words, folder / words[words.index("-o") + 1])
     elif is_on_target():
@@ -75,7 +76,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
         reason = "only a plain `hipcc -shared FILE -o LIBRARY` can be answered without ROCm"
         finding = not_run(reason, kernel_names("\n".join(texts)))
     else:
-        reason = f"it is built by {words[0]}, and this machine has no ROCm to run that on"
+        reason = f"it is built by {words[0]}, for a GPU that this machine lacks"
         finding = not_run(reason, kernel_names("\n".join(texts)))
     if finding:
         trace.report(finding)

@@ -10,16 +10,12 @@ from typing import Any, NoReturn
 import torch
 
 from harness import trace
-from harness.gpus import GPUS
 from harness.offtarget.hip.codes import NOT_RUN
 
 _MODULE = "torch.utils.cpp_extension"
 
 
 def install() -> None:
-    local_vendor = "amd" if torch.version.hip else "nvidia"
-    if trace.mode.device == "cuda" and GPUS[trace.mode.gpu].vendor == local_vendor:
-        return
     torch.cuda._compile_kernel = _refusal("torch.cuda._compile_kernel")
     # The module is slow to import, and few submissions want it.
     if _MODULE in sys.modules:

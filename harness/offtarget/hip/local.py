@@ -41,7 +41,7 @@ def build_locally(source: Source) -> Path:
 
 
 def _compiler() -> list[str]:
-    common = ["-std=c++20", "-O2", "-w"]
+    common = ["-std=c++20", "-O2", "-w", "-Xlinker", "--no-undefined"]
     if trace.mode.device == "cpu":
         return ["g++", *common, "-fPIC", "-fno-strict-aliasing", "-x", "c++"]
     major, minor = torch.cuda.get_device_capability()

@@ -10,6 +10,7 @@ import torch
 
 from harness import trace
 from harness.files import cache_dir, content_hash
+from harness.gpus import GPUS
 
 INCLUDE = Path(__file__).with_name("include")
 _KERNEL = re.compile(r"__global__\b[^;{]*?\bvoid\s+(?:__\w+__\s*\(.*?\)\s*)*(\w+)\s*\(", re.DOTALL)
@@ -44,4 +45,6 @@ def kernel_names(text: str) -> list[str]:
 
 
 def is_on_target() -> bool:
-    return bool(torch.version.hip) and trace.mode.device == "cuda"
+    """Whether the local GPU is of the target's vendor, so that its own toolkit can run."""
+    local_vendor = "amd" if torch.version.hip else "nvidia"
+    return trace.mode.device == "cuda" and GPUS[trace.mode.gpu].vendor == local_vendor

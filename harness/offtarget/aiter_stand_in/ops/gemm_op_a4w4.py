@@ -64,6 +64,9 @@ class _Row(dict[str, Any]):
     def __missing__(self, column: str) -> Any:
         uncovered(f"the column '{column}' of get_GEMM_config's rows")
 
+    def get(self, column: str, default: Any = None) -> Any:
+        return self[column]
+
 
 def gemm_a4w4(
     A: Tensor,
