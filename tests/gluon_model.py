@@ -8,7 +8,6 @@ once and lands only when waited for, and a wgmma reads shared memory only when w
 import builtins
 from functools import partial
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import numpy as np
 import torch
@@ -18,8 +17,21 @@ BFLOAT16 = "bfloat16"
 """Held as the float32 of the same value."""
 
 
+class Inert(SimpleNamespace):
+    """Stands for what has no effect on values, such as a layout. So does all that it lacks."""
+
+    def __getattr__(self, name):
+        return INERT
+
+    def __call__(self, *args):
+        return INERT
+
+
+INERT = Inert()
+
+
 class Tensor(np.ndarray):
-    type = MagicMock()
+    type = INERT
 
     def to(self, dtype, bitcast=False):
         if dtype is BFLOAT16:
@@ -167,8 +179,7 @@ class Kernel:
 def run_module(source):
     """The namespace of a file whose Triton and Gluon kernels run on CPU tensors."""
     program = Program()
-    # What is not given below, such as a layout, does nothing.
-    language = MagicMock(
+    language = Inert(
         **{name: getattr(np, name) for name in ("int32", "int64", "uint32", "float32")},
         bfloat16=BFLOAT16,
         constexpr=lambda value: value,
@@ -199,7 +210,7 @@ def run_module(source):
     program.warpgroup_mma_init = lambda total: total
     package = SimpleNamespace(
         jit=lambda function: Kernel(function, program),
-        constexpr_function=lambda function: MagicMock(),
+        constexpr_function=lambda function: INERT,
         cdiv=triton.cdiv,
         next_power_of_2=triton.next_power_of_2,
         libdevice=SimpleNamespace(exp=lambda x: tensor(torch.tensor(x).exp().numpy())),
