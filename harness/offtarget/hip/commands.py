@@ -40,7 +40,8 @@ def install() -> None:
         if _GPU_COMPILER.search(line) and not is_ours:
             folder = Path(os.fsdecode(options.get("cwd") or "."))
             if substitute := _answer(line, is_line, folder):
-                start(self, substitute, *rest, **{**options, "shell": False, "executable": None})
+                options.update(shell=False, executable=None)
+                start(self, substitute, *rest, **options)
                 self.args = args  # for the text of a CalledProcessError
                 return
         start(self, args, *rest, **options)
