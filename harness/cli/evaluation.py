@@ -145,11 +145,15 @@ def _label(result: CaseResult) -> str:
     return format_spec(shape_of(result.case))
 
 
+def _launch_name(launch: Launch) -> str:
+    if launch.kind != "aiter":
+        return launch.name
+    chosen = launch.arguments.get("kernel")
+    return f"aiter:{launch.name}" + (f"[{chosen}]" if chosen else "")
+
+
 def _what_ran(result: CaseResult) -> str:
-    names = Counter(
-        launch.name if launch.kind != "aiter" else f"aiter:{launch.name}"
-        for launch in result.launches
-    )
+    names = Counter(map(_launch_name, result.launches))
     shown = [name if count == 1 else f"{name} ×{count}" for name, count in names.items()]
     if torch_names := list(dict.fromkeys(call.partition("(")[0] for call in result.torch_calls)):
         shown.append(f"torch:{'/'.join(torch_names[:4])}{'/...' if torch_names[4:] else ''}")
@@ -175,7 +179,7 @@ def _print_kernels(target: Target, evaluation: Evaluation) -> None:
 def _kernel_row(launch: Launch) -> list[str]:
     grid = "×".join(map(str, launch.grid)) if launch.grid else "-"
     if not (compiled := launch.compiled):
-        return [f"aiter:{launch.name}" if launch.kind == "aiter" else launch.name, grid]
+        return [_launch_name(launch), grid]
     return [
         launch.name + ("*" if compiled.inlines_stand_in else ""),
         grid,

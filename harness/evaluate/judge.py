@@ -140,4 +140,5 @@ class Judge:
 
 
 def _share(judgement: Judgement) -> str:
-    return f"{judgement.mismatched / judgement.total:.1%}" if judgement.total else "all"
+    mismatched, total = judgement.mismatched, judgement.total
+    return f"{mismatched / total:.1%}" if mismatched and total else "all"

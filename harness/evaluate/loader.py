@@ -1,6 +1,7 @@
 """Import a submission so that the errors which it catches are still seen."""
 
 import ast
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -17,6 +18,8 @@ from harness.evaluate.codes import (
     OUT_OF_MEMORY,
 )
 from harness.findings import Finding
+from harness.offtarget import aiter_hook
+from harness.offtarget.aiter_support.calls import UNCOVERED
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
@@ -42,9 +45,19 @@ def finding_for(error: BaseException, path: Path) -> Finding:
     text = _describe(error, path)
     if isinstance(error, ModuleNotFoundError):
         return MISSING_MODULE(text)
+    if _may_be_aiters(error, path):
+        return UNCOVERED(f"{text}. It may be a name of aiter's that the stand-in does not cover.")
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return OUT_OF_MEMORY(text)
     return EXCEPTION(text)
+
+
+def _may_be_aiters(error: BaseException, path: Path) -> bool:
+    return (
+        isinstance(error, NameError)
+        and aiter_hook.is_stand_in()
+        and bool(re.search(rb"from aiter[\w.]* import \*", path.read_bytes()))
+    )
 
 
 def _describe(error: BaseException, path: Path) -> str:
@@ -80,7 +93,7 @@ def _report_caught(catches_all: bool) -> None:
     path = Path(sys._getframe(1).f_code.co_filename)
     # `except KeyError` around a dictionary lookup is ordinary control flow.
     is_a_lookup = isinstance(error, LookupError) and error.__traceback__.tb_next is None
-    if isinstance(error, ModuleNotFoundError):
+    if isinstance(error, ModuleNotFoundError) or _may_be_aiters(error, path):
         trace.report(finding_for(error, path))
     elif catches_all or not is_a_lookup:
         trace.report(CAUGHT_ERROR(f"{_describe(error, path)} (caught)"))

@@ -35,7 +35,7 @@ def _serve(channel: socket.socket) -> None:
                 gc.enable()
             else:
                 result = getattr(served, method)(**arguments)
-            reply = {"result": result}
+            reply: dict[str, object] = {"result": result}
         except Exception as error:
             traceback.print_exc()
             reply = {"error": f"{type(error).__name__}: {error}"}
