@@ -1,0 +1,1 @@
+"""The race behind `make bench`."""

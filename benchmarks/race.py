@@ -1,0 +1,134 @@
+"""`python -m benchmarks.race`: submissions against the baseline and the floor, in one run."""
+
+import secrets
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks.measure import YARDSTICKS, Lane, Race, run_race
+from harness.cases import format_spec, shape_of
+from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
+from harness.cli.output import microseconds, print_finding, print_json, print_table, stderr, stdout
+from harness.errors import UsageError
+from harness.evaluate.session import CallFailed, Session
+from harness.findings import Verdict, worst
+from harness.targets import Target, resolve_target
+from harness.workspace import Workspace
+
+DEFAULT_TARGETS = ["h100", "moe-h100"]
+NO_GPU = "the race needs an NVIDIA GPU, and this machine has none. Nothing was timed."
+
+
+def command(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="TARGET...", help=TARGET_HELP)
+    ] = None,
+    seeds: Annotated[
+        int, typer.Option(min=0, max=100, help="Also check every shape on this many fresh seeds.")
+    ] = 0,
+    rounds: Annotated[int, typer.Option(min=3, max=1000, help="Samples of each time.")] = 60,
+    problem: ProblemOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Race submissions against the baseline and the floor. The default is h100 and moe-h100."""
+    first_seed = secrets.randbelow(2**31)
+    races = []
+    for targets in _by_problem(names or DEFAULT_TARGETS, problem):
+        # Triton's AMD launch options are accepted only when the session is for the board's GPU.
+        gpu = min(targets, key=lambda target: target.local_only).gpu
+        with Session(targets[0].problem, gpu) as session:
+            if session.machine.kind != "nvidia":
+                raise _unchecked(NO_GPU, as_json)
+            fresh = range(first_seed, first_seed + seeds)
+            races.append(run_race(session, targets, rounds, fresh, stderr.print))
+    verdict = worst(race.verdict for race in races)
+    if as_json:
+        summaries = [summary(race) for race in races]
+        print_json({"verdict": verdict, "fresh_seeds": seeds, "races": summaries})
+    else:
+        for race in races:
+            show(race, rounds)
+        checked = f", with every shape checked on {seeds} fresh seeds" if seeds else ""
+        stdout.print(f"verdict: {verdict}{checked}")
+    raise typer.Exit(verdict.exit_status)
+
+
+def _by_problem(names: Sequence[str], problem: str | None) -> list[list[Target]]:
+    groups = defaultdict(list)
+    for name in dict.fromkeys(names):
+        target = resolve_target(name, Workspace(), problem)
+        if target.problem.name not in YARDSTICKS:
+            known = " and ".join(YARDSTICKS)
+            raise UsageError(f"{name} is for {target.problem.name}; only {known} have a baseline.")
+        groups[target.problem.name].append(target)
+    return list(groups.values())
+
+
+def _unchecked(reason: str, as_json: bool) -> typer.Exit:
+    if as_json:
+        print_json({"verdict": Verdict.UNCHECKED, "reason": reason, "races": []})
+    else:
+        stdout.print(f"unchecked: {reason}")
+    return typer.Exit(Verdict.UNCHECKED.exit_status)
+
+
+def summary(race: Race) -> dict[str, Any]:
+    def lane_summary(lane: Lane) -> dict[str, Any]:
+        return {
+            "name": lane.name,
+            "verdict": lane.verdict,
+            "findings": [asdict(finding) for finding in lane.findings],
+            "computed": lane.path is None,
+            "times_ns": lane.times_ns,
+            "geomean_ns": lane.geomean_ns,
+            "over_baseline": race.ratio(lane, "baseline"),
+            "over_floor": race.ratio(lane, "floor"),
+        }
+
+    return {
+        "problem": race.problem,
+        "device": race.device,
+        "cases": [format_spec(case) for case in race.cases],
+        "submissions": [lane_summary(lane) for lane in race.submissions],
+        "yardsticks": [lane_summary(lane) for lane in race.yardsticks.values()],
+    }
+
+
+def show(race: Race, rounds: int) -> None:
+    def time(nanoseconds: float | None) -> str:
+        return microseconds(nanoseconds) if nanoseconds else "-"
+
+    def ratio(lane: Lane, yardstick: str) -> str:
+        value = race.ratio(lane, yardstick)
+        return f"{value:.3f}" if value else "-"
+
+    shapes = [shape_of(case) for case in race.cases]
+    keys = [key for key in shapes[0] if len({shape[key] for shape in shapes}) > 1]
+    lanes = race.lanes
+    rows = [
+        [", ".join(str(shape[key]) for key in keys), *(time(lane.times_ns[row]) for lane in lanes)]
+        for row, shape in enumerate(shapes)
+    ]
+    rows.append(["geomean", *(time(lane.geomean_ns) for lane in lanes)])
+    for yardstick in ("baseline", "floor"):
+        rows.append([f"× {yardstick}", *(ratio(lane, yardstick) for lane in lanes)])
+    stdout.print(f"\n{race.problem} on {race.device}: µs, median of {rounds}, cold cache")
+    names = [lane.name if lane.path else f"{lane.name} (computed)" for lane in lanes]
+    print_table([", ".join(keys), *names], rows)
+    for lane in lanes:
+        for finding in lane.findings:
+            print_finding(finding, lane.name)
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(command)
+    try:
+        app()
+    except (UsageError, OSError, CallFailed) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(Verdict.UNCHECKED.exit_status if isinstance(error, CallFailed) else 2)
