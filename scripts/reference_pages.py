@@ -72,6 +72,8 @@ def _values(schema: dict[str, Any]) -> str:
 def _yaml(value: Any) -> str:
     if value is None:
         return "unset"
+    if value == "":
+        return '`""`'
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
