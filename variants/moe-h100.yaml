@@ -12,10 +12,14 @@ default:
 shapes:
   - when: {nroutedexperts: ">=256", bs: "<=128"}
     up_stages: 3
+  - when: {nroutedexperts: ">=256", bs: "<=16", dhidden: 7168}
+    block_m: 8
+    down_tiles: 14
   - when: {nroutedexperts: ">=256", bs: ">128"}
     block_m: 32
     down_tiles: 7
   - when: {nroutedexperts: "<=32", bs: "<=16"}
+    up_stages: 5
     down_block_n: 64
     down_stages: 6
     down_tiles: 7
