@@ -5,20 +5,12 @@ import gc
 import json
 import os
 import pkgutil
-import signal
 import socket
 import sys
 import traceback
 from dataclasses import asdict
 
-
-def _die_with_parent(lifeline: int, channel: int) -> None:
-    """Fork a guard, which can still act when a hung kernel has frozen this process."""
-    if os.fork() == 0:
-        os.close(channel)
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-    os.close(lifeline)
+from harness.evaluate.supervisor import fork_worker
 
 
 def _serve(channel: socket.socket) -> None:
@@ -45,6 +37,6 @@ def _serve(channel: socket.socket) -> None:
 _channel, _lifeline = map(int, sys.argv[1:])
 del sys.argv[1:]
 os.set_inheritable(_channel, False)
-_die_with_parent(_lifeline, _channel)
+fork_worker(_lifeline, _channel)
 faulthandler.enable()
 _serve(socket.socket(fileno=_channel))

@@ -1,0 +1,53 @@
+"""The parent of a worker, which sees to it that none of the worker's processes is left."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import threading
+from typing import NoReturn
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def fork_worker(lifeline: int, channel: int) -> None:
+    """Return in a child. This process stays behind until the child ends or the lifeline closes."""
+    # Orphans come to this process, even those that started a session of their own.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+    if worker := os.fork():
+        os.close(channel)
+        _supervise(worker, lifeline)
+    os.close(lifeline)
+    os.setpgid(0, 0)
+
+
+def _supervise(worker: int, lifeline: int) -> NoReturn:
+    import psutil
+
+    def kill_descendants() -> None:
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def watch_lifeline() -> None:
+        os.read(lifeline, 1)
+        os.kill(worker, signal.SIGKILL)
+
+    threading.Thread(target=watch_lifeline, daemon=True).start()
+    while (ended := os.wait())[0] != worker:
+        pass
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            kill_descendants()
+            os.wait()
+    _end_as(os.waitstatus_to_exitcode(ended[1]))
+
+
+def _end_as(status: int) -> NoReturn:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
