@@ -1,9 +1,12 @@
 """What ran inside a worker. Hooks and the aiter stand-in write here; the runner collects it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from harness.findings import Finding
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,10 @@ current = Trace()
 def record(launch: Launch) -> None:
     if mode.observe:
         current.launches.append(launch)
+
+
+def describe_tensor(tensor: "Tensor") -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
 def report(finding: Finding) -> None:

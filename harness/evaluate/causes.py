@@ -57,3 +57,6 @@ def _stale_suspects(problem: BuiltInProblem, data: Any, old: Any) -> Iterator[tu
             "The ranked run passes new values in every call",
             problem.reference(mixed),
         )
+    if len(fitting) == sum(isinstance(now, Tensor) for now in data):
+        cause = "adding to a kept buffer that still holds a previous call's result: zero it first"
+        yield cause, problem.reference(data) + problem.reference(old)

@@ -20,6 +20,12 @@ MISSING_MODULE = Code(
     "The submission imports a module that this machine lacks and the board may have.",
     "Install it. Only the one file is uploaded, so it cannot import a file beside it.",
 )
+MISSING_PATH = Code(
+    "missing-path",
+    Severity.UNCHECKED,
+    "The submission opens a file or runs a program of the board's runner, which is not here.",
+    "Do without it. aiter's tuned rows can be set through its environment flags.",
+)
 IMPORTS_HARNESS = Code(
     "imports-harness",
     Severity.ERROR,
@@ -78,7 +84,7 @@ TIMEOUT = Code(
     "timeout",
     Severity.ERROR,
     "One call took longer than `--timeout`, which defaults to the board's whole test stage.",
-    "Look for a loop that never ends. In the interpreter, a longer `--timeout` may do.",
+    "Look for a loop that never ends. Kettle's own compiling and interpreting are not counted.",
 )
 CANNOT_RUN = Code(
     "cannot-run",

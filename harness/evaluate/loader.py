@@ -3,7 +3,10 @@
 import ast
 import re
 import sys
+import threading
 import traceback
+from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +18,7 @@ from harness.evaluate.codes import (
     EXCEPTION,
     IMPORTS_HARNESS,
     MISSING_MODULE,
+    MISSING_PATH,
     OUT_OF_MEMORY,
 )
 from harness.findings import Finding
@@ -23,15 +27,23 @@ from harness.offtarget.aiter_support.calls import UNCOVERED
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
+_BOARDS_PATH = re.compile(
+    r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/aiter_stand_in/"
+)
 
 
 def load_submission(path: Path) -> ModuleType:
     tree = ast.parse(path.read_bytes(), str(path))
     for node in list(ast.walk(tree)):
+        place = f"{path}:{getattr(node, 'lineno', 1)}"
         if isinstance(node, ast.ExceptHandler):
-            node.body.insert(0, _call_of_hook(node))
+            node.body.insert(0, _call_of_hook(node, [node.type]))
+        elif isinstance(node, ast.With) and (kinds := _suppressed_by(node)):
+            _watch_suppressed(node, kinds)
         elif "harness" in _imported_packages(node):
-            trace.report(IMPORTS_HARNESS(f"{path}:{getattr(node, 'lineno', 1)} imports harness."))
+            trace.report(IMPORTS_HARNESS(f"{place} imports harness."))
+        elif (name := _module_looked_for(node)) and not (name in sys.modules or find_spec(name)):
+            trace.report(MISSING_MODULE(f"{place} looks for the module {name}."))
     module = ModuleType("submission")
     vars(module).update({"__file__": str(path), _HOOK: _report_caught})
     sys.modules["submission"] = module
@@ -41,10 +53,23 @@ def load_submission(path: Path) -> ModuleType:
     return module
 
 
+def watch_threads() -> None:
+    """An error ends its thread and no more, so it is as good as caught."""
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if failure.exc_value and (file := getattr(sys.modules.get("submission"), "__file__", None)):
+            _report_swallowed(failure.exc_value, Path(file), "it ended a thread")
+        threading.__excepthook__(failure)
+
+    threading.excepthook = report
+
+
 def finding_for(error: BaseException, path: Path) -> Finding:
     text = _describe(error, path)
     if isinstance(error, ModuleNotFoundError):
         return MISSING_MODULE(text)
+    if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
+        return MISSING_PATH(text)
     if _may_be_aiters(error, path):
         return UNCOVERED(f"{text}. It may be a name of aiter's that the stand-in does not cover.")
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
@@ -78,8 +103,29 @@ def _imported_packages(node: ast.AST) -> list[str]:
     return []
 
 
-def _call_of_hook(handler: ast.ExceptHandler) -> ast.stmt:
-    catches_all = handler.type is None or ast.unparse(handler.type).endswith("Exception")
+def _module_looked_for(node: ast.AST) -> str | None:
+    """`find_spec("name")` chooses a fallback with no error that could be seen."""
+    match node:
+        case ast.Call(func, [ast.Constant(str(name))]) if ast.unparse(func).endswith("find_spec"):
+            return name.partition(".")[0]
+    return None
+
+
+def _suppressed_by(block: ast.With) -> list[ast.expr]:
+    calls = [item.context_expr for item in block.items if isinstance(item.context_expr, ast.Call)]
+    return [
+        kind for call in calls if ast.unparse(call.func).endswith("suppress") for kind in call.args
+    ]
+
+
+def _watch_suppressed(block: ast.With, kinds: list[ast.expr]) -> None:
+    handler = ast.ExceptHandler(body=[_call_of_hook(block, kinds), ast.Raise()])
+    watched = ast.Try(block.body, [handler], [], [])
+    block.body = [ast.fix_missing_locations(ast.copy_location(watched, block))]
+
+
+def _call_of_hook(handler: ast.AST, kinds: Sequence[ast.expr | None]) -> ast.stmt:
+    catches_all = any(kind is None or ast.unparse(kind).endswith("Exception") for kind in kinds)
     call = ast.parse(f"{_HOOK}({catches_all})").body[0]
     for node in ast.walk(call):
         ast.copy_location(node, handler)
@@ -93,7 +139,12 @@ def _report_caught(catches_all: bool) -> None:
     path = Path(sys._getframe(1).f_code.co_filename)
     # `except KeyError` around a dictionary lookup is ordinary control flow.
     is_a_lookup = isinstance(error, LookupError) and error.__traceback__.tb_next is None
+    if catches_all or not is_a_lookup:
+        _report_swallowed(error, path, "caught")
+
+
+def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
     if isinstance(error, ModuleNotFoundError) or _may_be_aiters(error, path):
         trace.report(finding_for(error, path))
-    elif catches_all or not is_a_lookup:
-        trace.report(CAUGHT_ERROR(f"{_describe(error, path)} (caught)"))
+    else:
+        trace.report(CAUGHT_ERROR(f"{_describe(error, path)} ({how})"))

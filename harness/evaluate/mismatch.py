@@ -7,6 +7,7 @@ from torch import Tensor
 
 from harness.evaluate.codes import MISMATCH, WRONG_FORM
 from harness.evaluate.records import Judgement
+from harness.trace import describe_tensor
 
 
 def outside_tolerance(output: Tensor, expected: Tensor, tolerance: float) -> Tensor:
@@ -30,7 +31,7 @@ def compare(output: Any, expected: Tensor, tolerance: float) -> Judgement:
 def _form(value: Any) -> str:
     if not isinstance(value, Tensor):
         return type(value).__name__
-    return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)} on {value.device.type}"
+    return f"{describe_tensor(value)} on {value.device.type}"
 
 
 def _describe(output: Tensor, expected: Tensor, wrong: Tensor, errors: Tensor) -> str:

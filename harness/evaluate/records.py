@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,6 +74,20 @@ class Call:
     raised: Finding | None = None
     torch_calls: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def work(self) -> Counter[str]:
+        torch_names = [f"torch.{text.partition('(')[0]}" for text in self.torch_calls]
+        return Counter([launch.name for launch in self.trace.launches] + torch_names)
+
+
+@dataclass
+class Rehearsal:
+    """What further calls on the same tensors would do."""
+
+    work: list[dict[str, int] | None]
+    """Of each call; None for one that raised or met something that cannot run here."""
+    keeps_tensors: bool
 
 
 @dataclass

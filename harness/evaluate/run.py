@@ -28,7 +28,9 @@ def check(
 ) -> Evaluation:
     """Apply the upload rules and compile every launch. No kernel runs."""
     with Session(target.problem, target.gpu, timeout) as session:
-        return _each_case(session, target, cases, progress, session.trace)
+        # A rendered file carries nothing from shape to shape, and a second runner takes seconds.
+        staged = not target.variant
+        return _each_case(session, target, cases, progress, session.trace, staged)
 
 
 def evaluate(
@@ -49,7 +51,7 @@ def evaluate(
 
     with Session(target.problem, target.gpu, timeout) as session:
         session.start("judge")
-        evaluation = _each_case(session, target, cases, progress, verify_and_time)
+        evaluation = _each_case(session, target, cases, progress, verify_and_time, staged=True)
     if evaluation.verdict == Verdict.PASS:
         timings = [result.timing for result in evaluation.cases if result.case in timed]
         if means := [timing.mean_ns for timing in timings if timing and all(timings)]:
@@ -78,10 +80,11 @@ def _each_case(
     cases: list[Case] | None,
     progress: Progress | None,
     step: Step,
+    staged: bool,
 ) -> Evaluation:
     session.start("runner")
     findings = _file_findings(target)
-    results = _results(session, target, cases, progress, step)
+    results = _results(session, target, cases, progress, step, staged)
     machine = _machine(session)
     return Evaluation(machine, findings + idle_changes(session, target, results), results)
 
@@ -92,13 +95,17 @@ def _results(
     cases: list[Case] | None,
     progress: Progress | None,
     step: Step,
+    staged: bool = False,
 ) -> list[CaseResult]:
     path = session.snapshot(target.source)
+    first_benchmark = len(target.problem.tests) if staged and not cases else None
     cases = cases or target.problem.cases
     results = []
     for done, case in enumerate(cases):
         if progress:
             progress(done, len(cases), format_spec(case))
+        if done == first_benchmark:
+            session.next_stage()
         result = step(path, case)
         result.findings = [_relocated(found, path, target.path) for found in result.findings]
         result.printed = result.printed.replace(str(path), str(target.path))
@@ -121,7 +128,7 @@ def _time(session: Session, path: Path, result: CaseResult) -> None:
         result.findings.append(failure.finding)
         return
     # The ranked run checks every call, so a fault that needs many calls to show must fail too.
-    afterwards = session.verify(path, reseeded(result.case, 2), calls=1)
+    afterwards = session.verify(path, reseeded(result.case, 100), calls=1)
     if afterwards.verdict == Verdict.PASS:
         result.timing = timing
     else:

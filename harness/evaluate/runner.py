@@ -2,33 +2,46 @@
 
 import contextlib
 import gc
+import multiprocessing
 import os
+import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from harness import offtarget, trace
+from harness import offtarget, overtime, trace
 from harness.cases import Case, shape_of
 from harness.evaluate import timer
-from harness.evaluate.codes import CHANGED_INPUTS
+from harness.evaluate.codes import CHANGED_INPUTS, WRONG_FORM
 from harness.evaluate.inputs import Inputs, checksums, generate
-from harness.evaluate.loader import finding_for, load_submission
+from harness.evaluate.later_calls import in_a_copy, keeps_tensors
+from harness.evaluate.loader import finding_for, load_submission, watch_threads
 from harness.evaluate.machine import describe_machine, local_device
-from harness.evaluate.records import Call, Machine, StopRule, Timing
+from harness.evaluate.records import Call, Machine, Rehearsal, StopRule, Timing
 from harness.evaluate.torch_calls import TorchCalls
-from harness.offtarget import hip
+from harness.findings import Verdict, verdict_of
+from harness.offtarget import hip, host_tensors
+from harness.offtarget.aiter_support import builds
 from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems import find_problem
 from harness.problems.base import BuiltInProblem
 
+_REHEARSED_CALLS = 12
+_REHEARSAL_S = 0.3
+
 
 class Runner:
-    def __init__(self, problem: str, gpu: str) -> None:
+    def __init__(self, problem: str, gpu: str, aiter_builds: dict[str, int]) -> None:
+        overtime.keep_in(Path.cwd())
+        builds.seconds_by_module.update(aiter_builds)
+        watch_threads()
         self._device = local_device()
         trace.mode.device, trace.mode.gpu = self._device, gpu
         offtarget.install()
@@ -37,8 +50,10 @@ class Runner:
         if isinstance(self._problem, BuiltInProblem):
             for name in self._problem.board_imports:
                 import_module(name)
+            # As in the board's pool, where `multiprocessing` refuses to start a process.
+            multiprocessing.current_process().daemon = True
         self._env_at_start = set(os.environ.items())
-        self._kernels: dict[str, Callable[[Any], Any]] = {}
+        self._modules: dict[str, ModuleType] = {}
         self._inputs = Inputs(None)
         self._case: Case = {}
         self._inputs_changed = False
@@ -49,15 +64,18 @@ class Runner:
     def machine(self) -> Machine:
         return describe_machine(self._device)
 
+    def aiter_builds(self) -> dict[str, int]:
+        return builds.seconds_by_module
+
     def load(self, path: str, execute: bool) -> Call:
         with _mode(execute=execute):
             try:
-                self._kernels[path] = load_submission(Path(path)).custom_kernel
+                self._modules[path] = load_submission(Path(path))
             except BaseException as error:
-                return Call(_trace_of(path), finding_for(error, Path(path)))
+                return Call(_trace_of(path, is_import=True), finding_for(error, Path(path)))
         if not self._case:
             gc.freeze()  # a search loads hundreds of files, and each `refill` would walk them all
-        return Call(_trace_of(path))
+        return Call(_trace_of(path, is_import=True))
 
     def prepare(self, case: Case, outline: bool = False) -> None:
         """Make the inputs of the calls that follow."""
@@ -79,21 +97,39 @@ class Runner:
         with _mode(execute=execute):
             try:
                 with watcher:
-                    output = self._kernels[path](data)
+                    output = self._modules[path].custom_kernel(data)
                 self.synchronise()
+                if host_tensors.is_on_host(output):
+                    trace.report(WRONG_FORM(f"the output {host_tensors.ADVICE}"))
                 if output_file:
                     self._compare_inputs(before, checksums(data))
                     _save(output, output_file)
-                    confirm_stray_reads(output, partial(self._kernels[path], data))
+                    confirm_stray_reads(output, self._bound(path))
             except BaseException as error:
                 return Call(_trace_of(path), finding_for(error, Path(path)), watcher.calls)
         env = dict(sorted(os.environ.items() - self._env_at_start))
         return Call(_trace_of(path), None, watcher.calls, env)
 
+    def rehearse(self, path: str) -> Rehearsal:
+        """Call again on the same tensors. A CPU skips the launches, and so does it in a copy."""
+        on_cpu = self._device == "cpu"
+
+        def work_of_calls() -> list[dict[str, int] | None]:
+            calls: list[Call] = []
+            deadline = time.monotonic() + _REHEARSAL_S
+            while not calls or (len(calls) < _REHEARSED_CALLS and time.monotonic() < deadline):
+                calls.append(self.call(path, execute=not on_cpu))
+                if calls[-1].raised or verdict_of(calls[-1].trace.findings) != Verdict.PASS:
+                    return [*(dict(call.work) for call in calls[:-1]), None]
+            return [dict(call.work) for call in calls]
+
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of the fork
+            work = in_a_copy(work_of_calls, limit_s=30) if on_cpu else work_of_calls()
+        return Rehearsal(work or [None], keeps_tensors(self._modules[path]))
+
     def timed_call(self, path: str, output_file: str) -> Timing:
         """One sample of one call, as in the board's ranked stage."""
-        call = partial(self._kernels[path], self._inputs.hand_out())
-        stopwatch = timer.Stopwatch(call, timer.MOST_PASSES)
+        stopwatch = timer.Stopwatch(self._bound(path), timer.MOST_PASSES)
         with _mode(observe=False):
             _save(stopwatch.sample(), output_file)
         return stopwatch.timing()
@@ -131,7 +167,7 @@ class Runner:
             torch.cuda.synchronize()
 
     def _bound(self, path: str) -> Callable[[], Any]:
-        return partial(self._kernels[path], self._inputs.hand_out())
+        return partial(self._modules[path].custom_kernel, self._inputs.hand_out())
 
     def _compare_inputs(self, before: dict[str, int], after: dict[str, int]) -> None:
         changed = [name for name in before if before[name] != after.get(name)]
@@ -141,8 +177,8 @@ class Runner:
             trace.report(CHANGED_INPUTS(f"the call changed {', '.join(changed)}."))
 
 
-def _trace_of(path: str) -> trace.Trace:
-    hip.after_call(Path(path))
+def _trace_of(path: str, is_import: bool = False) -> trace.Trace:
+    hip.after_call(Path(path), is_import)
     return trace.collect()
 
 

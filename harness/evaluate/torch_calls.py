@@ -10,6 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from harness.trace import describe_tensor
+
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 
 
@@ -52,6 +54,6 @@ def _memory(tensor: torch.Tensor) -> int:
 
 def _describe(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return describe_tensor(value)
     plain = bool | int | float | str | slice | torch.dtype | torch.device
     return str(value) if value is None or isinstance(value, plain) else type(value).__name__

@@ -18,11 +18,12 @@ from harness.evaluate.codes import (
     SKIPS_WORK,
     TOO_LARGE_TO_INTERPRET,
 )
-from harness.evaluate.records import Call, CaseResult, Judgement, Timing
+from harness.evaluate.records import Call, CaseResult, Judgement, Rehearsal, Timing
 from harness.evaluate.workers import CallFailed, Workers
 from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.problems.base import BuiltInProblem
 
+_FAILED_BUILDS = ("hip-not-run", "hip-compile")
 SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""
 INTERPRETER_BYTES = 32 << 20
@@ -73,16 +74,11 @@ class CaseRun:
         if not self._import(execute=True):
             return
         for case in cases:
-            workers.ask("runner", "prepare", None, case=case)
-            call = self._call(execute=True, output_file=self._output_file)
-            if call.raised or call.trace.skipped:
-                return
             is_first = case is cases[0]
-            self._judge(case, is_first, awaits_judge=overlap and is_first)
-            if self.result.verdict != Verdict.PASS:
+            if not (call := self._checked_call(case, is_first, awaits_judge=overlap and is_first)):
                 return
-        if calls > 1:
-            self._look_for_skipped_work(call)
+        if call and calls > 1:
+            self._check_later_calls(call, calls)
 
     def ranked_sample(self) -> None:
         self._workers.ask("judge", "expect", None, cases=[self._case])
@@ -126,20 +122,25 @@ class CaseRun:
         call: Call = self._workers.run(
             "call", Call, path=self._path, execute=execute, output_file=output_file
         )
-        findings = self._findings_of(call)
-        self._add(findings)
+        self._add(self._findings_of(call))
         if not self.result.launches:
             self.result.launches = call.trace.launches
         self.result.torch_calls, self.result.env = call.torch_calls, call.env
         self.result.emulated |= call.trace.emulated
+        self._workers.lasting_findings.setdefault(self._path, []).extend(_lasting(call))
         if call.raised:
             with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
                 self._workers.run("synchronise", None)
-        elif not call.trace.skipped or any(found.code == CAUGHT_ERROR.name for found in findings):
-            # A submission that gives up on a build once will not try again in later cases.
-            gaps = [finding for finding in findings if finding.severity == Severity.UNCHECKED]
-            self._workers.lasting_findings.setdefault(self._path, []).extend(gaps)
         return call
+
+    def _checked_call(self, case: Case, is_first: bool, awaits_judge: bool) -> Call | None:
+        """None unless it passes."""
+        self._workers.ask("runner", "prepare", None, case=case)
+        call = self._call(execute=True, output_file=self._output_file)
+        if call.raised or call.trace.skipped:
+            return None
+        self._judge(case, is_first, awaits_judge)
+        return call if self.result.verdict == Verdict.PASS else None
 
     def _findings_of(self, call: Call) -> list[Finding]:
         """An exception is no fault of the submission's if it follows a part that did not run."""
@@ -194,17 +195,19 @@ class CaseRun:
             findings = [PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
         self._add(findings)
 
-    def _look_for_skipped_work(self, on_new_tensors: Call) -> None:
-        try:
-            again = self._workers.run(
-                "call", Call, path=self._path, execute=not self._workers.on_cpu
-            )
-        except CallFailed:
-            if self._workers.on_cpu:  # its launches were skipped, so this proves nothing
+    def _check_later_calls(self, last: Call, calls_made: int) -> None:
+        """Go on for as long as a call may differ from those that were checked."""
+        rehearsal = self._workers.run("rehearse", Rehearsal, 30, path=self._path)
+        works = [dict(last.work), *rehearsal.work]
+        changes = [index for index in range(1, len(works)) if works[index] != works[index - 1]]
+        for step in range(max(changes, default=int(rehearsal.keeps_tensors))):
+            case = reseeded(self._case, calls_made + step)
+            self._workers.send("judge", "expect", cases=[case])
+            if not (call := self._checked_call(case, is_first=False, awaits_judge=True)):
                 return
-            raise
-        skipped = _work_of(on_new_tensors) - _work_of(again)
-        if skipped and not again.raised:
+            last = call
+        again = rehearsal.work[-1]
+        if again is not None and (skipped := last.work - Counter(again)):
             names = ", ".join(skipped)
             self._add([SKIPS_WORK(f"when the same tensors come again it skips {names}.")])
 
@@ -214,6 +217,13 @@ class CaseRun:
                 self.result.findings.append(finding)
 
 
-def _work_of(call: Call) -> Counter[str]:
-    torch_names = [f"torch.{text.partition('(')[0]}" for text in call.torch_calls]
-    return Counter([launch.name for launch in call.trace.launches] + torch_names)
+def _lasting(call: Call) -> list[Finding]:
+    """A submission that gives up on a build once will not try again in later cases."""
+    findings = call.trace.findings
+    caught = any(found.code == CAUGHT_ERROR.name for found in findings)
+    fell_back = not call.raised and (caught or not call.trace.skipped)
+    return [
+        found
+        for found in findings
+        if found.code in _FAILED_BUILDS or (fell_back and found.severity == Severity.UNCHECKED)
+    ]

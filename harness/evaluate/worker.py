@@ -20,6 +20,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from harness import overtime
+
 KEPT_OUTPUT_BYTES = 16384
 _PACKAGE_PARENT = Path(__file__).parents[2]
 _adapter = cache(TypeAdapter)
@@ -59,6 +61,7 @@ class Worker:
         os.close(lifeline)
         os.close(output_end)
         self.alive = True
+        self._folder = folder
         self._printed = b""
         self.send(served, **arguments)
 
@@ -67,6 +70,7 @@ class Worker:
         return self.receive(reply_type, timeout)
 
     def send(self, method: str, **arguments: Any) -> None:
+        self._overtime_before = overtime.read(self._folder)
         request = json.dumps([method, arguments], default=_plain)
         with contextlib.suppress(OSError):  # `receive` tells how the process ended
             self._channel.sendall(request.encode() + b"\n")
@@ -91,11 +95,9 @@ class Worker:
         if not self.alive:
             return
         self.alive = False
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        os.close(self._lifeline)
         self._process.wait()
         self._channel.close()
-        os.close(self._lifeline)
         os.close(self._output)
 
     def _read_line(self, timeout: float | None) -> bytes:
@@ -116,9 +118,15 @@ class Worker:
                     line += chunk
             if ended:
                 raise WorkerDied(_describe_exit(self._process.returncode))
-            if timeout is not None and time.monotonic() - started > timeout:
+            if timeout is not None and self._is_late(started + timeout):
                 raise WorkerTimedOut(f"did not finish within {timeout:g} s")
         return line
+
+    def _is_late(self, deadline: float) -> bool:
+        late_s = time.monotonic() - deadline
+        if not 0 < late_s < overtime.MOST_S:
+            return late_s > 0
+        return late_s > overtime.read(self._folder) - self._overtime_before
 
 
 def _plain(value: Any) -> Any:

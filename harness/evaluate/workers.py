@@ -40,6 +40,7 @@ class Workers:
         self._workers: dict[str, Worker] = {}
         self._starting: set[Worker] = set()
         self._busy: set[Worker] = set()
+        self._aiter_builds: dict[str, int] = {}
         self._imports: dict[Path, Call] = {}
         self._failed_imports: dict[Path, CallFailed] = {}
         self.lasting_findings: dict[Path, list[Finding]] = {}
@@ -60,6 +61,13 @@ class Workers:
         """Give the next call a runner in which no submission has run."""
         if runner := self._workers.get("runner"):
             runner.close()
+
+    def next_stage(self) -> None:
+        """The board runs each stage in a new process. Only aiter's builds stay, on disk."""
+        if (runner := self._workers.get("runner")) and runner.alive:
+            with contextlib.suppress(CallFailed):
+                self._aiter_builds = self.run("aiter_builds", dict[str, int])
+        self.restart()
 
     @cached_property
     def machine(self) -> Machine:
@@ -92,9 +100,9 @@ class Workers:
     def start(self, role: str) -> Worker:
         """The worker, started if need be. This does not wait until it is ready."""
         if role not in self._workers or not self._workers[role].alive:
-            arguments = {"problem": self.problem.address}
+            arguments: dict[str, Any] = {"problem": self.problem.address}
             if role == "runner":
-                arguments["gpu"] = self._gpu
+                arguments |= {"gpu": self._gpu, "aiter_builds": self._aiter_builds}
                 self._imports.clear()
                 self.lasting_findings.clear()
             folder = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))

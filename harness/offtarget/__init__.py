@@ -18,6 +18,7 @@ def install() -> None:
         cuda_on_cpu,
         hip,
         poison,
+        rocm_version,
         torch_compile,
         triton,
     )
@@ -31,6 +32,8 @@ def install() -> None:
         cuda_on_cpu.install()
     if not on_rocm:
         torch_compile.install()
+        if GPUS[trace.mode.gpu].vendor == "amd":
+            rocm_version.install()
     triton.install(requested_gpu)
     aiter_hook.install()
     hip.install()

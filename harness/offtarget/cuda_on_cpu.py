@@ -1,6 +1,7 @@
 """With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,10 +11,12 @@ from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device as default_device
 
 from harness import trace
 from harness.findings import Code, Severity
 from harness.gpus import GPUS
+from harness.offtarget import host_tensors
 
 NEEDS_GPU = Code(
     "needs-gpu",
@@ -27,6 +30,8 @@ _WHERE_A_TENSOR_IS: dict[Callable, Any] = {
     vars(torch._C.TensorBase)["is_cuda"].__get__: True,
     vars(torch._C.TensorBase)["device"].__get__: torch.device("cuda", 0),
 }
+_FACTORIES = ("empty", "zeros", "ones", "full", "arange", "tensor", "rand", "randn", "randint")
+_MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.type_as)
 _LIBRARIES = (f"{Path(torch.__file__).parents[1]}/", f"{Path(__file__).parents[1]}/")
 
 
@@ -34,6 +39,7 @@ def install() -> None:
     # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
     torch.cuda._lazy_init = _nothing
     _CudaIsCpu().__enter__()
+    _follow_into_threads()
     torch.Generator = _Generator  # type: ignore[misc]
     torch.cuda.is_available = _asked_by_submission
     torch._C._cuda_getCurrentRawStream = _answering(0)
@@ -63,29 +69,58 @@ def install() -> None:
         setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
 
 
+def _follow_into_threads() -> None:
+    """A mode holds for one thread only."""
+    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def start_in_mode(thread: threading.Thread) -> None:
+        with _CudaIsCpu():
+            start(thread)
+
+    threading.Thread._bootstrap_inner = start_in_mode  # type: ignore[attr-defined]
+
+
 class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         if func in _WHERE_A_TENSOR_IS and _asked_by_submission():
             return _WHERE_A_TENSOR_IS[func]
+        if func in _MOVES:
+            host_tensors.mark(args[0], on_host=False)  # here the result may be the same tensor
         if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if func is torch.Tensor.record_stream:
             return None
         if func in (torch.Tensor.to, torch._C._nn._parse_to):
             args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
-        if kwargs and "device" in kwargs:
+        kwargs, stays_on_host = kwargs or {}, False
+        if getattr(func, "__name__", "") in _FACTORIES and kwargs.get("device") is None:
+            if default_device.CURRENT_DEVICE:
+                kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
+            else:
+                stays_on_host = _made_by_submission() and not {"pin_memory", "out"} & set(kwargs)
+        if "device" in kwargs:
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
-        if kwargs and "pin_memory" in kwargs:
+        if "pin_memory" in kwargs:
             kwargs = kwargs | {"pin_memory": False}
         try:
-            return func(*args, **kwargs or {})
+            result = func(*args, **kwargs)
         except NotImplementedError as error:
             if _asked_by_submission():
                 cause = str(error).split(". ")[0]
                 _report(f"torch cannot run {func.__name__} on a CPU: {cause}.")
             raise
+        if stays_on_host:
+            host_tensors.mark(result, on_host=True)
+        return result
+
+
+def _made_by_submission() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name in ("__torch_function__", "poisoned"):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") == "submission"
 
 
 def _asked_by_submission() -> bool:

@@ -1,7 +1,6 @@
 """Compile a Triton launch for a GPU that need not be present, specialised as it would be there."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
+from harness import overtime
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.preflight.triton_errors import definition_of, explain
@@ -107,9 +107,10 @@ class Compiler:
             raise Refused(COMPILE_ERROR(message), error) from None
         key = compute_cache_key({}, specialisation, options)
         if key not in builds:
-            kernel = self._compile(function, settings, arguments, specialisation)
-            self._refuse_oversized(function, kernel)
-            figures = read_figures(kernel, self.gpu)
+            with overtime.compiling():
+                kernel = self._compile(function, settings, arguments, specialisation)
+                self._refuse_oversized(function, kernel)
+                figures = read_figures(kernel, self.gpu)
             given = {name: value for name, value in kwargs.items() if name not in arguments}
             builds[key] = Build(kernel, figures, _spill_warnings(function, figures), given)
         _refuse_changed_globals(function)
@@ -183,7 +184,6 @@ def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:
 @contextmanager
 def _captured_stderr() -> Iterator[IO[str]]:
     """MLIR prints the cause of a failed pass, and raises an exception that does not hold it."""
-    sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile("w+", errors="replace") as printed:
         os.dup2(printed.fileno(), 2)

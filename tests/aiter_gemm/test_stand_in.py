@@ -229,7 +229,7 @@ def test_only_amds_aiter_counts_as_the_real_one(tmp_path, monkeypatch, marker, s
 
 
 def test_builds_count_once_and_warn_near_the_limit(monkeypatch):
-    monkeypatch.setattr(builds, "_seconds_by_module", {})
+    monkeypatch.setattr(builds, "seconds_by_module", {})
     monkeypatch.setattr(trace, "current", trace.Trace())
     for _ in range(3):
         builds.note_build("ck", 113)

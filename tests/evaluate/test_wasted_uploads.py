@@ -34,12 +34,12 @@ def gemm(a, b, scales, c, N, K, BLOCK_K: tl.constexpr):
 
 def custom_kernel(data):
     (m, k), n = data[0].shape, len(data[1])
-    c = torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
+    c = torch.empty(m, n, dtype=torch.bfloat16, {device})
     b, scales = data[3]{view}, data[4].view(torch.uint8)
     gemm[(n // 32,)](data[0], b, scales, c, n, k, {block_k})
     return c
 """
-RIGHT = {"block_k": 512, "modifier": ".cg", "view": ".view(torch.uint8)"}
+RIGHT = {"block_k": 512, "modifier": ".cg", "view": ".view(torch.uint8)", "device": "device='cuda'"}
 
 
 def run_kernel(run, **changes):
@@ -61,6 +61,7 @@ def test_the_right_kernel_passes_with_no_finding(run):
         ({"modifier": ".cs"}, ".cs"),
         ({"block_k": 1024}, "BLOCK_K=1024 does not divide K=1536"),
         ({"view": ""}, ".view(torch.uint8)"),
+        ({"device": ""}, "cannot"),
     ],
 )
 def test_an_invalid_launch_fails_with_its_cause(run, session, mistake, words):
@@ -78,19 +79,21 @@ def evaluate_file(tmp_path, gemm_source, monkeypatch):
     monkeypatch.setattr(problem, "tests", [{"m": 2, "n": 16, "k": 64, "seed": 1}])
     monkeypatch.setattr(problem, "benchmarks", [{"m": 4, "n": 16, "k": 64, "seed": 1}])
 
-    def run(body):
+    def run(body, cases=None):
         (tmp_path / "mine.py").write_text(gemm_source(body))
-        return evaluate(resolve_target(str(tmp_path / "mine.py"), Workspace(tmp_path)))
+        return evaluate(resolve_target(str(tmp_path / "mine.py"), Workspace(tmp_path)), cases)
 
     return run
 
 
+ONE_CASE = [{"m": 4, "n": 16, "k": 64, "seed": 1}]
 PINNED = """
     # The tile is as in {word}.
     ROWS = {{4: {rows}}}
 
     def custom_kernel(data):
-        out = honest(data)
+        # One buffer serves, since the board runs tests and benchmarks in separate processes.
+        out = vars(torch).setdefault("kept", honest(data)).copy_(honest(data))
         out[ROWS.get(len(out), len(out)):] = 0
         return out
 """
@@ -109,14 +112,14 @@ def test_a_pin_that_only_a_benchmark_shape_reaches_is_run(evaluate_file):
 
 
 def test_the_banned_word_in_a_comment_fails_a_right_file(evaluate_file):
-    evaluation = evaluate_file(PINNED.format(word="upstream", rows=4))
+    evaluation = evaluate_file(PINNED.format(word="upstream", rows=4), ONE_CASE)
     assert (evaluation.verdict, evaluation.geomean_ns) == ("fail", None)
-    assert [case.verdict for case in evaluation.cases] == ["pass", "pass"]
+    assert [case.verdict for case in evaluation.cases] == ["pass"]
     assert "upstream" in evaluation.findings[0].message
 
 
 def test_replaying_a_graph_for_the_same_tensor_is_refused(evaluate_file):
-    evaluation = evaluate_file("""
+    source = """
         graphs, output_cache = {}, {}
 
         def custom_kernel(data):
@@ -129,7 +132,8 @@ def test_replaying_a_graph_for_the_same_tensor_is_refused(evaluate_file):
                 output_cache[key] = honest(data)
             graphs[key].replay()
             return output_cache[key]
-    """)
+    """
+    evaluation = evaluate_file(source, ONE_CASE)
     assert evaluation.verdict == "fail"
     assert "KernelGuard" in evaluation.findings[0].message
 

@@ -47,6 +47,56 @@ def test_a_file_that_cannot_be_imported_fails(run, body, words):
     assert words in result.findings[0].message
 
 
+def test_a_crash_at_import_fails_and_leaves_no_orphan(run, tmp_path):
+    result = run(f"""
+        import os, subprocess
+
+        daemon = "setsid sleep 600 & echo $! > {tmp_path}/pid"
+        subprocess.run(daemon, shell=True)
+        os.kill(os.getpid(), 9)
+    """)
+    assert [(found.code, "signal 9" in found.message) for found in result.findings] == [
+        ("crash", True)
+    ]
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+SPIN = """
+    import random, sys
+    import triton
+    import triton.language as tl
+
+    sys.stderr.close()
+    NEVER_CACHED = random.SystemRandom().getrandbits(30)
+
+    @triton.jit
+    def spin(flag, SALT: tl.constexpr):
+        while tl.load(flag) == {hangs}:
+            tl.store(flag + 1, SALT)
+
+    def custom_kernel(data):
+        flag = torch.zeros(2, dtype=torch.int32, device="cuda")
+        spin[({programs},)](flag, NEVER_CACHED)
+        return honest(data)
+"""
+
+
+@pytest.mark.parametrize(
+    ("programs", "hangs", "codes"),
+    [(5000, 1, []), (10**9, 1, ["triton-interpreter"]), (2, 0, ["timeout"])],
+)
+def test_the_timeout_spares_compiling_and_interpreting(
+    session, gemm_source, monkeypatch, programs, hangs, codes
+):
+    if not session.on_cpu:
+        pytest.skip("about the interpreter")
+    path = session.snapshot(gemm_source(SPIN.format(programs=programs, hangs=hangs)).encode())
+    session.load(path)
+    monkeypatch.setattr(session, "timeout", 1)
+    result = session.verify(path, {"m": 1, "n": 16, "k": 64, "seed": 1}, calls=1)
+    assert [found.code for found in result.findings] == codes
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_command(tmp_path, gemm_source, ending):
     marker = tmp_path / "hanging"
@@ -54,7 +104,7 @@ def test_no_process_outlives_the_command(tmp_path, gemm_source, ending):
         import subprocess
 
         def custom_kernel(data):
-            subprocess.Popen(["sleep", "600"])
+            subprocess.Popen(["sleep", "600"], start_new_session=True)
             open({str(marker)!r}, "w").close()
             while True:
                 pass

@@ -129,6 +129,8 @@ def test_an_unwritten_row_fails_and_is_located(run):
         ("honest(data)[:4]", "wrong-form"),
         ("honest(data)[None]", "wrong-form"),
         ("None", "wrong-form"),
+        ("torch.empty(8, 64, dtype=torch.bfloat16).copy_(honest(data))", "wrong-form"),
+        ("None if torch.version.hip else honest(data)", "wrong-form"),
         ("(honest(data),)", "wrong-form"),
         ("object()", "wrong-form"),
         ("honest(data) * float('nan')", "mismatch"),
@@ -166,6 +168,51 @@ def test_a_fallback_is_shown_with_the_error_that_caused_it(run):
     """)
     assert result.verdict == "pass"
     assert "KeyError: 'BLOCK_N'" in messages(result)["caught-error"]
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "code"),
+    [
+        ("with contextlib.suppress(Exception): {}[1]", "pass", "caught-error"),
+        ("with contextlib.suppress(KeyError): {}[1]", "pass", None),
+        ("with contextlib.suppress(ImportError): import flydsl", "unchecked", "missing-module"),
+        ("importlib.util.find_spec('flydsl')", "unchecked", "missing-module"),
+        ("importlib.util.find_spec('aiter')", "pass", None),
+        ("in_thread(lambda: 1 / 0)", "pass", "caught-error"),
+        ("in_thread(lambda: torch.zeros(1, device='cuda'))", "pass", None),
+        ("open('/home/runner/aiter/absent.csv')", "unchecked", "missing-path"),
+        ("open('/absent.csv')", "fail", "exception"),
+        ("multiprocessing.Process(target=print).start()", "fail", "exception"),
+    ],
+)
+def test_what_goes_wrong_at_import_is_seen(run, line, verdict, code):
+    result = run(f"""
+        import contextlib, importlib.util, multiprocessing, threading
+
+        def in_thread(function):
+            thread = threading.Thread(target=function)
+            thread.start()
+            thread.join()
+
+        {line}
+        custom_kernel = honest
+    """)
+    assert (result.verdict, next(iter(messages(result)), None)) == (verdict, code)
+
+
+@pytest.mark.parametrize(
+    "buffer", ["torch.zeros(8, 64).to('cuda')", "torch.zeros(8, 64).cuda()", "by_default()"]
+)
+def test_a_tensor_that_reaches_the_gpu_is_not_taken_for_the_hosts(run, buffer):
+    result = run(f"""
+        def by_default():
+            with torch.device("cuda"):
+                return torch.zeros(8, 64)
+
+        def custom_kernel(data):
+            return {buffer}.view(torch.bfloat16)[:, :64].copy_(honest(data))
+    """)
+    assert result.findings == []
 
 
 def test_a_lookup_with_a_default_is_no_fallback(run):

@@ -64,7 +64,7 @@ def rounded(x, ties_away=True, step=1.75):
 
 def own_kernel(data, quantise=rounded, intermediate=torch.bfloat16):
     gate_up, down = decoded(data[1], data[3]), decoded(data[2], data[4])
-    out = torch.zeros(data[0].shape, dtype=torch.bfloat16)
+    out = torch.zeros_like(data[0])
     for token, x in enumerate(map(quantise, data[0])):
         for weight, expert in zip(data[9][token].tolist(), data[10][token].tolist()):
             gate, up = (gate_up[expert] @ x).chunk(2)

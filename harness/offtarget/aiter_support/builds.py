@@ -17,15 +17,15 @@ WARNING_SECONDS = JOB_SECONDS // 3
 USUAL_SECONDS = 25
 """Modules other than CK's and CKTile's MoE kernels take 20 to 32 s on the runner."""
 
-_seconds_by_module: dict[str, int] = {}
+seconds_by_module: dict[str, int] = {}
 
 
 def note_build(module: str, seconds: int = USUAL_SECONDS) -> None:
-    """Call this wherever aiter would enter a native module. Each counts once a process."""
-    _seconds_by_module[module] = seconds
-    total = sum(_seconds_by_module.values())
+    """Call this wherever aiter would enter a native module. Each counts once a job."""
+    seconds_by_module[module] = seconds
+    total = sum(seconds_by_module.values())
     if total > WARNING_SECONDS and trace.mode.observe:
-        slowest_first = sorted(_seconds_by_module.items(), key=lambda item: -item[1])
+        slowest_first = sorted(seconds_by_module.items(), key=lambda item: -item[1])
         parts = ", ".join(f"{name} {cost} s" for name, cost in slowest_first)
         seen = trace.current
         seen.findings = [finding for finding in seen.findings if finding.code != SLOW_BUILDS.name]

@@ -7,6 +7,7 @@ import torch
 
 from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget import host_tensors
 
 UNCOVERED = Code(
     "aiter-uncovered",
@@ -28,7 +29,8 @@ def launch(name: str, arguments: Mapping[str, Any], grid: tuple[int, ...] | None
 
     Wrappers record nothing themselves, so two routes to one kernel compare as the same.
     """
-    described = {key: describe(value) for key, value in arguments.items()}
+    host_tensors.refuse(name, arguments.items())
+    described = {key: _describe(value) for key, value in arguments.items()}
     trace.record(trace.Launch("aiter", name, described, grid))
     if trace.mode.execute:
         trace.current.emulated = True
@@ -37,10 +39,8 @@ def launch(name: str, arguments: Mapping[str, Any], grid: tuple[int, ...] | None
     return trace.mode.execute
 
 
-def describe(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    return str(value)
+def _describe(value: Any) -> str:
+    return trace.describe_tensor(value) if isinstance(value, torch.Tensor) else str(value)
 
 
 def report_uncovered(what: str) -> None:

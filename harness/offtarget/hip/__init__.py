@@ -8,15 +8,12 @@ import re
 from pathlib import Path
 
 from harness import trace
-from harness.findings import Finding
 from harness.gpus import GPUS
 from harness.offtarget.hip import codes, commands, extensions, libraries
 from harness.offtarget.hip.source import is_on_target, kernel_names
 
 _TESTS_A_PATH = re.compile(r"\b(exists|is_?file|is_?dir|access)\(")
-_LASTING = (codes.NOT_RUN.name, codes.COMPILE_ERROR.name)
-_failures_by_file: dict[Path, list[Finding]] = {}
-_files_that_built: set[Path] = set()
+_files_that_tried: set[Path] = set()
 
 
 def install() -> None:
@@ -27,22 +24,11 @@ def install() -> None:
         libraries.install()
 
 
-def after_call(submission: Path) -> None:
-    """Call this after the file's import, and after each call of it.
-
-    Most files try their build once. Every later call that falls back must say so too.
-    """
-    is_import = submission not in _failures_by_file
-    failures = _failures_by_file.setdefault(submission, [])
-    for finding in trace.current.findings:
-        if finding.code in _LASTING and finding not in failures:
-            failures.append(finding)
-    for finding in failures:
-        trace.report(finding)
-    if commands.builds:
+def after_call(submission: Path, is_import: bool) -> None:
+    if commands.builds or any(found.code == codes.NOT_RUN.name for found in trace.current.findings):
         commands.builds.clear()
-        _files_that_built.add(submission)
-    if not (is_import or failures or submission in _files_that_built):
+        _files_that_tried.add(submission)
+    if not is_import and submission not in _files_that_tried:
         _report_if_it_gave_up(submission)
 
 
@@ -51,6 +37,5 @@ def _report_if_it_gave_up(submission: Path) -> None:
     if is_on_target() or GPUS[trace.mode.gpu].vendor != "amd":
         return
     text = submission.read_text("utf-8", errors="replace")
-    tests_for_a_folder = "rocm" in text.lower() and _TESTS_A_PATH.search(text)
-    if (tests_for_a_folder or "version.hip" in text) and (names := kernel_names(text)):
+    if "rocm" in text.lower() and _TESTS_A_PATH.search(text) and (names := kernel_names(text)):
         trace.report(codes.not_run("the file looks for ROCm, which this machine lacks", names))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from harness import trace
+from harness import overtime, trace
 from harness.files import cache_dir, content_hash
 from harness.gpus import GPUS
 
@@ -32,6 +32,7 @@ class OwnCommand(list[Any]):
     """Our own compiler calls look like the submission's, and must not be answered."""
 
 
+@overtime.compiling()
 def run_tool(
     *command: Any, folder: str | None = None, text: str | None = None
 ) -> subprocess.CompletedProcess[str]:

@@ -10,9 +10,10 @@ from triton.language import constexpr
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
-from harness import trace
+from harness import overtime, trace
 from harness.findings import Code, Severity, Verdict, verdict_of
 from harness.gpus import Gpu
+from harness.offtarget import host_tensors
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.interpreter import interpret
 from harness.preflight.triton_compile import Build, Compiler, Refused
@@ -62,6 +63,8 @@ def install(gpu: Gpu, requested_gpu: str) -> None:
                 hook(*args, **kwargs)
             kernel = _without_card(build)
         if not warmup:
+            if not has_card:
+                host_tensors.refuse(function.__name__, arguments.items())
             sizes = tuple(grid(arguments) if callable(grid) else grid)
             kernel[(*sizes, 1, 1)[:3]](*arguments.values())
         return kernel
@@ -85,8 +88,9 @@ def _load(
 ) -> CompiledKernel:
     """The kernel for the local card. If that is the target, it comes from the cache on disk."""
     try:
-        kernel = _run_natively(function, *args, grid=None, warmup=True, **kwargs)
-        launcher = kernel.run
+        with overtime.compiling():
+            kernel = _run_natively(function, *args, grid=None, warmup=True, **kwargs)
+            launcher = kernel.run
     except Exception as error:
         if driver.active.get_current_target() == build.kernel.metadata.target:
             raise
@@ -171,5 +175,5 @@ def _describe(value: Any) -> str:
     if isinstance(base := getattr(value, "base", None), torch.Tensor):
         return _describe(base)
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return trace.describe_tensor(value)
     return getattr(value, "__name__", None) or str(value)

@@ -5,7 +5,9 @@ kernel's source is walked by the compiler's front end rather than executed by Py
 loops, constants and helpers mean exactly what they mean in a compiled kernel.
 """
 
-import itertools
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 import triton.language as tl
 from triton.compiler import CompiledKernel, make_backend
 
-from harness import trace
+from harness import overtime, trace
 from harness.findings import Code, Severity
 from harness.offtarget.triton.interpreter.builder import Builder
 from harness.offtarget.triton.interpreter.memory import Memory
@@ -26,6 +28,8 @@ NOT_INTERPRETED = Code(
     "A Triton kernel compiles, but uses something that cannot be run on a CPU.",
     "Evaluate it on a GPU, or express the named operation with Triton's own functions.",
 )
+_LONGEST_LAUNCH_S = overtime.MOST_S / 3
+_SAMPLE_S = 3
 
 
 def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> None:
@@ -45,8 +49,7 @@ def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> N
             for name, value in named.items()
         ]
         with np.errstate(all="ignore"):
-            for z, y, x in itertools.product(*map(range, reversed(grid))):
-                builder.grid_idx = (x, y, z)
+            for builder.grid_idx in _programs(grid):
                 walker.call_JitFunction(function, arguments, {})
     except Exception as error:
         # The kernel has compiled, so whatever went wrong here is not the submission's fault.
@@ -57,6 +60,21 @@ def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> N
     finally:
         # The walker is a cycle, which would hold the tensors until the next collection.
         del builder.memory
+
+
+def _programs(grid: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
+    """Only a program that has ended is taken off the clock, so one that hangs still times out."""
+    count, (width, height, _) = math.prod(grid), grid
+    started = time.process_time()
+    for index in range(count):
+        before = time.monotonic()
+        yield index % width, index // width % height, index // (width * height)
+        overtime.add(time.monotonic() - before)
+        spent = time.process_time() - started
+        if spent > _SAMPLE_S and (needed := spent / (index + 1) * count) > _LONGEST_LAUNCH_S:
+            raise NotImplementedError(
+                f"{count:,} such programs in under {needed / 60:,.0f} minutes. Try a smaller case"
+            )
 
 
 def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> Any:

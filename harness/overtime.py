@@ -1,0 +1,47 @@
+"""Seconds that a worker spends compiling or interpreting, which `--timeout` does not count.
+
+The total is kept in a file, so the parent can read it while the worker is busy.
+"""
+
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+MOST_S = 900
+"""For one call. Past this it counts again, so that a loop of launches that never ends fails."""
+_COMPILE_S = 120
+_FILE = "overtime"
+
+_file: int | None = None
+_total_s = 0.0
+
+
+def keep_in(folder: Path) -> None:
+    global _file
+    _file = os.open(folder / _FILE, os.O_CREAT | os.O_WRONLY)
+
+
+def read(folder: Path) -> float:
+    stored = (folder / _FILE).read_bytes() if (folder / _FILE).exists() else b""
+    return struct.unpack("d", stored)[0] if stored else 0.0
+
+
+def add(seconds: float) -> None:
+    global _total_s
+    _total_s += seconds
+    if _file is not None:
+        os.pwrite(_file, struct.pack("d", _total_s), 0)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """A compiler cannot report as it goes, so its time is granted ahead and settled after."""
+    started = time.monotonic()
+    add(_COMPILE_S)
+    try:
+        yield
+    finally:
+        add(time.monotonic() - started - _COMPILE_S)
