@@ -22,9 +22,14 @@ class UsageError(Exception):
         self.where = where
 
 
+class NoSuchTarget(UsageError):
+    """No file has the name, though the ledger may know it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows an unknown name: the nearest choice, or all of them."""
     names = sorted(choices)
-    if close := get_close_matches(word, names, n=1, cutoff=0.5):
-        return f"Did you mean '{close[0]}'?"
+    folded = {name.casefold(): name for name in names}
+    if close := get_close_matches(word.casefold(), folded, n=1, cutoff=0.5):
+        return f"Did you mean '{folded[close[0]]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

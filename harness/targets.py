@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.errors import Location, UsageError
+from harness.errors import Location, NoSuchTarget, UsageError
 from harness.files import content_hash
 from harness.gpus import GPUS
 from harness.preflight.directives import read_directives
 from harness.problems import find_problem
 from harness.problems.base import Problem
 from harness.variants import Variant, load_variant
+from harness.variants.loading import variant_files
 from harness.variants.submissions import prepare_submissions, write_submissions
 from harness.workspace import Workspace
 
@@ -56,7 +57,9 @@ def resolve_target(text: str, workspace: Workspace, problem: str | None = None) 
 
 def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -> Target:
     if not path.is_file():
-        raise UsageError(f"there is no file {path}.")
+        has_variant = path.stem in (found.stem for found in variant_files(workspace.variants))
+        advice = f" Did you mean the variant '{path.stem}'?" if has_variant else ""
+        raise NoSuchTarget(f"there is no file {path}.{advice}")
     source = path.read_bytes()
     # Lenient, so that a file which the upload rules refuse gets their verdict and their reason.
     directives = read_directives(source.decode("utf-8-sig", errors="replace"))

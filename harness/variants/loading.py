@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness.backends import all_backends
-from harness.errors import Location, UsageError, suggest
+from harness.errors import Location, NoSuchTarget, UsageError, suggest
 from harness.gpus import GPUS
 from harness.preflight.banned_word import find_banned_word
 from harness.problems import find_problem
@@ -23,6 +23,7 @@ from harness.variants.variant import Variant
 from harness.workspace import Workspace
 
 SUFFIXES = (".yaml", ".yml")
+NO_WORKSPACE = "Run Kettle in a workspace's top folder; `kettle init DIR` makes one."
 
 Fields = dict[str, Node]
 
@@ -35,27 +36,37 @@ def variant_files(folder: Path) -> list[Path]:
 def find_variant(text: str, workspace: Workspace, where: Location | None = None) -> Path:
     """Text that ends in .yaml or .yml is a path. Anything else is a name.
 
-    `where` is the `extends` line that asks: paths start from its folder, and a name that
-    variants/ lacks is looked for there too.
+    `where` is the `extends` line that asks: a name that variants/ lacks is looked for beside it.
     """
-    here = where.path.parent if where else Path()
-    if Path(text).suffix.lower() in SUFFIXES:
-        if not (here / text).is_file():
-            raise UsageError(f"there is no file {here / text}.", where)
-        return here / text
-    folders = [workspace.variants, here] if where else [workspace.variants]
-    if Path(text).suffix == ".py":
+    given = Path(text)
+    folders = [workspace.variants, where.path.parent] if where else [workspace.variants]
+    if given.suffix == ".py":
         raise UsageError(f"{text} is Python. This takes a variant: a name or a YAML path.", where)
-    if Path(text).name != text:
-        raise UsageError(f"'{text}' is not a variant's name, and a path must end in .yaml.", where)
-    for folder in folders:
-        found = [path for suffix in SUFFIXES if (path := folder / (text + suffix)).is_file()]
-        if len(found) > 1:
-            raise UsageError(f"'{text}' is both {found[0]} and {found[1]}. Rename one.", where)
-        if found:
-            return found[0]
-    names = {path.stem for folder in folders for path in variant_files(folder)}
-    raise UsageError(f"no variant '{text}' in {workspace.variants}/. {suggest(text, names)}", where)
+    if given.suffix.lower() in SUFFIXES:
+        path = _start_of(text, where, workspace) / text if where else given
+        if path.is_file():
+            return path
+        cause = f"there is no file {path}."
+    elif given.name != text:
+        cause = f"'{text}' is not a variant's name, and a path must end in .yaml."
+    else:
+        for folder in folders:
+            found = [path for suffix in SUFFIXES if (path := folder / (text + suffix)).is_file()]
+            if len(found) > 1:
+                raise UsageError(f"'{text}' is both {found[0]} and {found[1]}. Rename one.", where)
+            if found:
+                return found[0]
+        cause = f"no variant '{text}' in {workspace.variants}/."
+    names = {path.stem for folder in folders for path in variant_files(folder) if path.is_file()}
+    stem = given.stem if given.suffix.lower() in SUFFIXES else given.name
+    message = f"{cause} {suggest(stem, names) if names else NO_WORKSPACE}"
+    raise UsageError(message, where) if where else NoSuchTarget(message)
+
+
+def _start_of(text: str, where: Location, workspace: Workspace) -> Path:
+    """A path in a variant starts from that file's folder or, failing that, from the workspace."""
+    folders = (where.path.parent, workspace.root)
+    return next((folder for folder in folders if (folder / text).exists()), folders[0])
 
 
 def load_variant(name_or_path: str | Path, workspace: Workspace) -> Variant:
@@ -89,6 +100,13 @@ class Loader:
 
 
 def read_fields(root: Node) -> Fields:
+    for key, node in root.fields("a variant").items():
+        if key == "backend" or any(
+            key in one.knobs.model_fields for one in all_backends().values()
+        ):
+            raise UsageError(
+                f"'{key}' belongs under `default`, or in a rule of `shapes`.", node.where
+            )
     fields = root.fields("a variant", VariantFile.model_fields)
     return {key: node for key, node in fields.items() if node.value is not None}
 
@@ -96,7 +114,7 @@ def read_fields(root: Node) -> Fields:
 def build_variant(
     path: Path, fields: Fields, parent: Variant | None, workspace: Workspace
 ) -> Variant:
-    problem = _problem(path, fields, parent)
+    problem = _problem(path, fields, parent, workspace)
     template = _template(fields, parent, problem, workspace)
     backends: Backends = (
         {template.name: template}
@@ -128,15 +146,16 @@ def build_variant(
     return replace(variant, ranges=_ranges(variant, fields, heir))
 
 
-def _problem(path: Path, fields: Fields, parent: Variant | None) -> Problem:
+def _problem(path: Path, fields: Fields, parent: Variant | None, workspace: Workspace) -> Problem:
     if not (node := fields.get("problem")):
         if parent:
             return parent.problem
         raise UsageError(
             "a variant needs `problem` (such as amd-mxfp4-mm) or `extends`.", Location(path, 1)
         )
+    name = node.text("'problem'")
     try:
-        problem = find_problem(node.text("'problem'"), path.parent)
+        problem = find_problem(name, _start_of(name, node.where, workspace))
     except UsageError as error:
         raise (error if error.where else UsageError(error.message, node.where)) from None
     if parent and problem.address != parent.problem.address:
@@ -152,7 +171,7 @@ def _gpu(fields: Fields, parent: Variant | None, problem: Problem) -> str:
         return parent.gpu if parent else problem.gpus[0]
     name, known = node.text("'gpu'"), {*problem.gpus, *GPUS}
     if name not in known:
-        raise UsageError(f"unknown GPU '{name}'. {suggest(name.upper(), known)}", node.where)
+        raise UsageError(f"unknown GPU '{name}'. {suggest(name, known)}", node.where)
     return name
 
 

@@ -49,7 +49,7 @@ class UserTemplate(Backend[Knobs]):
 
 def find_template(node: Node, workspace: Workspace) -> Path:
     name = node.text("'template'")
-    folders = [node.where.path.parent, *workspace.template_folders]
+    folders = [node.where.path.parent, *workspace.template_folders, workspace.root]
     for folder in folders:
         if (folder / name).is_file():
             return folder / name

@@ -6,7 +6,7 @@ import typer
 from harness.cli.options import JsonOption
 from harness.cli.output import print_json
 from harness.errors import UsageError
-from harness.variants.loading import Loader, variant_files
+from harness.variants.loading import NO_WORKSPACE, Loader, variant_files
 from harness.variants.submissions import prepare_submissions, write_submissions
 from harness.workspace import Workspace
 
@@ -31,7 +31,7 @@ def command(
     loader = Loader(workspace)
     variants = [loader.load(target) for target in targets or variant_files(workspace.variants)]
     if not variants:
-        raise UsageError(f"no variants in {workspace.variants}/. `kettle init DIR` makes some.")
+        raise UsageError(f"no variants in {workspace.variants}/. {NO_WORKSPACE}")
     submissions = prepare_submissions(variants, workspace, out)
     if not check:
         write_submissions(submissions)
