@@ -3,13 +3,16 @@ import multiprocessing
 import shutil
 import subprocess
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from harness.cli import main
 from harness.files import content_hash
+from harness.results.history import Filter
 from harness.results.ledger import CaseRecord, Run, StoredPolicy, append, append_new, read
+from harness.results.store import scan
 from harness.workspace import Workspace
 
 DATA = Path(__file__).parent / "data"
@@ -181,3 +184,17 @@ def test_history_answers_quickly_with_100_000_runs(workspace, capsys):
     assert time.process_time() - started < 2
     assert "50 of 100000 runs" in printed
     runs_file(workspace).unlink()
+
+
+def test_history_takes_a_targets_path_and_corrects_a_name(workspace, capsys):
+    append(workspace, a_run(target="v1.5"))
+    for typed in ("variants/v1.5.yaml", "submissions/v1.5.py"):
+        assert listed(capsys, typed) == ["v1.5"]
+    assert listed(capsys, "v1.5.1") == []
+    assert "Did you mean 'amd-mxfp4-mm'?" in history(capsys, "--problem", "mxfp4-mm")[2]
+
+
+def test_since_honours_a_time_zone(workspace):
+    append(workspace, a_run(time="2026-03-10T09:00:00.000+00:00"))
+    since = datetime.fromisoformat("2026-03-10T10:00+02:00")
+    assert len(Filter(since=since).apply(scan(workspace).entries)) == 1

@@ -12,11 +12,11 @@ from harness.evaluate.run import check
 from harness.findings import Verdict, worst
 from harness.leaderboard.client import Client, Refused
 from harness.leaderboard.delivery import Delivery, Unfinished
-from harness.leaderboard.known import describe_failure, earlier_result, standing_failure
 from harness.leaderboard.outcome import BoardMode, ledger_runs
 from harness.leaderboard.pending import PendingFile
 from harness.leaderboard.submissions import outcome_of
 from harness.results import ledger
+from harness.results.failures import describe_failure, standing_failure
 from harness.results.ledger import Run
 from harness.workspace import Workspace
 
@@ -97,7 +97,7 @@ class Submitter:
         if failure := standing_failure(history):
             message = f"not uploaded: {describe_failure(failure)}\n--force uploads it."
             return Attempt("held-back", failure.verdict, message)
-        if runs := earlier_result(history, self.mode, target.gpu):
+        if runs := _earlier_result(history, self.mode, target.gpu):
             message = (
                 f"not uploaded: this source already has a {self.mode} result, from "
                 f"{runs[0].time[:10]}. --force uploads it again."
@@ -118,3 +118,15 @@ class Submitter:
             return Attempt("finished", Verdict.FAIL, message, runs)
         word = "passed" if verdict == Verdict.PASS else "failed"
         return Attempt("finished", verdict, f"submission {number} {word}.", runs)
+
+
+def _earlier_result(runs: list[Run], mode: BoardMode, gpu: str) -> list[Run]:
+    """The passing runs that an upload in this mode would only repeat."""
+    passed = [r for r in runs if (r.mode, r.device, r.verdict) == (mode, gpu, Verdict.PASS)]
+    for public in reversed([run for run in passed if not run.secret]):
+        if mode != "leaderboard":
+            return [public]
+        # The stages of one submission share their time.
+        if secret := [run for run in passed if run.secret and run.time == public.time]:
+            return [public, secret[0]]
+    return []

@@ -9,10 +9,10 @@ from datetime import datetime
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.findings import Verdict
-from harness.leaderboard.known import describe_failure, standing_failure
 from harness.problems import find_problem
 from harness.problems.base import Problem
 from harness.report.floors import Floor, floor_of
+from harness.results.failures import describe_failure, standing_failure
 from harness.results.ledger import Run
 
 

@@ -1,9 +1,10 @@
 """Pick runs out of the ledger by their summaries."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from pathlib import Path
 
-from harness.errors import UsageError
+from harness.errors import UsageError, suggest
 from harness.findings import Verdict
 from harness.results.runs import Mode
 from harness.results.store import Entry, having, values_of
@@ -16,25 +17,42 @@ class Filter:
     """A field left as None accepts every run."""
 
     target: str | None = None
-    """A target's name, or the start of a source's hash or of a run's id."""
+    """A target's name or path, or the start of a source's hash or of a run's id."""
     problem: str | None = None
     device: str | None = None
     """Any part of the name, in any case, unless a device has exactly that name."""
     mode: Mode | None = None
     verdict: Verdict | None = None
     since: datetime | None = None
-    """In UTC."""
+    """In UTC, unless it has a time zone."""
 
     def apply(self, entries: list[Entry]) -> list[Entry]:
         if self.target:
-            entries = having(entries, "target", self.target) or by_prefix(entries, self.target)
+            entries = (
+                having(entries, "target", self.target)
+                or by_prefix(entries, self.target)
+                or having(entries, "target", _name_in_path(self.target))
+            )
         for key in ("problem", "mode", "verdict"):
             if wanted := getattr(self, key):
                 entries = having(entries, key, wanted)
         if self.since:
-            earliest = self.since.isoformat().encode()
+            in_utc = self.since.replace(tzinfo=None) - (self.since.utcoffset() or timedelta())
+            earliest = in_utc.isoformat().encode()
             entries = [entry for entry in entries if entry.time >= earliest]
         return _on_device(entries, self.device) if self.device else entries
+
+    def misspelling(self, entries: list[Entry]) -> str | None:
+        """If one of the names is in no run at all, a sentence that says so."""
+        for key in ("target", "problem", "device"):
+            if (
+                entries
+                and (name := getattr(self, key))
+                and not Filter(**{key: name}).apply(entries)
+            ):
+                known = set(map(str, values_of(entries, key)))
+                return f"no run has the {key} '{name}'. {suggest(name, known)}"
+        return None
 
 
 def by_prefix(entries: list[Entry], text: str) -> list[Entry]:
@@ -63,6 +81,10 @@ def require_one_setting(entries: list[Entry]) -> None:
                 f"the runs have more than one {key}, and are never mixed. "
                 f"Choose one with --{key}: {choices}."
             )
+
+
+def _name_in_path(text: str) -> str:
+    return Path(text).stem if Path(text).suffix in (".py", ".yaml", ".yml") else text
 
 
 def _on_device(entries: list[Entry], text: str) -> list[Entry]:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import median
 
 from harness.cases import format_spec, shape_of
-from harness.errors import UsageError
+from harness.errors import NoSuchTarget, UsageError
 from harness.findings import Verdict
 from harness.results.comparison import Side
+from harness.results.failures import describe_failure, failed_sources
 from harness.results.history import Filter, by_prefix, require_one_setting
 from harness.results.runs import Run
 from harness.results.statistics import Estimate
@@ -19,14 +20,26 @@ from harness.workspace import Workspace
 _SETTING = ("problem", "device", "mode")
 
 
+@dataclass(frozen=True)
+class Recorded:
+    sides: list[Side]
+    device: str
+    mode: str
+    warnings: list[str]
+
+
 def recorded_sides(
     workspace: Workspace, ledger: Ledger, names: Sequence[str], wanted: Filter, problem: str | None
-) -> tuple[list[Side], Run]:
-    """One side a name, from the one device and mode that all have, and a run that shows which."""
+) -> Recorded:
+    """One side a name, from the one device and mode that all have."""
+    if advice := wanted.misspelling(ledger.entries):
+        raise UsageError(advice)
     wanted = replace(wanted, verdict=Verdict.PASS)
-    groups = [
-        _by_setting(wanted.apply(_entries_of(name, workspace, ledger, problem))) for name in names
-    ]
+    sources = [_entries_of(name, workspace, ledger, problem) for name in names]
+    for name, entries in zip(names, sources, strict=True):
+        if not entries:
+            raise UsageError(f"the ledger has no run of {name}.")
+    groups = [_by_setting(wanted.apply(entries)) for entries in sources]
     shared = set.intersection(*map(set, groups))
     if not shared:
         held = (
@@ -38,11 +51,18 @@ def recorded_sides(
             f"share no passing, timed run: {'; '.join(held)}."
         )
     require_one_setting([groups[0][setting][0] for setting in shared])
-    setting = shared.pop()
+    _, device, mode = setting = shared.pop()
     runs = [list(ledger.load(group[setting])) for group in groups]
     if not all(runs):
         raise UsageError(f"the runs cannot be read: {ledger.skipped[-1]}.")
-    return [_side(name, own) for name, own in zip(names, runs, strict=True)], runs[0][0]
+    named = list(zip(names, runs, strict=True))
+    failed = failed_sources(ledger, device)
+    warnings = [
+        f"{name}: {describe_failure(failed[own[0].sha256])}"
+        for name, own in named
+        if own[0].sha256 in failed
+    ]
+    return Recorded([_side(name, own) for name, own in named], device, mode, warnings)
 
 
 def _entries_of(
@@ -57,7 +77,7 @@ def _entries_of(
     sources = set(values_of(named, "sha256"))
     try:
         sha256 = resolve_target(name, workspace, problem).sha256
-    except UsageError:
+    except NoSuchTarget:
         if not named:
             raise
         if len(sources) == 1 and None not in sources:
@@ -66,12 +86,9 @@ def _entries_of(
         if entries := having(ledger.entries, "sha256", sha256):
             return entries
     # An imported report has no source, so only its own stages are known to be of one file.
-    if sources == {None} and len(
-        set(zip(*_columns(named, *_SETTING, "secret"), strict=True))
-    ) == len(named):
+    stages = set(zip(*_columns(named, *_SETTING, "secret"), strict=True))
+    if sources <= {None} and len(stages) == len(named):
         return named
-    if not named:
-        raise UsageError(f"the ledger has no run of {name}.")
     raise UsageError(
         f"the ledger has no run of {name} as it is now, only of other files by that name. "
         f"`kettle history {name}` lists them: give a source's hash or a run's id instead."

@@ -13,6 +13,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.problems import find_problem
+from harness.results.failures import describe_failure, failed_sources
 from harness.results.history import Filter, require_one_setting
 from harness.results.ledger import Run, StoredPolicy, ranked_cases, template_hash
 from harness.results.store import Ledger
@@ -48,10 +49,10 @@ def merge_best(
     workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path, base: Variant | None
 ) -> Merged:
     """`base` gives the policy of the shapes that have no time. By default it is the fastest."""
-    runs = _usable_runs(ledger, wanted)
+    runs, warnings = _without_failed_sources(ledger, _usable_runs(ledger, wanted))
     contenders = _contenders(runs)
     base = base or _fastest_variant(workspace, runs, contenders)
-    setting, warnings = runs[0], []
+    setting = runs[0]
     if base is None and any(one[0].policy.template for one in contenders.values()):
         raise UsageError("the runs are of a template. Name a variant that uses it with --extends.")
     problem = base.problem if base else find_problem(setting.problem)
@@ -63,7 +64,7 @@ def merge_best(
                 break
             warnings.append(f"{contender.latest.target} is passed over on ({spec}): {obstacle}.")
     if not winners:
-        raise UsageError(f"no recorded policy can be used. {warnings[0]}")
+        raise UsageError(f"no recorded policy can be used. {warnings[-1]}")
     won = [winner.shape for winner in winners]
     warnings += [
         f"({format_spec(shape_of(case))}) has no time, so it is not pinned."
@@ -97,11 +98,25 @@ def _usable_runs(ledger: Ledger, wanted: Filter) -> list[Run]:
                 runs.append(replace(run, cases=timed))
     if not runs:
         raise UsageError(
-            "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
+            wanted.misspelling(ledger.entries)
+            or "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
             "`kettle submit --mode benchmark` record them; a hand-written file has no policy."
         )
     require_one_setting(entries)
     return runs
+
+
+def _without_failed_sources(ledger: Ledger, runs: list[Run]) -> tuple[list[Run], list[str]]:
+    """A file may pass the benchmark, and fail the tests or the ranked stage. Says which did."""
+    failed = failed_sources(ledger, runs[0].device)
+    warnings = {
+        run.sha256: f"{run.target} is passed over: {describe_failure(failed[run.sha256])}"
+        for run in runs
+        if run.sha256 in failed
+    }
+    if not (runs := [run for run in runs if run.sha256 not in failed]):
+        raise UsageError(f"no recorded policy can be used. {warnings.popitem()[1]}")
+    return runs, list(warnings.values())
 
 
 def _contenders(runs: list[Run]) -> dict[str, list[Contender]]:

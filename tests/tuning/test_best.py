@@ -87,3 +87,22 @@ def test_templates_merge_only_where_the_text_and_the_shared_knobs_agree(run, tmp
     _, policies, warnings = merged(run)
     assert policies == [other[0], start[1]]
     assert "another template" in warnings[0] and "all shapes share one" in warnings[1]
+
+
+def test_a_source_that_failed_another_stage_does_not_win(run):
+    record("quick", ASM, [1] * 6)
+    ranked = {"command": "submit", "device": "MI355X", "mode": "leaderboard", "secret": True}
+    ranked |= target_fields(resolve_target("quick", Workspace()))
+    append(Workspace(), Run(**ranked, verdict="fail"))
+    assert "quick is passed over" in run("best").stderr
+    right = record("right", FUSED, [9] * 6)
+    variant, policies, warnings = merged(run)
+    assert (policies, variant.parent.name) == (right, "right")
+    assert "`fail` in the board's leaderboard stage" in warnings[0]
+    append(Workspace(), Run(**ranked, verdict="pass"))
+    assert merged(run)[0].parent.name == "quick"
+
+
+def test_a_misspelt_device_is_corrected(run):
+    record("a", FUSED, [1] * 6)
+    assert "Did you mean 'MI355X'?" in run("best", "--device", "mi335x").stderr

@@ -116,3 +116,31 @@ def test_a_name_that_stood_for_several_files_must_be_narrowed(run, sources):
     assert "kettle history a" in run("compare", "--ledger", "a", "a").stderr
     result = run("compare", "--ledger", (first.sha256 or first.id)[:8], second.id[:8], "--json")
     assert verdicts(result.json["comparisons"][0]) == ["faster", "faster"]
+
+
+def test_names_that_only_the_ledger_knows_need_no_flag(gpu, run):
+    old, _ = record("a", 100), record("imported", 50, None)
+    result = run("compare", old.sha256[:8], "imported", "--json").json
+    assert result["comparisons"][0]["geomean"]["ratio"] == pytest.approx(0.5)
+    assert "no variant 'absent'" in run("compare", "a", "absent").stderr
+
+
+def test_a_broken_variant_does_not_stand_for_its_earlier_self(run):
+    record("a", 100), record("b", 50)
+    Path("variants").mkdir()
+    Path("variants/b.yaml").write_text("extends: gone")
+    result = run("compare", "--ledger", "a", "b")
+    assert result.status == 2 and "b.yaml:1" in result.stderr
+
+
+def test_a_faster_file_that_failed_another_stage_is_named(run):
+    record("a", 100), record("b", 50), record("b", 50, mode="leaderboard", verdict="fail")
+    (warning,) = run("compare", "--ledger", "a", "b", "--json").json["warnings"]
+    assert warning.startswith("b: this source got `fail`")
+
+
+def test_a_shape_that_was_never_timed_is_refused(run):
+    record("a", 100), record("b", 50)
+    assert run("compare", "--ledger", "a", "b", "--case", "rows: 1").status == 0
+    result = run("compare", "--ledger", "a", "b", "--case", "rows: 2")
+    assert result.status == 2 and "Did you mean 'rows: 1'?" in result.stderr

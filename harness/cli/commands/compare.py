@@ -9,7 +9,7 @@ from harness.cli.evaluation import chosen_cases
 from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
 from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, stderr
-from harness.errors import UsageError
+from harness.errors import NoSuchTarget, UsageError, suggest
 from harness.findings import Verdict, worst
 from harness.results import live
 from harness.results.comparison import Side, compare_sides
@@ -52,8 +52,7 @@ def command(
     if len(names) < 2:
         raise UsageError("compare needs a baseline and at least one more target.")
     workspace = Workspace()
-    if not (from_ledger or device or mode):
-        targets = _targets(names, workspace, problem)
+    if not (from_ledger or device or mode) and (targets := _targets(names, workspace, problem)):
         cases = chosen_cases(targets[0].problem, specs) or ranked_cases(targets[0].problem)
         cases = list({format_spec(shape_of(case)): case for case in cases}.values())
         machine = live.local_machine(targets[0].problem)
@@ -64,16 +63,32 @@ def command(
     ledger = scan(workspace)
     wanted = Filter(device=device, mode=mode_of(mode))
     try:
-        sides, run = recorded_sides(workspace, ledger, names, wanted, problem)
+        recorded = recorded_sides(workspace, ledger, names, wanted, problem)
     finally:
         print_skipped(ledger.skipped)
-    if specs:
-        sides = [side.on([shape_of(parse_spec(spec)) for spec in specs]) for side in sides]
-    raise _conclude(sides, {"device": run.device, "mode": run.mode, "live": False}, as_json)
+    for warning in recorded.warnings:
+        stderr.print(f"warning: {warning}")
+    facts = {"device": recorded.device, "mode": recorded.mode, "warnings": recorded.warnings}
+    sides = _on_shapes(recorded.sides, specs) if specs else recorded.sides
+    raise _conclude(sides, {**facts, "live": False}, as_json)
+
+
+def _on_shapes(sides: list[Side], specs: list[str]) -> list[Side]:
+    shapes = [shape_of(parse_spec(spec)) for spec in specs]
+    for shape in shapes:
+        if not any(run for side in sides for run in side.on([shape]).runs):
+            timed = {spec for side in sides for run in side.runs for spec in run}
+            spec = format_spec(shape)
+            raise UsageError(f"none of these runs has a time for '{spec}'. {suggest(spec, timed)}")
+    return [side.on(shapes) for side in sides]
 
 
 def _targets(names: list[str], workspace: Workspace, problem: str | None) -> list[Target]:
-    targets = [resolve_target(name, workspace, problem) for name in names]
+    """Empty if a name is no file's: it may be a hash or an imported report in the ledger."""
+    try:
+        targets = [resolve_target(name, workspace, problem) for name in names]
+    except NoSuchTarget:
+        return []
     if len({target.problem.address for target in targets}) > 1:
         boards = ", ".join(f"{target.name} is for {target.problem.name}" for target in targets)
         raise UsageError(f"these files solve different problems: {boards}.")

@@ -8,7 +8,7 @@ import typer
 
 from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
 from harness.cli.options import JsonOption
-from harness.cli.output import microseconds, print_json, print_table, stdout, styled
+from harness.cli.output import microseconds, print_json, print_table, stderr, stdout, styled
 from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.results.history import Filter, by_score
@@ -20,7 +20,7 @@ from harness.workspace import Workspace
 def command(
     target: Annotated[
         str | None,
-        typer.Argument(help="A target's name, or the start of a source's hash or of a run's id."),
+        typer.Argument(help="A name or path, or the start of a source's hash or of a run's id."),
     ] = None,
     problem: Annotated[str | None, typer.Option(help="Only runs on this board.")] = None,
     device: DeviceOption = None,
@@ -44,8 +44,10 @@ def command(
     ledger = scan(workspace)
     gc.freeze()
     gc.enable()
-    entries = Filter(target, problem, device, mode_of(mode), verdict, since).apply(ledger.entries)
-    entries = entries[::-1]
+    wanted = Filter(target, problem, device, mode_of(mode), verdict, since)
+    entries = wanted.apply(ledger.entries)[::-1]
+    if not entries and (advice := wanted.misspelling(ledger.entries)):
+        stderr.print(f"note: {advice}")
     if fastest:
         entries = by_score(entries)
     runs = list(ledger.load(entries[: 1 if source else limit]))

@@ -1,9 +1,11 @@
-"""What the ledger already knows about a source, which can make an upload a waste."""
+"""Failures that still count against a source, whatever else it passed."""
+
+from collections import defaultdict
 
 from harness.cases import format_spec
 from harness.findings import Verdict
-from harness.leaderboard.outcome import BoardMode
-from harness.results.ledger import Run
+from harness.results.runs import Run
+from harness.results.store import Ledger, having, values_of
 
 _BAD = (Verdict.FAIL, Verdict.ALTERS_REFERENCE)
 
@@ -28,16 +30,16 @@ def describe_failure(run: Run) -> str:
     return f"this source got `{run.verdict}` {place} on {run.time[:10]}{cause}"
 
 
-def earlier_result(runs: list[Run], mode: BoardMode, gpu: str) -> list[Run]:
-    """The passing runs that an upload in this mode would only repeat."""
-    passed = [r for r in runs if (r.mode, r.device, r.verdict) == (mode, gpu, Verdict.PASS)]
-    for public in reversed([run for run in passed if not run.secret]):
-        if mode != "leaderboard":
-            return [public]
-        # The stages of one submission share their time.
-        if secret := [run for run in passed if run.secret and run.time == public.time]:
-            return [public, secret[0]]
-    return []
+def failed_sources(ledger: Ledger, device: str) -> dict[str | None, Run]:
+    """By hash, each standing failure on the device, in any mode."""
+    entries = having(ledger.entries, "device", device)
+    bad = [entry for verdict in _BAD for entry in having(entries, "verdict", verdict)]
+    suspects = set(values_of(bad, "sha256")) - {None}
+    hashes = zip(entries, values_of(entries, "sha256"), strict=True)
+    histories = defaultdict(list)
+    for run in ledger.load([entry for entry, sha256 in hashes if sha256 in suspects]):
+        histories[run.sha256].append(run)
+    return {key: failure for key, runs in histories.items() if (failure := standing_failure(runs))}
 
 
 def _overturns(later: Run, failure: Run) -> bool:
