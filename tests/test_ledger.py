@@ -10,10 +10,19 @@ import pytest
 
 from harness.cli import main
 from harness.files import content_hash
+from harness.problems import find_problem
 from harness.results.history import Filter
-from harness.results.ledger import CaseRecord, Run, StoredPolicy, append, append_new, read
+from harness.results.ledger import (
+    CaseRecord,
+    Run,
+    StoredPolicy,
+    append,
+    append_new,
+    problem_fields,
+    read,
+)
 from harness.results.store import scan
-from harness.workspace import Workspace
+from harness.workspace import BUNDLED, Workspace
 
 DATA = Path(__file__).parent / "data"
 
@@ -198,3 +207,15 @@ def test_since_honours_a_time_zone(workspace):
     append(workspace, a_run(time="2026-03-10T09:00:00.000+00:00"))
     since = datetime.fromisoformat("2026-03-10T10:00+02:00")
     assert len(Filter(since=since).apply(scan(workspace).entries)) == 1
+
+
+@pytest.mark.parametrize("hashes", [(None, "ab"), ("ab", None)])
+def test_a_merge_never_unties_a_report_from_its_source(workspace, hashes):
+    for sha256 in hashes:
+        append(workspace, a_run(id="imported", sha256=sha256))
+    assert [run.sha256 for run in read(workspace)[0]] == ["ab"]
+
+
+def test_a_problem_folder_is_recorded_from_the_workspace(workspace):
+    shutil.copytree(BUNDLED / "examples/row-norm", "boards/norm")
+    assert problem_fields(find_problem("boards/norm"))["problem_address"] == "boards/norm"

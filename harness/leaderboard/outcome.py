@@ -12,7 +12,14 @@ from harness.cases import Case, parse_spec
 from harness.errors import UsageError
 from harness.files import content_hash
 from harness.findings import Verdict, worst
-from harness.results.ledger import CaseRecord, Run, policy_of, score_of, target_fields
+from harness.results.ledger import (
+    CaseRecord,
+    Run,
+    policy_of,
+    problem_fields,
+    score_of,
+    target_fields,
+)
 
 if TYPE_CHECKING:
     from harness.problems.base import Problem
@@ -84,9 +91,11 @@ def ledger_runs(
     outcome: Outcome, command: str, name: str, problem: Problem | None, target: Target | None
 ) -> list[Run]:
     """One run a stage. `name` and the outcome's board stand in where there is no target."""
-    fields = {"target": name, "problem": problem.name if problem else outcome.board}
-    if problem and problem.address != problem.name:
-        fields["problem_address"] = problem.address
+    fields = {
+        "target": name,
+        "problem": outcome.board,
+        **(problem_fields(problem) if problem else {}),
+    }
     time = (outcome.time or datetime.now(UTC)).astimezone(UTC)
     runs = []
     for stage in outcome.stages:

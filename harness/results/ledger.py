@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ __all__ = [
     "append",
     "append_new",
     "policy_of",
+    "problem_fields",
     "ranked_cases",
     "read",
     "record_evaluation",
@@ -44,17 +46,17 @@ def read(
     return list(ledger.load(kept)), ledger.skipped
 
 
+def problem_fields(problem: Problem) -> dict[str, Any]:
+    """A folder is stored from the workspace, so that a clone finds it and no home folder shows."""
+    folder = None if problem.address == problem.name else os.path.relpath(problem.address)
+    return {"problem": problem.name, "problem_address": folder}
+
+
 def target_fields(target: Target) -> dict[str, Any]:
     """The fields of a `Run` that describe the file."""
-    problem, variant = target.problem, target.variant
-    fields: dict[str, Any] = {
-        "target": target.name,
-        "sha256": target.sha256,
-        "problem": problem.name,
-        "problem_address": None if problem.address == problem.name else problem.address,
-        "gpu": target.gpu,
-    }
-    if variant:
+    fields = problem_fields(target.problem)
+    fields |= {"target": target.name, "sha256": target.sha256, "gpu": target.gpu}
+    if variant := target.variant:
         parent = variant.parent.name if variant.parent else None
         fields |= {"parent": parent, "notes": variant.notes or "", "env": dict(variant.env)}
     return fields

@@ -97,8 +97,11 @@ def scan(workspace: Workspace) -> Ledger:
     ledger = Ledger()
     for path in sorted((workspace.results / "runs").glob("*.jsonl")):
         _scan_file(path, ledger)
-    # A merge can bring the same line in twice.
-    distinct = {entry.id: entry for entry in ledger.entries}
+    # A merge can bring a run in twice and in either order, perhaps once without its source.
+    distinct: dict[bytes, Entry] = {}
+    for entry in ledger.entries:
+        if entry.id not in distinct or b'"sha256":null' not in entry.head:
+            distinct[entry.id] = entry
     ledger.entries = sorted(distinct.values(), key=attrgetter("time"))
     return ledger
 
