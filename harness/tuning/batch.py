@@ -146,7 +146,7 @@ def _write(request: Request, accepted: Accepted) -> list[Path]:
                 request.workspace,
                 always_numbered=True,
                 extends=request.start,
-                notes=f"Untimed candidates from a search that starts at {request.start.name}.",
+                notes="Untimed candidates from `kettle tune`.",
                 pins=[pin for one in chosen for pin in one.search.space.pins(one.point)],
             )
         )

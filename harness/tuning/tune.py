@@ -83,7 +83,7 @@ def tune(request: Request, machine: Machine) -> Tuned:
             start.with_pins(_pins(winners)),
             path=free_path(request.out, request.workspace),
             parent=request.start,
-            notes=f"Tuned from {start.name} on {machine.device}.",
+            notes=f"Tuned on {machine.device}.",
         )
         sides = [_target(variant, request.workspace) for variant in (start, merged)]
         build = partial(compile_source, source=sides[1].source, timeout=request.timeout)

@@ -47,7 +47,7 @@ def write_variant(
     }
     document = {key: value for key, value in document.items() if value}
     fields = read_fields(Node.of(document, Location(path, 1)))
-    text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    text = "".join(map(_entry, document, document.values()))
     if (path.parent / SCHEMA_FILE).is_file():
         text = f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,6 +58,14 @@ def write_variant(
     except FileExistsError:
         raise UsageError(f"{path} already exists. Choose another name.") from None
     return variant
+
+
+def _entry(key: str, value: Any) -> str:
+    """Mappings of plain values get braces, but never the top level: its author will add lines."""
+    flow = False if isinstance(value, str) else None
+    return yaml.safe_dump(
+        {key: value}, sort_keys=False, allow_unicode=True, default_flow_style=flow
+    )
 
 
 def _problem_reference(problem: Problem, path: Path) -> str:

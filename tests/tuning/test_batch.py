@@ -78,3 +78,17 @@ def test_a_real_batch_for_gfx950(run):
     assert report["searches"][0]["trials"] == {"proposed": 2, "duplicate": 2}
     (path,) = report["variants"]
     assert knobs_of(path)[0].num_warps == 2
+
+
+def test_the_starts_name_may_hold_the_banned_word(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=block)", KNOBS)
+    Path("variants/stream-k.yaml").write_text("extends: start")
+    result = run("tune", "stream-k", "--batch", 1, "--json")
+    assert result.json["variants"] == ["variants/stream-k-try-1.yaml"]
+    assert "warning" not in result.stderr
+
+
+def test_a_shape_that_the_board_does_not_time_gets_a_warning(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=block)", KNOBS)
+    result = run("tune", "start", "--batch", 1, "--case", "rows: 1; columns: 7")
+    assert "does not time (rows: 1; columns: 7)" in result.stderr

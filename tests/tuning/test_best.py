@@ -106,3 +106,10 @@ def test_a_source_that_failed_another_stage_does_not_win(run):
 def test_a_misspelt_device_is_corrected(run):
     record("a", FUSED, [1] * 6)
     assert "Did you mean 'MI355X'?" in run("best", "--device", "mi335x").stderr
+
+
+def test_lines_can_be_added_to_a_variant_that_pins_nothing(run):
+    record("a", FUSED, [1] * 6)
+    path = merged(run)[0].path
+    path.write_text(path.read_text() + "env: {A: 1}\n")
+    assert load_variant(path, Workspace()).env == {"A": "1"}

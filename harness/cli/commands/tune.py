@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from harness.cases import Case, format_spec, shape_of
 from harness.cli.comparisons import comparison_json, print_comparison
 from harness.cli.evaluation import chosen_cases
 from harness.cli.ledger_options import OutOption, print_skipped
@@ -17,6 +18,7 @@ from harness.cli.options import CaseOption, JsonOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, print_table, printable, stderr, stdout
 from harness.errors import UsageError
 from harness.findings import Finding, verdict_of
+from harness.problems.base import Problem
 from harness.results.ledger import ranked_cases
 from harness.results.live import local_machine
 from harness.tuning.batch import SIZE, Batch, write_batch
@@ -90,11 +92,21 @@ def command(
         with _stopping_on_ctrl_c(budget):
             if card:
                 raise _conclude_search(tune(request, card), card.device, budget, as_json)
+            _warn_of_untimed(cases, start.problem)
             stderr.print(f"Compiling candidates for the leaderboard's {start.gpu} to time.")
             _show_batch(write_batch(request, batch or SIZE), start.gpu, as_json)
     except StartFailed as failure:
         stderr.print(f"{start.name} itself does not pass here, so there is nothing to start from.")
         raise _conclude({"variants": []}, failure.findings, as_json) from None
+
+
+def _warn_of_untimed(cases: list[Case], problem: Problem) -> None:
+    for shape in map(shape_of, cases):
+        if shape not in map(shape_of, problem.benchmarks):
+            stderr.print(
+                f"warning: the board does not time ({format_spec(shape)}), "
+                "so an upload will say nothing about its candidates."
+            )
 
 
 @contextmanager
@@ -146,7 +158,7 @@ def _show_batch(batch: Batch, gpu: str, as_json: bool) -> None:
         return
     _print_searches(batch.searches)
     results = sum(len(search.reported) for search in batch.searches)
-    stdout.print(f"The search was steered by {results} results of the leaderboard.")
+    stdout.print(f"Leaderboard results that steered the search: {results}.")
     for search in batch.searches:
         if search.exhausted:
             stdout.print(f"{search.space.label} has no candidates left.")
