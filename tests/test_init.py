@@ -55,3 +55,10 @@ def test_make_passes_its_variables_to_the_installed_command(tmp_path, capsys, wo
     env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     made = subprocess.run(["make", *words], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert made.stdout.splitlines() == expected
+
+
+def test_the_example_of_the_manual_renders_in_a_new_workspace(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = run_command(capsys, "init", ".", "--json").json["files"]
+    assert {"path": "examples/row-norm/task.yml", "state": "wrote"} in files
+    assert run_command(capsys, "render", "examples/row-norm/row-norm.yaml").status == 0

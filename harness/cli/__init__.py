@@ -1,16 +1,31 @@
 """The `kettle` command. This package is the only code that prints."""
 
+import io
 import pkgutil
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from harness.cli import commands
 from harness.errors import UsageError
+from harness.workspace import BUNDLED
 
 
-def _kettle() -> None:
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version  # Too slow an import for every command.
+
+        print(f"Kettle {version('kernel-kettle')}\npackaged templates: {BUNDLED / 'templates'}")
+        raise typer.Exit
+
+
+def _kettle(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Render, check, time and tune GPU MODE submissions."""
 
 
@@ -20,7 +35,12 @@ def build_app(first_argument: str | None = None) -> typer.Typer:
     }
     # Loading only the command in use keeps `kettle render` clear of the tuner's libraries.
     names = [first_argument] if first_argument in modules else list(modules)
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_kettle)
     for name in names:
         app.command(name)(import_module(f"{commands.__name__}.{modules[name]}").command)
@@ -29,8 +49,17 @@ def build_app(first_argument: str | None = None) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A µ in an ASCII locale, or a file's name that is not text, must not end a command.
+        sys.stdout.reconfigure(errors="replace")
     try:
         build_app(next(iter(arguments), None))(arguments, prog_name="kettle")
     except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_cause(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

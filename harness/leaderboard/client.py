@@ -60,7 +60,8 @@ class Client:
     def upload(self, board: str, gpu: str, mode: str, file_name: str, source: bytes) -> int:
         """Queue a file, and return its submission's id."""
         path = "/".join(quote(part, safe="") for part in ("submission", board, gpu, mode))
-        answer = self._request("POST", path, files={"file": (file_name, source)})
+        name = file_name.encode(errors="replace").decode()
+        answer = self._request("POST", path, files={"file": (name, source)})
         try:
             return int(answer["details"]["id"])
         except (KeyError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""A new workspace: a Makefile, the starter variants and the editor's schema for them."""
+"""A new workspace: a Makefile, the starter variants, their schema and an example problem."""
 
 from pathlib import Path
 
@@ -11,15 +11,17 @@ def create_workspace(workspace: Workspace) -> dict[Path, bool]:
     for folder in (workspace.root, workspace.variants):
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder} is a file, but the workspace needs it to be a folder.")
-    workspace.variants.mkdir(parents=True, exist_ok=True)
     originals = {workspace.root / "Makefile": Path(__file__).with_name("Makefile")}
     for original in sorted((BUNDLED / "variants").iterdir()):
         if original.suffix in (".yaml", ".json"):
             originals[workspace.variants / original.name] = original
+    for original in sorted((BUNDLED / "examples").glob("*/*.*")):
+        originals[workspace.root / original.relative_to(BUNDLED)] = original
     return {path: _create(path, original.read_bytes()) for path, original in originals.items()}
 
 
 def _create(path: Path, content: bytes) -> bool:
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:
             file.write(content)

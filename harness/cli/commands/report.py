@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from harness.cli.ledger_options import print_skipped
-from harness.cli.output import stdout
+from harness.cli.options import JsonOption
+from harness.cli.output import print_json, stdout
 from harness.errors import UsageError
 from harness.files import write_atomically
 from harness.report.page import render_page
@@ -16,6 +17,7 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Instead of results/report.html.")
     ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write the ledger as one HTML page."""
     workspace = Workspace()
@@ -25,4 +27,7 @@ def command(
     runs, skipped = ledger.read(workspace)
     print_skipped(skipped)
     write_atomically(path, render_page(workspace, runs, skipped).encode(errors="replace"))
-    stdout.print(str(path))
+    if as_json:
+        print_json({"path": str(path), "runs": len(runs), "skipped": skipped})
+    else:
+        stdout.print(str(path))
