@@ -7,7 +7,7 @@ from harness.errors import UsageError
 
 Case = dict[str, Any]
 
-_FIELD = re.compile(r"\s*([A-Za-z_]\w*):\s*(?:([+-]?[0-9]+)|([A-Za-z_]\w*))\s*")
+_FIELD = re.compile(r"\s*([A-Za-z_]\w*):\s*(?:([+-]?[0-9]{1,100})|([A-Za-z_]\w*))\s*")
 
 
 def parse_spec(spec: str) -> Case:

@@ -1,6 +1,7 @@
 """The `kettle` command. This package is the only code that prints."""
 
 import io
+import json
 import pkgutil
 import sys
 from importlib import import_module
@@ -56,6 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
         build_app(next(iter(arguments), None))(arguments, prog_name="kettle")
     except (UsageError, OSError) as error:
         print(f"error: {_cause(error)}", file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": _cause(error)}))
         sys.exit(2)
 
 

@@ -70,6 +70,12 @@ def test_diff_sees_torch_and_env_and_admits_what_it_cannot_trace(kettle, tmp_pat
     assert (report["env"], done.returncode) == (["FLAG None -> 1"], 3)
 
 
+def test_a_refusal_is_one_json_object_too(kettle):
+    done = kettle("check", "absent.py", "--json")
+    assert done.returncode == 2
+    assert json.loads(done.stdout) == {"error": "there is no file absent.py."}
+
+
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
@@ -78,6 +84,7 @@ def test_diff_sees_torch_and_env_and_admits_what_it_cannot_trace(kettle, tmp_pat
         ("m: 4; n: 60; k: 64", "multiple of 16"),
         ("m: 0; n: 64; k: 64", "m must be"),
         ("m=4", "cannot read 'm=4'"),
+        pytest.param("m: " + "9" * 5000, "cannot read", id="5,000 digits"),
     ],
 )
 def test_a_bad_case_exits_2_with_its_cause(kettle, spec, words):

@@ -1,5 +1,7 @@
 from harness.cli.evaluation import announce, chosen_cases, conclude, progress_display
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
+from harness.cli.output import stderr
+from harness.errors import UsageError
 from harness.evaluate.run import evaluate
 from harness.results.ledger import record_evaluation
 from harness.targets import resolve_target
@@ -21,5 +23,8 @@ def command(
     with progress_display() as progress:
         evaluation = evaluate(target, cases, timeout, progress)
     ending = conclude(target, evaluation, as_json, ran=True)
-    record_evaluation(workspace, target, evaluation)
+    try:
+        record_evaluation(workspace, target, evaluation)
+    except (OSError, UsageError) as error:  # the verdict stands
+        stderr.print(f"warning: the run was not recorded: {error}")
     raise ending
