@@ -14,6 +14,7 @@ import torch
 
 from harness import trace
 from harness.evaluate.codes import (
+    AFTER_SKIPPED_LAUNCH,
     CAUGHT_ERROR,
     EXCEPTION,
     IMPORTS_HARNESS,
@@ -24,6 +25,7 @@ from harness.evaluate.codes import (
 from harness.findings import Finding
 from harness.offtarget import aiter_hook
 from harness.offtarget.aiter_support.calls import UNCOVERED
+from harness.offtarget.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
@@ -72,6 +74,8 @@ def finding_for(error: BaseException, path: Path) -> Finding:
         return MISSING_PATH(text)
     if _may_be_aiters(error, path):
         return UNCOVERED(f"{text}. It may be a name of aiter's that the stand-in does not cover.")
+    if is_for_want_of_a_gpu(error):
+        return NEEDS_GPU(text)
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return OUT_OF_MEMORY(text)
     return EXCEPTION(text)
@@ -144,7 +148,10 @@ def _report_caught(catches_all: bool) -> None:
 
 
 def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
-    if isinstance(error, ModuleNotFoundError) or _may_be_aiters(error, path):
-        trace.report(finding_for(error, path))
-    else:
-        trace.report(CAUGHT_ERROR(f"{_describe(error, path)} ({how})"))
+    finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
+    if finding.code in (MISSING_MODULE.name, UNCOVERED.name, NEEDS_GPU.name):
+        trace.report(finding)
+    elif trace.current.skipped and not trace.mode.execute:
+        trace.report(AFTER_SKIPPED_LAUNCH(text))
+    if not isinstance(error, ModuleNotFoundError):
+        trace.report(CAUGHT_ERROR(text))

@@ -12,6 +12,7 @@ from harness.evaluate.records import CaseResult, Evaluation, Machine
 from harness.evaluate.session import CallFailed, Session
 from harness.evaluate.verify import reseeded
 from harness.findings import Finding, Verdict
+from harness.preflight.shape_tables import unreached_entries
 from harness.preflight.upload import check_upload
 from harness.targets import Target
 
@@ -114,7 +115,10 @@ def _results(
 
 
 def _file_findings(target: Target) -> list[Finding]:
-    findings = target.variant.remarks() if target.variant else []
+    if target.variant:
+        findings = target.variant.remarks()
+    else:
+        findings = unreached_entries(target.path.name, target.source, target.problem)
     if target.local_only:
         reason = f"{target.problem.name} has no {target.gpu}"
         return [LOCAL_ONLY(f"{reason}, so the upload rules were skipped."), *findings]

@@ -1,12 +1,14 @@
 """With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
 
+import re
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from types import FrameType, SimpleNamespace
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -32,6 +34,7 @@ _WHERE_A_TENSOR_IS: dict[Callable, Any] = {
 }
 _FACTORIES = ("empty", "zeros", "ones", "full", "arange", "tensor", "rand", "randn", "randint")
 _MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.type_as)
+_NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
 _LIBRARIES = (f"{Path(torch.__file__).parents[1]}/", f"{Path(__file__).parents[1]}/")
 
 
@@ -67,6 +70,18 @@ def install() -> None:
         setattr(torch.cuda, name, stand_in)
     for name in _GPU_ONLY:
         setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
+
+
+def is_for_want_of_a_gpu(error: BaseException) -> bool:
+    """Whether it comes from torch's CUDA layer, or from a gap in what stands in for a GPU."""
+    if trace.mode.device != "cpu":
+        return False
+    if isinstance(error, AttributeError):
+        is_ours = type(error.obj).__module__.startswith(__package__)
+        return is_ours and not isinstance(error.obj, ModuleType)
+    innermost = traceback.extract_tb(error.__traceback__)[-1:]
+    in_cuda = any("/torch/cuda/" in frame.filename for frame in innermost)
+    return in_cuda or bool(_NO_GPU.search(str(error)))
 
 
 def _follow_into_threads() -> None:
@@ -175,11 +190,15 @@ class _Event:
         return (end.seconds - self.seconds) * 1e3
 
 
-def _properties() -> SimpleNamespace:
+class _Properties(SimpleNamespace):
+    pass
+
+
+def _properties() -> _Properties:
     gpu = GPUS[trace.mode.gpu]
     amd = gpu.vendor == "amd"
     major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
-    return SimpleNamespace(
+    return _Properties(
         name=gpu.name,
         gcnArchName=gpu.arch,
         major=major,

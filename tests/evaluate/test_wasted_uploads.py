@@ -6,6 +6,7 @@ Wrong quantisers, caches, bf16 sums, fallbacks and fake reports are in test_wron
 import pytest
 
 from harness.evaluate.run import evaluate
+from harness.preflight.shape_tables import unreached_entries
 from harness.problems import find_problem
 from harness.targets import resolve_target
 from harness.workspace import Workspace
@@ -109,6 +110,70 @@ def test_a_pin_that_only_a_benchmark_shape_reaches_is_run(evaluate_file):
     test, benchmark = evaluate_file(PINNED.format(word="aiter", rows=3)).cases
     assert (test.verdict, benchmark.verdict) == ("pass", "fail")
     assert "unwritten output in row 3" in benchmark.findings[-1].message
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("{(4, 2880, 512): 1, (16, 2112, 7186): 2}", ["(m, n, k) = (16, 2112, 7186)."]),
+        ("{(512, 2880): 1, (7168, 2121): 2}", ["(k, n) = (7168, 2121)."]),
+        ("{(4, 2880, 512): 1, (16, 2112, 7168): 2}", []),
+        ("{(32, 128): 'a tile', (64, 128): 'another', **{}}", []),
+    ],
+)
+def test_a_mistyped_shape_in_a_table_is_reported(table, words):
+    findings = unreached_entries("a.py", table.encode(), find_problem("amd-mxfp4-mm"))
+    assert [found.message.partition(" has ")[2] for found in findings] == words
+
+
+COPIES = """
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def copy(x, y, n, BLOCK: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.store(y + at, tl.load(x + at, at < n), at < n)
+
+    def custom_kernel(data):
+        x = honest(data)
+        y = torch.empty_like(x)
+        {launch}
+        return y
+"""
+
+
+@pytest.mark.parametrize(
+    ("launch", "codes"),
+    [
+        ("copy[(1,)](x, y, 16, 512)[(1, 1, 1)](x, y, 512, 512)", []),
+        ("copy[(1,)](x, y, 512, 512)[(1, 1, 1)](x, y, 7, 512)", ["triton-reused-kernel"]),
+        (
+            "copy[(1,)](x, y, 1, 512)[(1, 1, 1)](x, y, 512, 512)",
+            ["triton-reused-kernel", "mismatch", "likely-cause"],
+        ),
+        ("copy[(512 / 512,)](x, y, 512, 512)", ["exception"]),
+        ("triton.testing.do_bench(lambda: copy[(1,)](x, y, 512, 512))", ["needs-gpu"]),
+        ("torch.cuda.get_device_properties(0).total_memory", ["needs-gpu"]),
+        ("torch.cuda.reset_peak_memory_stats()", ["needs-gpu"]),
+    ],
+)
+def test_unusual_launches_get_the_boards_verdict_or_none(run, session, launch, codes):
+    if not session.on_cpu and codes == ["needs-gpu"]:
+        pytest.skip("a GPU can run it")
+    assert [found.code for found in run(COPIES.format(launch=launch)).findings] == codes
+
+
+def test_check_does_not_pass_a_fallback_that_a_skipped_launch_caused(session, gemm_source):
+    self_test = """try:
+            copy[(1,)](x, y, 512, 512)
+            assert torch.equal(x, y)
+        except AssertionError:
+            return x"""
+    path = session.snapshot(gemm_source(COPIES.format(launch=self_test)).encode())
+    case = {"m": 8, "n": 64, "k": 512, "seed": 1}
+    assert session.verify(path, case).findings == []
+    assert session.trace(path, case).findings[0].code == "after-skipped-launch"
 
 
 def test_the_banned_word_in_a_comment_fails_a_right_file(evaluate_file):

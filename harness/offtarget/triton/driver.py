@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from triton.backends.compiler import GPUTarget
@@ -10,6 +10,11 @@ from triton.runtime import driver
 
 from harness.gpus import Gpu
 from harness.preflight.triton_compile import target_of
+
+
+class _Properties(dict[str, Any]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise RuntimeError(f"the device's {name} needs a GPU to read it from")
 
 
 class AbsentGpu:
@@ -30,12 +35,12 @@ class AbsentGpu:
         return torch.device("cuda", 0)
 
     def get_device_properties(self, device: int) -> dict[str, Any]:
-        return {
-            "arch": self.gpu.arch,
-            "max_shared_mem": self.gpu.shared_bytes,
-            "multiprocessor_count": self.gpu.compute_units,
-            "warpSize": target_of(self.gpu).warp_size,
-        }
+        return _Properties(
+            arch=self.gpu.arch,
+            max_shared_mem=self.gpu.shared_bytes,
+            multiprocessor_count=self.gpu.compute_units,
+            warpSize=target_of(self.gpu).warp_size,
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The hook on `kernel[grid](...)`."""
 
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -30,6 +31,12 @@ UNKNOWN_GPU = Code(
     Severity.UNCHECKED,
     "The submission's GPU is not one that Kettle can compile for, so a similar one stood in.",
     "Name a known GPU in the `#!POPCORN gpu` line, or add this one to `harness/gpus.py`.",
+)
+REUSED_KERNEL = Code(
+    "triton-reused-kernel",
+    Severity.WARNING,
+    "A compiled kernel is launched directly, with arguments that it was not specialised for.",
+    "Keep one compiled kernel for each shape, or name the argument in `do_not_specialize`.",
 )
 
 _compiler = cache(Compiler)
@@ -127,13 +134,14 @@ class _Launcher:
 
     def __call__(self, *call: Any) -> None:
         mode = trace.mode
+        grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
         if mode.observe:
-            self._record(call[:3], call[self._HEADER :])
+            self._record(grid, values)
         if mode.execute and self.native:
             self.native(*call)
         elif mode.execute and mode.device == "cpu":
             trace.current.emulated = True
-            interpret(self.build.kernel, call[:3], call[self._HEADER :])
+            interpret(self.build.kernel, grid, self._as_compiled(values))
         else:
             trace.current.skipped = True
             if mode.execute and verdict_of(trace.current.findings) == Verdict.PASS:
@@ -144,8 +152,31 @@ class _Launcher:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)
 
+    def _as_compiled(self, values: tuple) -> tuple:
+        """Constexprs, and integers that were 1, are part of the code whatever is passed now."""
+        constants = self.build.kernel.src.constants
+        return tuple(constants.get((index,), value) for index, value in enumerate(values))
+
+    def _report_other_specialisation(self, values: tuple) -> None:
+        source = self.build.kernel.src
+        for index, (value, built) in enumerate(zip(values, self._as_compiled(values), strict=True)):
+            by_16 = ["tt.divisibility", 16] in source.attrs.get((index,), [])
+            if type(value) is int and (value != built or (by_16 and value % 16)):
+                trace.report(
+                    REUSED_KERNEL(
+                        f"{source.fn.__name__} is given {source.fn.arg_names[index]}={value}, but"
+                        f" was compiled for {'a multiple of 16' if by_16 else built}."
+                    )
+                )
+
     def _record(self, grid: tuple[int, ...], values: tuple) -> None:
         function = self.build.kernel.src.fn
+        if len(values) != len(function.params):
+            raise TypeError(
+                f"the compiled {function.__name__} takes {len(function.params)} arguments,"
+                f" constexprs included, but was given {len(values)}"
+            )
+        self._report_other_specialisation(values)
         arguments: dict[str, str] = {}
         constants = {name: str(value) for name, value in self.build.options.items()}
         for parameter, value in zip(function.params, values, strict=True):
@@ -158,7 +189,7 @@ class _Launcher:
                 name=function.__name__,
                 arguments=arguments,
                 constants=constants,
-                grid=tuple(map(int, grid)),
+                grid=grid,
                 compiled=self.build.figures,
                 tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
             )
