@@ -25,7 +25,8 @@ def anchors(page: Path):
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text(encoding="utf-8")):
+    prose = re.sub(r"(`+).+?\1", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", prose):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page
         assert target.exists(), link

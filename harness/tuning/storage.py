@@ -42,7 +42,7 @@ class Database:
             for secret in self._secrets:
                 reason = reason.replace(secret, "***")
             if isinstance(error, ImportError):
-                reason += ". For PostgreSQL, install kernel-kettle[postgres]"
+                reason += ". For PostgreSQL, run: pip install 'psycopg[binary]'"
             raise UsageError(f"cannot use {self.label}: {reason.rstrip('.')}.") from None
 
 

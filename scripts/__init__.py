@@ -1,0 +1,1 @@
+"""The programs behind `make setup` and `make docs`."""
