@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum fb3e7466c9dcd51c. Change the variant, not this file.
+# Rendered by Kettle, checksum 8e34a81fc8129eb0. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -54,6 +54,7 @@ u32 scale_for(u32 largest) {
 
 // e2m1 steps by half of a value's power of two, and never by less than half of the scale. Near 96
 // times that power, bf16 has the same step. So adding and subtracting it rounds, ties to even.
+// The sum overflows for values of 2^122 or more.
 u32 round_pair(u32 x, u32 scale) {
   constexpr u32 PLUS_96 = 0x42C0 * BOTH, MINUS_96 = 0xC2C0 * BOTH;
   const u32 power = larger(x & EXPONENTS, scale);

@@ -55,7 +55,7 @@ def run(kernel, a, b):
     data = PROBLEM.inputs_from(a, b)
     # The next allocation reuses this memory, so an element that nothing writes stays NaN.
     torch.full((len(a), len(b)), torch.nan, dtype=torch.bfloat16, device="cuda")
-    return kernel((a, None, None, *data[3:]))
+    return kernel((a, torch.full_like(b, torch.nan), *data[2:]))
 
 
 def assert_exact(kernel, a, b):
