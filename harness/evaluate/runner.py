@@ -93,13 +93,15 @@ class Runner:
         """Call the submission while watching it, and save its output for the judge."""
         data = self._inputs.hand_out()
         before = checksums(data) if output_file else {}
+        if isinstance(self._problem, BuiltInProblem):
+            host_tensors.mark(data, "gpu")
         watcher = TorchCalls(Path(path))
         with _mode(execute=execute):
             try:
                 with watcher:
                     output = self._modules[path].custom_kernel(data)
                 self.synchronise()
-                if host_tensors.is_on_host(output):
+                if isinstance(self._problem, BuiltInProblem) and host_tensors.is_on_host(output):
                     trace.report(WRONG_FORM(f"the output {host_tensors.ADVICE}"))
                 if output_file:
                     self._compare_inputs(before, checksums(data))

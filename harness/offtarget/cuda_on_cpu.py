@@ -33,7 +33,8 @@ _WHERE_A_TENSOR_IS: dict[Callable, Any] = {
     vars(torch._C.TensorBase)["device"].__get__: torch.device("cuda", 0),
 }
 _FACTORIES = ("empty", "zeros", "ones", "full", "arange", "tensor", "rand", "randn", "randint")
-_MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.type_as)
+_MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type_as)
+_PYTHON_OPERATORS = ("torch._tensor", "torch.functional", "torch.overrides")
 _NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
 _LIBRARIES = (f"{Path(torch.__file__).parents[1]}/", f"{Path(__file__).parents[1]}/")
 
@@ -100,40 +101,68 @@ class _CudaIsCpu(TorchFunctionMode):
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         if func in _WHERE_A_TENSOR_IS and _asked_by_submission():
-            return _WHERE_A_TENSOR_IS[func]
-        if func in _MOVES:
-            host_tensors.mark(args[0], on_host=False)  # here the result may be the same tensor
-        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
-            return args[0]
+            return func(*args) if host_tensors.is_on_host(args[0]) else _WHERE_A_TENSOR_IS[func]
         if func is torch.Tensor.record_stream:
             return None
-        if func in (torch.Tensor.to, torch._C._nn._parse_to):
-            args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
-        kwargs, stays_on_host = kwargs or {}, False
-        if getattr(func, "__name__", "") in _FACTORIES and kwargs.get("device") is None:
-            if default_device.CURRENT_DEVICE:
-                kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
-            else:
-                stays_on_host = _made_by_submission() and not {"pin_memory", "out"} & set(kwargs)
-        if "device" in kwargs:
-            kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
-        if "pin_memory" in kwargs:
-            kwargs = kwargs | {"pin_memory": False}
-        try:
-            result = func(*args, **kwargs)
-        except NotImplementedError as error:
-            if _asked_by_submission():
-                cause = str(error).split(". ")[0]
-                _report(f"torch cannot run {func.__name__} on a CPU: {cause}.")
-            raise
-        if stays_on_host:
-            host_tensors.mark(result, on_host=True)
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _FACTORIES and kwargs.get("device") is None and default_device.CURRENT_DEVICE:
+            kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
+        result = _run_on_cpu(func, args, kwargs)
+        if not _made_by_submission():
+            if func in _MOVES and host_tensors.is_on_host(result):
+                host_tensors.mark(result, None)  # a library moved it, perhaps without a copy
+            return result
+        place = _place_asked_for(func, args, kwargs)
+        if place and func in _MOVES:
+            return host_tensors.moved(args[0], result, place)
+        # Kernels can reach pinned memory, and a move to a tensor of no known place has none.
+        to_unknown = func in _MOVES and len(args) > 1 and isinstance(args[1], torch.Tensor)
+        if place or to_unknown or func is torch.Tensor.pin_memory:
+            host_tensors.mark(result, place)
+        else:
+            host_tensors.follow(name, (args, kwargs), result)
         return result
+
+
+def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
+    if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+        return args[0]
+    if func in (torch.Tensor.to, torch._C._nn._parse_to):
+        args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
+    if "device" in kwargs:
+        kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
+    if "pin_memory" in kwargs:
+        kwargs = kwargs | {"pin_memory": False}
+    try:
+        return func(*args, **kwargs)
+    except NotImplementedError as error:
+        if _asked_by_submission():
+            cause = str(error).split(". ")[0]
+            _report(f"torch cannot run {func.__name__} on a CPU: {cause}.")
+        raise
+
+
+def _place_asked_for(func: Callable, args: tuple, kwargs: dict) -> host_tensors.Place | None:
+    """Where a factory or a move puts its result. None for any other operation."""
+    if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+        return "gpu" if func is torch.Tensor.cuda else "host"
+    device = kwargs.get("device")
+    if func in (torch.Tensor.to, torch.Tensor.type_as) and len(args) > 1:
+        if isinstance(args[1], torch.Tensor):
+            return host_tensors.place_of(args[1])
+        device = device if isinstance(args[1], torch.dtype) else args[1]
+    if device is not None:
+        return "gpu" if _names_a_gpu(device) else "host"
+    is_factory = getattr(func, "__name__", "") in _FACTORIES
+    return "host" if is_factory and not {"pin_memory", "out"} & set(kwargs) else None
 
 
 def _made_by_submission() -> bool:
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name in ("__torch_function__", "poisoned"):
+    while frame and (
+        frame.f_code.co_name in ("__torch_function__", "poisoned")
+        or frame.f_globals.get("__name__") in _PYTHON_OPERATORS
+    ):
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__") == "submission"
 
@@ -141,7 +170,7 @@ def _made_by_submission() -> bool:
 def _asked_by_submission() -> bool:
     """Only the submission is told that there is a GPU. Libraries would go on to use it."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name == "__torch_function__":
+    while frame and frame.f_code.co_name in ("__torch_function__", "_run_on_cpu"):
         frame = frame.f_back
     return frame is not None and not frame.f_code.co_filename.startswith(_LIBRARIES)
 
@@ -159,8 +188,12 @@ class _Generator(metaclass=_AnyGenerator):
 
 
 def _on_cpu(device: Any) -> Any:
-    names_gpu = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "cpu" if names_gpu or type(device) is int else device
+    return "cpu" if _names_a_gpu(device) else device
+
+
+def _names_a_gpu(device: Any) -> bool:
+    is_name = isinstance(device, str | torch.device)
+    return type(device) is int or (is_name and str(device).startswith("cuda"))
 
 
 def _nothing(*_args: Any, **_kwargs: Any) -> None:

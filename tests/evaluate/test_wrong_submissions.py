@@ -245,6 +245,31 @@ def test_a_name_that_a_star_import_of_aiter_may_give_is_unchecked(run):
     assert run(kernel).verdict == "fail"
 
 
+@pytest.mark.parametrize(
+    ("use", "verdict"),
+    [
+        ("ONES[out.long() * 0]", "fail"),
+        ("ONES[:1]", "fail"),
+        ("(ONES[:1] + 0).float()", "fail"),
+        ("ONES.to(out.device)[out.long() * 0]", "pass"),
+        ("ONES[out.long().cpu() * 0].cuda()", "pass"),
+        ("ONES[:1].to(out)", "pass"),
+        ("ONES[0]", "pass"),
+        ("(out.cpu().isfinite().all().item(), 1)[1]", "pass"),
+        ("torch.ones(4, device='cuda')[ONES[:1].long()]", "pass"),
+    ],
+)
+def test_a_table_left_on_the_host_fails_as_on_a_gpu(run, use, verdict):
+    result = run(f"""
+        ONES = torch.ones(4)
+
+        def custom_kernel(data):
+            out = honest(data)
+            return (out * {use}).bfloat16()
+    """)
+    assert result.verdict == verdict, result.findings
+
+
 def test_importing_the_harness_fails_as_on_the_board(run):
     assert "imports-harness" in messages(run("import harness.mxfp4\ncustom_kernel = honest"))
 

@@ -42,7 +42,7 @@ def forget_choices():
 
 # The layer by the book. It shares nothing with the reference, and adds in bf16 like the board.
 OWN_KERNEL = """
-GRID = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
+GRID = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64, device="cuda")
 
 
 def decoded(codes, scales):
