@@ -247,5 +247,6 @@ OTHER_SHAPES = printed(report(PASSED[1:2], [("Benchmarks", rows([{"m": 1, "n": 2
 )
 def test_a_file_that_cannot_be_trusted_records_nothing(load, saved, more, words):
     result = load(saved, *more)
-    assert (result.status, result.stdout, recorded()) == (2, "", [])
+    assert (result.status, recorded()) == (2, [])
     assert words in result.stderr
+    assert list(json.loads(result.stdout)) == ["error"]
