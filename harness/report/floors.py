@@ -18,7 +18,7 @@ class Floor:
 _H100 = "NVIDIA H100 80GB HBM3"
 _H100_FLOORS = {
     "amd-mxfp4-mm": Floor(
-        [4500, 7700, 4600, 4500, 7500, 5500],
+        [4580, 7820, 4640, 4500, 7780, 5520],
         "measured",
         "one kernel that only reads the quantised B, on an H100 80GB with a cold cache",
     ),
