@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import triton
 
-from harness.evaluate.loader import load_submission
+from harness.evaluate.runner.loader import load_submission
 from harness.tuning.space import Space, for_card, spaces_of
 from harness.variants import load_variant, render_source
 from harness.workspace import Workspace

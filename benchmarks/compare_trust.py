@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from harness.evaluate import live
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
 from harness.findings import Verdict
-from harness.results import live
 from harness.results.comparison import Comparison, compare_sides
 from harness.results.statistics import Outcome
 from harness.targets import Target, resolve_target

@@ -17,10 +17,11 @@ from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, OUT_OF_MEMORY, TI
 from harness.evaluate.records import CaseResult, Machine, Timing
 from harness.evaluate.session import CallFailed, Session
 from harness.trace import Compiled, Launch
+from tests.paths import ROW_NORM
 
 DEVICE = "NVIDIA H100 (fake)"
 HELD_AT = 8
-PROBLEM = Path(__file__).parent.parent / "examples" / "row-norm"
+PROBLEM = ROW_NORM
 PER_KNOB = """
 {{ table() }}
 

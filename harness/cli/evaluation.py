@@ -20,8 +20,8 @@ from harness.cli.output import (
     stdout,
     styled,
 )
+from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation, Timing
-from harness.evaluate.run import Progress
 from harness.findings import Finding, Verdict, verdict_of
 from harness.gpus import GPUS
 from harness.problems.base import Problem

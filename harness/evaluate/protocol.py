@@ -8,10 +8,10 @@ from pathlib import Path
 
 from harness.cases import Case, parse_spec
 from harness.errors import UsageError
+from harness.evaluate.case import reseeded
 from harness.evaluate.codes import NOT_TIMED
 from harness.evaluate.records import CaseResult, StopRule, Timing
 from harness.evaluate.session import CallFailed, Session
-from harness.evaluate.verify import reseeded
 from harness.findings import Severity, Verdict, worst
 
 MODES = ("test", "benchmark", "leaderboard", "profile")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.cases import Case
+from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
+from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import CaseResult, StopRule, Timing
-from harness.evaluate.verify import CaseRun
-from harness.evaluate.workers import CallFailed, Workers
 
 __all__ = ["CallFailed", "Session", "StopRule"]
 

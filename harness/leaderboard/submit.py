@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from harness.errors import UsageError
+from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
-from harness.evaluate.run import check
 from harness.findings import Verdict, worst
 from harness.leaderboard.client import Client, Refused
 from harness.leaderboard.delivery import Delivery, Unfinished

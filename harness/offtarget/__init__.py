@@ -12,16 +12,10 @@ def install() -> None:
     # Imported here so that a module of this package can be read without torch.
     import torch
 
-    from harness.offtarget import (
-        aiter_hook,
-        cuda_driver,
-        cuda_on_cpu,
-        hip,
-        poison,
-        rocm_version,
-        torch_compile,
-        triton,
-    )
+    from harness.offtarget import native, triton
+    from harness.offtarget.aiter import hook as aiter_hook
+    from harness.offtarget.native import cuda_driver
+    from harness.offtarget.torch import cuda_on_cpu, poison, rocm_version, torch_compile
 
     requested_gpu = trace.mode.gpu
     if requested_gpu not in GPUS:
@@ -36,7 +30,7 @@ def install() -> None:
             rocm_version.install()
     triton.install(requested_gpu)
     aiter_hook.install()
-    hip.install()
+    native.install()
     cuda_driver.install()
 
 

@@ -1,1 +1,1 @@
-"""What can be told before anything runs: upload rules and compiles."""
+"""The rules by which the leaderboard refuses an upload."""

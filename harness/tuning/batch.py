@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from harness.cases import format_spec, shape_of
+from harness.evaluate.pool import SessionPool
 from harness.findings import Verdict
 from harness.results.ledger import Run, read, template_hash
-from harness.results.pool import SessionPool
 from harness.tuning.naming import write_new
 from harness.tuning.search import Candidate, Search
 from harness.tuning.space import Point, Space, spaces_of

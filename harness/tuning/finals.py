@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from harness.evaluate.pool import SessionPool
 from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict
-from harness.results.pool import SessionPool
 from harness.tuning.search import Search
 from harness.tuning.space import Point, Space
 from harness.tuning.trials import changes_process

@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from functools import partial
 
+from harness.evaluate.pool import SessionPool
 from harness.findings import Verdict
-from harness.results.pool import SessionPool
 from harness.tuning.budget import Budget
 from harness.tuning.search import Candidate, Search
 from harness.tuning.study import Status

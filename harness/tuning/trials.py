@@ -12,11 +12,11 @@ import psutil
 from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.evaluate.codes import OUT_OF_MEMORY
+from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import CaseResult, StopRule
 from harness.evaluate.session import CallFailed, Session
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity, Verdict, verdict_of
-from harness.results.pool import SessionPool
 from harness.tuning.space import Space
 from harness.variants import Variant
 

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from harness.cases import Case
+from harness.evaluate import live
+from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import Machine
 from harness.evaluate.session import Session
 from harness.findings import Finding
-from harness.results import live
 from harness.results.comparison import Comparison, Row, compare_sides
 from harness.results.ledger import record_evaluation
-from harness.results.pool import SessionPool
 from harness.results.statistics import Outcome
 from harness.targets import Target
 from harness.tuning.budget import Budget

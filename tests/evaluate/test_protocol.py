@@ -1,14 +1,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness.evaluate.protocol import read_cases
 from harness.evaluate.records import StopRule
+from tests.paths import ROOT
 
-EVAL = Path(__file__).parents[2] / "eval.py"
+EVAL = ROOT / "eval.py"
 CASES = "m: 1; n: 16; k: 64; seed: 1\nm: 2; n: 16; k: 64; seed: 2\n"
 WRONG_ON_ONE_ROW = "def custom_kernel(data): return honest(data) + (len(data[0]) == 1)"
 

@@ -5,7 +5,7 @@ Wrong quantisers, caches, bf16 sums, fallbacks and fake reports are in test_wron
 
 import pytest
 
-from harness.evaluate.run import evaluate
+from harness.evaluate.evaluation import evaluate
 from harness.preflight.shape_tables import unreached_entries
 from harness.problems import find_problem
 from harness.targets import resolve_target

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from tests.fake_gpu import HELD_AT, write_template
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 KNOBS = {name: {"default": 1, "range": [1, 2, 3, 4]} for name in ("block", "warps")}
 START = "(1, 1)"
 SEARCH = [

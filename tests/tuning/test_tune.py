@@ -15,6 +15,7 @@ from harness.tuning.storage import Database
 from harness.tuning.study import Result, Status, Study
 from harness.workspace import Workspace
 from tests.fake_gpu import PROBLEM, write_template
+from tests.paths import DATA
 
 KNOBS = {"block": {"default": 1, "range": [1, 2, 3, 4]}, "warps": {"default": 1, "range": [1, 2]}}
 WIDE, TALL = {"rows": 64, "columns": 8192}, {"rows": 256, "columns": 1024}
@@ -156,7 +157,7 @@ def test_durations():
 
 
 def stored_study(tmp_path, change=str):
-    dump = (Path(__file__).parent.parent / "data" / "search-format-1.sql").read_text()
+    dump = (DATA / "search-format-1.sql").read_text()
     with sqlite3.connect(tmp_path / "old.db") as connection:
         connection.executescript(change(dump))
     database = Database(Workspace(tmp_path), f"sqlite:///{tmp_path / 'old.db'}")

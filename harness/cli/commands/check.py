@@ -8,8 +8,8 @@ from harness.cases import shape_of
 from harness.cli.evaluation import announce, chosen_cases, conclude, progress_display
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
 from harness.cli.output import stderr
+from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
-from harness.evaluate.run import check
 from harness.files import write_atomically
 from harness.targets import resolve_target
 from harness.workspace import Workspace

@@ -10,8 +10,8 @@ from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_
 from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, stderr
 from harness.errors import NoSuchTarget, UsageError, suggest
+from harness.evaluate import live
 from harness.findings import Verdict, worst
-from harness.results import live
 from harness.results.comparison import Side, compare_sides
 from harness.results.history import Filter
 from harness.results.ledger import ranked_cases, record_evaluation

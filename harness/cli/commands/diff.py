@@ -8,7 +8,7 @@ from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOpti
 from harness.cli.output import print_finding, print_json, print_table, stdout
 from harness.errors import UsageError
 from harness.evaluate.difference import difference, env_changes
-from harness.evaluate.run import trace_side_by_side
+from harness.evaluate.evaluation import trace_side_by_side
 from harness.findings import Verdict
 from harness.targets import resolve_target
 from harness.workspace import Workspace

@@ -2,7 +2,7 @@ from harness.cli.evaluation import announce, chosen_cases, conclude, progress_di
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
 from harness.cli.output import stderr
 from harness.errors import UsageError
-from harness.evaluate.run import evaluate
+from harness.evaluate.evaluation import evaluate
 from harness.results.ledger import record_evaluation
 from harness.targets import resolve_target
 from harness.workspace import Workspace

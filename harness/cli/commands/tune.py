@@ -17,10 +17,10 @@ from harness.cli.ledger_options import OutOption, print_skipped
 from harness.cli.options import CaseOption, JsonOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, print_table, printable, stderr, stdout
 from harness.errors import UsageError
+from harness.evaluate.live import local_machine
 from harness.findings import Finding, verdict_of
 from harness.problems.base import Problem
 from harness.results.ledger import ranked_cases
-from harness.results.live import local_machine
 from harness.tuning.batch import SIZE, Batch, write_batch
 from harness.tuning.budget import DEFAULT_S, Budget, parse_duration
 from harness.tuning.naming import wanted_path

@@ -10,7 +10,7 @@ from triton.runtime import cache
 from harness import trace
 from harness.files import content_hash
 from harness.gpus import GPUS
-from harness.offtarget.triton import autotune, launch, nvidia
+from harness.offtarget.triton import autotune, hook, nvidia
 from harness.offtarget.triton.driver import AbsentGpu
 
 _hash_installation = cache.triton_key
@@ -22,7 +22,7 @@ def install(requested_gpu: str) -> None:
         triton.runtime.driver.set_active(AbsentGpu(gpu))
     if gpu.vendor == "amd":
         nvidia.install()
-    launch.install(gpu, requested_gpu)
+    hook.install(gpu, requested_gpu)
     autotune.install()
     cache.triton_key = _remembered_key
 

@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from harness.gpus import Gpu
-from harness.preflight.triton_compile import target_of
+from harness.offtarget.triton.compiler import target_of
 
 
 class _Properties(dict[str, Any]):

@@ -15,9 +15,9 @@ from triton.language.core import _unwrap_if_constexpr, is_builtin
 from triton.runtime.jit import JITFunction, get_jit_fn_file_line
 
 from harness.offtarget.triton import assembly
+from harness.offtarget.triton.errors import is_library
 from harness.offtarget.triton.interpreter.replay import Replayer, holding
 from harness.offtarget.triton.interpreter.semantic import Semantic
-from harness.preflight.triton_errors import is_library
 
 _MOST_POLLS = 10_000
 _RESHAPES = (tl.reshape, tl.tensor.reshape)

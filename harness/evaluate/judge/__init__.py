@@ -1,0 +1,1 @@
+"""What runs in the judge, the worker process that holds the right answers."""

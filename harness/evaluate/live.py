@@ -1,0 +1,167 @@
+"""Time several files against each other on the local GPU.
+
+A run is one process with one file in it. So a file's environment and patches apply to it alone,
+and the spread between its runs includes all that differs from one process to the next.
+"""
+
+import os
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+
+from harness.cases import Case, format_spec, shape_of
+from harness.errors import UsageError
+from harness.evaluate.pool import SessionPool
+from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
+from harness.evaluate.session import CallFailed, Session
+from harness.findings import Verdict
+from harness.problems.base import Problem
+from harness.results.comparison import Side
+from harness.results.statistics import Estimate
+from harness.targets import Target
+
+RUNS = 5
+BURSTS = 2
+BURST_SAMPLES = 12
+MOST_AT_ONCE = 10
+_SMALL_CASE_BYTES = 1 << 30
+
+
+@dataclass
+class LiveRun:
+    pool: SessionPool
+    """Of one session."""
+    path: Path
+    results: list[CaseResult] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Measured:
+    target: Target
+    machine: Machine
+    runs: list[list[CaseResult]]
+
+    @property
+    def side(self) -> Side:
+        return side_of(self.target.name, self.runs)
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """All the runs as one: they share an hour, so the ledger must not count them apart."""
+        by_case = (list(filter(None, results)) for results in zip_longest(*self.runs))
+        return Evaluation(self.machine, [], [_pooled(results) for results in by_case])
+
+
+def local_machine(problem: Problem) -> Machine:
+    with Session(problem, problem.gpus[0]) as session:
+        try:
+            return session.machine
+        except CallFailed as failure:
+            raise UsageError(f"no worker can start on this machine: {failure}") from None
+
+
+def measure(
+    targets: Sequence[Target],
+    cases: Sequence[Case],
+    machine: Machine,
+    runs: int = RUNS,
+    timeout: float | None = None,
+    progress: Callable[[str], None] = lambda text: None,
+) -> list[Measured]:
+    """Check each file on each case in each run, then time it. The first failure ends it all."""
+    measured = [Measured(target, machine, []) for target in targets]
+    together = _runs_at_once(targets, cases)
+    for first in range(0, runs, together):
+        owners = measured * min(together, runs - first)
+        with ExitStack() as stack:
+            wave = [start_run(stack, owner.target, timeout) for owner in owners]
+            for owner, run in zip(owners, wave, strict=True):
+                owner.runs.append(run.results)
+            for case in cases:
+                progress(f"run {first + 1} of {runs}, {format_spec(shape_of(case))}")
+                verify_each(wave, case)
+                if all(run.results[-1].verdict != Verdict.FAIL for run in wave):
+                    time_in_turns(wave, case)
+                for owner, run in zip(owners, wave, strict=True):
+                    _name_the_original(run, owner.target)
+                if any(run.results[-1].verdict == Verdict.FAIL for run in wave):
+                    return measured
+    return measured
+
+
+def verify_each(wave: Sequence[LiveRun], case: Case) -> None:
+    jobs = [run.pool.submit(partial(Session.verify, path=run.path, case=case)) for run in wave]
+    for run, job in zip(wave, jobs, strict=True):
+        run.results.append(job.result())
+
+
+def time_in_turns(wave: Sequence[LiveRun], case: Case) -> None:
+    """Give each run's last result a timing. Turns go forth and back, which cancels steady drift."""
+    for burst in range(BURSTS):
+        for run in reversed(wave) if burst % 2 else wave:
+            result = run.results[-1]
+            if result.verdict != Verdict.PASS or result.emulated:
+                continue
+            race = partial(Session.race, paths=[run.path], case=case, rounds=BURST_SAMPLES)
+            try:
+                (timing,) = run.pool.submit(race).result()
+                result.timing = _joined([result.timing, timing] if result.timing else [timing])
+            except CallFailed as failure:
+                result.findings.append(failure.finding)
+                result.timing = None
+
+
+def side_of(name: str, runs: Sequence[Sequence[CaseResult]]) -> Side:
+    side = Side(name)
+    samples: dict[str, list[float]] = {}
+    for results in runs:
+        side.runs.append({})
+        for result in results:
+            spec = format_spec(shape_of(result.case))
+            if timing := result.timing:
+                side.runs[-1][spec] = Estimate(timing.mean_ns, timing.error_ns)
+                samples.setdefault(spec, []).extend(timing.samples_ns)
+            elif result.verdict != Verdict.PASS:
+                side.untimed[spec] = result.verdict
+            elif result.emulated:
+                side.untimed[spec] = "emulated here"
+    side.medians_ns = {spec: statistics.median(values) for spec, values in samples.items()}
+    return side
+
+
+def start_run(stack: ExitStack, target: Target, timeout: float | None) -> LiveRun:
+    session = Session(target.problem, target.gpu, timeout)
+    session.start("runner")
+    session.start("judge")
+    return LiveRun(stack.enter_context(SessionPool([session])), session.snapshot(target.source))
+
+
+def _name_the_original(run: LiveRun, target: Target) -> None:
+    """A finding should point to the user's file, not to the copy that ran."""
+    run.results[-1].findings = [
+        replace(found, message=found.message.replace(str(run.path), str(target.path)))
+        for found in run.results[-1].findings
+    ]
+
+
+def _runs_at_once(targets: Sequence[Target], cases: Sequence[Case]) -> int:
+    """Starting together saves time, but each process holds a core at first, and its own inputs."""
+    needs = [targets[0].problem.memory_needed(case) for case in cases]
+    if not all(0 < needed <= _SMALL_CASE_BYTES for needed in needs):  # 0 means unknown
+        return 1
+    return max(1, min(MOST_AT_ONCE, len(os.sched_getaffinity(0))) // len(targets))
+
+
+def _joined(timings: Sequence[Timing]) -> Timing:
+    samples = [sample for timing in timings for sample in timing.samples_ns]
+    return Timing(timings[0].device, samples, statistics.median(t.launch_ns for t in timings))
+
+
+def _pooled(results: Sequence[CaseResult]) -> CaseResult:
+    worst = max(results, key=lambda result: list(Verdict).index(result.verdict))
+    timings = [result.timing for result in results if result.timing]
+    return replace(worst, timing=_joined(timings) if len(timings) == len(results) else None)

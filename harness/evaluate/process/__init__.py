@@ -1,0 +1,1 @@
+"""Starting, guarding and calling a worker process."""

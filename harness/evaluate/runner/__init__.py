@@ -1,0 +1,1 @@
+"""What runs in the runner, the worker process that imports and calls submissions."""

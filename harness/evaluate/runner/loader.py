@@ -1,0 +1,157 @@
+"""Import a submission so that the errors which it catches are still seen."""
+
+import ast
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from harness import trace
+from harness.evaluate.codes import (
+    AFTER_SKIPPED_LAUNCH,
+    CAUGHT_ERROR,
+    EXCEPTION,
+    IMPORTS_HARNESS,
+    MISSING_MODULE,
+    MISSING_PATH,
+    OUT_OF_MEMORY,
+)
+from harness.findings import Finding
+from harness.offtarget.aiter import hook as aiter_hook
+from harness.offtarget.aiter.calls import UNCOVERED
+from harness.offtarget.torch.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
+
+_HOOK = "__kettle_caught__"
+_LONGEST_MESSAGE = 1500
+_BOARDS_PATH = re.compile(
+    r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/aiter/stand_in/"
+)
+
+
+def load_submission(path: Path) -> ModuleType:
+    tree = ast.parse(path.read_bytes(), str(path))
+    for node in list(ast.walk(tree)):
+        place = f"{path}:{getattr(node, 'lineno', 1)}"
+        if isinstance(node, ast.ExceptHandler):
+            node.body.insert(0, _call_of_hook(node, [node.type]))
+        elif isinstance(node, ast.With) and (kinds := _suppressed_by(node)):
+            _watch_suppressed(node, kinds)
+        elif "harness" in _imported_packages(node):
+            trace.report(IMPORTS_HARNESS(f"{place} imports harness."))
+        elif (name := _module_looked_for(node)) and not (name in sys.modules or find_spec(name)):
+            trace.report(MISSING_MODULE(f"{place} looks for the module {name}."))
+    module = ModuleType("submission")
+    vars(module).update({"__file__": str(path), _HOOK: _report_caught})
+    sys.modules["submission"] = module
+    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+    if not callable(getattr(module, "custom_kernel", None)):
+        raise AttributeError("the file defines no custom_kernel(data)")
+    return module
+
+
+def watch_threads() -> None:
+    """An error ends its thread and no more, so it is as good as caught."""
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if failure.exc_value and (file := getattr(sys.modules.get("submission"), "__file__", None)):
+            _report_swallowed(failure.exc_value, Path(file), "it ended a thread")
+        threading.__excepthook__(failure)
+
+    threading.excepthook = report
+
+
+def finding_for(error: BaseException, path: Path) -> Finding:
+    text = _describe(error, path)
+    if isinstance(error, ModuleNotFoundError):
+        return MISSING_MODULE(text)
+    if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
+        return MISSING_PATH(text)
+    if _may_be_aiters(error, path):
+        return UNCOVERED(f"{text}. It may be a name of aiter's that the stand-in does not cover.")
+    if is_for_want_of_a_gpu(error):
+        return NEEDS_GPU(text)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return OUT_OF_MEMORY(text)
+    return EXCEPTION(text)
+
+
+def _may_be_aiters(error: BaseException, path: Path) -> bool:
+    return (
+        isinstance(error, NameError)
+        and aiter_hook.is_stand_in()
+        and bool(re.search(rb"from aiter[\w.]* import \*", path.read_bytes()))
+    )
+
+
+def _describe(error: BaseException, path: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    place = f"{path}:{lines[-1]}" if lines else str(path)
+    text = str(error).strip()
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
+    return f"{place}: {type(error).__name__}: {text}"
+
+
+def _imported_packages(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name.partition(".")[0] for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return [(node.module or "").partition(".")[0]]
+    return []
+
+
+def _module_looked_for(node: ast.AST) -> str | None:
+    """`find_spec("name")` chooses a fallback with no error that could be seen."""
+    match node:
+        case ast.Call(func, [ast.Constant(str(name))]) if ast.unparse(func).endswith("find_spec"):
+            return name.partition(".")[0]
+    return None
+
+
+def _suppressed_by(block: ast.With) -> list[ast.expr]:
+    calls = [item.context_expr for item in block.items if isinstance(item.context_expr, ast.Call)]
+    return [
+        kind for call in calls if ast.unparse(call.func).endswith("suppress") for kind in call.args
+    ]
+
+
+def _watch_suppressed(block: ast.With, kinds: list[ast.expr]) -> None:
+    handler = ast.ExceptHandler(body=[_call_of_hook(block, kinds), ast.Raise()])
+    watched = ast.Try(block.body, [handler], [], [])
+    block.body = [ast.fix_missing_locations(ast.copy_location(watched, block))]
+
+
+def _call_of_hook(handler: ast.AST, kinds: Sequence[ast.expr | None]) -> ast.stmt:
+    catches_all = any(kind is None or ast.unparse(kind).endswith("Exception") for kind in kinds)
+    call = ast.parse(f"{_HOOK}({catches_all})").body[0]
+    for node in ast.walk(call):
+        ast.copy_location(node, handler)
+    return call
+
+
+def _report_caught(catches_all: bool) -> None:
+    error = sys.exception()
+    if not trace.mode.observe or error is None or error.__traceback__ is None:
+        return
+    path = Path(sys._getframe(1).f_code.co_filename)
+    # `except KeyError` around a dictionary lookup is ordinary control flow.
+    is_a_lookup = isinstance(error, LookupError) and error.__traceback__.tb_next is None
+    if catches_all or not is_a_lookup:
+        _report_swallowed(error, path, "caught")
+
+
+def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
+    finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
+    if finding.code in (MISSING_MODULE.name, UNCOVERED.name, NEEDS_GPU.name):
+        trace.report(finding)
+    elif trace.current.skipped and not trace.mode.execute:
+        trace.report(AFTER_SKIPPED_LAUNCH(text))
+    if not isinstance(error, ModuleNotFoundError):
+        trace.report(CAUGHT_ERROR(text))

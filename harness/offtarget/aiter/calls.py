@@ -1,0 +1,57 @@
+"""How the stand-in tells the runner what it was asked to do."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import torch
+
+from harness import trace
+from harness.findings import Code, Severity
+from harness.offtarget.torch import host_tensors
+
+UNCOVERED = Code(
+    "aiter-uncovered",
+    Severity.UNCHECKED,
+    "The submission uses a part of aiter that the stand-in does not cover.",
+    "Check the spelling against docs/aiter.md, or evaluate on a ROCm machine that has aiter.",
+)
+UNKNOWN_ROW = Code(
+    "aiter-tuning-unknown",
+    Severity.WARNING,
+    "aiter may have a tuned kernel for this shape that the stand-in does not carry. "
+    "The kernel shown is aiter's untuned choice.",
+    "Pin the kernel if the choice matters. The leaderboard's own shapes are all carried.",
+)
+
+
+def launch(name: str, arguments: Mapping[str, Any], grid: tuple[int, ...] | None = None) -> bool:
+    """Record one of aiter's kernels, and say whether to compute its result.
+
+    Wrappers record nothing themselves, so two routes to one kernel compare as the same.
+    """
+    host_tensors.refuse(name, arguments.items())
+    described = {key: _describe(value) for key, value in arguments.items()}
+    trace.record(trace.Launch("aiter", name, described, grid))
+    if trace.mode.execute:
+        trace.current.emulated = True
+    else:
+        trace.current.skipped = True
+    return trace.mode.execute
+
+
+def _describe(value: Any) -> str:
+    return trace.describe_tensor(value) if isinstance(value, torch.Tensor) else str(value)
+
+
+def report_uncovered(what: str) -> None:
+    trace.report(UNCOVERED(f"The aiter stand-in does not cover {what}."))
+
+
+def uncovered(what: str) -> NoReturn:
+    """Stop at something that aiter can do and the stand-in cannot."""
+    report_uncovered(what)
+    raise NotImplementedError(f"the aiter stand-in does not cover {what}")
+
+
+def report_unknown_row(table: str, n: int, k: int) -> None:
+    trace.report(UNKNOWN_ROW(f"The stand-in does not carry aiter's {table} rows for n={n}, k={k}."))

@@ -1,0 +1,110 @@
+"""The sorted slots through which aiter's MoE kernels find their tokens and experts.
+
+Rows are grouped by expert, and each group is padded to whole blocks. A slot holds
+token | choice << 24; a padding slot holds the number of tokens.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from harness import mxfp4, trace
+from harness.findings import Code, Severity
+from harness.offtarget.aiter.builds import note_build
+from harness.offtarget.aiter.calls import launch, uncovered
+
+BLOCK_MISMATCH = Code(
+    "moe-block-mismatch",
+    Severity.ERROR,
+    "A stage kernel's tile has another number of rows than the blocks that the tokens were "
+    "sorted into. aiter does not check this, and the kernel then takes the wrong experts.",
+    "Make the second number of each CK tile, or FlyDSL's tile_m, equal to block_m.",
+)
+
+_CHOICE_SHIFT = 24
+_TOKEN_MASK = (1 << _CHOICE_SHIFT) - 1
+_SORTED_BLOCK = "sorted_in_blocks_of"
+"""An attribute that the sorter leaves on its expert ids, for `check_block`."""
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The slots that are not padding."""
+
+    positions: Tensor
+    tokens: Tensor
+    choices: Tensor
+
+    @classmethod
+    def read(cls, sorted_ids: Tensor, num_valid_ids: Tensor, token_count: int) -> "Slots":
+        ids = sorted_ids[: int(num_valid_ids[0])].long()
+        positions = ((ids & _TOKEN_MASK) < token_count).nonzero().flatten()
+        return cls(positions, ids[positions] & _TOKEN_MASK, ids[positions] >> _CHOICE_SHIFT)
+
+    def rows(self, topk: int) -> Tensor:
+        """Indices into a tensor with `topk` rows a token."""
+        return self.tokens if topk == 1 else self.tokens * topk + self.choices
+
+
+def sort_tokens(
+    name: str,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    outputs: tuple[Tensor, ...],
+    experts: int,
+    block: int,
+    expert_parallel: bool,
+) -> None:
+    """Both sorters give the same result, and zero the layer's output."""
+    sorted_ids, sorted_weights, sorted_experts, num_valid_ids, moe_buf = outputs
+    if expert_parallel:
+        uncovered(f"{name} with an expert mask or a count of local tokens")
+    for tensor, dtype in ((topk_ids, torch.int32), (topk_weights, torch.float32)):
+        if tensor.dtype != dtype or not tensor.is_contiguous():
+            uncovered(f"{name} on routing that is not contiguous int32 and float32")
+    note_build(f"module_{name.removesuffix('_fwd')}")
+    setattr(sorted_experts, _SORTED_BLOCK, block)
+    if not launch(name, {"topk_ids": topk_ids, "experts": experts, "block_m": block}):
+        return
+    tokens, topk = topk_ids.shape
+    chosen, order = topk_ids.flatten().long().sort(stable=True)
+    if chosen[0] < 0 or chosen[-1] >= experts:
+        uncovered(f"{name} on expert ids outside 0 to {experts - 1}")
+    counts = chosen.bincount(minlength=experts)
+    blocks = -(-counts // block)
+    padding = blocks * block - counts
+    positions = torch.arange(len(order), device=order.device)
+    positions += (padding.cumsum(0) - padding)[chosen]
+    owners = torch.repeat_interleave(blocks)
+    used = len(owners) * block
+    sorted_ids[:used] = tokens | topk << _CHOICE_SHIFT
+    sorted_ids[positions] = (order // topk | order % topk << _CHOICE_SHIFT).int()
+    sorted_weights[:used] = 0
+    sorted_weights[positions] = topk_weights.flatten()[order]
+    sorted_experts[: len(owners)] = owners
+    num_valid_ids[0], num_valid_ids[1:] = used, tokens
+    moe_buf.zero_()
+
+
+def check_block(kernel: str, tile_m: int, sorted_experts: Tensor) -> None:
+    block = getattr(sorted_experts, _SORTED_BLOCK, tile_m)
+    if block != tile_m:
+        trace.report(
+            BLOCK_MISMATCH(f"{kernel} takes {tile_m} rows at a time, but block_m is {block}.")
+        )
+
+
+def sorted_scales(
+    scales: Tensor, sorted_ids: Tensor, num_valid_ids: Tensor, token_count: int, topk: int
+) -> Tensor:
+    """One row of scales a slot, in the shuffled layout."""
+    columns = scales.shape[1]
+    if columns % 8:
+        uncovered("sorting the scales of rows that are not a multiple of 256")
+    by_slot = scales.new_full((mxfp4.round_up(len(sorted_ids), 32), columns), mxfp4.POISON)
+    if trace.mode.execute:
+        slots = Slots.read(sorted_ids, num_valid_ids, token_count)
+        by_slot[: int(num_valid_ids[0])] = 0
+        by_slot[slots.positions] = scales[slots.rows(topk)]
+    return mxfp4.shuffle_scales(by_slot)[: len(by_slot)].view(torch.float8_e8m0fnu)

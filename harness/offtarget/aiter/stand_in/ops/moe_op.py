@@ -1,0 +1,189 @@
+"""The stage kernels of CK, on fp4 activations, and of CKTile, on bf16 ones."""
+
+import torch
+from torch import Tensor
+
+from harness import trace
+from harness.aiter_facts import moe_dispatch, moe_kernels
+from harness.findings import Code, Severity
+from harness.moe.arithmetic import gated
+from harness.offtarget.aiter.builds import note_build
+from harness.offtarget.aiter.calls import uncovered
+from harness.offtarget.aiter.moe_stages import Stage
+
+from .enum import ActivationType, QuantType
+
+UNKNOWN_KERNEL = Code(
+    "moe-unknown-kernel",
+    Severity.WARNING,
+    "A row names a CK kernel that aiter does not have. aiter logs that and runs its default.",
+    "Use one of the kernels in docs/backends/aiter-moe.md.",
+)
+WRONG_STAGE = Code(
+    "moe-wrong-stage",
+    Severity.ERROR,
+    "A CK kernel of one stage is named for the other. aiter launches it all the same.",
+    "Name a gemm1 kernel in kernelName1 and a gemm2 kernel in kernelName2.",
+)
+
+_CK_BUILD_SECONDS = 113
+_CKTILE_BUILD_SECONDS = 99
+_CK_KERNELS = {
+    kernel.name: (stage, tile, kernel.block_m)
+    for stage, catalogue in ((1, moe_kernels.STAGE1), (2, moe_kernels.CK_STAGE2))
+    for tile, kernel in catalogue.items()
+}
+
+
+def ck_moe_stage1_fwd(
+    hidden_states: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    sorted_token_ids: Tensor,
+    sorted_expert_ids: Tensor,
+    num_valid_ids: Tensor,
+    out: Tensor,
+    topk: int,
+    kernelName: str = "",
+    w1_scale: Tensor | None = None,
+    a1_scale: Tensor | None = None,
+    block_m: int = 32,
+    sorted_weights: Tensor | None = None,
+    quant_type: QuantType = QuantType.No,
+    activation: ActivationType = ActivationType.Silu,
+    splitk: int | None = 1,
+    use_non_temporal_load: bool | None = False,
+    dst_type: torch.dtype | None = None,
+) -> Tensor:
+    name, shuffled = "ck_moe_stage1", getattr(w1, "is_shuffled", False)
+    if sorted_weights is not None or (splitk or 1) > 1 or a1_scale is None:
+        uncovered(f"{name} with routing weights, with a split or without scales")
+    _enter_ck(quant_type, activation, shuffled)
+    tile, tile_m = _ck_tile(1, kernelName, block_m, w1.shape[1] // 2, shuffled)
+    routing = (sorted_token_ids, sorted_expert_ids, num_valid_ids)
+    stage = Stage(name, tile_m, hidden_states, a1_scale, w1, w1_scale, shuffled, *routing)
+    if stage.launch(out, kernel=tile):
+        slots, gate_up = stage.products()
+        out.view(-1, out.shape[-1])[slots.rows(topk)] = gated(gate_up).bfloat16()
+    return out
+
+
+def ck_moe_stage2_fwd(
+    inter_states: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    sorted_token_ids: Tensor,
+    sorted_expert_ids: Tensor,
+    num_valid_ids: Tensor,
+    out: Tensor,
+    topk: int,
+    kernelName: str = "",
+    w2_scale: Tensor | None = None,
+    a2_scale: Tensor | None = None,
+    block_m: int = 32,
+    sorted_weights: Tensor | None = None,
+    quant_type: QuantType = QuantType.No,
+    activation: ActivationType = ActivationType.Silu,
+    use_non_temporal_load: bool | None = False,
+) -> Tensor:
+    name, shuffled = "ck_moe_stage2", getattr(w2, "is_shuffled", False)
+    if sorted_weights is None or a2_scale is None:
+        uncovered(f"{name} without routing weights or scales")
+    _enter_ck(quant_type, activation, shuffled)
+    tile, tile_m = _ck_tile(2, kernelName, block_m, 2 * w2.shape[2], shuffled)
+    routing = (sorted_token_ids, sorted_expert_ids, num_valid_ids)
+    stage = Stage(name, tile_m, inter_states, a2_scale, w2, w2_scale, shuffled, *routing)
+    if stage.launch(out, kernel=tile):
+        out += stage.weighted_sum(sorted_weights, topk)
+    return out
+
+
+def moe_cktile2stages_gemm1(
+    XQ: Tensor,
+    WQ: Tensor,
+    Y: Tensor,
+    sorted_ids: Tensor,
+    sorted_expert_ids: Tensor,
+    max_token_ids: Tensor,
+    topk: int,
+    n_padded_zeros: int | None = 0,
+    k_padded_zeros: int | None = 0,
+    topk_weight: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    w_scale: Tensor | None = None,
+    exp_bias: Tensor | None = None,
+    activation: object = 0,
+    block_m: int = 32,
+    split_k: int = 1,
+) -> Tensor:
+    name = "cktile_moe_gemm1"
+    _enter_cktile(block_m, n_padded_zeros or k_padded_zeros, x_scale, exp_bias, topk_weight)
+    if split_k not in moe_dispatch.splits(XQ.shape[1]):
+        uncovered(f"{name} cutting K={XQ.shape[1]} into {split_k} (not two or more whole tiles)")
+    routing = (sorted_ids, sorted_expert_ids, max_token_ids)
+    stage = Stage(name, block_m, XQ, None, WQ, w_scale, True, *routing)
+    if stage.launch(Y, split_k=split_k):
+        slots, gate_up = stage.products(split_k)
+        Y.view(-1, Y.shape[-1])[slots.rows(topk)] += gate_up.bfloat16()
+    return Y
+
+
+def moe_cktile2stages_gemm2(
+    XQ: Tensor,
+    WQ: Tensor,
+    Y: Tensor,
+    sorted_ids: Tensor,
+    sorted_expert_ids: Tensor,
+    max_token_ids: Tensor,
+    topk: int,
+    n_padded_zeros: int | None = 0,
+    k_padded_zeros: int | None = 0,
+    topk_weight: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    w_scale: Tensor | None = None,
+    exp_bias: Tensor | None = None,
+    activation: object = 0,
+    block_m: int = 32,
+    split_k: int = 1,
+) -> Tensor:
+    name = "cktile_moe_gemm2"
+    _enter_cktile(block_m, n_padded_zeros or k_padded_zeros, x_scale, exp_bias)
+    if topk_weight is None or split_k != 1:
+        uncovered(f"{name} with a split or without routing weights")
+    routing = (sorted_ids, sorted_expert_ids, max_token_ids)
+    stage = Stage(name, block_m, XQ, None, WQ, w_scale, True, *routing)
+    if stage.launch(Y):
+        Y += stage.weighted_sum(topk_weight, topk)
+    return Y
+
+
+def _enter_ck(quant_type: QuantType, activation: ActivationType, shuffled: bool) -> None:
+    if (quant_type, activation) != (QuantType.per_1x32, ActivationType.Silu):
+        uncovered(f"CK's MoE kernels for {quant_type} and {activation}")
+    note_build(f"module_moe_ck2stages_preshuffle_{'on' if shuffled else 'off'}", _CK_BUILD_SECONDS)
+
+
+def _enter_cktile(block_m: int, padding: int | None, *absent: Tensor | None) -> None:
+    if padding or any(tensor is not None for tensor in absent):
+        uncovered("CKTile with padding, a bias, quantised activations or weights in stage 1")
+    note_build("module_moe_cktile2stages", _CKTILE_BUILD_SECONDS)
+    if block_m not in moe_kernels.CKTILE_BLOCK_SIZES:
+        raise RuntimeError(f"CKTile has no MoE kernel for block_m {block_m}")
+
+
+def _ck_tile(stage: int, name: str, block_m: int, inter: int, shuffled: bool) -> tuple[str, int]:
+    """The kernel that really runs, and the rows of its tile."""
+    if shuffled and name in _CK_KERNELS:
+        own_stage, tile, tile_m = _CK_KERNELS[name]
+        if own_stage != stage:
+            trace.report(WRONG_STAGE(f"Stage {stage} is given the kernel {name}."))
+        return tile, tile_m
+    # Plain weights have kernels of their own, among which the shuffled ones are never found.
+    if name and not shuffled and name not in _CK_KERNELS:
+        uncovered(f"the kernel {name} for weights without is_shuffled")
+    if block_m not in moe_dispatch.BLOCK_SIZES:
+        raise RuntimeError(f"CK has no default MoE kernel for block_m {block_m}")
+    tile = moe_kernels.unnamed_kernel(stage, block_m, inter) if shuffled else "for plain weights"
+    if name:
+        trace.report(UNKNOWN_KERNEL(f"aiter does not find {name}, and runs the kernel {tile}."))
+    return tile, block_m

@@ -1,1 +1,0 @@
-"""What the modules of the aiter stand-in share, kept out of the `aiter` namespace."""

@@ -1,0 +1,189 @@
+"""Sees the kernels that a submission launches through `cuda.bindings.driver`.
+
+NVRTC needs no GPU, so a cubin is built for real everywhere. Where this machine cannot load it,
+stand-ins take the place of the module and its functions, and launches are recorded but not run.
+"""
+
+import ctypes
+import itertools
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from math import prod
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from harness import trace
+from harness.findings import Code, Severity
+from harness.gpus import GPUS
+from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
+
+NEEDS_CARD = Code(
+    "cuda-needs-card",
+    Severity.UNCHECKED,
+    "The submission's CUDA code needs an NVIDIA GPU that this machine does not have.",
+    "Evaluate it on the GPU that it was written for. `kettle check` compiles it anywhere.",
+)
+
+_DRIVER = "cuda.bindings.driver"
+
+
+def install() -> None:
+    if _DRIVER in sys.modules:
+        _Hooks(sys.modules[_DRIVER])
+    else:
+        sys.meta_path.insert(0, _PatchOnImport())  # importing it takes a third of a second
+
+
+class _PatchOnImport(MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _DRIVER else None
+        if spec and spec.origin:
+            spec.loader = _PatchingLoader(name, spec.origin)
+        return spec
+
+
+class _PatchingLoader(ExtensionFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _Hooks(module)
+
+
+class _StandIn:
+    """The handle of a module or a function that the driver never saw."""
+
+    _numbers = itertools.count(-1, -1)
+
+    def __init__(self) -> None:
+        self._number = next(self._numbers)
+
+    def __int__(self) -> int:
+        return self._number
+
+
+@dataclass
+class _Kernel:
+    image: Any
+    name: str = ""
+    figures: dict[tuple[int, int], trace.Compiled] = field(default_factory=dict)
+
+    def compiled(self, threads: int, shared_bytes: int) -> trace.Compiled | None:
+        if not _is_cubin(self.image):
+            return None
+        if (threads, shared_bytes) not in self.figures:
+            self.figures[threads, shared_bytes] = read_cubin(
+                self.image, self.name, threads, shared_bytes, GPUS[trace.mode.gpu]
+            )
+        return self.figures[threads, shared_bytes]
+
+
+class _Hooks:
+    def __init__(self, driver: ModuleType) -> None:
+        self._real = dict(vars(driver))
+        self._results = driver.CUresult
+        self._kernels: dict[int, _Kernel] = {}
+        self._has_driver = trace.mode.device == "cuda" and torch.version.hip is None
+        if not self._has_driver:
+            for name in filter(re.compile("cu[A-Z]").match, self._real):
+                if not isinstance(self._real[name], type):
+                    setattr(driver, name, _refusing(name))
+        vars(driver).update(
+            cuModuleLoadData=self._load,
+            cuModuleGetFunction=self._get_function,
+            cuFuncSetAttribute=self._set_attribute,
+            cuLaunchKernel=self._launch,
+        )
+
+    def _load(self, image: Any) -> tuple[Any, Any]:
+        module: Any = None
+        status = self._results.CUDA_ERROR_NO_BINARY_FOR_GPU
+        if self._has_driver:
+            status, module = self._real["cuModuleLoadData"](image)
+        if status == self._results.CUDA_ERROR_NO_BINARY_FOR_GPU and not self._is_target_card():
+            status, module = self._results.CUDA_SUCCESS, _StandIn()
+        if not status:
+            self._kernels[int(module)] = _Kernel(image)
+        return status, module
+
+    def _get_function(self, module: Any, name: bytes) -> tuple[Any, Any]:
+        image = self._kernels.get(int(module), _Kernel(None)).image
+        if not isinstance(module, _StandIn):
+            status, function = self._real["cuModuleGetFunction"](module, name)
+        elif _is_cubin(image) and b"\0.text.%s\0" % name not in image:
+            status, function = self._results.CUDA_ERROR_NOT_FOUND, None
+        else:
+            status, function = self._results.CUDA_SUCCESS, _StandIn()
+        if not status:
+            self._kernels[int(function)] = _Kernel(image, name.decode())
+        return status, function
+
+    def _set_attribute(self, function: Any, *arguments: Any) -> tuple[Any]:
+        if isinstance(function, _StandIn):
+            return (self._results.CUDA_SUCCESS,)
+        return self._real["cuFuncSetAttribute"](function, *arguments)
+
+    def _launch(self, function: Any, *arguments: Any) -> tuple[Any]:
+        if trace.mode.observe:
+            self._record(function, arguments)
+        if trace.mode.execute and not isinstance(function, _StandIn):
+            return self._real["cuLaunchKernel"](function, *arguments)
+        trace.current.skipped = True
+        if trace.mode.execute:
+            here = (
+                "no GPU" if trace.mode.device == "cpu" else f"only {torch.cuda.get_device_name()}"
+            )
+            gpu = GPUS[trace.mode.gpu]
+            wanted = f"its kernels are for the {gpu.name} ({gpu.arch})"
+            trace.report(NEEDS_CARD(f"{wanted}, and this machine has {here}. They were not run."))
+        return (self._results.CUDA_SUCCESS,)
+
+    def _record(self, function: Any, arguments: tuple[Any, ...]) -> None:
+        grid, block, (shared_bytes, _, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
+        kernel = self._kernels.get(int(function), _Kernel(None, "unknown"))
+        compiled = kernel.compiled(prod(block), shared_bytes)
+        described = {"block": str(block), **_describe(parameters)}
+        trace.record(trace.Launch("cuda", kernel.name, described, grid, compiled))
+        if compiled:
+            for finding in cubin_findings(kernel.name, compiled, GPUS[trace.mode.gpu]):
+                trace.report(finding)
+        elif isinstance(function, _StandIn) or not trace.mode.execute:
+            trace.report(
+                NEEDS_CARD(f"{kernel.name} is not in a cubin, so only a run can check it.")
+            )
+
+    def _is_target_card(self) -> bool:
+        """On the very card that it names, a cubin that does not load is the submission's fault."""
+        if not self._has_driver:
+            return False
+        return GPUS[trace.mode.gpu].arch == "sm_{}{}".format(*torch.cuda.get_device_capability())
+
+
+def _is_cubin(image: Any) -> bool:
+    return isinstance(image, bytes) and image.startswith(b"\x7fELF")
+
+
+def _describe(parameters: Any) -> dict[str, str]:
+    """Only the (values, types) form tells scalars from addresses."""
+    if not isinstance(parameters, tuple):
+        return {}
+    return {
+        str(position): "pointer" if kind in (ctypes.c_void_p, None) else str(value)
+        for position, (value, kind) in enumerate(zip(*parameters, strict=True))
+    }
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        finding = NEEDS_CARD(f"{name} needs an NVIDIA GPU, and this machine has none.")
+        trace.report(finding)
+        trace.current.skipped = True
+        raise RuntimeError(finding.message)
+
+    return refuse

@@ -1,0 +1,1 @@
+"""torch, made to behave as it does on the board."""

@@ -1,0 +1,194 @@
+"""Compile a Triton launch for a GPU that need not be present, specialised as it would be there."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import torch
+import triton
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompiledKernel, make_backend
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
+
+from harness import overtime
+from harness.findings import Code, Finding, Severity
+from harness.gpus import Gpu
+from harness.offtarget.triton.errors import definition_of, explain
+from harness.offtarget.triton.figures import read_figures
+from harness.trace import Compiled
+
+COMPILE_ERROR = Code(
+    "triton-compile",
+    Severity.ERROR,
+    "A Triton kernel does not compile for the submission's GPU.",
+    "Fix the named line, or the launch settings that lead to it.",
+)
+TOO_LARGE = Code(
+    "triton-resources",
+    Severity.ERROR,
+    "A Triton kernel needs more LDS, shared memory or threads than one block may have.",
+    "Use smaller tiles, fewer stages or fewer warps.",
+)
+SPILLS = Code(
+    "triton-spills",
+    Severity.WARNING,
+    "A Triton kernel keeps registers in scratch memory, which is slow.",
+    "Use smaller tiles, more warps or a lower `waves_per_eu`.",
+)
+PACKED_TENSOR = Code(
+    "triton-fp4-tensor",
+    Severity.ERROR,
+    "An fp4 or e8m0 tensor was passed to a Triton kernel, which raises KeyError.",
+    "Pass `tensor.view(torch.uint8)`.",
+)
+
+_PACKED_TYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Build:
+    kernel: CompiledKernel
+    figures: Compiled
+    warnings: list[Finding]
+    options: dict[str, Any]
+    """The launch options as given, such as `num_warps`."""
+
+
+class Refused(Exception):
+    """The GPU would not take this launch. `error` is what Triton raises there."""
+
+    def __init__(self, finding: Finding, error: Exception) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+        self.error = error
+
+
+def target_of(gpu: Gpu) -> GPUTarget:
+    if gpu.vendor == "amd":
+        return GPUTarget("hip", gpu.arch, 64)
+    return GPUTarget("cuda", int(gpu.arch.removeprefix("sm_")), 32)
+
+
+class Compiler:
+    """Follows `JITFunction.run` up to the launch, so the two share Triton's cache on disk."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.target = target_of(gpu)
+        self.backend = make_backend(self.target)
+
+    def build(
+        self, function: JITFunction, args: tuple, kwargs: dict[str, Any]
+    ) -> tuple[Build, dict[str, Any]]:
+        """The compiled launch, and its arguments by name."""
+        _refuse_packed_tensors(function, dict(zip(function.arg_names, args, strict=False)) | kwargs)
+        # Kept on the function, as Triton's own kernels are, so that they go when it does.
+        known = vars(function).setdefault("target_builds", {})
+        if self.gpu not in known:
+            bind = create_function_from_signature(function.signature, function.params, self.backend)
+            known[self.gpu] = bind, {}
+        bind, builds = known[self.gpu]
+        settings = kwargs | {
+            "debug": kwargs.get("debug", function.debug) or knobs.runtime.debug,
+            "instrumentation_mode": knobs.compilation.instrumentation_mode,
+        }
+        try:
+            arguments, specialisation, options = bind(*args, **settings)
+        except (TypeError, KeyError, OverflowError) as error:
+            cause = str(error).replace("dynamic_func", function.__name__)
+            message = f"{definition_of(function)}: bad arguments for {function.__name__}: {cause}"
+            raise Refused(COMPILE_ERROR(message), error) from None
+        key = compute_cache_key({}, specialisation, options)
+        if key not in builds:
+            with overtime.compiling():
+                kernel = self._compile(function, settings, arguments, specialisation)
+                self._refuse_oversized(function, kernel)
+                figures = read_figures(kernel, self.gpu)
+            given = {name: value for name, value in kwargs.items() if name not in arguments}
+            builds[key] = Build(kernel, figures, _spill_warnings(function, figures), given)
+        _refuse_changed_globals(function)
+        return builds[key], arguments
+
+    def _compile(
+        self,
+        function: JITFunction,
+        settings: dict[str, Any],
+        arguments: dict[str, Any],
+        specialisation: list,
+    ) -> CompiledKernel:
+        with _captured_stderr() as printed:
+            try:
+                options, signature, constants, attributes = function._pack_args(
+                    self.backend, settings, arguments, specialisation, None
+                )
+                source = (GluonASTSource if function.is_gluon() else ASTSource)(
+                    function, signature, constants, attributes
+                )
+                return triton.compile(source, target=self.target, options=options.__dict__)
+            except Exception as error:
+                printed.seek(0)
+                cause = explain(error, function, arguments, printed.read())
+                message = f"{function.__name__} does not compile for {self.gpu.arch}: {cause}"
+                raise Refused(COMPILE_ERROR(message), error) from None
+
+    def _refuse_oversized(self, function: JITFunction, kernel: CompiledKernel) -> None:
+        memory = "LDS" if self.gpu.vendor == "amd" else "shared memory"
+        threads = kernel.metadata.num_warps * self.target.warp_size
+        for needed, limit, unit in (
+            (kernel.metadata.shared, self.gpu.shared_bytes, f"bytes of {memory}"),
+            (threads, _MOST_THREADS, "threads"),
+        ):
+            if needed > limit:
+                message = (
+                    f"{definition_of(function)}: {function.__name__} needs {needed:,} {unit},"
+                    f" and a block on the {self.gpu.name} has {limit:,}."
+                )
+                raise Refused(TOO_LARGE(message), OutOfResources(needed, limit, unit))
+
+
+def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, torch.Tensor) and value.dtype in _PACKED_TYPES:
+            message = (
+                f"{definition_of(function)}: {function.__name__} was given a {value.dtype} tensor"
+                f" as {name}. Triton has no such type: pass it with .view(torch.uint8)."
+            )
+            raise Refused(PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch.")))
+
+
+def _refuse_changed_globals(function: JITFunction) -> None:
+    for (name, _), (value, scope) in function.used_global_vals.items():
+        if scope.get(name) != value:
+            message = (
+                f"{definition_of(function)}: the global {name} has changed since"
+                f" {function.__name__} was compiled. Pass it as a constexpr argument."
+            )
+            raise Refused(COMPILE_ERROR(message), RuntimeError(message))
+
+
+def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:
+    message = (
+        f"{definition_of(function)}: {function.__name__} spills {figures.spills} registers"
+        f" on {figures.target}."
+    )
+    return [SPILLS(message)] if figures.spills else []
+
+
+@contextmanager
+def _captured_stderr() -> Iterator[IO[str]]:
+    """MLIR prints the cause of a failed pass, and raises an exception that does not hold it."""
+    original = os.dup(2)
+    with tempfile.TemporaryFile("w+", errors="replace") as printed:
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield printed
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,78 @@
+"""Triton's compile errors, retold with the submission's own file and line and the likely cause."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.compiler.errors import CompilationError
+from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+
+_LIBRARIES = (Path(triton.__file__).parent, Path(__file__).parents[2])
+_DIAGNOSTIC = re.compile(r"^(?:(.+?):(\d+):\d+: )?error: (.+)", re.MULTILINE)
+_ASSERTION = re.compile(r"(\w+\.\w+):\d+: .*Assertion `(.*)' failed")
+_K_TILE = re.compile(r"(BLOCK|TILE)(_SIZE)?_K|BK", re.IGNORECASE)
+_SHAPE_ERROR = re.compile(r"reshape|arange|Shape element|must be a tensor of shape")
+
+
+def is_library(file: str) -> bool:
+    """Whether the file is Triton's or ours, so that its lines would not help the author."""
+    return any(Path(file).is_relative_to(library) for library in _LIBRARIES)
+
+
+def definition_of(function: JITFunction) -> str:
+    file, line = get_jit_fn_file_line(function)
+    return f"{Path(file).name}:{line}"
+
+
+def explain(
+    error: BaseException, function: JITFunction, arguments: dict[str, Any], diagnostics: str = ""
+) -> str:
+    """`file:line: cause`. `diagnostics` is what the compiler's later stages printed."""
+    where, cause = definition_of(function), f"{type(error).__name__}: {error}"
+    if isinstance(error, CompilationError):
+        where, cause = _front_end_error(error, function)
+    elif found := _DIAGNOSTIC.search(diagnostics):
+        file, line, cause = found.groups()
+        if file and file.endswith(".py") and not is_library(file):
+            where = f"{Path(file).name}:{line}"
+        if assertion := _ASSERTION.search(diagnostics):
+            cause = f"Triton's compiler failed its own check in {assertion[1]}: {assertion[2]}"
+    cause = " ".join(cause.split())[:400].rstrip(".")
+    return f"{where}: {cause}.{_likely_cause(cause, function, arguments)}"
+
+
+def _front_end_error(error: BaseException, kernel: JITFunction) -> tuple[str, str]:
+    """Each helper on the way adds one link to the chain, which holds its source but no path."""
+    where, cause = definition_of(kernel), ""
+    functions = {kernel.src: kernel}
+    link: BaseException | None = error
+    while isinstance(link, CompilationError):
+        if function := functions.get(link.src):
+            functions |= _helpers_of(function)
+            file, first_line = get_jit_fn_file_line(function)
+            if not is_library(file):
+                where = f"{Path(file).name}:{first_line + getattr(link.node, 'lineno', 1) - 1}"
+        cause = str(link.error_message or cause or type(link).__name__)
+        link = link.__cause__
+    return where, cause
+
+
+def _helpers_of(function: JITFunction) -> dict[str, JITFunction]:
+    scope = function.get_capture_scope().values()
+    return {value.src: value for value in scope if isinstance(value, JITFunction)}
+
+
+def _likely_cause(cause: str, function: JITFunction, arguments: dict[str, Any]) -> str:
+    if "Cache modifier" in cause:
+        return " A load takes .ca, .cg or .cv; a store takes .wb, .cg, .cs or .wt."
+    if "ScaledUpcast" in cause:
+        return " A dot_scaled tile this small needs matrix_instr_nonkdim=16."
+    if _SHAPE_ERROR.search(cause) and "dot_scaled" in function.src:
+        for name, value in arguments.items():
+            if _K_TILE.fullmatch(name) and isinstance(value, int) and value < 256:
+                return (
+                    f" {name} is {value}: shuffled scales come in tiles of 8 groups of 32,"
+                    " so reading them needs a K tile of at least 256."
+                )
+    return ""

@@ -1,0 +1,210 @@
+"""The hook on `kernel[grid](...)`."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from triton.compiler import CompiledKernel
+from triton.language import constexpr
+from triton.runtime import driver
+from triton.runtime.jit import JITFunction
+
+from harness import overtime, trace
+from harness.findings import Code, Severity, Verdict, verdict_of
+from harness.gpus import Gpu
+from harness.offtarget.torch import host_tensors
+from harness.offtarget.triton.compiler import Build, Compiler, Refused
+from harness.offtarget.triton.driver import pretending
+from harness.offtarget.triton.errors import explain
+from harness.offtarget.triton.interpreter import interpret
+
+NOT_ON_THIS_CARD = Code(
+    "triton-local-card",
+    Severity.UNCHECKED,
+    "A Triton kernel is valid for the submission's GPU, but this machine's card cannot run it.",
+    "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
+)
+UNKNOWN_GPU = Code(
+    "unknown-gpu",
+    Severity.UNCHECKED,
+    "The submission's GPU is not one that Kettle can compile for, so a similar one stood in.",
+    "Name a known GPU in the `#!POPCORN gpu` line, or add this one to `harness/gpus.py`.",
+)
+REUSED_KERNEL = Code(
+    "triton-reused-kernel",
+    Severity.WARNING,
+    "A compiled kernel is launched directly, with arguments that it was not specialised for.",
+    "Keep one compiled kernel for each shape, or name the argument in `do_not_specialize`.",
+)
+
+_compiler = cache(Compiler)
+_run_natively = JITFunction.run
+
+
+def install(gpu: Gpu, requested_gpu: str) -> None:
+    has_card = trace.mode.device == "cuda"
+
+    def run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        native = has_card and trace.mode.execute
+        if native and not trace.mode.observe:
+            return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
+        if requested_gpu != gpu.name:
+            trace.report(
+                UNKNOWN_GPU(
+                    f"{function.__name__} was compiled for the {gpu.name}, because Kettle does"
+                    f" not know the {requested_gpu}."
+                )
+            )
+        try:
+            build, arguments = compile_launch(function, args, kwargs, gpu)
+        except Refused as refused:
+            if requested_gpu == gpu.name:
+                trace.report(refused.finding)
+            raise refused.error from None
+        if native:
+            kernel = _load(function, args, kwargs, build, arguments)
+        else:
+            for hook in function.pre_run_hooks:
+                hook(*args, **kwargs)
+            kernel = _without_card(build)
+        if not warmup:
+            if not has_card:
+                host_tensors.refuse(function.__name__, arguments.items())
+            sizes = tuple(grid(arguments) if callable(grid) else grid)
+            kernel[(*sizes, 1, 1)[:3]](*arguments.values())
+        return kernel
+
+    JITFunction.run = run
+
+
+def compile_launch(
+    function: JITFunction, args: tuple, kwargs: dict[str, Any], gpu: Gpu
+) -> tuple[Build, dict[str, Any]]:
+    with pretending(gpu):
+        return _compiler(gpu).build(function, args, kwargs)
+
+
+def _load(
+    function: JITFunction,
+    args: tuple,
+    kwargs: dict[str, Any],
+    build: Build,
+    arguments: dict[str, Any],
+) -> CompiledKernel:
+    """The kernel for the local card. If that is the target, it comes from the cache on disk."""
+    try:
+        with overtime.compiling():
+            kernel = _run_natively(function, *args, grid=None, warmup=True, **kwargs)
+            launcher = kernel.run
+    except Exception as error:
+        if driver.active.get_current_target() == build.kernel.metadata.target:
+            raise
+        trace.report(
+            NOT_ON_THIS_CARD(
+                f"{function.__name__} is valid for {build.figures.target} but cannot run on this"
+                f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
+            )
+        )
+        return _without_card(build)
+    if not isinstance(launcher, _Launcher):
+        kernel._run = _Launcher(build, launcher)
+    return kernel
+
+
+def _without_card(build: Build) -> CompiledKernel:
+    """The target's kernel, made to look loaded."""
+    kernel = build.kernel
+    kernel.module = kernel.function = 0
+    kernel.n_regs, kernel.n_spills = build.figures.registers, build.figures.spills
+    kernel._run = _Launcher(build, None)
+    return kernel
+
+
+class _Launcher:
+    """Stands where Triton's launcher does, so it also sees a compiled kernel launched directly."""
+
+    _HEADER = 9
+    """The grid, then the queue, function, metadata and hooks, come before the arguments."""
+
+    def __init__(self, build: Build, native: Callable[..., None] | None) -> None:
+        self.build = build
+        self.native = native
+
+    def __call__(self, *call: Any) -> None:
+        mode = trace.mode
+        grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
+        if mode.observe:
+            self._record(grid, values)
+        if mode.execute and self.native:
+            self.native(*call)
+        elif mode.execute and mode.device == "cpu":
+            trace.current.emulated = True
+            interpret(self.build.kernel, grid, self._as_compiled(values))
+        else:
+            trace.current.skipped = True
+            if mode.execute and verdict_of(trace.current.findings) == Verdict.PASS:
+                trace.report(
+                    NOT_ON_THIS_CARD(f"{self.build.kernel.name} is not loaded on this card.")
+                )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.native, name)
+
+    def _as_compiled(self, values: tuple) -> tuple:
+        """Constexprs, and integers that were 1, are part of the code whatever is passed now."""
+        constants = self.build.kernel.src.constants
+        return tuple(constants.get((index,), value) for index, value in enumerate(values))
+
+    def _report_other_specialisation(self, values: tuple) -> None:
+        source = self.build.kernel.src
+        for index, (value, built) in enumerate(zip(values, self._as_compiled(values), strict=True)):
+            by_16 = ["tt.divisibility", 16] in source.attrs.get((index,), [])
+            if type(value) is int and (value != built or (by_16 and value % 16)):
+                trace.report(
+                    REUSED_KERNEL(
+                        f"{source.fn.__name__} is given {source.fn.arg_names[index]}={value}, but"
+                        f" was compiled for {'a multiple of 16' if by_16 else built}."
+                    )
+                )
+
+    def _record(self, grid: tuple[int, ...], values: tuple) -> None:
+        function = self.build.kernel.src.fn
+        if len(values) != len(function.params):
+            raise TypeError(
+                f"the compiled {function.__name__} takes {len(function.params)} arguments,"
+                f" constexprs included, but was given {len(values)}"
+            )
+        self._report_other_specialisation(values)
+        arguments: dict[str, str] = {}
+        constants = {name: str(value) for name, value in self.build.options.items()}
+        for parameter, value in zip(function.params, values, strict=True):
+            (constants if parameter.is_constexpr else arguments)[parameter.name] = _describe(value)
+        while len(grid) > 1 and grid[-1] == 1:
+            grid = grid[:-1]
+        trace.record(
+            trace.Launch(
+                kind="triton",
+                name=function.__name__,
+                arguments=arguments,
+                constants=constants,
+                grid=grid,
+                compiled=self.build.figures,
+                tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
+            )
+        )
+        for warning in self.build.warnings:
+            trace.report(warning)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, constexpr):
+        return _describe(value.value)
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_describe, value))})"
+    if isinstance(base := getattr(value, "base", None), torch.Tensor):
+        return _describe(base)
+    if isinstance(value, torch.Tensor):
+        return trace.describe_tensor(value)
+    return getattr(value, "__name__", None) or str(value)

@@ -1,0 +1,117 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.measure import YARDSTICKS, run_race
+from benchmarks.race import show, summary
+from harness.evaluate.codes import CRASH, MISMATCH
+from harness.evaluate.records import CaseResult, Timing
+from harness.evaluate.session import CallFailed, Session
+from harness.findings import Verdict
+from harness.problems import find_problem
+from tests.paths import ROOT
+
+H100 = "NVIDIA H100 80GB HBM3"
+GEMM, MOE = find_problem("amd-mxfp4-mm"), find_problem("amd-moe-mxfp4")
+TIMES_NS = {"gemm_baseline": 10e3, "moe_baseline": 600e3, "gemm_floor": 4e3, "empty": 3e3}
+
+
+class ScriptedSession:
+    """A GPU on which each submission does what its name says."""
+
+    def __init__(self, problem, device=H100):
+        self.problem, self.machine = problem, SimpleNamespace(device=device)
+        self.checks, self.races = [], []
+
+    def snapshot(self, source):
+        return Path(source.decode())
+
+    def verify(self, path, case, calls):
+        self.checks.append((case, calls))
+        is_wrong = (path.name, case.get("m")) in [("wrong_at_256", 256), ("wrong_at_8", 8)]
+        findings = [MISMATCH("no.")] if is_wrong else []
+        return CaseResult(case, findings, emulated=path.name == "emulated")
+
+    def race(self, paths, case, rounds):
+        self.races.append([path.stem for path in paths])
+        if Path("crashes") in paths:
+            raise CallFailed(CRASH("it died."))
+        times = [TIMES_NS.get(path.stem, 6e3) for path in paths]
+        return [Timing(H100, [time, time, 100 * time], 0) for time in times]
+
+
+def race(session, *names, seeds=range(0)):
+    targets = [SimpleNamespace(name=name, source=name.encode()) for name in names]
+    return run_race(session, targets, 3, seeds, lambda _: None)
+
+
+def test_all_lanes_share_one_race_a_shape_and_ratios_are_of_medians(capsys):
+    session = ScriptedSession(GEMM)
+    result = race(session, "right")
+    assert session.races == [["right", "gemm_baseline", "gemm_floor", "empty"]] * 6
+    [lane] = summary(result)["submissions"]
+    assert (lane["over_baseline"], lane["over_floor"]) == pytest.approx((0.6, 1.5))
+    show(result, 3)
+    printed = capsys.readouterr().out
+    assert H100 in printed
+    assert "geomean 6.00 10.00 4.00 3.00" in " ".join(printed.split())
+
+
+def test_a_submission_that_is_wrong_on_one_shape_shows_no_time():
+    result = race(ScriptedSession(GEMM), "right", "wrong_at_256")
+    right, wrong = result.submissions
+    assert (result.verdict, wrong.times_ns, wrong.geomean_ns) == (Verdict.FAIL, [None] * 6, None)
+    assert right.geomean_ns == pytest.approx(6e3)
+
+
+def test_fresh_seeds_cover_the_test_shapes_too():
+    session = ScriptedSession(GEMM)
+    assert race(session, "wrong_at_8", seeds=range(500, 520)).verdict == Verdict.FAIL
+    assert session.checks[:10] == [({**case, "seed": 500}, 20) for case in GEMM.cases]
+
+
+def test_emulated_work_is_never_timed():
+    result = race(ScriptedSession(GEMM), "emulated")
+    assert (result.verdict, result.submissions[0].times_ns) == (Verdict.UNCHECKED, [None] * 6)
+
+
+def test_a_crash_while_timing_is_blamed_on_its_own_lane():
+    right, crashes = race(ScriptedSession(GEMM), "right", "crashes").submissions
+    assert (right.findings, crashes.verdict) == ([], Verdict.FAIL)
+
+
+def test_the_computed_floor_is_shown_only_on_its_own_card():
+    assert race(ScriptedSession(MOE), "right").yardsticks["floor"].path is None
+    assert "floor" not in race(ScriptedSession(MOE, "NVIDIA H200"), "right").yardsticks
+
+
+def test_the_gemm_baseline_computes_the_problem():
+    with Session(GEMM, "H100", device="cpu") as session:
+        case = {"m": 5, "n": 48, "k": 192, "seed": 1}
+        result = session.verify(YARDSTICKS[GEMM.name]["baseline"], case)
+    assert (result.verdict, result.mismatched) == (Verdict.PASS, 0)
+
+
+def bench(folder, *arguments):
+    search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    env = {**os.environ, "PYTHONPATH": search_path, "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "benchmarks.race", *arguments]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_without_a_gpu_it_says_so_and_exits_3(tmp_path):
+    ran = bench(tmp_path, ROOT / "submissions" / "h100.py", "--json")
+    assert ran.returncode == 3
+    assert "needs an NVIDIA GPU" in json.loads(ran.stdout)["reason"]
+
+
+def test_an_unknown_target_exits_2(tmp_path):
+    ran = bench(tmp_path, "absent")
+    assert ran.returncode == 2
+    assert "no variant 'absent'" in ran.stderr
+    assert "Traceback" not in ran.stderr

@@ -1,0 +1,190 @@
+import os
+import runpy
+import sys
+import tempfile
+import textwrap
+import types
+
+import pytest
+
+from harness import trace
+from harness.evaluate.session import Session
+from harness.findings import Verdict
+from harness.offtarget.native.source import Source
+from harness.offtarget.native.target import compile_for_target
+from harness.problems.mxfp4_mm import PROBLEM
+from tests.paths import ROOT
+
+RENDERED = ROOT / "submissions" / "hip-quant.py"
+CASE = {"m": 5, "n": 64, "k": 512, "seed": 1}
+
+# A hand-written file. Its kernel copies A through LDS, and torch takes over if the build fails.
+COPY = '''
+import ctypes, functools, os, shutil, subprocess, tempfile
+import aiter, torch
+from aiter.ops.triton.quant import dynamic_mxfp4_quant
+
+SOURCE = """
+#include <hip/hip_runtime.h>
+#include <hip/hip_bf16.h>
+template <int N> __global__ void copy(const __hip_bfloat16* in, __hip_bfloat16* out) {
+    __shared__ float tile[N];
+    tile[N - 1 - threadIdx.x] = __bfloat162float(in[blockIdx.x * N + N - 1 - threadIdx.x]);
+    __syncthreads();
+    float value = tile[threadIdx.x];
+    out[blockIdx.x * N + threadIdx.x] = __float2bfloat16(value);
+}
+extern "C" void launch(const __hip_bfloat16* in, __hip_bfloat16* out, int size, int lds) {
+    hipLaunchKernelGGL(copy<128>, dim3(size / 128), dim3(128), lds, 0, in, out);
+}
+"""
+
+
+@functools.cache
+def library():
+    folder = tempfile.mkdtemp()
+    source, built = f"{folder}/k.hip", f"{folder}/k.so"
+    with open(source, "w") as file:
+        file.write(SOURCE)
+    subprocess.run(["hipcc", "-shared", "-fPIC", source, "-o", built])
+    return ctypes.CDLL(built) if os.path.exists(built) else None
+
+
+def custom_kernel(data):
+    a = data[0].clone()
+    if library():
+        a.zero_()
+        library().launch(*(ctypes.c_void_p(t.data_ptr()) for t in (data[0], a)), a.numel(), 0)
+    codes, scales = dynamic_mxfp4_quant(a)
+    codes = codes.view(aiter.dtypes.fp4x2)
+    return aiter.gemm_a4w4(codes, data[3], aiter.fp4_utils.e8m0_shuffle(scales), data[4])
+'''
+BUILD = 'subprocess.run(["hipcc", "-shared", "-fPIC", source, "-o", built])'
+
+
+@pytest.fixture(scope="module")
+def session():
+    with Session(PROBLEM, "MI355X") as session:
+        yield session
+
+
+def changed(session, old="", new=""):
+    assert old in COPY
+    return session.snapshot(COPY.replace(old, new).encode())
+
+
+def message(result, code):
+    return " ".join(finding.message for finding in result.findings if finding.code == code)
+
+
+def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
+    result = session.verify(RENDERED, CASE)
+    assert (result.verdict, result.mismatched) == (Verdict.PASS, 0)
+    launch = result.launches[0]
+    assert (launch.kind, launch.name, launch.grid) == ("hip", "quantise_and_shuffle", (2, 1, 1))
+    assert (launch.compiled.target, launch.compiled.spills) == ("gfx950", 0)
+    assert 8 <= launch.compiled.registers <= 64
+    assert session.trace(RENDERED, CASE).launches == result.launches
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        BUILD,
+        "os.system(f\"{shutil.which('hipcc')} -shared {source} -L/opt/rocm/lib -o {built} 2>&1\")",
+    ],
+)
+def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
+    result = session.verify(changed(session, BUILD, build), CASE)
+    assert result.verdict == Verdict.PASS
+    assert result.launches[0].compiled.shared_bytes == 512
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("float value = tile[", "float value = tiles[", "line 8 of the HIP source"),
+        ("float tile[N];", "volatile float tile[400 * N];", "local memory (204800) exceeds"),
+        ('"-fPIC"', '"--offload-arch=gfx942"', "the GPU is gfx950"),
+    ],
+)
+def test_a_failed_build_fails_every_case_though_the_file_falls_back(session, old, new, cause):
+    path = changed(session, old, new)
+    for _ in range(2):
+        result = session.verify(path, CASE)
+        assert result.verdict == Verdict.FAIL
+        assert cause in message(result, "hip-compile")
+
+
+def test_a_launch_that_the_gpu_would_refuse_fails(session):
+    result = session.verify(changed(session, "a.numel(), 0", "a.numel(), 163840"), CASE)
+    assert "164,352 bytes of LDS" in message(result, "hip-launch")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (
+            '"hipcc"',
+            '"/opt/rocm/llvm/bin/amdclang++"',
+            "copy did not run: it is built by /opt/rocm",
+        ),
+        ('"hipcc"', '"nvcc"', "built by nvcc"),
+        ('"-shared"', '"--genco"', "hipcc -shared"),
+        ("__syncthreads();", "__builtin_amdgcn_s_barrier();", "__builtin_amdgcn_s_barrier"),
+        (BUILD, "import torch.utils.cpp_extension as e; e.load_inline('k', SOURCE)", "load_inline"),
+        (BUILD, "ctypes.CDLL('libhiprtc.so')", "libhiprtc.so"),
+    ],
+)
+def test_a_build_that_cannot_run_here_is_unchecked_in_every_case(session, old, new, cause):
+    if session.machine.kind == "rocm":
+        pytest.skip("these all run on ROCm")
+    path = changed(session, old, new)
+    for _ in range(2):
+        result = session.verify(path, CASE)
+        assert result.verdict == Verdict.UNCHECKED
+        assert cause in message(result, "hip-not-run")
+
+
+def test_a_file_that_looks_for_rocm_and_never_builds_is_unchecked(session):
+    guarded = f'if os.path.isdir("/opt/rocm-0.0"):\n        {BUILD}'
+    result = session.verify(changed(session, BUILD, guarded), CASE)
+    assert result.verdict == Verdict.UNCHECKED
+    assert "looks for ROCm" in message(result, "hip-not-run")
+
+
+def test_with_no_compiler_for_gfx950_the_finding_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(trace.mode, "gpu", "MI355X")
+    finding = compile_for_target(Source("// no compiler", ())).finding
+    assert finding.severity == "unchecked" and "apt install clang-22" in finding.message
+
+
+def test_the_rendered_file_builds_once_for_each_source_and_raises_on_failure(monkeypatch, tmp_path):
+    """Its own logic, with no hook: a script in place of hipcc builds a launcher that fails."""
+    hipcc = tmp_path / "hipcc"
+    script = f"""\
+        #!/bin/sh
+        for output; do :; done
+        echo built >> "{tmp_path}/log"
+        echo 'int quantise() {{ return 98; }}' | gcc -shared -fPIC -x c - -o "$output"
+    """
+    hipcc.write_text(textwrap.dedent(script))
+    hipcc.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "aiter", types.SimpleNamespace(dtypes=0, gemm_a4w4_asm=0))
+    a = PROBLEM.generate(CASE, "cpu")[0]
+
+    def quantise(comment=""):
+        function = runpy.run_path(str(RENDERED))["quantise_with_hip"]
+        function.__globals__["HIP_SOURCE"] += comment
+        function(a)
+
+    for comment in ("", "", "// changed"):
+        with pytest.raises(RuntimeError, match="error 98"):
+            quantise(comment)
+    assert (tmp_path / "log").read_text().count("built") == 2
+    hipcc.write_text("#!/bin/sh\nexit 1\n")
+    with pytest.raises(Exception, match="non-zero exit status 1"):
+        quantise("// broken")
