@@ -36,7 +36,7 @@ class Target:
 
 
 def resolve_target(text: str, workspace: Workspace, problem: str | None = None) -> Target:
-    """A variant is rendered first. `problem` is the value of `--problem`."""
+    """The file that `text` names, rendering it if it is a variant. `problem` is `--problem`."""
     if Path(text).suffix.lower() == ".py":
         return _python_target(Path(text), problem, workspace)
     variant = load_variant(text, workspace)

@@ -8,7 +8,7 @@ from rich.text import Text
 from harness.cases import format_spec
 from harness.cli.output import microseconds, print_table, stdout, styled
 from harness.findings import Verdict
-from harness.leaderboard.outcome import geomean_ns
+from harness.leaderboard.answer import geomean_ns
 from harness.problems.base import Problem
 from harness.results.ledger import Run
 

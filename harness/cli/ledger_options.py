@@ -7,7 +7,7 @@ from typing import Annotated, cast
 import typer
 
 from harness.cli.output import stderr
-from harness.results.runs import Mode
+from harness.results.runs import RunMode
 
 _SHOWN = 5
 
@@ -32,8 +32,8 @@ OutOption = Annotated[
 ]
 
 
-def mode_of(choice: ModeChoice | None) -> Mode | None:
-    return cast(Mode, choice.value) if choice else None
+def mode_of(choice: ModeChoice | None) -> RunMode | None:
+    return cast(RunMode, choice.value) if choice else None
 
 
 def print_skipped(messages: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ import httpx
 import yaml
 
 from harness.errors import UsageError
-from harness.leaderboard.outcome import plain_text
+from harness.leaderboard.answer import plain_text
 from harness.leaderboard.submissions import Submission
 
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
@@ -20,10 +20,10 @@ _PAGE = 100
 
 
 class ServerError(Exception):
-    """Its text never holds the identity."""
+    """A request that did not succeed. Its text never holds the identity."""
 
 
-class Refused(ServerError):
+class RequestRefused(ServerError):
     """The server answered, and did nothing."""
 
     def __init__(self, message: str, status: int) -> None:
@@ -31,18 +31,18 @@ class Refused(ServerError):
         self.status = status
 
 
-class RateLimited(Refused):
+class RateLimited(RequestRefused):
     def __init__(self, message: str, seconds: int) -> None:
         super().__init__(message, 429)
         self.seconds = seconds
 
 
 class NoAnswer(ServerError):
-    """The server may or may not have acted on the request."""
+    """No usable answer came, so the server may or may not have acted on the request."""
 
 
 class NotSent(NoAnswer):
-    """No connection was made, so it has not."""
+    """No connection was made, so the server never saw the request."""
 
 
 class Client:
@@ -68,7 +68,7 @@ class Client:
             raise NoAnswer("the server's answer has no submission id") from None
 
     def latest_ids(self, board: str) -> list[int]:
-        """Of the user's submissions to the board."""
+        """The ids of the user's newest submissions to the board."""
         query = {"leaderboard": board, "limit": _PAGE}
         answer = self._request("GET", "user/submissions", params=query)
         try:
@@ -122,10 +122,10 @@ class Client:
             return NoAnswer(message)
         if limit := _RATE_LIMIT.search(detail):
             if int(limit[1]) == 0:
-                return Refused(f"the board takes no uploads in this mode: {message}", status)
+                return RequestRefused(f"the board takes no uploads in this mode: {message}", status)
             # The server rounds the wait down.
             return RateLimited(message, int(limit[2]) + 1)
-        return RateLimited(message, 60) if status == 429 else Refused(message, status)
+        return RateLimited(message, 60) if status == 429 else RequestRefused(message, status)
 
     def _redact(self, text: str) -> str:
         return plain_text(text).replace(self._identity, "<identity>")

@@ -9,8 +9,8 @@ from datetime import datetime, timedelta
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, TypeVar
 
-from harness.leaderboard.client import Client, NoAnswer, NotSent, RateLimited, Refused
-from harness.leaderboard.outcome import BoardMode, plain_text
+from harness.leaderboard.answer import BoardMode, plain_text
+from harness.leaderboard.client import Client, NoAnswer, NotSent, RateLimited, RequestRefused
 from harness.leaderboard.pending import Pending, PendingFile
 from harness.leaderboard.submissions import Job, Submission
 
@@ -27,7 +27,7 @@ RESULT_PATIENCE_S = 3600
 
 
 class Unfinished(Exception):
-    """No verdict yet. The same command takes up from here."""
+    """The upload has no verdict yet. The same command takes up from here."""
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Delivery:
         for _ in _ticks(RESULT_PATIENCE_S):
             try:
                 submission = self._submission(submission_id)
-            except Refused as refusal:
+            except RequestRefused as refusal:
                 if refusal.status == 404:  # The user deleted it.
                     self.note.remove()
                 raise Unfinished(f"cannot read submission {submission_id}: {refusal}") from None
@@ -97,7 +97,7 @@ class Delivery:
             number = self.client.upload(
                 target.problem.name, target.gpu, self.mode, target.path.name, target.source
             )
-        except Refused:
+        except RequestRefused:
             self.note.remove()
             raise
         except NotSent as error:
@@ -135,7 +135,7 @@ class Delivery:
 
 
 def _ticks(seconds: float) -> Iterator[None]:
-    """At once, then at pauses that grow to 5 s, until the time is up."""
+    """Pace a polling loop: yield at once, then after pauses that grow to 5 s, until time is up."""
     deadline = time.monotonic() + seconds
     yield
     for pause in chain((0.25, 0.5, 1, 2), repeat(5)):

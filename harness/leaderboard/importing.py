@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from harness.cases import format_spec, shape_of
 from harness.errors import UsageError
-from harness.leaderboard.outcome import Outcome, ledger_runs, plain_text
+from harness.leaderboard.answer import BoardAnswer, ledger_runs, plain_text
 from harness.leaderboard.saved_output import read_saved_output
 from harness.problems import built_in_problems
 from harness.problems.base import Problem
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Imported:
     problem: Problem | None
-    """None for a board that Kettle knows only by name."""
+    """The report's board, or None if Kettle knows only its name."""
     runs: list[Run]
     added: int
     reassigned: int
@@ -35,36 +35,36 @@ class Imported:
 def import_report(
     path: Path, workspace: Workspace, problem: Problem | None = None, target: Target | None = None
 ) -> Imported:
-    outcome = read_saved_output(path)
-    if not outcome.stages:
-        return Imported(problem, [], 0, 0, outcome.remarks)
-    problem = _problem_of(outcome, path, target.problem if target else problem)
-    if target and (gpu := outcome.stages[0].gpu) != target.gpu:
+    answer = read_saved_output(path)
+    if not answer.stages:
+        return Imported(problem, [], 0, 0, answer.remarks)
+    problem = _problem_of(answer, path, target.problem if target else problem)
+    if target and (gpu := answer.stages[0].gpu) != target.gpu:
         raise UsageError(f"{path} ran on {gpu}, but {target.name} is written for {target.gpu}.")
-    outcome.time = outcome.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    runs = ledger_runs(outcome, "import", _name(outcome, path), problem, target)
+    answer.time = answer.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    runs = ledger_runs(answer, "import", _name(answer, path), problem, target)
     added = ledger.append_new(workspace, runs, target.source if target else None)
     reassigned = _reassign(workspace, runs, target) if target else 0
-    return Imported(problem, runs, len(added), reassigned, outcome.remarks)
+    return Imported(problem, runs, len(added), reassigned, answer.remarks)
 
 
-def _name(outcome: Outcome, path: Path) -> str:
-    """The uploaded file's name, unless it is the one that everybody uses."""
-    stem = PureWindowsPath(plain_text(outcome.file_name or "")).stem
+def _name(answer: BoardAnswer, path: Path) -> str:
+    """A name for the runs: the uploaded file's, or the report's if that is just `submission`."""
+    stem = PureWindowsPath(plain_text(answer.file_name or "")).stem
     return path.stem if stem in ("", "submission") else stem
 
 
-def _problem_of(outcome: Outcome, path: Path, given: Problem | None) -> Problem | None:
-    if given and outcome.board and outcome.board != given.name:
-        raise UsageError(f"{path} is a report from {outcome.board}, not from {given.name}.")
-    cases = [record.case for stage in outcome.stages for record in stage.cases]
-    problem = given or built_in_problems().get(outcome.board or "")
+def _problem_of(answer: BoardAnswer, path: Path, given: Problem | None) -> Problem | None:
+    if given and answer.board and answer.board != given.name:
+        raise UsageError(f"{path} is a report from {answer.board}, not from {given.name}.")
+    cases = [record.case for stage in answer.stages for record in stage.cases]
+    problem = given or built_in_problems().get(answer.board or "")
     if problem:
         for case in cases:
             if not set(shape_of(case)) <= set(problem.shape_keys):
                 spec = format_spec(case)
                 raise UsageError(f"{path} has the case '{spec}', which is not of {problem.name}.")
-    if problem or outcome.board:
+    if problem or answer.board:
         return problem
     # Other boards have the keys m, n and k too, so one of the shapes must also be the problem's.
     shapes = [shape_of(case) for case in cases]
@@ -80,7 +80,7 @@ def _problem_of(outcome: Outcome, path: Path, given: Problem | None) -> Problem 
 
 
 def _reassign(workspace: Workspace, runs: list[Run], target: Target) -> int:
-    """Of two lines with one id, the ledger keeps the later."""
+    """Move runs of an earlier import to the target. Of two lines with one id, the later counts."""
     by_id = {run.id: run for run in runs}
     earlier, _ = ledger.read(
         workspace,

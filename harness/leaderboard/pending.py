@@ -17,7 +17,7 @@ class Pending(BaseModel):
     """The user's newest submission id just before the upload. Ids only grow."""
     sent_at: float
     submission_id: int | None = None
-    """None until the server is known to have the file."""
+    """The upload's id on the server, or None until the server is known to have the file."""
 
 
 class PendingFile:

@@ -9,8 +9,8 @@ from typing import cast
 from harness.errors import UsageError
 from harness.files import content_hash
 from harness.findings import Verdict
-from harness.leaderboard.outcome import BoardMode, Outcome, Stage, plain_text
-from harness.leaderboard.submissions import MODES, Job, Submission, missing_stages, outcome_of
+from harness.leaderboard.answer import BoardAnswer, BoardMode, Stage, plain_text
+from harness.leaderboard.submissions import MODES, Job, Submission, answer_of, missing_stages
 from harness.leaderboard.text_report import HEADLINE, read_report
 
 MAX_BYTES = 10_000_000
@@ -35,7 +35,7 @@ _LISTING = re.compile(
 _LISTED_RUN = re.compile(r"- (\S+) on (\S+): (\w+) \(score: ([^)]+)\)( \[secret\])?")
 
 
-def read_saved_output(path: Path) -> Outcome:
+def read_saved_output(path: Path) -> BoardAnswer:
     text = _read_text(path)
     if listing := _LISTING.match(text.lstrip()):
         return _from_json(path, _listing_as_json(listing), None)
@@ -53,10 +53,10 @@ def read_saved_output(path: Path) -> Outcome:
     header = headers[0] if headers else None
 
     if own_starts or (starts and _is_final(text, starts[-1])):
-        outcome = _from_reports(path, text, (own_starts or starts)[-1], header)
+        answer = _from_reports(path, text, (own_starts or starts)[-1], header)
         if len(starts) > 1:
-            outcome.remarks.append("ignored a second report, inside the submission's own output")
-        return outcome
+            answer.remarks.append("ignored a second report, inside the submission's own output")
+        return answer
     if start := _JSON_START.search(own_text):
         try:
             return _from_json(path, json.JSONDecoder().raw_decode(text, start.start())[0], header)
@@ -81,7 +81,7 @@ def _read_text(path: Path) -> str:
 
 
 def _is_final(text: str, start: int) -> bool:
-    """popcorn-cli prints the real report after all of the submission's output."""
+    """Whether the report at `start` is the real one, which follows all the submission's output."""
     reports = _REPORTS.match(text, start)
     end = reports.end() if reports else start
     return not (_PROGRAM_OUTPUT.search(text, end) or _ERROR.search(text, end))
@@ -92,7 +92,7 @@ def _mode(header: re.Match[str] | None) -> BoardMode | None:
     return cast(BoardMode, mode) if mode in MODES else None
 
 
-def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | None) -> Outcome:
+def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | None) -> BoardAnswer:
     found = _REPORTS.match(text, start)
     damaged = UsageError(f"{path}: the report is cut short or damaged.")
     if not found or text.startswith(",", found.end()):
@@ -112,7 +112,7 @@ def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | Non
         missing = missing_stages(stages, mode, headline["gpu"], Job(error="; ".join(reasons)))
         # A file with one report says nothing about the secret job.
         stages += [stage for stage in missing if not stage.secret or len(reports) > 1]
-    return Outcome(
+    return BoardAnswer(
         identity=content_hash("".join(reports).encode(errors="replace")),
         board=header["board"] if header else None,
         file_name=header["file"] if header else None,
@@ -122,17 +122,17 @@ def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | Non
     )
 
 
-def _from_json(path: Path, value: object, header: re.Match[str] | None) -> Outcome:
+def _from_json(path: Path, value: object, header: re.Match[str] | None) -> BoardAnswer:
     try:
         submission = Submission.model_validate(value)
     except ValueError:
         raise UsageError(f"{path}: its JSON does not describe a submission.") from None
     if not submission.done and not (submission.job and submission.job.has_ended):
         raise UsageError(f"{path}: submission {submission.id} had not finished. Save it again.")
-    outcome = outcome_of(submission, _mode(header), header["gpu"] if header else None)
-    if not outcome.stages:
-        outcome.remarks.append("the board gave no result for it")
-    return outcome
+    answer = answer_of(submission, _mode(header), header["gpu"] if header else None)
+    if not answer.stages:
+        answer.remarks.append("the board gave no result for it")
+    return answer
 
 
 def _listing_as_json(listing: re.Match[str]) -> dict[str, object]:
@@ -156,10 +156,10 @@ def _listing_as_json(listing: re.Match[str]) -> dict[str, object]:
     }
 
 
-def _from_error(message: str, header: re.Match[str] | None) -> Outcome:
+def _from_error(message: str, header: re.Match[str] | None) -> BoardAnswer:
     job, mode = _JOB_ERROR.match(message), _mode(header)
     if not (job and mode and header):
-        return Outcome("", None, None, None, [], remarks=[f"it holds no result: {message}"])
+        return BoardAnswer("", None, None, None, [], remarks=[f"it holds no result: {message}"])
     number, status, reason = job.groups()
     if "validation failed" in reason:
         secret = reason.startswith("secret")
@@ -167,4 +167,4 @@ def _from_error(message: str, header: re.Match[str] | None) -> Outcome:
     else:
         stages = missing_stages([], mode, header["gpu"], Job(status=status, error=reason))
     board = header["board"]
-    return Outcome(f"{board} {number}", board, header["file"], None, stages, int(number))
+    return BoardAnswer(f"{board} {number}", board, header["file"], None, stages, int(number))

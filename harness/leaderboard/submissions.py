@@ -8,9 +8,9 @@ from typing import Any, cast, get_args
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from harness.findings import Verdict
-from harness.leaderboard.outcome import (
+from harness.leaderboard.answer import (
+    BoardAnswer,
     BoardMode,
-    Outcome,
     Stage,
     plain_text,
     read_case,
@@ -36,7 +36,7 @@ class BoardRun(BaseModel):
     runner: str
     passed: bool
     score: FiniteFloat | None = Field(None, ge=0, le=1e9)
-    """In seconds."""
+    """The ranked score, in seconds."""
     start_time: datetime | None = None
     result: dict[str, Any] | None = None
     """The evaluator's `key: value` lines. Only public test and benchmark runs have them."""
@@ -53,10 +53,10 @@ class Submission(BaseModel):
     runs: list[BoardRun]
 
 
-def outcome_of(
+def answer_of(
     submission: Submission, mode: BoardMode | None = None, gpu: str | None = None
-) -> Outcome:
-    """`mode` and `gpu` are those of the upload, which the server does not repeat."""
+) -> BoardAnswer:
+    """The submission's stages. `mode` and `gpu` are the upload's, which the server leaves out."""
     stages = [_stage(run) for run in submission.runs if run.mode in MODES]
     if any(stage.secret or stage.mode == "leaderboard" for stage in stages):
         mode = "leaderboard"
@@ -66,7 +66,7 @@ def outcome_of(
         stages += missing_stages(stages, mode, gpu, submission.job or Job())
     stages.sort(key=lambda stage: (stage.secret, MODES.index(stage.mode)))
     starts = [run.start_time for run in submission.runs if run.start_time]
-    return Outcome(
+    return BoardAnswer(
         identity=f"{submission.board} {submission.id}",
         board=plain_text(submission.board),
         file_name=submission.file_name,

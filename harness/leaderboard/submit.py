@@ -10,11 +10,11 @@ from harness.errors import UsageError
 from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
 from harness.findings import Verdict, worst
-from harness.leaderboard.client import Client, Refused
+from harness.leaderboard.answer import BoardMode, ledger_runs
+from harness.leaderboard.client import Client, RequestRefused
 from harness.leaderboard.delivery import Delivery, Unfinished
-from harness.leaderboard.outcome import BoardMode, ledger_runs
 from harness.leaderboard.pending import PendingFile
-from harness.leaderboard.submissions import outcome_of
+from harness.leaderboard.submissions import answer_of
 from harness.results import ledger
 from harness.results.failures import describe_failure, standing_failure
 from harness.results.ledger import Run
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Attempt:
+class SubmitResult:
     status: Literal["finished", "already-known", "held-back", "refused", "unfinished"]
     verdict: Verdict
     message: str
@@ -50,7 +50,7 @@ class Submitter:
     force: bool = False
     wait: bool = False
 
-    def submit(self, target: Target) -> Attempt:
+    def submit(self, target: Target) -> SubmitResult:
         require_uploadable(target)
         key = (str(self.client.url).rstrip("/"), target.problem.name, target.gpu, self.mode)
         note = PendingFile(self.workspace, *key, target.sha256)
@@ -58,12 +58,12 @@ class Submitter:
         with note.lock:
             try:
                 return self._submit(Delivery(self.client, target, self.mode, note, self.say))
-            except Refused as refusal:
-                return Attempt("refused", Verdict.FAIL, f"the server refused it: {refusal}")
+            except RequestRefused as refusal:
+                return SubmitResult("refused", Verdict.FAIL, f"the server refused it: {refusal}")
             except Unfinished as reason:
-                return Attempt("unfinished", Verdict.UNCHECKED, str(reason))
+                return SubmitResult("unfinished", Verdict.UNCHECKED, str(reason))
 
-    def _submit(self, delivery: Delivery) -> Attempt:
+    def _submit(self, delivery: Delivery) -> SubmitResult:
         target = delivery.target
         history = self._history(target)
         recorded_ids = {run.submission_id for run in history if run.submission_id}
@@ -77,12 +77,12 @@ class Submitter:
                 evaluation = check(target)
                 if evaluation.verdict in (Verdict.FAIL, Verdict.ALTERS_REFERENCE):
                     message = "not uploaded: `kettle check` finds a fault. --force uploads it."
-                    return Attempt("held-back", evaluation.verdict, message, check=evaluation)
+                    return SubmitResult("held-back", evaluation.verdict, message, check=evaluation)
             number = delivery.send(recorded_ids, self.wait)
             self.say(f"uploaded as submission {number}. After Ctrl-C, the same command resumes.")
-        attempt = self._finish(delivery, number)
-        attempt.check = evaluation
-        return attempt
+        result = self._finish(delivery, number)
+        result.check = evaluation
+        return result
 
     def _history(self, target: Target) -> list[Run]:
         runs, skipped = ledger.read(
@@ -93,31 +93,31 @@ class Submitter:
             self.say(f"skipped {message}")
         return runs
 
-    def _known(self, target: Target, history: list[Run]) -> Attempt | None:
+    def _known(self, target: Target, history: list[Run]) -> SubmitResult | None:
         if failure := standing_failure(history):
             message = f"not uploaded: {describe_failure(failure)}\n--force uploads it."
-            return Attempt("held-back", failure.verdict, message)
+            return SubmitResult("held-back", failure.verdict, message)
         if runs := _earlier_result(history, self.mode, target.gpu):
             message = (
                 f"not uploaded: this source already has a {self.mode} result, from "
                 f"{runs[0].time[:10]}. --force uploads it again."
             )
-            return Attempt("already-known", Verdict.PASS, message, runs)
+            return SubmitResult("already-known", Verdict.PASS, message, runs)
         return None
 
-    def _finish(self, delivery: Delivery, number: int) -> Attempt:
+    def _finish(self, delivery: Delivery, number: int) -> SubmitResult:
         target = delivery.target
-        outcome = outcome_of(delivery.result(number), self.mode, target.gpu)
-        runs = ledger_runs(outcome, "submit", target.name, target.problem, target)
+        answer = answer_of(delivery.result(number), self.mode, target.gpu)
+        runs = ledger_runs(answer, "submit", target.name, target.problem, target)
         for run in runs:
             ledger.append(self.workspace, run, target.source)
         delivery.note.remove()
         verdict = worst(run.verdict for run in runs)
         if verdict == Verdict.UNCHECKED:
             message = f"submission {number} ended without a result. The same command uploads anew."
-            return Attempt("finished", Verdict.FAIL, message, runs)
+            return SubmitResult("finished", Verdict.FAIL, message, runs)
         word = "passed" if verdict == Verdict.PASS else "failed"
-        return Attempt("finished", verdict, f"submission {number} {word}.", runs)
+        return SubmitResult("finished", verdict, f"submission {number} {word}.", runs)
 
 
 def _earlier_result(runs: list[Run], mode: BoardMode, gpu: str) -> list[Run]:

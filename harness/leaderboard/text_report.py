@@ -3,7 +3,7 @@
 import re
 
 from harness.findings import Verdict
-from harness.leaderboard.outcome import BoardMode, Stage, read_case, stage_verdict
+from harness.leaderboard.answer import BoardMode, Stage, read_case, stage_verdict
 from harness.results.ledger import CaseRecord
 
 HEADLINE = re.compile(r"\*\*(?P<gpu>\S++) on [^\s*]++(?P<secret> \(secret\))?[^*\n]*\*\*")
@@ -74,7 +74,7 @@ def _tests(log: str) -> list[CaseRecord]:
 
 
 def _benchmarks(log: str) -> list[CaseRecord]:
-    """Rows with no time, for the cases that a failure cut off, are left out."""
+    """The timed and the failed cases. Those that a failure cut off are left out."""
     cases = []
     for row in _ROW_START.split(log):
         if failed := _FAILED.match(row):

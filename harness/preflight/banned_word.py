@@ -7,7 +7,7 @@ BANNED_WORD = "stream"
 
 
 def find_banned_word(text: str) -> Iterator[tuple[int, str]]:
-    """Each line's number, from 1, with the word on it that holds the banned one."""
+    """The number, from 1, of each line that has the banned word, and the word that holds it."""
     # Only these breaks count, so that the numbers are an editor's.
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if BANNED_WORD in line.lower():

@@ -27,7 +27,7 @@ def unreached_entries(name: str, source: bytes, problem: Problem) -> list[Findin
 
 
 def _keys_of(table: ast.Dict) -> dict[tuple, int]:
-    """Each tuple of constants, with its line."""
+    """The table's keys that are tuples of constants, each with its line."""
     return {
         ast.literal_eval(key): key.lineno
         for key in table.keys
@@ -36,7 +36,10 @@ def _keys_of(table: ast.Dict) -> dict[tuple, int]:
 
 
 def _unreached(name: str, lines: dict[tuple, int], problem: Problem) -> list[Finding]:
-    """A table is keyed by shape if some order of the case's keys explains half of it."""
+    """A warning about the table's keys that are no listed shape, if it is keyed by shape.
+
+    It counts as keyed by shape if some order of the case's keys explains half of it.
+    """
     length, shape_keys = len(next(iter(lines))), problem.shape_keys
     if not len(shape_keys) / 2 <= length <= min(len(shape_keys), _LONGEST_KEY):
         return []

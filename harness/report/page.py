@@ -25,7 +25,7 @@ class Lineage:
     parent: str | None
     notes: str
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    """The latest of its latest source, by device and mode."""
+    """The latest verdict of its latest source, by device and mode."""
 
 
 def render_page(workspace: Workspace, runs: list[Run], skipped: list[str]) -> str:

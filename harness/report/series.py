@@ -18,7 +18,7 @@ from harness.results.ledger import Run
 
 @dataclass(frozen=True)
 class Row:
-    """One source. Its times are means over its passing runs, since the best one is part luck."""
+    """One source's times: means over its passing runs, since the best run is part luck."""
 
     name: str
     sha256: str | None
@@ -44,7 +44,7 @@ class Series:
     mode: str
     shapes: list[Case]
     rows: list[Row]
-    """Best first."""
+    """One row a source, best first."""
     points: list[Point]
     floor: Floor | None
     floor_score_ns: float | None
@@ -69,7 +69,10 @@ class Series:
 
 
 def build_series(runs: list[Run]) -> list[Series]:
-    """`runs` are oldest first. Secret runs can disqualify a source, but their times never show."""
+    """Group runs, given oldest first, into series.
+
+    Secret runs can disqualify a source, but their times never show.
+    """
     by_source: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
     groups: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
     # The board ranks no submission whose secret job it lost.
@@ -91,7 +94,7 @@ def build_series(runs: list[Run]) -> list[Series]:
 
 
 def _source(run: Run) -> str:
-    """An imported report has no source, but its stages share their time."""
+    """A key for the run's source. An imported report has none, but its stages share their time."""
     return run.sha256 or f"{run.target} {run.time}"
 
 

@@ -31,7 +31,7 @@ def describe_failure(run: Run) -> str:
 
 
 def failed_sources(ledger: Ledger, device: str) -> dict[str | None, Run]:
-    """By hash, each standing failure on the device, in any mode."""
+    """Each source's standing failure on the device, in any mode, by the source's hash."""
     entries = having(ledger.entries, "device", device)
     bad = [entry for verdict in _BAD for entry in having(entries, "verdict", verdict)]
     suspects = set(values_of(bad, "sha256")) - {None}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.errors import UsageError, suggest
 from harness.findings import Verdict
-from harness.results.runs import Mode
+from harness.results.runs import RunMode
 from harness.results.store import Entry, having, values_of
 
 SHORTEST_PREFIX = 6
@@ -14,17 +14,17 @@ SHORTEST_PREFIX = 6
 
 @dataclass(frozen=True)
 class Filter:
-    """A field left as None accepts every run."""
+    """What a run must match to be picked. A field left as None accepts every run."""
 
     target: str | None = None
     """A target's name or path, or the start of a source's hash or of a run's id."""
     problem: str | None = None
     device: str | None = None
-    """Any part of the name, in any case, unless a device has exactly that name."""
-    mode: Mode | None = None
+    """A device's name, or else any part of one, in any letter case."""
+    mode: RunMode | None = None
     verdict: Verdict | None = None
     since: datetime | None = None
-    """In UTC, unless it has a time zone."""
+    """The earliest time to pick, in UTC unless it has a time zone."""
 
     def apply(self, entries: list[Entry]) -> list[Entry]:
         if self.target:
@@ -43,7 +43,7 @@ class Filter:
         return _on_device(entries, self.device) if self.device else entries
 
     def misspelling(self, entries: list[Entry]) -> str | None:
-        """If one of the names is in no run at all, a sentence that says so."""
+        """A sentence that corrects a name which is in no run at all, or None if all are known."""
         for key in ("target", "problem", "device"):
             if (
                 entries

@@ -47,7 +47,10 @@ def read(
 
 
 def problem_fields(problem: Problem) -> dict[str, Any]:
-    """A folder is stored from the workspace, so that a clone finds it and no home folder shows."""
+    """The fields of a `Run` that name its problem.
+
+    A folder is stored from the workspace, so that a clone finds it and no home folder shows.
+    """
     folder = None if problem.address == problem.name else os.path.relpath(problem.address)
     return {"problem": problem.name, "problem_address": folder}
 

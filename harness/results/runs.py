@@ -8,15 +8,15 @@ from typing import Any, Literal
 from harness.cases import Case
 from harness.findings import Verdict
 
-Mode = Literal["local", "test", "benchmark", "leaderboard"]
-"""`local` is Kettle's own timer. The others are the leaderboard's stages."""
+RunMode = Literal["local", "test", "benchmark", "leaderboard"]
+"""How a run was made: `local` by Kettle itself, or else in that stage of the leaderboard."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredPolicy:
     backend: str
     knobs: dict[str, Any]
-    """All of them, so that the record outlives a change of defaults."""
+    """Every knob's value, defaults included, so that the record outlives a change of defaults."""
     template: str | None = None
     """The hash of a user's template, since every one of those is the backend `template`."""
 
@@ -26,14 +26,14 @@ class CaseRecord:
     case: Case
     verdict: Verdict
     policy: StoredPolicy | None = None
-    """None for a hand-written file."""
+    """The variant's policy for this shape, or None for a hand-written file."""
     mean_ns: float | None = None
     error_ns: float | None = None
     """The standard error of the mean, within this run."""
     best_ns: float | None = None
     worst_ns: float | None = None
     samples_ns: list[float] = field(default_factory=list)
-    """Empty for a leaderboard run, which reports none."""
+    """Each timed call. The leaderboard reports none."""
     errors: list[str] = field(default_factory=list)
 
 
@@ -42,21 +42,21 @@ class Summary:
     """The head of a run's line, which is read without parsing the rest."""
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
-    """Runs with the same id are one run."""
+    """The run's identity: lines with the same id are one run."""
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
-    """ISO 8601 in UTC, so that the order of the text is the order in time."""
+    """When it ran, as ISO 8601 in UTC, so that the order of the text is the order in time."""
     command: str
-    """The one that made the record: eval, compare, tune, submit or import."""
+    """The command that made the record: eval, compare, tune, submit or import."""
     target: str
     sha256: str | None = None
-    """Of the source. None for an imported report, which has none."""
+    """The source's hash, or None for an imported report that is tied to no source."""
     problem: str
     device: str
     """`CPU`, the local card's own name, or the leaderboard's name for its GPU."""
-    mode: Mode
+    mode: RunMode
     verdict: Verdict
     score_ns: float | None = None
-    """By the board's ranking rule. None unless the run passed and timed every ranked shape."""
+    """The score by the board's rule, if the run passed and timed every ranked shape."""
     submission_id: int | None = None
     secret: bool = False
 
@@ -72,7 +72,7 @@ class Run(Summary):
     notes: str = ""
     env: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
-    """About the run as a whole. Each case has its own."""
+    """What went wrong with the run as a whole. Each case has its own errors."""
     cases: list[CaseRecord] = field(default_factory=list)
 
     @property

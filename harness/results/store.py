@@ -55,7 +55,7 @@ class Entry(NamedTuple):
 @dataclass
 class Ledger:
     entries: list[Entry] = field(default_factory=list)
-    """Oldest first."""
+    """One entry a run, oldest first."""
     skipped: list[str] = field(default_factory=list)
     """One message for each line that could not be read."""
 
@@ -78,7 +78,7 @@ class Ledger:
 
 
 def having(entries: list[Entry], key: str, value: str, prefix: bool = False) -> list[Entry]:
-    """Those whose summary has this value. Quotes in strings are escaped, so a search will do."""
+    """The entries whose summary has this value. Quotes in strings are escaped, so `in` will do."""
     member = _members({key: value})
     member = member[:-1] if prefix else member
     return [entry for entry in entries if member in entry.head]

@@ -12,7 +12,7 @@ from harness.errors import UsageError, suggest
 from harness.findings import Finding, worst
 from harness.leaderboard.client import Client
 from harness.leaderboard.submissions import MODES
-from harness.leaderboard.submit import Attempt, Submitter, require_uploadable
+from harness.leaderboard.submit import SubmitResult, Submitter, require_uploadable
 from harness.targets import Target, resolve_target
 from harness.workspace import Workspace
 
@@ -34,42 +34,42 @@ def command(
     targets = [resolve_target(name, workspace, problem) for name in dict.fromkeys(names)]
     for target in targets:
         require_uploadable(target)
-    attempts = []
+    results = []
     with closing(Client()) as client:
         submitter = Submitter(client, workspace, mode, stderr.print, force, wait)
         for target in targets:
             (stderr if as_json else stdout).print(f"{target.path}  sha256 {target.sha256}")
-            attempts.append(submitter.submit(target))
+            results.append(submitter.submit(target))
             if not as_json:
-                _print(target, attempts[-1])
-    verdict = worst(attempt.verdict for attempt in attempts)
+                _print(target, results[-1])
+    verdict = worst(result.verdict for result in results)
     if as_json:
-        print_json({"verdict": verdict, "submissions": list(map(_as_json, targets, attempts))})
+        print_json({"verdict": verdict, "submissions": list(map(_as_json, targets, results))})
     raise typer.Exit(verdict.exit_status)
 
 
-def _findings(attempt: Attempt) -> list[Finding]:
-    if not attempt.check:
+def _findings(result: SubmitResult) -> list[Finding]:
+    if not result.check:
         return []
-    of_cases = [finding for case in attempt.check.cases for finding in case.findings]
-    return list(dict.fromkeys(attempt.check.findings + of_cases))
+    of_cases = [finding for case in result.check.cases for finding in case.findings]
+    return list(dict.fromkeys(result.check.findings + of_cases))
 
 
-def _print(target: Target, attempt: Attempt) -> None:
-    for finding in _findings(attempt):
+def _print(target: Target, result: SubmitResult) -> None:
+    for finding in _findings(result):
         print_finding(finding)
-    print_runs(attempt.runs)
-    stdout.print(Text.assemble(styled(attempt.verdict), f": {target.name}: {attempt.message}"))
+    print_runs(result.runs)
+    stdout.print(Text.assemble(styled(result.verdict), f": {target.name}: {result.message}"))
 
 
-def _as_json(target: Target, attempt: Attempt) -> dict[str, Any]:
+def _as_json(target: Target, result: SubmitResult) -> dict[str, Any]:
     return {
         "target": target.name,
         "path": str(target.path),
         "sha256": target.sha256,
-        "status": attempt.status,
-        "verdict": attempt.verdict,
-        "message": attempt.message,
-        "findings": [asdict(finding) for finding in _findings(attempt)],
-        "runs": [run_as_json(run, target.problem) for run in attempt.runs],
+        "status": result.status,
+        "verdict": result.verdict,
+        "message": result.message,
+        "findings": [asdict(finding) for finding in _findings(result)],
+        "runs": [run_as_json(run, target.problem) for run in result.runs],
     }

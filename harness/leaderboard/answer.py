@@ -37,30 +37,30 @@ class Stage:
     mode: BoardMode
     gpu: str
     verdict: Verdict
-    """`unchecked` where the board gave no result, which says nothing about the file."""
+    """The board's verdict, or `unchecked` if it gave none, which says nothing about the file."""
     secret: bool = False
     score_ns: float | None = None
-    """As the board states it."""
+    """The score that the board states, if it states one."""
     cases: list[CaseRecord] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
-class Outcome:
+class BoardAnswer:
     identity: str
-    """The same for every copy of this result, so that it is recorded once."""
+    """A key that every copy of this answer shares, so that it is recorded once."""
     board: str | None
     file_name: str | None
     time: datetime | None
     stages: list[Stage]
     submission_id: int | None = None
     remarks: list[str] = field(default_factory=list)
-    """For the reader of an import; they are not stored."""
+    """What `import` tells the user about the file. They are not stored."""
 
 
 def plain_text(text: str) -> str:
-    """Without colour codes or control characters, which a terminal would obey."""
+    """The text without colour codes or control characters, which a terminal would obey."""
     return _ESCAPES.sub("", text)
 
 
@@ -88,19 +88,19 @@ def geomean_ns(run: Run, problem: Problem | None) -> float | None:
 
 
 def ledger_runs(
-    outcome: Outcome, command: str, name: str, problem: Problem | None, target: Target | None
+    answer: BoardAnswer, command: str, name: str, problem: Problem | None, target: Target | None
 ) -> list[Run]:
-    """One run a stage. `name` and the outcome's board stand in where there is no target."""
+    """The ledger's run for each stage. With no target, the runs get `name` and no source."""
     fields = {
         "target": name,
-        "problem": outcome.board,
+        "problem": answer.board,
         **(problem_fields(problem) if problem else {}),
     }
-    time = (outcome.time or datetime.now(UTC)).astimezone(UTC)
+    time = (answer.time or datetime.now(UTC)).astimezone(UTC)
     runs = []
-    for stage in outcome.stages:
+    for stage in answer.stages:
         cases = [_placed(case, problem, target) for case in stage.cases]
-        key = f"{outcome.identity} {stage.gpu} {stage.mode} {stage.secret}"
+        key = f"{answer.identity} {stage.gpu} {stage.mode} {stage.secret}"
         run = Run(
             **(target_fields(target) if target else fields),
             id=content_hash(key.encode())[:16],
@@ -111,7 +111,7 @@ def ledger_runs(
             secret=stage.secret,
             verdict=stage.verdict,
             score_ns=_score(stage, problem),
-            submission_id=outcome.submission_id,
+            submission_id=answer.submission_id,
             versions=stage.versions,
             errors=stage.errors,
             cases=cases,
@@ -127,7 +127,7 @@ def _score(stage: Stage, problem: Problem | None) -> float | None:
 
 
 def _placed(record: CaseRecord, problem: Problem | None, target: Target | None) -> CaseRecord:
-    """With its keys in the problem's order, which the board loses, and with its policy."""
+    """The record with its policy, and its keys in the problem's order, which the board loses."""
     listed = (
         next((c for c in problem.cases if c.keys() == record.case.keys()), None)
         if problem
