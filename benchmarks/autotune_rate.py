@@ -20,7 +20,8 @@ import triton
 
 from harness.evaluate.runner.loader import load_submission
 from harness.tuning.space import Space, for_card, spaces_of
-from harness.variants import load_variant, render_source
+from harness.tuning.tunable_variant import TunableVariant
+from harness.variants import load_variant
 from harness.workspace import Workspace
 
 CONFIGS_AT_ONCE = 2
@@ -40,9 +41,8 @@ class Choice:
 
 def random_kernel(space: Space, chance: random.Random, folder: Path) -> Callable[[Any], Any]:
     points = (tuple(map(chance.choice, space.axes.values())) for _ in itertools.count())
-    variant = space.variant.with_pins(space.pins(next(filter(space.is_valid, points))))
     path = Path(tempfile.mkdtemp(dir=folder)) / "candidate.py"
-    path.write_text(render_source(variant, Workspace()))
+    path.write_bytes(space.source(next(filter(space.is_valid, points))))
     return load_submission(path).custom_kernel
 
 
@@ -51,14 +51,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20)
     seconds = parser.parse_args().seconds
     device = torch.cuda.get_device_name()
-    variant = for_card(load_variant("v68", Workspace()), device, "nvidia")
+    workspace = Workspace()
+    start = for_card(TunableVariant(load_variant("v68", workspace), workspace), device, "nvidia")
     chance, tried, spent = random.Random(0), 0, 0.0
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRITON_CACHE_DIR"] = folder
-        for space in itertools.cycle(spaces_of(variant, variant.problem.benchmarks)):
+        for space in itertools.cycle(spaces_of(start, start.problem.benchmarks)):
             kernels = [random_kernel(space, chance, Path(folder)) for _ in range(CONFIGS_AT_ONCE)]
             configs = [triton.Config({"index": index}) for index in range(CONFIGS_AT_ONCE)]
-            data = variant.problem.generate(space.cases[0], "cuda")
+            data = start.problem.generate(space.cases[0], "cuda")
             started = time.monotonic()
             with contextlib.suppress(triton.OutOfResources):  # if every config is too large
                 triton.autotune(configs, key=[])(Choice(kernels)).run(data)

@@ -17,7 +17,7 @@ from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
 from harness.findings import Verdict
 from harness.results.comparison import Comparison, compare_sides
-from harness.results.statistics import Outcome
+from harness.results.statistics import SpeedVerdict
 from harness.targets import Target, resolve_target
 from harness.workspace import Workspace
 
@@ -74,7 +74,7 @@ def compare(target: Target, a: list[live.LiveRun], b: list[live.LiveRun]) -> Com
     return compare_sides(*(live.side_of("", [run.results for run in side]) for side in (a, b)))
 
 
-def report(label: str, comparison: Comparison) -> Outcome:
+def report(label: str, comparison: Comparison) -> SpeedVerdict:
     ratio = comparison.geomean.ratio
     assert ratio
     shapes = ", ".join(row.outcome for row in comparison.shapes)
@@ -110,9 +110,9 @@ def main() -> None:
                 live.LiveRun(run.pool, run.path) for run in chance.sample(plain, 2 * live.RUNS)
             ]
             outcomes.append(report(f"itself {number}", compare(target, drawn[::2], drawn[1::2])))
-    false = sum(outcome in (Outcome.FASTER, Outcome.SLOWER) for outcome in outcomes)
+    false = sum(outcome in (SpeedVerdict.FASTER, SpeedVerdict.SLOWER) for outcome in outcomes)
     print(f"planted: {found}; itself: {false} of {len(outcomes)} faster or slower")
-    sys.exit(found != Outcome.SLOWER or false > 1)
+    sys.exit(found != SpeedVerdict.SLOWER or false > 1)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,13 @@ from rich.text import Text
 
 from harness.cli.output import microseconds, print_table, stdout
 from harness.results.comparison import Comparison, Row
-from harness.results.statistics import CONFIDENCE, Outcome
+from harness.results.statistics import CONFIDENCE, SpeedVerdict
 
-_STYLES = {Outcome.FASTER: "green", Outcome.SLOWER: "red", Outcome.CANNOT_TELL: "yellow"}
+_STYLES = {
+    SpeedVerdict.FASTER: "green",
+    SpeedVerdict.SLOWER: "red",
+    SpeedVerdict.CANNOT_TELL: "yellow",
+}
 
 
 def print_comparison(comparison: Comparison, setting: str) -> None:

@@ -10,8 +10,8 @@ from harness.results.statistics import (
     ENOUGH_RUNS,
     SAME_WITHIN,
     Estimate,
-    Outcome,
     Ratio,
+    SpeedVerdict,
     geomean_of,
     ratio_of,
     typical_ns,
@@ -57,8 +57,8 @@ class Row:
     reason: str = ""
 
     @property
-    def outcome(self) -> Outcome:
-        return self.ratio.outcome if self.ratio else Outcome.CANNOT_TELL
+    def outcome(self) -> SpeedVerdict:
+        return self.ratio.outcome if self.ratio else SpeedVerdict.CANNOT_TELL
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _row(spec: str, baseline: list[Estimate], other: list[Estimate], reasons: li
     ratio = ratio_of(baseline, other) if baseline and other else None
     if ratio and min(len(baseline), len(other)) < ENOUGH_RUNS:
         reasons.append(f"{len(baseline)} and {len(other)} runs: {ASSUMED_NOISE:.1%} noise assumed")
-    elif ratio and ratio.outcome == Outcome.CANNOT_TELL:
+    elif ratio and ratio.outcome == SpeedVerdict.CANNOT_TELL:
         reasons.append(f"runs vary by too much to show a gap, or none within {SAME_WITHIN:.0%}")
     elif not ratio and not reasons:
         reasons.append("no one run timed all these shapes")

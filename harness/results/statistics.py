@@ -18,7 +18,7 @@ _LEAST_NOISE = 0.0005
 _ASSUMED_FREEDOM = 30
 
 
-class Outcome(StrEnum):
+class SpeedVerdict(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     SAME = "same"
@@ -42,12 +42,12 @@ class Ratio:
     high: float
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> SpeedVerdict:
         if self.low >= 1 - SAME_WITHIN and self.high <= 1 + SAME_WITHIN:
-            return Outcome.SAME
+            return SpeedVerdict.SAME
         if self.high < 1:
-            return Outcome.FASTER
-        return Outcome.SLOWER if self.low > 1 else Outcome.CANNOT_TELL
+            return SpeedVerdict.FASTER
+        return SpeedVerdict.SLOWER if self.low > 1 else SpeedVerdict.CANNOT_TELL
 
 
 def typical_ns(runs: Sequence[Estimate]) -> float:

@@ -11,16 +11,16 @@ from statistics import geometric_mean
 from harness.cases import format_spec, shape_of
 from harness.evaluate.pool import SessionPool
 from harness.findings import Verdict
-from harness.results.ledger import Run, read, template_hash
-from harness.tuning.naming import write_new
+from harness.results.ledger import Run, read
 from harness.tuning.search import Candidate, Search
 from harness.tuning.space import Point, Space, spaces_of
 from harness.tuning.study import Status
-from harness.tuning.trials import Attempt, StartFailed, compile_source, compiler_pool
+from harness.tuning.trials import StartFailed, TrialReport, compile_source, compiler_pool
 from harness.tuning.tune import Request
 
 SIZE = 6
 """An hour's benchmark uploads, at the leaderboard's usual limit."""
+_NOTES = "Untimed candidates from `kettle tune`."
 
 Accepted = dict[Search, list[Candidate]]
 
@@ -44,7 +44,7 @@ def write_batch(request: Request, size: int) -> Batch:
     )
     searches = []
     for space in spaces_of(start, request.cases):
-        search = Search(space, workspace, request.database, start.gpu, False, request.seed)
+        search = Search(space, request.database, start.gpu, False, request.seed)
         search.reported = _reported(space, runs, "benchmark") or _reported(
             space, runs, "leaderboard"
         )
@@ -63,15 +63,10 @@ def _reported(space: Space, runs: list[Run], mode: str) -> dict[Point, float]:
     """What the leaderboard said of each point. A failure on another shape does not count."""
     times = defaultdict(list)
     for run in runs:
-        if run.mode != mode or run.env != space.variant.env:
+        if run.mode != mode:
             continue
         records = {format_spec(shape_of(record.case)): record for record in run.cases}
-        policies = {
-            spec: {"backend": record.policy.backend, **record.policy.knobs}
-            for spec, record in records.items()
-            if record.policy and record.policy.template == template_hash(space.variant)
-        }
-        if (point := space.point_of(policies)) is None:
+        if (point := space.point_of(space.tunable.recorded_settings(run))) is None:
             continue
         own = [records[format_spec(shape_of(case))] for case in space.cases]
         if any(record.verdict == Verdict.FAIL for record in own):
@@ -84,26 +79,26 @@ def _reported(space: Space, runs: list[Run], mode: str) -> dict[Point, float]:
 def _compile_known(request: Request, searches: list[Search], compilers: SessionPool) -> float:
     """Learn the code of the start and of all that was uploaded. Give the timeout for the rest."""
     jobs = {
-        (search, point): _compile(compilers, search, search.source(point), request.timeout)
+        (search, point): _compile(compilers, search, search.space.source(point), request.timeout)
         for search in searches
         for point in {search.space.start, *search.reported.keys() - search.study.finished.keys()}
     }
     starts = [jobs[search, search.space.start].result() for search in searches]
-    if faults := [fault for attempt in starts for fault in attempt.faults]:
+    if faults := [fault for report in starts for fault in report.faults]:
         raise StartFailed(faults)
     for (search, point), job in jobs.items():
         code = job.result().code
         if candidate := search.claim(point):
             candidate.code = code
             candidate.finish(Status.PROPOSED)
-    return request.timeout or max(attempt.allowance_s for attempt in starts)
+    return request.timeout or max(report.allowance_s for report in starts)
 
 
 def _find_candidates(
     request: Request, searches: list[Search], compilers: SessionPool, size: int, timeout: float
 ) -> Accepted:
     accepted: Accepted = {search: [] for search in searches}
-    jobs: dict[Future[Attempt], Candidate] = {}
+    jobs: dict[Future[TrialReport], Candidate] = {}
     while not request.budget.is_spent(before_finals=False):
         # Accepted candidates stay pending until they are written.
         short = [s for s in searches if not s.exhausted and len(s.pending) < size]
@@ -124,7 +119,7 @@ def _find_candidates(
     return accepted
 
 
-def _is_worth_uploading(candidate: Candidate, built: Attempt) -> bool:
+def _is_worth_uploading(candidate: Candidate, built: TrialReport) -> bool:
     is_repeat = candidate.search.is_repeat(built.code)
     candidate.code = built.code
     if built.faults or built.spills:
@@ -135,21 +130,13 @@ def _is_worth_uploading(candidate: Candidate, built: Attempt) -> bool:
 
 
 def _write(request: Request, accepted: Accepted) -> list[Path]:
-    """Each variant has a new candidate on every shape that has any left."""
+    """Write the variants, each with a new candidate on every shape that has any left."""
     unfinished = [len(found) for search, found in accepted.items() if not search.exhausted]
     paths = []
     for index in range(min(unfinished, default=max(map(len, accepted.values())))):
         chosen = [found[index] for found in accepted.values() if index < len(found)]
-        paths.append(
-            write_new(
-                request.out,
-                request.workspace,
-                always_numbered=True,
-                extends=request.start,
-                notes="Untimed candidates from `kettle tune`.",
-                pins=[pin for one in chosen for pin in one.search.space.pins(one.point)],
-            )
-        )
+        changes = [change for one in chosen for change in one.search.space.changes(one.point)]
+        paths.append(request.start.write(changes, request.out, _NOTES, numbered=True))
         for candidate in chosen:
             candidate.finish(Status.PROPOSED)
     return paths
@@ -157,6 +144,6 @@ def _write(request: Request, accepted: Accepted) -> list[Path]:
 
 def _compile(
     compilers: SessionPool, search: Search, source: bytes, timeout: float | None
-) -> Future[Attempt]:
+) -> Future[TrialReport]:
     job = partial(compile_source, space=search.space, source=source, timeout=timeout)
     return compilers.submit(job)

@@ -10,7 +10,6 @@ from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict
 from harness.tuning.search import Search
 from harness.tuning.space import Point, Space
-from harness.tuning.trials import changes_process
 
 FINALISTS = 5
 ROUNDS = 40
@@ -19,11 +18,11 @@ _TRIMMED = 4
 
 
 def choose_winners(searches: list[Search], cards: SessionPool) -> dict[Search, Point]:
-    """Searches whose start is still the fastest are left out."""
+    """Race each search's finalists, and return the winners that are not their start."""
     jobs = {}
     for search in searches:
         finalists = [point for point, _ in search.timed()[:FINALISTS]]
-        sources = {point: search.source(point) for point in finalists}
+        sources = {point: search.space.source(point) for point in finalists}
         jobs[search] = cards.submit(partial(_winner, space=search.space, sources=sources))
     winners = {search: job.result() for search, job in jobs.items()}
     return {search: point for search, point in winners.items() if point != search.space.start}
@@ -38,8 +37,11 @@ def _winner(session: Session, space: Space, sources: dict[Point, bytes]) -> Poin
 
 
 def _raced(session: Session, space: Space, paths: dict[Point, Path]) -> list[Point]:
-    """Fastest first. Where they cannot race in one process, the order of their trials stands."""
-    if len(paths) > 1 and not changes_process(space):
+    """Race the points and return them fastest first.
+
+    Where they cannot share a process, the order of their trials stands.
+    """
+    if len(paths) > 1 and not space.tunable.changes_process:
         with contextlib.suppress(CallFailed):
             races = [session.race(list(paths.values()), case, ROUNDS) for case in space.cases]
             scores = {
@@ -55,11 +57,8 @@ def _trimmed_mean(samples: list[float]) -> float:
 
 
 def _passes_everywhere(session: Session, space: Space, point: Point, path: Path) -> bool:
-    """A pin can reach cases that were not timed: a test of the same shape, or all of them."""
-    start = space.variant
-    pinned = start.with_pins(space.pins(point))
-    reached = [c for c in start.problem.cases if pinned.policy(c).knobs != start.policy(c).knobs]
-    if changes_process(space):
+    """Whether the point is right on every case that it changes, timed or not."""
+    if space.tunable.changes_process:
         session.restart()
-    cases = space.cases + [case for case in reached if case not in space.cases]
+    cases = space.cases_reached(point)
     return all(session.verify(path, case).verdict == Verdict.PASS for case in cases)

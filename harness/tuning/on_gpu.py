@@ -11,7 +11,7 @@ from harness.findings import Verdict
 from harness.tuning.budget import Budget
 from harness.tuning.search import Candidate, Search
 from harness.tuning.study import Status
-from harness.tuning.trials import Attempt, StartFailed, compile_source, time_source
+from harness.tuning.trials import StartFailed, TrialReport, compile_source, time_source
 
 _TURN = 6
 """Candidates of one shape in a row: a change of shape makes the judge work out a new reference."""
@@ -23,7 +23,7 @@ class _Pace:
     """What the start showed about its shape."""
 
     compiles_ahead: bool
-    """False if a worker with no GPU cannot build it."""
+    """Whether a worker with no GPU can build it."""
     compile_s: float
     call_s: float
 
@@ -41,8 +41,8 @@ class GpuSearch:
     tried: int = 0
     """Candidates that this process finished."""
     _paces: dict[Search, _Pace] = field(default_factory=dict)
-    _compiling: dict[Future[Attempt], Candidate] = field(default_factory=dict)
-    _timing: dict[Future[Attempt], Candidate] = field(default_factory=dict)
+    _compiling: dict[Future[TrialReport], Candidate] = field(default_factory=dict)
+    _timing: dict[Future[TrialReport], Candidate] = field(default_factory=dict)
 
     def run(self) -> None:
         try:
@@ -55,7 +55,7 @@ class GpuSearch:
                 search.release()
 
     def _try_starts(self) -> None:
-        starts = [search.source(search.space.start) for search in self.searches]
+        starts = [search.space.source(search.space.start) for search in self.searches]
         builds = [
             self._compile(search, source, self.timeout)
             for search, source in zip(self.searches, starts, strict=True)
@@ -97,7 +97,10 @@ class GpuSearch:
                     self._after_timing(self._timing.pop(job), job.result())
 
     def _has_room(self) -> bool:
-        """A long queue would keep nothing busier, and its proposals would miss newer results."""
+        """Whether the queues are short enough for another candidate.
+
+        A long queue would keep nothing busier, and its proposals would miss newer results.
+        """
         return len(self._compiling) <= len(self.compilers) and len(self._timing) < 3 * len(
             self.cards
         )
@@ -114,7 +117,7 @@ class GpuSearch:
         else:
             self._timing[self._time(search, candidate.source, pace.call_s)] = candidate
 
-    def _after_compiling(self, candidate: Candidate, built: Attempt) -> None:
+    def _after_compiling(self, candidate: Candidate, built: TrialReport) -> None:
         search = candidate.search
         is_repeat = search.is_repeat(built.code)
         candidate.code = built.code
@@ -126,7 +129,7 @@ class GpuSearch:
             job = self._time(search, candidate.source, self._paces[search].call_s)
             self._timing[job] = candidate
 
-    def _after_timing(self, candidate: Candidate, timed: Attempt) -> None:
+    def _after_timing(self, candidate: Candidate, timed: TrialReport) -> None:
         search = candidate.search
         self._finish(candidate, Status.TIMED if timed.time_ns else Status.FAILED, timed)
         if timed.time_ns and search.timed()[0][0] == candidate.point:
@@ -135,15 +138,15 @@ class GpuSearch:
                 f"{self.budget.elapsed_s:.0f} s, with {search.space.describe(candidate.point)}"
             )
 
-    def _finish(self, candidate: Candidate, status: Status, attempt: Attempt) -> None:
-        candidate.finish(status, attempt.time_ns, attempt.reason)
+    def _finish(self, candidate: Candidate, status: Status, report: TrialReport) -> None:
+        candidate.finish(status, report.time_ns, report.reason)
         self.tried += 1
 
-    def _compile(self, search: Search, source: bytes, timeout: float | None) -> Future[Attempt]:
+    def _compile(self, search: Search, source: bytes, timeout: float | None) -> Future[TrialReport]:
         job = partial(compile_source, space=search.space, source=source, timeout=timeout)
         return self.compilers.submit(job)
 
-    def _time(self, search: Search, source: bytes, timeout: float | None) -> Future[Attempt]:
+    def _time(self, search: Search, source: bytes, timeout: float | None) -> Future[TrialReport]:
         return self.cards.submit(
             partial(
                 time_source, space=search.space, source=source, timeout=timeout, device=self.device

@@ -11,8 +11,6 @@ from harness.tuning.proposals import Proposer
 from harness.tuning.space import Point, Space
 from harness.tuning.storage import Database
 from harness.tuning.study import Result, Status, Study
-from harness.variants import render_source
-from harness.workspace import Workspace
 
 
 @dataclass(eq=False)
@@ -31,17 +29,11 @@ class Candidate:
 
 class Search:
     def __init__(
-        self,
-        space: Space,
-        workspace: Workspace,
-        database: Database,
-        device: str,
-        is_local: bool,
-        seed: int | None,
+        self, space: Space, database: Database, device: str, is_local: bool, seed: int | None
     ) -> None:
-        self.space, self._workspace = space, workspace
+        self.space = space
         identity = {
-            "source": content_hash(self.source(space.start)),
+            "source": content_hash(space.source(space.start)),
             "device": device,
             "local": is_local,
             "cases": space.cases,
@@ -56,28 +48,28 @@ class Search:
         """Times from the leaderboard, infinite for a failure."""
         self.exhausted = False
 
-    def source(self, point: Point) -> bytes:
-        pinned = self.space.variant.with_pins(self.space.pins(point))
-        return render_source(pinned, self._workspace).encode()
-
     def timed(self) -> list[tuple[Point, float]]:
-        """Fastest first."""
+        """The points that have a time, each with it, fastest first."""
         found = [(p, result.time_ns) for p, result in self.study.finished.items() if result.time_ns]
         return sorted(found, key=lambda pair: pair[1])
 
     def next_candidate(self, hints: Sequence[Point] = ()) -> Candidate | None:
-        """None if this proposal came to nothing. `exhausted` says whether there can be another."""
+        """Propose a point and claim it.
+
+        Return None if that came to nothing: `exhausted` then says whether to ask again.
+        """
         point = self._proposer.propose(self._evidence(), self._is_open, hints)
         self.exhausted = point is None
         return None if point is None else self.claim(point)
 
     def claim(self, point: Point) -> Candidate | None:
+        """Reserve a point for this process. Return None if it is taken or has no source."""
         if point in self.study.finished or (trial_id := self.study.claim(point)) is None:
             return None
         candidate = Candidate(self, point, b"", trial_id)
         self.pending.append(candidate)
         try:
-            candidate.source = self.source(point)
+            candidate.source = self.space.source(point)
         except UsageError as error:
             candidate.finish(Status.REJECTED, reason=str(error))
             return None

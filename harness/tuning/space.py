@@ -1,33 +1,23 @@
 """What is searched: some shapes, and the values that their knobs may take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 from typing import Any
 
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.gpus import GPUS
-from harness.variants import Variant
+from harness.tuning.tunable import Axis, Changes, Settings, Tunable
 
 Axes = dict[str, list[Any]]
 Point = tuple[Any, ...]
 """One value for each axis, in their order."""
-Pins = list[tuple[Case, dict[str, Any]]]
-
-
-@dataclass(frozen=True)
-class Axis:
-    knob: str
-    shape: Case
-    """Empty for a knob that all shapes share."""
-    values: list[Any]
-    start: Any
 
 
 @dataclass(frozen=True)
 class Space:
-    variant: Variant
+    tunable: Tunable
     cases: list[Case]
     """One, unless a shared knob ties them together."""
     named_axes: dict[str, Axis]
@@ -44,15 +34,18 @@ class Space:
     def start(self) -> Point:
         return tuple(axis.start for axis in self.named_axes.values())
 
-    def pins(self, point: Point) -> Pins:
-        """Only what differs from the start."""
-        pins: Pins = []
+    def changes(self, point: Point) -> Changes:
+        """What differs between the start and this point."""
+        changes: list[tuple[Case, Settings]] = []
         for axis, value in zip(self.named_axes.values(), point, strict=True):
             if value != axis.start:
-                if not pins or pins[-1][0] != axis.shape:
-                    pins.append((axis.shape, {}))
-                pins[-1][1][axis.knob] = value
-        return pins
+                if not changes or changes[-1][0] != axis.shape:
+                    changes.append((axis.shape, {}))
+                changes[-1][1][axis.knob] = value
+        return changes
+
+    def source(self, point: Point) -> bytes:
+        return self.tunable.source(self.changes(point))
 
     def describe(self, point: Point) -> str:
         changed = zip(self.named_axes, point, self.start, strict=True)
@@ -60,41 +53,51 @@ class Space:
 
     def is_valid(self, point: Point) -> bool:
         try:
-            self.variant.with_pins(self.pins(point))
+            self.tunable.settings(self.changes(point), [])
         except UsageError:
             return False
         return True
 
-    def point_of(self, policies: Mapping[str, dict[str, Any]]) -> Point | None:
-        """Where these policies, one a shape's spec, lie in the space. None if outside it."""
+    def cases_reached(self, point: Point) -> list[Case]:
+        """The searched cases, then the board's others whose settings this point changes."""
+        listed = self.tunable.problem.cases
+        before, after = (self.tunable.settings(one, listed) for one in ([], self.changes(point)))
+        changed = [case for case, old, new in zip(listed, before, after, strict=True) if old != new]
+        return self.cases + [case for case in changed if case not in self.cases]
+
+    def point_of(self, recorded: Mapping[str, Settings]) -> Point | None:
+        """The point that has these settings, given by shape, or None if they lie outside."""
         specs = [format_spec(shape_of(case)) for case in self.cases]
-        if not all(spec in policies for spec in specs):
+        if not all(spec in recorded for spec in specs):
             return None
         axes = self.named_axes.values()
-        point = tuple(policies[format_spec(axis.shape) or specs[0]].get(axis.knob) for axis in axes)
+        point = tuple(recorded[format_spec(axis.shape) or specs[0]].get(axis.knob) for axis in axes)
         inside = all(value in axis.values for axis, value in zip(axes, point, strict=True))
         if not inside or not self.is_valid(point):
             return None
-        pinned = self.variant.with_pins(self.pins(point))
+        in_force = self.tunable.settings(self.changes(point), self.cases)
         # A knob that was added since the run is taken to have been as it is now.
         same = all(
-            policies[spec].items() <= pinned.policy(case).values().items()
-            for spec, case in zip(specs, self.cases, strict=True)
+            recorded[spec].items() <= settings.items()
+            for spec, settings in zip(specs, in_force, strict=True)
         )
         return point if same else None
 
     def score(self, times_ns: Sequence[float]) -> float:
-        problem = self.variant.problem
+        problem = self.tunable.problem
         return fmean(times_ns) if problem.ranking == "mean" else geometric_mean(times_ns)
 
 
-def spaces_of(variant: Variant, cases: Sequence[Case]) -> list[Space]:
+def spaces_of(tunable: Tunable, cases: Sequence[Case]) -> list[Space]:
+    """One space for each shape, or one for them all if they share a knob."""
     cases = list({format_spec(shape_of(case)): case for case in cases}.values())
-    spaces = [Space(variant, [case], _axes(variant, case)) for case in cases]
+    spaces = [
+        Space(tunable, [case], {axis.knob: axis for axis in tunable.axes(case)}) for case in cases
+    ]
     spaces = [space for space in spaces if space.named_axes]
     if not spaces:
         raise UsageError(
-            f"{variant.name} has nothing to search: give a knob several values, as in "
+            f"{tunable.name} has nothing to search: give a knob several values, as in "
             "`tune: {num_warps: [4, 8]}`."
         )
     shared = {name: axis for name, axis in spaces[0].named_axes.items() if not axis.shape}
@@ -106,7 +109,7 @@ def spaces_of(variant: Variant, cases: Sequence[Case]) -> list[Space]:
         for name, axis in space.named_axes.items()
         if axis.shape
     }
-    return [Space(variant, cases, shared | own)]
+    return [Space(tunable, cases, shared | own)]
 
 
 def gpu_called(device: str) -> str | None:
@@ -114,37 +117,16 @@ def gpu_called(device: str) -> str | None:
     return next((name for name in GPUS if name in device), None)
 
 
-def for_card(variant: Variant, device: str, vendor: str) -> Variant:
-    """The variant with the local card as its GPU: what is fastest here says nothing of another."""
+def for_card(tunable: Tunable, device: str, vendor: str) -> Tunable:
+    """The same file, written for the local card: what is fastest here says nothing of another."""
     gpu = gpu_called(device)
     if gpu is None:
-        fits = variant.gpu in GPUS and GPUS[variant.gpu].vendor == vendor
-        gpu = variant.gpu if fits else {"nvidia": "H100", "amd": "MI355X"}[vendor]
+        fits = tunable.gpu in GPUS and GPUS[tunable.gpu].vendor == vendor
+        gpu = tunable.gpu if fits else {"nvidia": "H100", "amd": "MI355X"}[vendor]
     try:
-        return replace(variant, gpu=gpu).with_pins([])
+        return tunable.on_gpu(gpu)
     except UsageError as error:
         raise UsageError(
-            f"{variant.name} cannot be timed on this {device}: {error.message.partition(', ')[0]}. "
+            f"{tunable.name} cannot be timed on this {device}: {error.message.partition(', ')[0]}. "
             "--batch writes variants to upload instead."
         ) from None
-
-
-def _axes(variant: Variant, case: Case) -> dict[str, Axis]:
-    shape, policy = shape_of(case), variant.policy(case)
-    now = policy.knobs.model_dump(mode="json")
-    if variant.ranges:
-        ranges = {knob: values for knob, values in variant.ranges.items() if knob in now}
-    else:
-        ranges = policy.backend.search_space(shape, variant.gpu)
-    axes = {}
-    for knob, given in ranges.items():
-        values = sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)
-        if len(values) > 1:
-            axes[knob] = Axis(
-                knob, {} if knob in variant.shared_knobs else shape, values, now[knob]
-            )
-    return axes
-
-
-def _numbers_first(value: Any) -> tuple[float, str]:
-    return (value if isinstance(value, int | float) else float("inf"), str(value))

@@ -18,7 +18,7 @@ from harness.evaluate.session import CallFailed, Session
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity, Verdict, verdict_of
 from harness.tuning.space import Space
-from harness.variants import Variant
+from harness.tuning.tunable import Tunable
 
 EMULATED = Code(
     "tune-emulated",
@@ -31,7 +31,8 @@ LEAST_TIMEOUT_S = 20
 _TRIAL_RULE = StopRule(max_runs=16, wall_s=0.5)
 _WORKER_BYTES = 2 << 30
 _WORKERS_A_CARD = 16
-"""More would outrun the card, and a container may see many more cores than it may use."""
+"""The most compilers for a card. More would outrun it, and a container may see many more cores
+than it may use."""
 
 
 class StartFailed(Exception):
@@ -42,7 +43,9 @@ class StartFailed(Exception):
 
 
 @dataclass
-class Attempt:
+class TrialReport:
+    """What a worker found when it compiled, checked or timed one source."""
+
     results: list[CaseResult] = field(default_factory=list)
     elapsed_s: float = 0
     code: str | None = None
@@ -67,7 +70,7 @@ class Attempt:
 
     @property
     def allowance_s(self) -> float:
-        """If this was the start, how long one call of a candidate may take."""
+        """How long one call of a candidate may take, if this is the report of the start."""
         return max(LEAST_TIMEOUT_S, 4 * self.elapsed_s)
 
 
@@ -80,80 +83,81 @@ def faults_of(results: Sequence[CaseResult]) -> list[Finding]:
     ]
 
 
-def changes_process(space: Space) -> bool:
-    return any(policy.backend.changes_process for _, policy in space.variant.rows())
-
-
-def compiler_pool(variant: Variant, jobs: int | None, cards: int = 0) -> SessionPool:
-    """Workers with no GPU. What they compile, a worker with one finds in the cache on disk."""
+def compiler_pool(tunable: Tunable, jobs: int | None, cards: int = 0) -> SessionPool:
+    """Start workers with no GPU. A worker with one finds their builds in the cache on disk."""
     # One core is left for each card's worker, and one for making proposals.
     cores = min(len(os.sched_getaffinity(0)) - cards - 1, _WORKERS_A_CARD * max(cards, 1))
     jobs = jobs or max(1, min(cores, psutil.virtual_memory().available // _WORKER_BYTES))
-    sessions = [Session(variant.problem, variant.gpu, device="cpu") for _ in range(jobs)]
+    sessions = [Session(tunable.problem, tunable.gpu, device="cpu") for _ in range(jobs)]
     for session in sessions:
         session.start("runner")
     return SessionPool(sessions)
 
 
-def compile_source(session: Session, space: Space, source: bytes, timeout: float | None) -> Attempt:
+def compile_source(
+    session: Session, space: Space, source: bytes, timeout: float | None
+) -> TrialReport:
     started = time.monotonic()
-    session.timeout = timeout or space.variant.problem.stage_timeouts[0]
+    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
     path = session.snapshot(source)
-    attempt = Attempt([session.trace(path, case) for case in space.cases])
-    if attempt.verdict == Verdict.PASS:
-        attempt.code = _fingerprint(attempt.results, space.variant)
-    if changes_process(space):
+    report = TrialReport([session.trace(path, case) for case in space.cases])
+    if report.verdict == Verdict.PASS:
+        report.code = _fingerprint(report.results, space.tunable)
+    if space.tunable.changes_process:
         session.restart()
-    attempt.elapsed_s = time.monotonic() - started
-    return attempt
+    report.elapsed_s = time.monotonic() - started
+    return report
 
 
 def time_source(
     session: Session, space: Space, source: bytes, timeout: float | None, device: str
-) -> Attempt:
+) -> TrialReport:
     """Check the result on each case, then time it briefly. Finalists are timed again."""
     started = time.monotonic()
-    session.timeout = timeout or space.variant.problem.stage_timeouts[0]
-    attempt = _check_and_time(session, space, source, device)
-    if any(fault.code == OUT_OF_MEMORY.name for fault in attempt.faults):
+    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
+    report = _check_and_time(session, space, source, device)
+    if any(fault.code == OUT_OF_MEMORY.name for fault in report.faults):
         session.restart()  # Earlier candidates may hold the memory.
-        attempt = _check_and_time(session, space, source, device)
-    if changes_process(space):
+        report = _check_and_time(session, space, source, device)
+    if space.tunable.changes_process:
         session.restart()
-    attempt.elapsed_s = time.monotonic() - started
-    return attempt
+    report.elapsed_s = time.monotonic() - started
+    return report
 
 
-def _check_and_time(session: Session, space: Space, source: bytes, device: str) -> Attempt:
-    path, attempt, medians = session.snapshot(source), Attempt(), []
+def _check_and_time(session: Session, space: Space, source: bytes, device: str) -> TrialReport:
+    path, report, medians = session.snapshot(source), TrialReport(), []
     for case in space.cases:
         result = session.verify(path, case, calls=1)
-        attempt.results.append(result)
+        report.results.append(result)
         if result.emulated:
             result.findings.append(EMULATED("an emulation does part of its work on this card."))
         if result.verdict != Verdict.PASS:
-            return attempt
+            return report
         try:
             timing = session.time(path, case, _TRIAL_RULE)
         except CallFailed as failure:
             result.findings.append(failure.finding)
-            return attempt
+            return report
         if timing.device != device:
             raise UsageError(
                 f"this machine has both {device} and {timing.device}, whose times are never "
                 "mixed. Choose cards of one kind with CUDA_VISIBLE_DEVICES."
             )
         medians.append(statistics.median(timing.samples_ns))
-    attempt.time_ns = space.score(medians)
-    return attempt
+    report.time_ns = space.score(medians)
+    return report
 
 
-def _fingerprint(results: Sequence[CaseResult], variant: Variant) -> str | None:
-    """Equal where `kettle diff` would say "same code". None if the trace may not show it all."""
+def _fingerprint(results: Sequence[CaseResult], tunable: Tunable) -> str | None:
+    """A hash of the work, equal where `kettle diff` would say "same code".
+
+    It is None if the trace may not show all of the work.
+    """
     work: list[object] = []
     for result in results:
-        # A user's template may set flags that change what torch does with the same calls.
-        if not result.launches or (variant.template and result.torch_calls):
+        # A user's code may set flags that change what torch does with the same calls.
+        if not result.launches or (tunable.is_users_code and result.torch_calls):
             return None
         work.append(result.torch_calls)
         for launch in result.launches:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -14,23 +14,21 @@ from harness.evaluate.session import Session
 from harness.findings import Finding
 from harness.results.comparison import Comparison, Row, compare_sides
 from harness.results.ledger import record_evaluation
-from harness.results.statistics import Outcome
-from harness.targets import Target
+from harness.results.statistics import SpeedVerdict
 from harness.tuning.budget import Budget
 from harness.tuning.finals import choose_winners
-from harness.tuning.naming import free_path, write_new
 from harness.tuning.on_gpu import GpuSearch
 from harness.tuning.search import Search
-from harness.tuning.space import Pins, Point, for_card, spaces_of
+from harness.tuning.space import Point, for_card, spaces_of
 from harness.tuning.storage import Database
 from harness.tuning.trials import compile_source, compiler_pool, faults_of
-from harness.variants import Variant, render_source
+from harness.tuning.tunable import Changes, Tunable
 from harness.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Request:
-    start: Variant
+    start: Tunable
     cases: Sequence[Case]
     workspace: Workspace
     database: Database
@@ -48,17 +46,16 @@ class Tuned:
     tried: int
     search_s: float
     comparison: Comparison | None = None
-    """Of the winners with the start."""
-    kept: dict[Search, Point] = field(default_factory=dict)
+    """The merged winners against the start."""
     path: Path | None = None
     faults: list[Finding] = field(default_factory=list)
 
 
-def tune(request: Request, machine: Machine) -> Tuned:
+def tune_on_gpu(request: Request, machine: Machine) -> Tuned:
     vendor = "amd" if machine.kind == "rocm" else "nvidia"
     start = for_card(request.start, machine.device, vendor)
     searches = [
-        Search(space, request.workspace, request.database, machine.device, True, request.seed)
+        Search(space, request.database, machine.device, True, request.seed)
         for space in spaces_of(start, request.cases)
     ]
     with compiler_pool(start, request.jobs, machine.gpu_count) as compilers:
@@ -79,13 +76,8 @@ def tune(request: Request, machine: Machine) -> Tuned:
             winners = choose_winners(searches, cards)
         if not winners:
             return tuned
-        merged = replace(
-            start.with_pins(_pins(winners)),
-            path=free_path(request.out, request.workspace),
-            parent=request.start,
-            notes=f"Tuned on {machine.device}.",
-        )
-        sides = [_target(variant, request.workspace) for variant in (start, merged)]
+        notes = f"Tuned on {machine.device}."
+        sides = [start.target(changes, request.out, notes) for changes in ([], _merged(winners))]
         build = partial(compile_source, source=sides[1].source, timeout=request.timeout)
         wait([compilers.submit(partial(build, space=search.space)) for search in winners])
     request.progress("comparing the winners with the start")
@@ -94,10 +86,16 @@ def tune(request: Request, machine: Machine) -> Tuned:
     tuned.faults = faults_of(before.evaluation.cases + after.evaluation.cases)
     if not tuned.faults:
         tuned.comparison = compare_sides(before.side, after.side)
-        _keep_gains(request, tuned, winners, merged)
+        gains = {
+            search: point
+            for search, point in winners.items()
+            if verdict_on(search, tuned.comparison).outcome == SpeedVerdict.FASTER
+        }
+        if gains:
+            tuned.path = start.write(_merged(gains), request.out, notes)
         if start.gpu == request.start.gpu:
             record_evaluation(request.workspace, before.target, before.evaluation, "tune")
-        if tuned.kept:
+        if gains:
             record_evaluation(request.workspace, after.target, after.evaluation, "tune")
     return tuned
 
@@ -108,39 +106,13 @@ def verdict_on(search: Search, comparison: Comparison) -> Row:
     return next(row for row in comparison.shapes if row.spec == search.space.label)
 
 
-def _keep_gains(
-    request: Request, tuned: Tuned, winners: dict[Search, Point], merged: Variant
-) -> None:
-    assert tuned.comparison
-    tuned.kept = {
-        search: point
-        for search, point in winners.items()
-        if verdict_on(search, tuned.comparison).outcome == Outcome.FASTER
-    }
-    if tuned.kept:
-        tuned.path = write_new(
-            request.out,
-            request.workspace,
-            extends=request.start,
-            notes=merged.notes,
-            pins=_pins(tuned.kept),
-            gpu=None if merged.gpu == request.start.gpu else merged.gpu,
-        )
+def _merged(points: dict[Search, Point]) -> Changes:
+    return [change for search, point in points.items() for change in search.space.changes(point)]
 
 
-def _pins(points: dict[Search, Point]) -> Pins:
-    return [pin for search, point in points.items() for pin in search.space.pins(point)]
-
-
-def _target(variant: Variant, workspace: Workspace) -> Target:
-    source = render_source(variant, workspace).encode()
-    path = workspace.submissions / f"{variant.name}.py"
-    return Target(variant.name, path, source, variant.problem, variant.gpu, variant)
-
-
-def _card_pool(variant: Variant, machine: Machine) -> SessionPool:
+def _card_pool(tunable: Tunable, machine: Machine) -> SessionPool:
     sessions = [
-        Session(variant.problem, variant.gpu, device_index=index)
+        Session(tunable.problem, tunable.gpu, device_index=index)
         for index in range(machine.gpu_count)
     ]
     for session in sessions:

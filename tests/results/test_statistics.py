@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from harness.results.comparison import Side, compare_sides
-from harness.results.statistics import Estimate, Outcome, Ratio, ratio_of
+from harness.results.statistics import Estimate, Ratio, SpeedVerdict, ratio_of
 
 
 def outcomes(slowdown, noise, runs):
@@ -20,11 +20,11 @@ def outcomes(slowdown, noise, runs):
 @pytest.mark.parametrize("noise", [0.01, 0.034])
 def test_equal_files_are_rarely_told_apart_however_tight_each_run_is(noise, runs):
     counts = outcomes(1, noise, runs)
-    assert counts[Outcome.FASTER] + counts[Outcome.SLOWER] <= 20
+    assert counts[SpeedVerdict.FASTER] + counts[SpeedVerdict.SLOWER] <= 20
 
 
 def test_three_per_cent_is_found_through_half_a_per_cent_of_noise():
-    assert outcomes(1.03, 0.005, 5)[Outcome.SLOWER] >= 990
+    assert outcomes(1.03, 0.005, 5)[SpeedVerdict.SLOWER] >= 990
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from harness.results.comparison import Side, compare_sides
 from harness.results.history import Filter
 from harness.results.ledger import ranked_cases, record_evaluation
 from harness.results.recorded import recorded_sides
-from harness.results.statistics import ENOUGH_RUNS, Outcome
+from harness.results.statistics import ENOUGH_RUNS, SpeedVerdict
 from harness.results.store import scan
 from harness.targets import Target, resolve_target
 from harness.workspace import Workspace
@@ -134,6 +134,6 @@ def _conclude(sides: list[Side], facts: dict[str, Any], as_json: bool) -> typer.
         for comparison in comparisons:
             print_comparison(comparison, f"{origin} on {facts['device']}")
     geomeans = [comparison.geomean for comparison in comparisons]
-    if any(row.outcome == Outcome.SLOWER for row in geomeans):
+    if any(row.outcome == SpeedVerdict.SLOWER for row in geomeans):
         return typer.Exit(1)
     return typer.Exit(0 if all(row.ratio for row in geomeans) else Verdict.UNCHECKED.exit_status)

@@ -28,7 +28,8 @@ from harness.tuning.search import Search
 from harness.tuning.storage import Database
 from harness.tuning.study import Status
 from harness.tuning.trials import StartFailed
-from harness.tuning.tune import Request, Tuned, tune
+from harness.tuning.tunable_variant import TunableVariant
+from harness.tuning.tune import Request, Tuned, tune_on_gpu
 from harness.variants import load_variant
 from harness.workspace import Workspace
 
@@ -86,12 +87,21 @@ def command(
         raise UsageError(f"{start.name} is local-only, so it can be tuned only on its {start.gpu}.")
     path = chosen_out or workspace.variants / f"{start.name}-{'tuned' if card else 'try'}.yaml"
     request = Request(
-        start, cases, workspace, database, budget, path, jobs, timeout, seed, stderr.print
+        TunableVariant(start, workspace),
+        cases,
+        workspace,
+        database,
+        budget,
+        path,
+        jobs,
+        timeout,
+        seed,
+        stderr.print,
     )
     try:
         with _stopping_on_ctrl_c(budget):
             if card:
-                raise _conclude_search(tune(request, card), card.device, budget, as_json)
+                raise _conclude_search(tune_on_gpu(request, card), card.device, budget, as_json)
             _warn_of_untimed(cases, start.problem)
             stderr.print(f"Compiling candidates for the leaderboard's {start.gpu} to time.")
             _show_batch(write_batch(request, batch or SIZE), start.gpu, as_json)

@@ -1,0 +1,84 @@
+"""A variant, as the tuner sees it. The result is a small variant that extends it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from harness.cases import Case, format_spec, shape_of
+from harness.results.ledger import Run, template_hash
+from harness.targets import Target
+from harness.tuning.naming import free_path, write_new
+from harness.tuning.tunable import Axis, Changes, Settings, Tunable
+from harness.variants import Variant, render_source
+from harness.workspace import Workspace
+
+
+class TunableVariant(Tunable):
+    def __init__(self, saved: Variant, workspace: Workspace, gpu: str | None = None) -> None:
+        self._saved, self._workspace = saved, workspace
+        # Adding no pins validates the variant for that GPU.
+        self._start = replace(saved, gpu=gpu).with_pins([]) if gpu else saved
+        self.name, self.problem, self.gpu = saved.name, saved.problem, self._start.gpu
+        self.changes_process = any(policy.backend.changes_process for _, policy in saved.rows())
+        self.is_users_code = saved.template is not None
+
+    def axes(self, case: Case) -> list[Axis]:
+        variant, shape = self._start, shape_of(case)
+        policy = variant.policy(case)
+        now = policy.knobs.model_dump(mode="json")
+        if variant.ranges:
+            ranges = {knob: values for knob, values in variant.ranges.items() if knob in now}
+        else:
+            ranges = policy.backend.search_space(shape, variant.gpu)
+        return [
+            Axis(knob, {} if knob in variant.shared_knobs else shape, values, now[knob])
+            for knob, given in ranges.items()
+            if len(values := sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)) > 1
+        ]
+
+    def settings(self, changes: Changes, cases: Sequence[Case]) -> list[Settings]:
+        changed = self._start.with_pins(changes)
+        return [changed.policy(case).values() for case in cases]
+
+    def recorded_settings(self, run: Run) -> dict[str, Settings]:
+        if run.env != self._start.env:
+            return {}
+        template = template_hash(self._start)
+        return {
+            format_spec(shape_of(record.case)): {"backend": policy.backend, **policy.knobs}
+            for record in run.cases
+            if (policy := record.policy) and policy.template == template
+        }
+
+    def source(self, changes: Changes) -> bytes:
+        return render_source(self._start.with_pins(changes), self._workspace).encode()
+
+    def target(self, changes: Changes, out: Path, notes: str) -> Target:
+        variant = self._start
+        if changes:
+            path = free_path(out, self._workspace)
+            variant = replace(
+                variant.with_pins(changes), path=path, parent=self._saved, notes=notes
+            )
+        source = render_source(variant, self._workspace).encode()
+        path = self._workspace.submissions / f"{variant.name}.py"
+        return Target(variant.name, path, source, self.problem, self.gpu, variant, self._workspace)
+
+    def write(self, changes: Changes, out: Path, notes: str, numbered: bool = False) -> Path:
+        return write_new(
+            out,
+            self._workspace,
+            always_numbered=numbered,
+            extends=self._saved,
+            notes=notes,
+            pins=changes,
+            gpu=None if self.gpu == self._saved.gpu else self.gpu,
+        )
+
+    def on_gpu(self, gpu: str) -> Self:
+        return type(self)(self._saved, self._workspace, gpu)
+
+
+def _numbers_first(value: Any) -> tuple[float, str]:
+    return (value if isinstance(value, int | float) else float("inf"), str(value))
