@@ -1,11 +1,9 @@
-"""A comparison as a table and as JSON."""
-
-from typing import Any
+"""A comparison as a table."""
 
 from rich.text import Text
 
 from harness.cli.output import microseconds, print_table, stdout
-from harness.results.comparison import Comparison, Row
+from harness.results.comparison import Comparison
 from harness.results.statistics import CONFIDENCE, SpeedVerdict
 
 _STYLES = {
@@ -39,28 +37,6 @@ def print_comparison(comparison: Comparison, setting: str) -> None:
     )
     for number, reason in enumerate(reasons, start=1):
         stdout.print(f"[{number}] {reason}")
-
-
-def comparison_json(comparison: Comparison) -> dict[str, Any]:
-    def row_json(row: Row) -> dict[str, Any]:
-        return {
-            "spec": row.spec,
-            "baseline_ns": row.baseline_ns,
-            "target_ns": row.other_ns,
-            "baseline_median_ns": comparison.baseline.medians_ns.get(row.spec),
-            "target_median_ns": comparison.other.medians_ns.get(row.spec),
-            "ratio": row.ratio and row.ratio.value,
-            "interval": row.ratio and [row.ratio.low, row.ratio.high],
-            "verdict": row.outcome,
-            "reason": row.reason or None,
-        }
-
-    return {
-        "baseline": comparison.baseline.name,
-        "target": comparison.other.name,
-        "cases": [row_json(row) for row in comparison.shapes],
-        "geomean": row_json(comparison.geomean),
-    }
 
 
 def _time(mean_ns: float | None, median_ns: float | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 from harness.cases import Case, format_spec
 from harness.results.statistics import (
@@ -26,15 +27,15 @@ class Side:
 
     name: str
     runs: list[dict[str, Estimate]] = field(default_factory=list)
-    """Each by the shape's spec."""
+    """Each run's times, by the shape's spec."""
     medians_ns: dict[str, float] = field(default_factory=dict)
     untimed: dict[str, str] = field(default_factory=dict)
     """Why a shape has no time."""
     scores: list[Estimate] = field(default_factory=list)
-    """A ranked run may report its score and nothing else."""
+    """The board's scores. A ranked run may report its score and nothing else."""
 
     def on(self, shapes: Sequence[Case]) -> "Side":
-        """Only these shapes, whatever the order of their keys."""
+        """This side with only these shapes, whatever the order of their keys."""
         wanted = [set(format_spec(shape).split("; ")) for shape in shapes]
         specs = {spec for run in self.runs for spec in run if set(spec.split("; ")) in wanted}
         runs = [{spec: run[spec] for spec in run if spec in specs} for run in self.runs]
@@ -67,6 +68,27 @@ class Comparison:
     other: Side
     shapes: list[Row]
     geomean: Row
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "baseline": self.baseline.name,
+            "target": self.other.name,
+            "cases": [self._row_json(row) for row in self.shapes],
+            "geomean": self._row_json(self.geomean),
+        }
+
+    def _row_json(self, row: Row) -> dict[str, Any]:
+        return {
+            "spec": row.spec,
+            "baseline_ns": row.baseline_ns,
+            "target_ns": row.other_ns,
+            "baseline_median_ns": self.baseline.medians_ns.get(row.spec),
+            "target_median_ns": self.other.medians_ns.get(row.spec),
+            "ratio": row.ratio and row.ratio.value,
+            "interval": row.ratio and [row.ratio.low, row.ratio.high],
+            "verdict": row.outcome,
+            "reason": row.reason or None,
+        }
 
 
 def compare_sides(baseline: Side, other: Side) -> Comparison:

@@ -1,0 +1,189 @@
+"""`tune`: search a variant's knobs on this GPU, or write candidates for the board to time."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from harness.api.limits import require_count, require_timeout
+from harness.cases import format_spec, parse_spec, shape_of
+from harness.errors import UsageError
+from harness.evaluate.live import local_machine
+from harness.evaluate.records import Machine
+from harness.findings import Finding, verdict_of
+from harness.results.comparison import Comparison
+from harness.results.ledger import ranked_cases
+from harness.tuning.batch import SIZE, write_batch
+from harness.tuning.budget import DEFAULT_S, Budget, parse_duration
+from harness.tuning.naming import wanted_path
+from harness.tuning.search import Search
+from harness.tuning.storage import Database
+from harness.tuning.study import Status
+from harness.tuning.trials import StartFailed
+from harness.tuning.tunable_variant import TunableVariant
+from harness.tuning.tune import Request, tune_on_gpu
+from harness.variants import load_variant
+from harness.workspace import Workspace
+
+LARGEST_BATCH = 100
+MOST_JOBS = 256
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    """Where the search of one shape, or of all shapes together, now stands."""
+
+    spec: str
+    trials: Counter[Status]
+    exhausted: bool
+    first_fault: str | None
+    """Why the first candidate to be dropped was dropped."""
+    board_results: int
+    """How many points have a result from the leaderboard to steer by."""
+
+    @classmethod
+    def of(cls, search: Search) -> Self:
+        results = search.study.finished.values()
+        trials = Counter(result.status for result in results)
+        fault = next((result.reason for result in results if result.reason), None)
+        return cls(search.space.label, trials, search.exhausted, fault, len(search.reported))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "spec": self.spec,
+            "trials": dict(self.trials),
+            "exhausted": self.exhausted,
+            "first_fault": self.first_fault,
+        }
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What this call tried on a GPU, and in what time."""
+
+    candidates: int
+    search_s: float
+    elapsed_s: float
+    """The time of the search and the finals together."""
+
+    @property
+    def candidates_per_minute(self) -> float:
+        return 60 * self.candidates / self.search_s
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    device: str
+    """The local card, or for a batch the leaderboard's GPU."""
+    variants: list[Path] = field(default_factory=list)
+    """The files that were written."""
+    searches: list[SearchSummary] = field(default_factory=list)
+    """One for each shape. Empty if the start does not pass."""
+    findings: list[Finding] = field(default_factory=list)
+    """What kept the start or the merged winners from passing."""
+    effort: Effort | None = None
+    """The figures of a search on a GPU. A batch has none."""
+    comparison: Comparison | None = None
+    """The merged winners against the start, if there were any."""
+    skipped: list[str] = field(default_factory=list)
+    """Lines of the ledger that could not be read."""
+
+    @property
+    def exit_status(self) -> int:
+        return verdict_of(self.findings).exit_status
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `kettle tune --json` prints."""
+        facts: dict[str, Any] = {"variants": list(map(str, self.variants))}
+        if self.searches:
+            searches = [search.to_json() for search in self.searches]
+            facts = {"device": self.device, **facts, "searches": searches}
+        if self.effort:
+            facts |= {
+                "candidates": self.effort.candidates,
+                "candidates_per_minute": self.effort.candidates_per_minute,
+                "elapsed_s": self.effort.elapsed_s,
+                "comparison": self.comparison and self.comparison.to_json(),
+            }
+        return {**facts, "findings": list(map(asdict, self.findings))}
+
+
+def tune(
+    target: str | Path,
+    *,
+    cases: Sequence[str] | None = None,
+    budget: str | float | None = None,
+    trials: int | None = None,
+    batch: int | None = None,
+    storage: str | None = None,
+    jobs: int | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    timeout: float | None = None,
+    workspace: str | Path = ".",
+    progress: Callable[[str], None] | None = None,
+    stop: Event | None = None,
+) -> TuneResult:
+    """Search a variant's knobs shape by shape, and write what is faster as a new variant.
+
+    With `batch`, or with no GPU, write untimed candidates to upload instead. `budget` is seconds,
+    or text such as "5m". Setting `stop` from another thread ends the search with the best so far,
+    and the same call resumes it.
+    """
+    require_count("trials", trials)
+    require_count("batch", batch, most=LARGEST_BATCH)
+    require_count("jobs", jobs, most=MOST_JOBS)
+    require_timeout(timeout)
+    unstated_s = math.inf if trials else DEFAULT_S
+    seconds = unstated_s if budget in (None, "") else parse_duration(str(budget))
+    limits = Budget(seconds, trials or math.inf, stop or Event())
+    if Path(target).suffix.lower() == ".py":
+        raise UsageError(
+            f"{target} has no knobs. Make it the `template` of a variant, and tune that."
+        )
+    folder, say = Workspace(Path(workspace)), progress or (lambda text: None)
+    start = TunableVariant(load_variant(str(target), folder), folder)
+    chosen = [start.problem.checked_case(parse_spec(spec)) for spec in cases or ()]
+    chosen = chosen or ranked_cases(start.problem)
+    path = None if out is None else wanted_path(str(out), folder)
+    database = Database(folder, storage)
+    machine = None if batch else local_machine(start.problem)
+    card = machine if machine and machine.kind != "cpu" else None
+    if not card and start.gpu not in start.problem.gpus:
+        raise UsageError(f"{start.name} is local-only, so it can be tuned only on its {start.gpu}.")
+    path = path or folder.variants / f"{start.name}-{'tuned' if card else 'try'}.yaml"
+    request = Request(start, chosen, folder, database, limits, path, jobs, timeout, seed, say)
+    try:
+        return _search(request, card) if card else _batch(request, batch or SIZE)
+    except StartFailed as failure:
+        say(f"{start.name} itself does not pass here, so there is nothing to start from.")
+        return TuneResult(card.device if card else start.gpu, findings=failure.findings)
+
+
+def _search(request: Request, card: Machine) -> TuneResult:
+    tuned = tune_on_gpu(request, card)
+    return TuneResult(
+        card.device,
+        variants=[tuned.path] if tuned.path else [],
+        searches=list(map(SearchSummary.of, tuned.searches)),
+        findings=tuned.faults,
+        effort=Effort(tuned.tried, tuned.search_s, request.budget.elapsed_s),
+        comparison=tuned.comparison,
+    )
+
+
+def _batch(request: Request, size: int) -> TuneResult:
+    start = request.start
+    for shape in map(shape_of, request.cases):
+        if shape not in map(shape_of, start.problem.benchmarks):
+            request.progress(
+                f"warning: the board does not time ({format_spec(shape)}), "
+                "so an upload will say nothing about its candidates."
+            )
+    request.progress(f"Compiling candidates for the leaderboard's {start.gpu} to time.")
+    batch = write_batch(request, size)
+    searches = list(map(SearchSummary.of, batch.searches))
+    return TuneResult(start.gpu, batch.paths, searches, skipped=batch.skipped)
