@@ -1,17 +1,19 @@
 """How far `kettle compare` can be trusted on this GPU: `python -m benchmarks.compare_trust`.
 
 It must find a planted 3% slowdown, and call a file faster or slower than itself at most once in
-20 comparisons. To save their start, the comparisons draw their processes from one larger set.
+20 comparisons. To save their start, those 20 draw their processes from one larger set.
 """
 
 import argparse
 import random
 import sys
+import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+from harness.api.comparing import compare
 from harness.evaluate import live
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
@@ -56,8 +58,8 @@ def planted_pair(session: Session, target: Target) -> list[bytes]:
     return [base, spinning(target, extra_cycles)]
 
 
-def checked(session: Session, target: Target, source: bytes) -> Path:
-    path = session.snapshot(source)
+def checked(session: Session, target: Target) -> Path:
+    path = session.snapshot(target.source)
     for case in target.problem.benchmarks:
         result = session.verify(path, case, calls=1)
         if result.verdict != Verdict.PASS:
@@ -65,7 +67,19 @@ def checked(session: Session, target: Target, source: bytes) -> Path:
     return path
 
 
-def compare(target: Target, a: list[live.LiveRun], b: list[live.LiveRun]) -> Comparison:
+def compare_planted(sources: list[bytes]) -> Comparison:
+    """Compare two sources as a user would, in a workspace that is thrown away."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("short.py", "long.py")]
+        for path, source in zip(paths, sources, strict=True):
+            path.write_bytes(source)
+        result = compare(*paths, workspace=folder)
+    if result.findings:
+        raise RuntimeError(result.findings)
+    return result.comparisons[0]
+
+
+def compare_drawn(target: Target, a: list[live.LiveRun], b: list[live.LiveRun]) -> Comparison:
     wave = [run for pair in zip(a, b, strict=True) for run in pair]
     for case in target.problem.benchmarks:
         for run in wave:
@@ -92,24 +106,18 @@ def main() -> None:
     chance = random.Random(0)
     with ExitStack() as stack:
         pools = [live.start_run(stack, target, None).pool for _ in range(PROCESSES)]
-
-        def load(sources: list[bytes]) -> list[live.LiveRun]:
-            jobs = {
-                pool: pool.submit(partial(checked, target=target, source=source))
-                for pool, source in zip(pools, sources, strict=False)
-            }
-            return [live.LiveRun(pool, job.result()) for pool, job in jobs.items()]
-
-        plain = load([target.source] * PROCESSES)
+        jobs = [pool.submit(partial(checked, target=target)) for pool in pools]
+        plain = [live.LiveRun(pool, job.result()) for pool, job in zip(pools, jobs, strict=True)]
         pair = pools[0].submit(partial(planted_pair, target=target)).result()
-        planted = load(pair * live.RUNS)
-        found = report("planted 3%", compare(target, planted[::2], planted[1::2]))
         outcomes = []
         for number in range(1, options.comparisons + 1):
             drawn = [
                 live.LiveRun(run.pool, run.path) for run in chance.sample(plain, 2 * live.RUNS)
             ]
-            outcomes.append(report(f"itself {number}", compare(target, drawn[::2], drawn[1::2])))
+            outcomes.append(
+                report(f"itself {number}", compare_drawn(target, drawn[::2], drawn[1::2]))
+            )
+    found = report("planted 3%", compare_planted(pair))
     false = sum(outcome in (SpeedVerdict.FASTER, SpeedVerdict.SLOWER) for outcome in outcomes)
     print(f"planted: {found}; itself: {false} of {len(outcomes)} faster or slower")
     sys.exit(found != SpeedVerdict.SLOWER or false > 1)

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 83656aa58b7277c0. Change the variant, not this file.
+# Rendered by Kettle, checksum 35dddbb7c95508ff. Change the variant, not this file.
 #
 # aiter's Triton GEMM, launched directly on the benchmark shapes and wrapped on the others.
 
@@ -34,7 +34,7 @@ def a16_config(m, n, k, **pins):
 
 @cache
 def a16_workspace(shape, dtype, device):
-    """Every call overwrites all of it."""
+    """A buffer that is allocated once. Every call overwrites all of it."""
     return torch.empty(shape, dtype=dtype, device=device)
 
 
@@ -83,16 +83,39 @@ def aiter_a16wfp4(data, *, wrapper=False, reduce_tile=(16, 64), **pins):
 # Settings by (m, n, k).
 SETTINGS = {
     (8, 2112, 7168): partial(aiter_a16wfp4, wrapper=True),
-    (16, 3072, 1536): partial(aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4, cache_modifier=".cg"),
-    (64, 3072, 1536): partial(aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4, cache_modifier=".cg"),
+    (16, 3072, 1536): partial(
+        aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4,
+        cache_modifier=".cg",
+    ),
+    (64, 3072, 1536): partial(
+        aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4,
+        cache_modifier=".cg",
+    ),
     (256, 2880, 512): partial(aiter_a16wfp4, wrapper=True),
-    (4, 2880, 512): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, waves_per_eu=1, cache_modifier=".cg"),
-    (16, 2112, 7168): partial(aiter_a16wfp4, BLOCK_SIZE_N=32, NUM_KSPLIT=14, waves_per_eu=4, reduce_tile=(16, 16)),
-    (32, 4096, 512): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg"),
-    (32, 2880, 512): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg"),
-    (64, 7168, 2048): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4, cache_modifier=".cg"),
-    (256, 3072, 1536): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4, cache_modifier=".cg"),
-    (4, 4096, 512): partial(aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg"),
+    (4, 2880, 512): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, waves_per_eu=1,
+        cache_modifier=".cg",
+    ),
+    (16, 2112, 7168): partial(
+        aiter_a16wfp4, BLOCK_SIZE_N=32, NUM_KSPLIT=14, waves_per_eu=4, reduce_tile=(16, 16),
+    ),
+    (32, 4096, 512): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg",
+    ),
+    (32, 2880, 512): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg",
+    ),
+    (64, 7168, 2048): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4,
+        cache_modifier=".cg",
+    ),
+    (256, 3072, 1536): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4,
+        cache_modifier=".cg",
+    ),
+    (4, 4096, 512): partial(
+        aiter_a16wfp4, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_warps=4, cache_modifier=".cg",
+    ),
 }  # fmt: skip
 
 
@@ -100,7 +123,10 @@ def settings_for(m, n, k):
     if (m, n, k) in SETTINGS:
         return SETTINGS[(m, n, k)]
     if n in (3072, 7168) and k in (1536, 2048):
-        return partial(aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2, waves_per_eu=4, cache_modifier=".cg")  # fmt: skip
+        return partial(
+            aiter_a16wfp4, wrapper=True, BLOCK_SIZE_M=8, BLOCK_SIZE_N=128, num_stages=2,
+            waves_per_eu=4, cache_modifier=".cg",
+        )  # fmt: skip
     return partial(aiter_a16wfp4, wrapper=True)  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 9717fd6833fa4795. Change the variant, not this file.
+# Rendered by Kettle, checksum ccc1e654d88b236c. Change the variant, not this file.
 #
 # Short tiles for two shapes on which aiter has no tuned row and falls back to 192x128.
 
@@ -20,7 +20,7 @@ def quantise_with_aiter(a):
 
 @cache
 def asm_output(m, n, device):
-    """Every call overwrites all of it. The kernels store only m rows, so it needs no padding."""
+    """The output, which every call overwrites. The kernels store only m rows, so no padding."""
     return torch.empty((m, n), dtype=torch.bfloat16, device=device)
 
 

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 8e34a81fc8129eb0. Change the variant, not this file.
+# Rendered by Kettle, checksum 0fc25af63fabd517. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -609,16 +609,40 @@ def hopper(data, *, kernel, **settings):
 
 # Settings by (m, n, k).
 SETTINGS = {
-    (8, 2112, 7168): partial(hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720),
-    (16, 3072, 1536): partial(hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448),
-    (64, 3072, 1536): partial(hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8, prefetch=2, shared_bytes=184464),
-    (256, 2880, 512): partial(hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8, prefetch=2, shared_bytes=184464),
-    (4, 2880, 512): partial(hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624),
-    (16, 2112, 7168): partial(hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, shared_bytes=141328),
-    (32, 4096, 512): partial(hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880),
-    (32, 2880, 512): partial(hopper, kernel="mma", block_m=16, block_n=48, split_k=1, k_warps=8, shared_bytes=27664),
-    (64, 7168, 2048): partial(hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8, prefetch=2, shared_bytes=184464),
-    (256, 3072, 1536): partial(hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6, prefetch=2, shared_bytes=178288),
+    (8, 2112, 7168): partial(
+        hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720,
+    ),
+    (16, 3072, 1536): partial(
+        hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448,
+    ),
+    (64, 3072, 1536): partial(
+        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+        prefetch=2, shared_bytes=184464,
+    ),
+    (256, 2880, 512): partial(
+        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
+        prefetch=2, shared_bytes=184464,
+    ),
+    (4, 2880, 512): partial(
+        hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624,
+    ),
+    (16, 2112, 7168): partial(
+        hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, shared_bytes=141328,
+    ),
+    (32, 4096, 512): partial(
+        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880,
+    ),
+    (32, 2880, 512): partial(
+        hopper, kernel="mma", block_m=16, block_n=48, split_k=1, k_warps=8, shared_bytes=27664,
+    ),
+    (64, 7168, 2048): partial(
+        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+        prefetch=2, shared_bytes=184464,
+    ),
+    (256, 3072, 1536): partial(
+        hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
+        prefetch=2, shared_bytes=178288,
+    ),
 }  # fmt: skip
 
 
@@ -626,20 +650,40 @@ def settings_for(m, n, k):
     if (m, n, k) in SETTINGS:
         return SETTINGS[(m, n, k)]
     if m <= 8 and k >= 7168:
-        return partial(hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720)  # fmt: skip
+        return partial(
+            hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720,
+        )  # fmt: skip
     if m <= 8:
-        return partial(hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624)  # fmt: skip
+        return partial(
+            hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624,
+        )  # fmt: skip
     if m <= 16 and k >= 7168:
-        return partial(hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, shared_bytes=141328)  # fmt: skip
+        return partial(
+            hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14,
+            shared_bytes=141328,
+        )  # fmt: skip
     if m <= 16:
-        return partial(hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448)  # fmt: skip
+        return partial(
+            hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448,
+        )  # fmt: skip
     if m >= 256 and k >= 1024:
-        return partial(hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6, prefetch=2, shared_bytes=178288)  # fmt: skip
+        return partial(
+            hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
+            prefetch=2, shared_bytes=178288,
+        )  # fmt: skip
     if m >= 33 and k >= 1024:
-        return partial(hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8, prefetch=2, shared_bytes=184464)  # fmt: skip
+        return partial(
+            hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+            prefetch=2, shared_bytes=184464,
+        )  # fmt: skip
     if m >= 33:
-        return partial(hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8, prefetch=2, shared_bytes=184464)  # fmt: skip
-    return partial(hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880)  # fmt: skip
+        return partial(
+            hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
+            prefetch=2, shared_bytes=184464,
+        )  # fmt: skip
+    return partial(
+        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880,
+    )  # fmt: skip
 
 
 def custom_kernel(data):

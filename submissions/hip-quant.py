@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 3acb025f477ffa39. Change the variant, not this file.
+# Rendered by Kettle, checksum ad9514cc01bf11db. Change the variant, not this file.
 #
 # One HIP kernel quantises A and shuffles its scales, then aiter's 32x128 assembly GEMM.
 
@@ -104,7 +104,7 @@ def quantise_with_hip(a):
 
 @cache
 def asm_output(m, n, device):
-    """Every call overwrites all of it. The kernels store only m rows, so it needs no padding."""
+    """The output, which every call overwrites. The kernels store only m rows, so no padding."""
     return torch.empty((m, n), dtype=torch.bfloat16, device=device)
 
 

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 766cf78b36da02a7. Change the variant, not this file.
+# Rendered by Kettle, checksum 9f96b5662f42d7fc. Change the variant, not this file.
 #
 # Hardware FP4 conversion, shuffled B and write-through stores, with tiles published for the MI355X.
 
@@ -18,7 +18,7 @@ import triton.language as tl
 
 @triton.jit
 def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
-    """Zeros past the end of K. A shape whose tiles all fit gets no mask."""
+    """Load a tile, with zeros past the end of K. A shape whose tiles all fit gets no mask."""
     if RAGGED:
         tile = tl.load(pointers, mask=inside, other=0, cache_modifier=MODIFIER)
     else:
@@ -147,13 +147,14 @@ def triton_fused(
     data, *, block_m, block_n, block_k, split_k=1, group_m=1, cache_modifier="", store_modifier="",
     reduce_block=1024, **launch,
 ):  # fmt: skip
+    allocate = torch.empty
     a = data[0].contiguous()
     b = data[3].view(torch.uint8)
     b_scales = data[4].view(torch.uint8)
     (m, k), n = a.shape, b.shape[0]
-    out = torch.empty((m, n), dtype=torch.bfloat16, device=a.device)
+    out = allocate((m, n), dtype=torch.bfloat16, device=a.device)
 
-    c = out if split_k == 1 else torch.empty((split_k, m, n), dtype=torch.float32, device=a.device)
+    c = out if split_k == 1 else allocate((split_k, m, n), dtype=torch.float32, device=a.device)
     fused_gemm_kernel[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n), split_k)](
         a, b, b_scales, c, m, n, k, block_m, block_n, block_k, group_m, split_k,
         cache_modifier, store_modifier, **launch,
@@ -164,18 +165,28 @@ def triton_fused(
     return out
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON = partial(
+    triton_fused, block_m=16, block_n=128, num_warps=4, num_stages=2, store_modifier=".wt",
+    waves_per_eu=2, matrix_instr_nonkdim=16,
+)  # fmt: skip
+
 # Settings by (m, n, k).
 SETTINGS = {
-    (8, 2112, 7168): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16),
-    (16, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (64, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (256, 2880, 512): partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (4, 2880, 512): partial(triton_fused, block_m=4, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=1, matrix_instr_nonkdim=16),
-    (16, 2112, 7168): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16),
-    (32, 4096, 512): partial(triton_fused, block_m=16, block_n=32, block_k=256, num_warps=4, num_stages=3, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16),
-    (32, 2880, 512): partial(triton_fused, block_m=8, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (64, 7168, 2048): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (256, 3072, 1536): partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
+    (8, 2112, 7168): partial(COMMON, block_k=512, split_k=14, cache_modifier=".cg", waves_per_eu=3),
+    (16, 3072, 1536): partial(COMMON, block_k=256),
+    (64, 3072, 1536): partial(COMMON, block_k=256),
+    (256, 2880, 512): partial(COMMON, block_n=256, block_k=512, num_warps=8),
+    (4, 2880, 512): partial(COMMON, block_m=4, block_k=256, waves_per_eu=1),
+    (16, 2112, 7168): partial(
+        COMMON, block_k=512, split_k=14, cache_modifier=".cg", waves_per_eu=3,
+    ),
+    (32, 4096, 512): partial(
+        COMMON, block_n=32, block_k=256, num_stages=3, cache_modifier=".cg", waves_per_eu=3,
+    ),
+    (32, 2880, 512): partial(COMMON, block_m=8, block_k=256),
+    (64, 7168, 2048): partial(COMMON, block_k=256, cache_modifier=".cg"),
+    (256, 3072, 1536): partial(COMMON, block_n=256, block_k=512, num_warps=8),
 }  # fmt: skip
 
 
@@ -183,12 +194,17 @@ def settings_for(m, n, k):
     if (m, n, k) in SETTINGS:
         return SETTINGS[(m, n, k)]
     if n == 2112 and k == 7168 and m == 256:
-        return partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(
+            COMMON, block_n=256, block_k=512, num_warps=8, split_k=14, cache_modifier=".cg",
+            waves_per_eu=3,
+        )  # fmt: skip
     if n == 2112 and k == 7168:
-        return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(
+            COMMON, block_k=512, split_k=14, cache_modifier=".cg", waves_per_eu=3,
+        )  # fmt: skip
     if m == 256:
-        return partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16)  # fmt: skip
-    return partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(COMMON, block_n=256, block_k=512, num_warps=8)  # fmt: skip
+    return partial(COMMON, block_k=256)  # fmt: skip
 
 
 def custom_kernel(data):

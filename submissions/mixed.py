@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum f1b138f98dab6c72. Change the variant, not this file.
+# Rendered by Kettle, checksum 494231ca1e80e123. Change the variant, not this file.
 #
 # Our own kernel, but aiter's Triton GEMM for k=7168 and its assembly GEMM for m=256, k=1536.
 
@@ -39,7 +39,7 @@ def a16_config(m, n, k, **pins):
 
 @cache
 def a16_workspace(shape, dtype, device):
-    """Every call overwrites all of it."""
+    """A buffer that is allocated once. Every call overwrites all of it."""
     return torch.empty(shape, dtype=dtype, device=device)
 
 
@@ -85,7 +85,7 @@ def aiter_a16wfp4(data, *, reduce_tile=(16, 64), **pins):
 
 @triton.jit
 def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
-    """Zeros past the end of K. A shape whose tiles all fit gets no mask."""
+    """Load a tile, with zeros past the end of K. A shape whose tiles all fit gets no mask."""
     if RAGGED:
         tile = tl.load(pointers, mask=inside, other=0, cache_modifier=MODIFIER)
     else:
@@ -214,13 +214,14 @@ def triton_fused(
     data, *, block_m, block_n, block_k, split_k=1, group_m=1, cache_modifier="", store_modifier="",
     reduce_block=1024, **launch,
 ):  # fmt: skip
+    allocate = torch.empty
     a = data[0].contiguous()
     b = data[3].view(torch.uint8)
     b_scales = data[4].view(torch.uint8)
     (m, k), n = a.shape, b.shape[0]
-    out = torch.empty((m, n), dtype=torch.bfloat16, device=a.device)
+    out = allocate((m, n), dtype=torch.bfloat16, device=a.device)
 
-    c = out if split_k == 1 else torch.empty((split_k, m, n), dtype=torch.float32, device=a.device)
+    c = out if split_k == 1 else allocate((split_k, m, n), dtype=torch.float32, device=a.device)
     fused_gemm_kernel[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n), split_k)](
         a, b, b_scales, c, m, n, k, block_m, block_n, block_k, group_m, split_k,
         cache_modifier, store_modifier, **launch,
@@ -287,7 +288,7 @@ def quantise_with_triton(a):
 
 @cache
 def asm_output(m, n, device):
-    """Every call overwrites all of it. The kernels store only m rows, so it needs no padding."""
+    """The output, which every call overwrites. The kernels store only m rows, so no padding."""
     return torch.empty((m, n), dtype=torch.bfloat16, device=device)
 
 
@@ -304,17 +305,28 @@ def aiter_asm(data, *, tile):
     return gemm_a4w4_asm(*operands, out, f"_ZN5aiter{len(symbol)}{symbol}E", log2_k_split=0)
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON_AITER_A16WFP4 = partial(
+    aiter_a16wfp4, BLOCK_SIZE_N=32, waves_per_eu=4, reduce_tile=(16, 16),
+)  # fmt: skip
+COMMON_TRITON_FUSED = partial(
+    triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2,
+    store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16,
+)  # fmt: skip
+
 # Settings by (m, n, k).
 SETTINGS = {
-    (8, 2112, 7168): partial(aiter_a16wfp4, BLOCK_SIZE_N=32, waves_per_eu=4, reduce_tile=(16, 16)),
-    (16, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (64, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (256, 2880, 512): partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (4, 2880, 512): partial(triton_fused, block_m=4, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=1, matrix_instr_nonkdim=16),
-    (16, 2112, 7168): partial(aiter_a16wfp4, BLOCK_SIZE_N=32, waves_per_eu=4, reduce_tile=(16, 16)),
-    (32, 4096, 512): partial(triton_fused, block_m=16, block_n=32, block_k=256, num_warps=4, num_stages=3, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16),
-    (32, 2880, 512): partial(triton_fused, block_m=8, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
-    (64, 7168, 2048): partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16),
+    (8, 2112, 7168): COMMON_AITER_A16WFP4,
+    (16, 3072, 1536): COMMON_TRITON_FUSED,
+    (64, 3072, 1536): COMMON_TRITON_FUSED,
+    (256, 2880, 512): partial(COMMON_TRITON_FUSED, block_n=256, block_k=512, num_warps=8),
+    (4, 2880, 512): partial(COMMON_TRITON_FUSED, block_m=4, waves_per_eu=1),
+    (16, 2112, 7168): COMMON_AITER_A16WFP4,
+    (32, 4096, 512): partial(
+        COMMON_TRITON_FUSED, block_n=32, num_stages=3, cache_modifier=".cg", waves_per_eu=3,
+    ),
+    (32, 2880, 512): partial(COMMON_TRITON_FUSED, block_m=8),
+    (64, 7168, 2048): partial(COMMON_TRITON_FUSED, cache_modifier=".cg"),
     (256, 3072, 1536): partial(aiter_asm, tile="32x128"),
 }  # fmt: skip
 
@@ -323,14 +335,19 @@ def settings_for(m, n, k):
     if (m, n, k) in SETTINGS:
         return SETTINGS[(m, n, k)]
     if n == 2112 and k == 7168 and m == 256:
-        return partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(
+            COMMON_TRITON_FUSED, block_n=256, block_k=512, num_warps=8, split_k=14,
+            cache_modifier=".cg", waves_per_eu=3,
+        )  # fmt: skip
     if n == 2112 and k == 7168 and m <= 16:
-        return partial(aiter_a16wfp4, BLOCK_SIZE_N=32, waves_per_eu=4, reduce_tile=(16, 16))  # fmt: skip
+        return COMMON_AITER_A16WFP4  # fmt: skip
     if n == 2112 and k == 7168:
-        return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, split_k=14, cache_modifier=".cg", store_modifier=".wt", waves_per_eu=3, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(
+            COMMON_TRITON_FUSED, block_k=512, split_k=14, cache_modifier=".cg", waves_per_eu=3,
+        )  # fmt: skip
     if m == 256:
-        return partial(triton_fused, block_m=16, block_n=256, block_k=512, num_warps=8, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16)  # fmt: skip
-    return partial(triton_fused, block_m=16, block_n=128, block_k=256, num_warps=4, num_stages=2, store_modifier=".wt", waves_per_eu=2, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(COMMON_TRITON_FUSED, block_n=256, block_k=512, num_warps=8)  # fmt: skip
+    return COMMON_TRITON_FUSED  # fmt: skip
 
 
 def custom_kernel(data):

@@ -1,9 +1,10 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 03d713051c3f15c9. Change the variant, not this file.
+# Rendered by Kettle, checksum e7eaed06a19701ba. Change the variant, not this file.
 #
-# Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an expert gets, and have not been timed on an MI355X.
+# Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an
+# expert gets, and have not been timed on an MI355X.
 
 import os
 
@@ -258,18 +259,24 @@ def moe_layer(
     return out
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON = partial(
+    moe_layer, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2,
+    down_warps=4, down_stages=2, matrix_instr_nonkdim=16,
+)  # fmt: skip
+
 # Settings by (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs).
 SETTINGS = {
-    (4096, 1024, 256, 8, 1, 8): partial(moe_layer, block_m=16, block_k=512, up_block_n=64, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16),
-    (7168, 2048, 32, 8, 1, 32): partial(moe_layer, block_m=16, block_k=512, up_block_n=64, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16),
-    (4096, 1536, 64, 6, 1, 128): partial(moe_layer, block_m=32, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16),
-    (7168, 256, 256, 8, 1, 16): partial(moe_layer, block_m=16, block_k=512, up_block_n=64, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16),
-    (7168, 256, 256, 8, 1, 128): partial(moe_layer, block_m=16, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16),
-    (7168, 256, 256, 8, 1, 512): partial(moe_layer, block_m=32, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16),
-    (7168, 512, 32, 8, 1, 16): partial(moe_layer, block_m=16, block_k=512, up_block_n=64, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16),
-    (7168, 512, 32, 8, 1, 128): partial(moe_layer, block_m=32, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16),
-    (7168, 512, 32, 8, 1, 512): partial(moe_layer, block_m=64, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16),
-    (7168, 2048, 32, 8, 1, 512): partial(moe_layer, block_m=64, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16),
+    (4096, 1024, 256, 8, 1, 8): partial(COMMON, block_m=16, up_block_n=64, cache_modifier=".cg"),
+    (7168, 2048, 32, 8, 1, 32): partial(COMMON, block_m=16, up_block_n=64, cache_modifier=".cg"),
+    (4096, 1536, 64, 6, 1, 128): partial(COMMON, block_m=32),
+    (7168, 256, 256, 8, 1, 16): partial(COMMON, block_m=16, up_block_n=64, cache_modifier=".cg"),
+    (7168, 256, 256, 8, 1, 128): partial(COMMON, block_m=16, cache_modifier=".cg"),
+    (7168, 256, 256, 8, 1, 512): partial(COMMON, block_m=32),
+    (7168, 512, 32, 8, 1, 16): partial(COMMON, block_m=16, up_block_n=64, cache_modifier=".cg"),
+    (7168, 512, 32, 8, 1, 128): partial(COMMON, block_m=32),
+    (7168, 512, 32, 8, 1, 512): partial(COMMON, block_m=64),
+    (7168, 2048, 32, 8, 1, 512): partial(COMMON, block_m=64),
 }  # fmt: skip
 
 
@@ -277,12 +284,12 @@ def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexpe
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
     if bs <= 32:
-        return partial(moe_layer, block_m=16, block_k=512, up_block_n=64, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(COMMON, block_m=16, up_block_n=64, cache_modifier=".cg")  # fmt: skip
     if nroutedexperts >= 256 and bs <= 128:
-        return partial(moe_layer, block_m=16, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, cache_modifier=".cg", matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(COMMON, block_m=16, cache_modifier=".cg")  # fmt: skip
     if nroutedexperts <= 32 and bs >= 512:
-        return partial(moe_layer, block_m=64, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16)  # fmt: skip
-    return partial(moe_layer, block_m=32, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2, down_warps=4, down_stages=2, matrix_instr_nonkdim=16)  # fmt: skip
+        return partial(COMMON, block_m=64)  # fmt: skip
+    return partial(COMMON, block_m=32)  # fmt: skip
 
 
 def custom_kernel(data):

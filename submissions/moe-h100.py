@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum eb6426fe86caaebd. Change the variant, not this file.
+# Rendered by Kettle, checksum 170e642dbe568eb7. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with tiles timed on an H100.
 
@@ -499,18 +499,31 @@ def moe_layer(
     return out
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON = partial(
+    moe_layer, up_block_n=128, up_warps=4, down_block_n=128, down_warps=4, down_stages=4,
+)  # fmt: skip
+
 # Settings by (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs).
 SETTINGS = {
-    (4096, 1024, 256, 8, 1, 8): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 2048, 32, 8, 1, 32): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (4096, 1536, 64, 6, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 16): partial(moe_layer, block_m=8, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=14, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 128): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4),
-    (7168, 256, 256, 8, 1, 512): partial(moe_layer, block_m=32, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=7, down_warps=4, down_stages=4),
-    (7168, 512, 32, 8, 1, 16): partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=5, down_block_n=64, down_tiles=7, down_warps=4, down_stages=6),
-    (7168, 512, 32, 8, 1, 128): partial(moe_layer, block_m=32, extra_m=8, up_block_n=64, up_warps=4, up_stages=3, down_block_n=128, down_tiles=8, down_warps=4, down_stages=4),
-    (7168, 512, 32, 8, 1, 512): partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=4, down_warps=8, down_stages=4),
-    (7168, 2048, 32, 8, 1, 512): partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=1, down_warps=8, down_stages=4),
+    (4096, 1024, 256, 8, 1, 8): partial(COMMON, block_m=16, up_stages=3, down_tiles=4),
+    (7168, 2048, 32, 8, 1, 32): partial(COMMON, block_m=16, up_stages=4, down_tiles=4),
+    (4096, 1536, 64, 6, 1, 128): partial(COMMON, block_m=16, up_stages=4, down_tiles=4),
+    (7168, 256, 256, 8, 1, 16): partial(COMMON, block_m=8, up_stages=3, down_tiles=14),
+    (7168, 256, 256, 8, 1, 128): partial(COMMON, block_m=16, up_stages=3, down_tiles=4),
+    (7168, 256, 256, 8, 1, 512): partial(COMMON, block_m=32, up_stages=4, down_tiles=7),
+    (7168, 512, 32, 8, 1, 16): partial(
+        COMMON, block_m=16, up_stages=5, down_block_n=64, down_tiles=7, down_stages=6,
+    ),
+    (7168, 512, 32, 8, 1, 128): partial(
+        COMMON, block_m=32, extra_m=8, up_block_n=64, up_stages=3, down_tiles=8,
+    ),
+    (7168, 512, 32, 8, 1, 512): partial(
+        COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=4, down_warps=8,
+    ),
+    (7168, 2048, 32, 8, 1, 512): partial(
+        COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=1, down_warps=8,
+    ),
 }  # fmt: skip
 
 
@@ -518,20 +531,28 @@ def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexpe
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
     if nroutedexperts >= 256 and bs <= 16 and dhidden == 7168:
-        return partial(moe_layer, block_m=8, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=14, down_warps=4, down_stages=4)  # fmt: skip
+        return partial(COMMON, block_m=8, up_stages=3, down_tiles=14)  # fmt: skip
     if nroutedexperts >= 256 and bs <= 128:
-        return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=3, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4)  # fmt: skip
+        return partial(COMMON, block_m=16, up_stages=3, down_tiles=4)  # fmt: skip
     if nroutedexperts >= 256 and bs >= 129:
-        return partial(moe_layer, block_m=32, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=7, down_warps=4, down_stages=4)  # fmt: skip
+        return partial(COMMON, block_m=32, up_stages=4, down_tiles=7)  # fmt: skip
     if nroutedexperts <= 32 and bs <= 16:
-        return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=5, down_block_n=64, down_tiles=7, down_warps=4, down_stages=6)  # fmt: skip
+        return partial(
+            COMMON, block_m=16, up_stages=5, down_block_n=64, down_tiles=7, down_stages=6,
+        )  # fmt: skip
     if nroutedexperts <= 32 and bs >= 257 and dexpert >= 2048:
-        return partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=1, down_warps=8, down_stages=4)  # fmt: skip
+        return partial(
+            COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=1, down_warps=8,
+        )  # fmt: skip
     if nroutedexperts <= 32 and bs >= 257:
-        return partial(moe_layer, block_m=128, extra_m=32, up_block_n=128, up_warps=8, up_stages=4, down_block_n=128, down_tiles=4, down_warps=8, down_stages=4)  # fmt: skip
+        return partial(
+            COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=4, down_warps=8,
+        )  # fmt: skip
     if nroutedexperts <= 32 and bs >= 65:
-        return partial(moe_layer, block_m=32, extra_m=8, up_block_n=64, up_warps=4, up_stages=3, down_block_n=128, down_tiles=8, down_warps=4, down_stages=4)  # fmt: skip
-    return partial(moe_layer, block_m=16, up_block_n=128, up_warps=4, up_stages=4, down_block_n=128, down_tiles=4, down_warps=4, down_stages=4)  # fmt: skip
+        return partial(
+            COMMON, block_m=32, extra_m=8, up_block_n=64, up_stages=3, down_tiles=8,
+        )  # fmt: skip
+    return partial(COMMON, block_m=16, up_stages=4, down_tiles=4)  # fmt: skip
 
 
 def custom_kernel(data):

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 67af7184d82c435c. Change the variant, not this file.
+# Rendered by Kettle, checksum a34ee0795549fee2. Change the variant, not this file.
 #
 # v6 without its split, so that activations are quantised on every shape.
 
@@ -13,12 +13,24 @@ from aiter.jit.utils.chip_info import get_cu_num
 
 # aiter's names for the pinned kernels. A tile's second number is its block_m.
 MOE_STAGE1_KERNELS = {
-    "256x32x128": "moe_ck2stages_gemm1_256x32x128x128_1x4_MulABScaleShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16",
-    "256x128x128": "moe_ck2stages_gemm1_256x128x128x128_1x4_MulABScaleShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16",
+    "256x32x128": (
+        "moe_ck2stages_gemm1_256x32x128x128_1x4_MulABScaleShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16"
+    ),
+    "256x128x128": (
+        "moe_ck2stages_gemm1_256x128x128x128_1x4_MulABScaleShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16"
+    ),
 }
 MOE_STAGE2_KERNELS = {
-    "64x32x32": "moe_ck2stages_gemm2_64x32x32x128_1x1_MulABScaleExpertWeightShuffled_v1_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16",
-    "256x128x128": "moe_ck2stages_gemm2_256x128x128x128_1x4_MulABScaleExpertWeightShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16",
+    "64x32x32": (
+        "moe_ck2stages_gemm2_64x32x32x128_1x1_MulABScaleExpertWeightShuffled_v1"
+        "_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16"
+    ),
+    "256x128x128": (
+        "moe_ck2stages_gemm2_256x128x128x128_1x4_MulABScaleExpertWeightShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16"
+    ),
 }
 
 
@@ -72,8 +84,12 @@ SETTINGS = {
     (7168, 256, 256, 8, 1, 512): partial(aiter_moe, sorter="opus"),
     (7168, 512, 32, 8, 1, 16): partial(aiter_moe, sorter="opus"),
     (7168, 512, 32, 8, 1, 128): partial(aiter_moe, sorter="opus"),
-    (7168, 512, 32, 8, 1, 512): partial(aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus"),
-    (7168, 2048, 32, 8, 1, 512): partial(aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus"),
+    (7168, 512, 32, 8, 1, 512): partial(
+        aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus",
+    ),
+    (7168, 2048, 32, 8, 1, 512): partial(
+        aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus",
+    ),
 }  # fmt: skip
 
 
@@ -81,9 +97,13 @@ def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexpe
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
     if dexpert == 512 and nroutedexperts == 32 and bs == 512:
-        return partial(aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus")  # fmt: skip
+        return partial(
+            aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus",
+        )  # fmt: skip
     if dexpert == 2048 and nroutedexperts == 32 and bs == 512:
-        return partial(aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus")  # fmt: skip
+        return partial(
+            aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus",
+        )  # fmt: skip
     return partial(aiter_moe, sorter="opus")  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum 48eca73a2d4c519d. Change the variant, not this file.
+# Rendered by Kettle, checksum 944daf8999d9215c. Change the variant, not this file.
 #
 # The policy of submission 567594. Its split of 2 turns activation quantisation off, and passes
 # only because the reference inherits that state.
@@ -15,12 +15,24 @@ from aiter.jit.utils.chip_info import get_cu_num
 
 # aiter's names for the pinned kernels. A tile's second number is its block_m.
 MOE_STAGE1_KERNELS = {
-    "256x32x128": "moe_ck2stages_gemm1_256x32x128x128_1x4_MulABScaleShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16",
-    "256x128x128": "moe_ck2stages_gemm1_256x128x128x128_1x4_MulABScaleShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16",
+    "256x32x128": (
+        "moe_ck2stages_gemm1_256x32x128x128_1x4_MulABScaleShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16"
+    ),
+    "256x128x128": (
+        "moe_ck2stages_gemm1_256x128x128x128_1x4_MulABScaleShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight0_silu_FP4X2_FP4X2_B16"
+    ),
 }
 MOE_STAGE2_KERNELS = {
-    "64x32x32": "moe_ck2stages_gemm2_64x32x32x128_1x1_MulABScaleExpertWeightShuffled_v1_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16",
-    "256x128x128": "moe_ck2stages_gemm2_256x128x128x128_1x4_MulABScaleExpertWeightShuffled_v3_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16",
+    "64x32x32": (
+        "moe_ck2stages_gemm2_64x32x32x128_1x1_MulABScaleExpertWeightShuffled_v1"
+        "_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16"
+    ),
+    "256x128x128": (
+        "moe_ck2stages_gemm2_256x128x128x128_1x4_MulABScaleExpertWeightShuffled_v3"
+        "_Nswizzle0_Quant3_MulRoutedWeight1_FP4X2_FP4X2_B16"
+    ),
 }
 
 
@@ -77,8 +89,12 @@ SETTINGS = {
     (7168, 256, 256, 8, 1, 512): partial(aiter_moe, sorter="opus"),
     (7168, 512, 32, 8, 1, 16): partial(aiter_moe, split_k=2),
     (7168, 512, 32, 8, 1, 128): partial(aiter_moe, split_k=2),
-    (7168, 512, 32, 8, 1, 512): partial(aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus"),
-    (7168, 2048, 32, 8, 1, 512): partial(aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus"),
+    (7168, 512, 32, 8, 1, 512): partial(
+        aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus",
+    ),
+    (7168, 2048, 32, 8, 1, 512): partial(
+        aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus",
+    ),
 }  # fmt: skip
 
 
@@ -90,9 +106,13 @@ def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexpe
     if dexpert == 512 and nroutedexperts == 32 and bs <= 128:
         return partial(aiter_moe, split_k=2)  # fmt: skip
     if dexpert == 512 and nroutedexperts == 32 and bs == 512:
-        return partial(aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus")  # fmt: skip
+        return partial(
+            aiter_moe, block_m=32, stage1="256x32x128", stage2="64x32x32", sorter="opus",
+        )  # fmt: skip
     if dexpert == 2048 and nroutedexperts == 32 and bs == 512:
-        return partial(aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus")  # fmt: skip
+        return partial(
+            aiter_moe, block_m=128, stage1="256x128x128", stage2="256x128x128", sorter="opus",
+        )  # fmt: skip
     return partial(aiter_moe, sorter="opus")  # fmt: skip
 
 

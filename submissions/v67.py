@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum d883ffdf3c89ff54. Change the variant, not this file.
+# Rendered by Kettle, checksum ad8e1155eb8aebbb. Change the variant, not this file.
 #
 # One Triton kernel that quantises A in its K loop, with 16x128x512 tiles on every shape.
 
@@ -43,7 +43,7 @@ def quantise_tile(x):
 
 @triton.jit
 def load_k_tile(pointers, inside, RAGGED: tl.constexpr, MODIFIER: tl.constexpr):
-    """Zeros past the end of K. A shape whose tiles all fit gets no mask."""
+    """Load a tile, with zeros past the end of K. A shape whose tiles all fit gets no mask."""
     if RAGGED:
         tile = tl.load(pointers, mask=inside, other=0, cache_modifier=MODIFIER)
     else:
@@ -136,15 +136,16 @@ def triton_fused(
     data, *, block_m, block_n, block_k, split_k=1, group_m=1, cache_modifier="", store_modifier="",
     reduce_block=1024, **launch,
 ):  # fmt: skip
+    allocate = torch.empty
     a = data[0].contiguous()
     b = data[2].view(torch.uint8)
     b_scales = data[4].view(torch.uint8)
     (m, k), n = a.shape, b.shape[0]
-    out = torch.empty((m, n), dtype=torch.bfloat16, device=a.device)
+    out = allocate((m, n), dtype=torch.bfloat16, device=a.device)
 
     if split_k == "max":
         split_k = triton.cdiv(k, block_k)
-    c = out if split_k == 1 else torch.empty((split_k, m, n), dtype=torch.float32, device=a.device)
+    c = out if split_k == 1 else allocate((split_k, m, n), dtype=torch.float32, device=a.device)
     fused_gemm_kernel[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n), split_k)](
         a, b, b_scales, c, m, n, k, block_m, block_n, block_k, group_m, split_k,
         cache_modifier, store_modifier, **launch,
@@ -155,18 +156,24 @@ def triton_fused(
     return out
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON = partial(
+    triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, group_m=4,
+    waves_per_eu=2,
+)  # fmt: skip
+
 # Settings by (m, n, k).
 SETTINGS = {
-    (8, 2112, 7168): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=1, split_k="max", group_m=4, waves_per_eu=2),
-    (16, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, group_m=4, waves_per_eu=2),
-    (64, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, group_m=4, waves_per_eu=2),
-    (256, 2880, 512): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=8, num_stages=2, group_m=4, waves_per_eu=2),
-    (4, 2880, 512): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=8, num_stages=2, group_m=4, waves_per_eu=2),
-    (16, 2112, 7168): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=1, split_k="max", group_m=4, waves_per_eu=2),
-    (32, 4096, 512): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=8, num_stages=2, group_m=4, waves_per_eu=2),
-    (32, 2880, 512): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=8, num_stages=2, group_m=4, waves_per_eu=2),
-    (64, 7168, 2048): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, split_k=2, group_m=4, waves_per_eu=2),
-    (256, 3072, 1536): partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, group_m=4, waves_per_eu=2),
+    (8, 2112, 7168): partial(COMMON, num_stages=1, split_k="max"),
+    (16, 3072, 1536): COMMON,
+    (64, 3072, 1536): COMMON,
+    (256, 2880, 512): partial(COMMON, num_warps=8),
+    (4, 2880, 512): partial(COMMON, num_warps=8),
+    (16, 2112, 7168): partial(COMMON, num_stages=1, split_k="max"),
+    (32, 4096, 512): partial(COMMON, num_warps=8),
+    (32, 2880, 512): partial(COMMON, num_warps=8),
+    (64, 7168, 2048): partial(COMMON, split_k=2),
+    (256, 3072, 1536): COMMON,
 }  # fmt: skip
 
 
@@ -174,12 +181,12 @@ def settings_for(m, n, k):
     if (m, n, k) in SETTINGS:
         return SETTINGS[(m, n, k)]
     if k >= 4096:
-        return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=1, split_k="max", group_m=4, waves_per_eu=2)  # fmt: skip
+        return partial(COMMON, num_stages=1, split_k="max")  # fmt: skip
     if k == 512:
-        return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=8, num_stages=2, group_m=4, waves_per_eu=2)  # fmt: skip
+        return partial(COMMON, num_warps=8)  # fmt: skip
     if k == 1536:
-        return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=2, group_m=4, waves_per_eu=2)  # fmt: skip
-    return partial(triton_fused, block_m=16, block_n=128, block_k=512, num_warps=4, num_stages=1, group_m=4, waves_per_eu=2)  # fmt: skip
+        return COMMON  # fmt: skip
+    return partial(COMMON, num_stages=1)  # fmt: skip
 
 
 def custom_kernel(data):

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=variant.schema.json
 problem: amd-moe-mxfp4
-notes: >-
+notes: |-
   Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an
   expert gets, and have not been timed on an MI355X.
 env:

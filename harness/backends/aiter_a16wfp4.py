@@ -164,7 +164,7 @@ class AiterA16(Backend[A16Knobs]):
 
 
 def _pins(knobs: A16Knobs) -> dict[str, Any]:
-    """Under aiter's own keys. None stands for no modifier, and for a slice per K tile."""
+    """The pinned knobs under aiter's own keys. None means no modifier, or a slice per K tile."""
     values = {key: getattr(knobs, knob) for knob, key in _CONFIG_KEYS.items()}
     return {
         key: None if value in ("", "max") else value

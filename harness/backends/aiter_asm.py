@@ -20,7 +20,7 @@ UNTUNED = Code(
 
 _TILE_NAMES = [str(tile) for tile in sorted(TILES, key=lambda tile: (tile.m, tile.n))]
 _NARROWER = Tile(128, 256)
-"""Stands in for 128x512, which needs an n that it divides."""
+"""The tile to use in place of 128x512 where 512 does not divide n."""
 _FOR_BUFFERS = ["from functools import cache", "import torch"]
 _IMPORTS = {
     "aiter": [

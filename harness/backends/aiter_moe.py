@@ -149,7 +149,7 @@ class AiterMoe(Backend[AiterMoeKnobs]):
             "pins_a_row": " or ".join(test for name, test in _PINS.items() if name in names),
             "kernel_names": {
                 stage: {
-                    tile: kernel.name
+                    tile: _name_source(kernel.name)
                     for tile, kernel in catalogue.items()
                     if any(setting.get(stage) == tile for setting in settings)
                 }
@@ -182,8 +182,14 @@ def _split_refusals(knobs: AiterMoeKnobs, shape: Case) -> Iterator[Refusal]:
         yield Refusal(stage, "a split runs CKTile's kernels whichever is named", ["null"])
 
 
+def _name_source(name: str) -> str:
+    """A kernel's name as a value in a dict. CK's are longer than a line, so they take two."""
+    head, mark, tail = name.partition("_Nswizzle")
+    return f'(\n        "{head}"\n        "{mark}{tail}"\n    )' if mark else f'"{name}"'
+
+
 def _tiles(knobs: AiterMoeKnobs, block_m: int, shape: Case | None) -> dict[str, str]:
-    """Each stage's pin, or else what aiter would run with this block on a listed shape."""
+    """Each stage's kernel: its pin, or what aiter would run with this block on a listed shape."""
     usual = default_choice(Layer.of(shape)) if shape else Choice(block_m)
     tiles = {}
     for number, (stage, catalogue) in enumerate(_CATALOGUES.items(), start=1):

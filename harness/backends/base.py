@@ -44,7 +44,7 @@ class Backend(ABC, Generic[K]):
     gpus: tuple[str, ...] = ("MI355X",)
     """The values of a variant's `gpu` that the backend runs on."""
     changes_process: bool = False
-    """Its submissions change state outside themselves, so two of them cannot share a process."""
+    """Whether its files change state outside themselves, so that two cannot share a process."""
 
     @property
     def function(self) -> str:

@@ -159,7 +159,7 @@ class FusedMoe(Backend[FusedMoeKnobs]):
 
 
 def _unbuildable(knobs: FusedMoeKnobs) -> Iterator[Refusal]:
-    """What fails on every shape. Taking the first nearest value, in turn, ends at valid knobs."""
+    """The refusals that hold on any shape. Taking each first nearest value ends at valid knobs."""
     if knobs.kernels == "dot-scaled":
         if knobs.block_m < 16:
             yield Refusal("block_m", "the fp4 matrix instruction has 16 rows or more", (16,))

@@ -127,7 +127,7 @@ class Hopper(Backend[HopperKnobs]):
 
 
 def _shared_bytes(knobs: HopperKnobs) -> int:
-    """Enough for the template's `Shared` on any shape. The compiler checks that it is."""
+    """Bytes of shared memory that hold the template's `Shared` on any shape, as it asserts."""
     tiles = knobs.block_n // 16
     fragments = knobs.block_m // 8 * tiles
     inbox = -(-fragments // knobs.split_k) * knobs.split_k * _FRAGMENT_BYTES + 16
@@ -142,7 +142,7 @@ def _fits_shared(knobs: HopperKnobs) -> bool:
 
 
 def _fits_registers(knobs: HopperKnobs) -> bool:
-    """wgmma cannot spill its sums. The mma kernel keeps its own in shared memory."""
+    """Whether the sums fit in registers. wgmma cannot spill them; mma's are in shared memory."""
     warps = knobs.quant_warps + knobs.block_n // 16
     # Each quarter of an SM has 512 registers a lane, handed out in eights.
     allowed = 512 // -(-warps // 4) // 8 * 8
@@ -175,7 +175,7 @@ def _unbuildable(knobs: HopperKnobs) -> Refusal | None:
 
 
 def _shrunk(knobs: HopperKnobs, fits: Callable[[HopperKnobs], bool], reason: str) -> Refusal:
-    """Blame the first knob that a smaller value would mend."""
+    """A refusal of the first knob whose smaller value would make the kernel fit."""
     wide = 64 if knobs.kernel == "wgmma" else 16
     smaller: dict[str, Sequence[int]] = {
         "stages": range(knobs.stages - 1, knobs.prefetch - 1, -1),
@@ -195,7 +195,10 @@ def _first(
 
 
 def _buildable(knobs: HopperKnobs) -> HopperKnobs:
-    """A rule that matches no listed shape is never refused, yet must give the right result."""
+    """The nearest knobs that can be built.
+
+    A rule that matches no listed shape is never refused, yet must give the right result.
+    """
     while refusal := _unbuildable(knobs):
         knobs = knobs.model_copy(update={refusal.knob: refusal.nearest[0]})
     return knobs
@@ -206,7 +209,7 @@ def _kernels(used: Sequence[HopperKnobs]) -> list[str]:
 
 
 def _wgmma_operands(rows: int) -> dict[str, Any]:
-    """Inline assembly numbers its operands, so each size of wgmma has to be spelled out."""
+    """The operand lists of one size of wgmma, which inline assembly wants spelled out."""
     count = rows // 2
     sums = ", ".join(f"%{number}" for number in range(count))
     weights = ", ".join(f"%{count + number}" for number in range(4))

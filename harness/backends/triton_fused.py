@@ -14,6 +14,13 @@ _SHUFFLED_TILE = {"block_n": 32, "block_k": 256}
 """One tile of the shuffled scales: the least that a shuffled load can take."""
 _STRUCTURE = ("quant", "b_layout", "buffers")
 _ALWAYS_STATED = ("block_m", "block_n", "block_k", "num_warps", "num_stages")
+_ALLOCATORS = {
+    "fresh": "torch.empty",
+    "reuse": "fused_buffer",
+    "mixed": 'fused_buffer if buffers == "reuse" else torch.empty',
+}
+_B_INDICES = {"plain": "2", "shuffled": "3", "mixed": '3 if b_layout == "shuffled" else 2'}
+"""Where the problem's input has B in each layout."""
 
 
 class TritonFusedKnobs(Knobs):
@@ -96,9 +103,11 @@ class TritonFused(Backend[TritonFusedKnobs]):
 
     def templates(self, used: Sequence[TritonFusedKnobs]) -> list[str]:
         quants = _kinds(used, "quant")
-        parts = ["load_k_tile", *(f"a_{quant}" for quant in quants)]
-        parts += [f"b_{layout}" for layout in _kinds(used, "b_layout")]
+        parts = ["load_k_tile"]
+        for operand, kinds in (("a", quants), ("b", _kinds(used, "b_layout"))):
+            parts += [f"{operand}_{kind}" for kind in dict.fromkeys([*kinds, _one_kind(kinds)])]
         parts += ["reduce"] if _splits(used) else []
+        parts += ["buffer"] if "reuse" in _kinds(used, "buffers") else []
         shared = [] if quants == ["hardware"] else ["pieces/quantise.py.j2"]
         return [*shared, *(f"triton-fused/{part}.py.j2" for part in parts), "triton-fused.py.j2"]
 
@@ -108,13 +117,18 @@ class TritonFused(Backend[TritonFusedKnobs]):
         optional = [knob for knob in _STRUCTURE if knob not in self.built_in_settings(used)]
         optional += ["reduce_block"] if _splits(used) else []
         fields = self.knobs.model_fields
+        parameters = [f"{knob}={json.dumps(fields[knob].default)}" for knob in optional]
+        switches = [knob for knob in ("quant", "b_layout") if knob in optional]
         return {
-            "quants": _kinds(used, "quant"),
-            "layouts": _kinds(used, "b_layout"),
-            "buffers": _kinds(used, "buffers"),
+            **_a_slots(_kinds(used, "quant")),
+            **_b_slots(_kinds(used, "b_layout")),
+            "allocator": _ALLOCATORS[_one_kind(_kinds(used, "buffers"))],
             "splits": _splits(used),
             "splits_to_max": any(knobs.split_k == "max" for knobs in used),
-            "parameters": [f"{knob}={json.dumps(fields[knob].default)}" for knob in optional],
+            "c": "c" if _splits(used) else "out",
+            "switches": switches,
+            "parameters": ", ".join([*parameters, "**launch"]),
+            "last_arguments": ", ".join([*switches, "**launch"]),
         }
 
     def search_space(self, shape: Case, gpu: str) -> dict[str, list[Any]]:
@@ -155,7 +169,10 @@ def _k_tiles(shape: Case, block_k: int) -> int:
 
 
 def _instruction_size(knobs: TritonFusedKnobs) -> int:
-    """For a small tile Triton 3.6 picks a size that has no FP4 form, and then often crashes."""
+    """The matrix instruction's size to ask for, or 0 to leave it to Triton.
+
+    For a small tile Triton 3.6 picks a size that has no FP4 form, and then often crashes.
+    """
     if knobs.block_k == 64:
         return 32
     return knobs.matrix_instr_nonkdim or (16 if knobs.block_m < 16 else 0)
@@ -169,6 +186,38 @@ def _too_small_to_shuffle(knobs: TritonFusedKnobs) -> dict[str, int]:
 
 def _kinds(used: Sequence[TritonFusedKnobs], knob: str) -> list[str]:
     return sorted({getattr(knobs, knob) for knobs in used})
+
+
+def _one_kind(kinds: list[str]) -> str:
+    """The one kind that a file uses, or `mixed` if its shapes differ."""
+    return kinds[0] if len(kinds) == 1 else "mixed"
+
+
+def _a_slots(quants: list[str]) -> dict[str, Any]:
+    """The slots that say how A is quantised and loaded."""
+
+    def sizes(*kinds: str) -> str:
+        return "M, K" if "separate" in kinds else "K"
+
+    is_mixed = len(quants) > 1
+    tests = [f'{"elif" if i else "if"} QUANT == "{kind}"' for i, kind in enumerate(quants[:-1])]
+    quantised = "fused_quantise(a, allocate)" + (' if quant == "separate" else a' * is_mixed)
+    return {
+        "quant": _one_kind(quants),
+        "a_sizes": sizes(*quants),
+        "a_constants": f"QUANT, {sizes(*quants)}" if is_mixed else sizes(*quants),
+        "a_loaders": list(zip([*tests, "else"], quants, map(sizes, quants), strict=True)),
+        "quantised_a": quantised if "separate" in quants else None,
+    }
+
+
+def _b_slots(layouts: list[str]) -> dict[str, Any]:
+    """The slots that say which B is read, and how."""
+    return {
+        "b_layout": _one_kind(layouts),
+        "b_index": _B_INDICES[_one_kind(layouts)],
+        "b_constants": "B_LAYOUT, N, K" if len(layouts) > 1 else "N, K",
+    }
 
 
 def _splits(used: Sequence[TritonFusedKnobs]) -> bool:

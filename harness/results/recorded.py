@@ -31,7 +31,7 @@ class Recorded:
 def recorded_sides(
     workspace: Workspace, ledger: Ledger, names: Sequence[str], wanted: Filter, problem: str | None
 ) -> Recorded:
-    """One side a name, from the one device and mode that all have."""
+    """Gather each name's passing runs, from the one device and mode that all of them have."""
     if advice := wanted.misspelling(ledger.entries):
         raise UsageError(advice)
     wanted = replace(wanted, verdict=Verdict.PASS)
@@ -68,7 +68,7 @@ def recorded_sides(
 def _entries_of(
     name: str, workspace: Workspace, ledger: Ledger, problem: str | None
 ) -> list[Entry]:
-    """The runs of one source. A name alone may have stood for several."""
+    """The runs of the one source that a name means. Refuse a name that stood for several."""
     if entries := by_prefix(ledger.entries, name):
         if len(set(values_of(entries, "sha256"))) > 1:
             raise UsageError(f"more than one source or run starts with {name}. Give more of it.")

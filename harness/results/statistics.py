@@ -12,9 +12,10 @@ CONFIDENCE = 0.99
 SAME_WITHIN = 0.01
 ENOUGH_RUNS = 3
 ASSUMED_NOISE = 0.035
-"""Stands in for fewer runs than that. Unchanged files vary by up to 3.4% on the leaderboard."""
+"""The relative spread of runs that is assumed where a side has too few to show it. Unchanged
+files vary by up to 3.4% on the leaderboard."""
 _LEAST_NOISE = 0.0005
-"""Timers and reports round, so equal times do not show that there is no noise."""
+"""The least spread that is believed: timers and reports round, so times can be equal by chance."""
 _ASSUMED_FREEDOM = 30
 
 
@@ -55,7 +56,10 @@ def typical_ns(runs: Sequence[Estimate]) -> float:
 
 
 def ratio_of(baseline: Sequence[Estimate], other: Sequence[Estimate]) -> Ratio:
-    """Welch's interval on the logarithms of the runs' means. A run counts once, however long."""
+    """The other side's time over the baseline's, with Welch's interval on the logarithms.
+
+    A run counts once, however long it was.
+    """
     sides = [_uncertainty(baseline), _uncertainty(other)]
     total = sum(squared_error for squared_error, _ in sides)
     freedom = total**2 / sum(squared_error**2 / freedom for squared_error, freedom in sides)

@@ -19,7 +19,7 @@ from harness.tuning.trials import StartFailed, TrialReport, compile_source, comp
 from harness.tuning.tune import Request
 
 SIZE = 6
-"""An hour's benchmark uploads, at the leaderboard's usual limit."""
+"""Variants in a batch by default: an hour's benchmark uploads, at the board's usual limit."""
 _NOTES = "Untimed candidates from `kettle tune`."
 
 Accepted = dict[Search, list[Candidate]]
@@ -77,7 +77,7 @@ def _reported(space: Space, runs: list[Run], mode: str) -> dict[Point, float]:
 
 
 def _compile_known(request: Request, searches: list[Search], compilers: SessionPool) -> float:
-    """Learn the code of the start and of all that was uploaded. Give the timeout for the rest."""
+    """Compile the start and all that was uploaded. Return the timeout for new candidates."""
     jobs = {
         (search, point): _compile(compilers, search, search.space.source(point), request.timeout)
         for search in searches

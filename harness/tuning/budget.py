@@ -10,15 +10,15 @@ from harness.errors import UsageError
 
 DEFAULT_S = 300
 FINALS_S = 60
-"""Kept back for the finals, though never more than half of the budget."""
+"""Seconds that are kept back for the finals, though never more than half of the budget."""
 
 
 @dataclass(frozen=True)
 class Budget:
     seconds: float = math.inf
-    """For this command."""
+    """The time that this command may take."""
     trials: float = math.inf
-    """For each shape, counting the trials of earlier commands and of other processes."""
+    """The most trials of each shape, counting those of earlier commands and other processes."""
     interrupted: Event = field(default_factory=Event)
     started: float = field(default_factory=time.monotonic)
 

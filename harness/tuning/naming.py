@@ -25,7 +25,10 @@ def wanted_path(name_or_path: str, workspace: Workspace) -> Path:
 def write_new(
     wanted: Path, workspace: Workspace, always_numbered: bool = False, **content: Any
 ) -> Path:
-    """`write_variant` under a free name. Processes that share a search finish together."""
+    """Write a variant under a free name, and return its path.
+
+    It takes a lock, because processes that share a search finish together.
+    """
     prepare_folder(workspace)
     with FileLock(workspace.results / "variants.lock"):
         path = free_path(wanted, workspace, always_numbered)

@@ -20,12 +20,12 @@ STARTUP_TRIALS = 10
 _LEADERS = 3
 _STEPS = 60
 _SWEEP = 5000
-"""When steps find nothing new, a space up to this size is searched in full, a larger by chance."""
+"""The most points to look at when steps find nothing new. A larger space is sampled by chance."""
 
 
 class Proposer:
     def __init__(self, axes: Axes, start: Point, seed: int | None, explores: bool = True) -> None:
-        """Without `explores`, TPE waits for results rather than begin with random points."""
+        """Propose from `start`. With `explores`, TPE begins with random points; else it waits."""
         self._axes, self._start, self._explores = axes, start, explores
         self._random = random.Random(seed)
         sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed)
@@ -104,7 +104,7 @@ def _is_ordered(values: list) -> bool:
 
 
 def _distribution(values: list) -> BaseDistribution:
-    """Over the indices of the values."""
+    """Optuna's distribution over the indices of these values."""
     if _is_ordered(values):
         return IntDistribution(0, len(values) - 1)
     return CategoricalDistribution(range(len(values)))

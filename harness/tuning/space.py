@@ -19,7 +19,7 @@ Point = tuple[Any, ...]
 class Space:
     tunable: Tunable
     cases: list[Case]
-    """One, unless a shared knob ties them together."""
+    """The cases that are timed: one, unless a shared knob ties them together."""
     named_axes: dict[str, Axis]
 
     @property

@@ -78,7 +78,7 @@ def _parsed(url: str) -> URL:
 
 
 def _secrets_in(url: str) -> list[str]:
-    """The password in pieces, since a driver may quote back a part that it misread."""
+    """The pieces of a URL's password, since a driver may quote back a part that it misread."""
     passwords = re.findall(r"://[^:]*:(.*)@", url) + re.findall(r"password=([^&]*)", url)
     pieces = {piece for text in passwords for piece in re.split(r"[@:/?]", text) if piece}
     return sorted(pieces | set(map(unquote, pieces)), key=len, reverse=True)

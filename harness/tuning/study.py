@@ -38,13 +38,13 @@ class Result:
     status: Status
     time_ns: float | None = None
     code: str | None = None
-    """The same for candidates that would make the GPU do the same."""
+    """A hash that is equal for candidates that would make the GPU do the same."""
     reason: str = ""
 
 
 class Study:
     def __init__(self, database: Database, identity: dict[str, Any], axes: Axes) -> None:
-        """`identity` is all that the times depend on: the same one resumes the same search."""
+        """Start the study of `identity`, which is all that the times depend on, or resume it."""
         self._database, self._storage, self._axes = database, database.storage, axes
         identity = {**identity, "axes": axes}
         name = "kettle-" + content_hash(json.dumps(identity).encode())[:24]
@@ -87,7 +87,7 @@ class Study:
                 self.claimed.setdefault(self._point(trial), trial.number)
 
     def claim(self, point: Point) -> int | None:
-        """The id of a new trial, or None if another process came first."""
+        """Start a trial of the point and return its id, or None if another process came first."""
         knobs = dict(zip(self._axes, point, strict=True))
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
         # As Optuna's params, each knob would cost several trips to the database.

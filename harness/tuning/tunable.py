@@ -23,7 +23,7 @@ class Axis:
 
     knob: str
     shape: Case
-    """Empty for a knob that all shapes share."""
+    """The shape that it is set for. Empty for a knob that all shapes share."""
     values: list[Any]
     start: Any
 
@@ -35,9 +35,9 @@ class Tunable(ABC):
     problem: Problem
     gpu: str
     changes_process: bool
-    """Its sources change state outside themselves, so two of them cannot share a process."""
+    """Whether its sources change state outside themselves, so that two cannot share a process."""
     is_users_code: bool
-    """Its knobs may do what no trace shows, such as set a flag of torch."""
+    """Whether a user wrote the code, whose knobs may then do what no trace shows."""
 
     @abstractmethod
     def axes(self, case: Case) -> list[Axis]:

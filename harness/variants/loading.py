@@ -29,12 +29,12 @@ Fields = dict[str, Node]
 
 
 def variant_files(folder: Path) -> list[Path]:
-    """Hidden files are left out: editors and archivers leave them behind."""
+    """The YAML files in a folder, except the hidden ones that editors and archivers leave."""
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES)
 
 
 def find_variant(text: str, workspace: Workspace, where: Location | None = None) -> Path:
-    """Text that ends in .yaml or .yml is a path. Anything else is a name.
+    """The file of a variant, given as a path that ends in .yaml or .yml, or else as a name.
 
     `where` is the `extends` line that asks: a name that variants/ lacks is looked for beside it.
     """
@@ -64,7 +64,7 @@ def find_variant(text: str, workspace: Workspace, where: Location | None = None)
 
 
 def _start_of(text: str, where: Location, workspace: Workspace) -> Path:
-    """A path in a variant starts from that file's folder or, failing that, from the workspace."""
+    """The folder that a path in a variant starts from: that file's, or else the workspace."""
     folders = (where.path.parent, workspace.root)
     return next((folder for folder in folders if (folder / text).exists()), folders[0])
 
@@ -74,7 +74,7 @@ def load_variant(name_or_path: str | Path, workspace: Workspace) -> Variant:
 
 
 class Loader:
-    """Reads each file once, however many variants extend it."""
+    """Loads variants, and reads each file once however many of them extend it."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -218,7 +218,7 @@ def _refuse_banned_word(variant: Variant, fields: Fields) -> None:
 
 
 def _line_of(word: str, start: Location) -> Location:
-    """A value may run over several lines, and folding loses their numbers."""
+    """The line of a word in a value. Folding a value of several lines loses their numbers."""
     lines = start.path.read_bytes().splitlines() if start.path.is_file() else []
     numbers = range(start.line, len(lines) + 1)
     found = (number for number in numbers if word.encode() in lines[number - 1])

@@ -13,7 +13,7 @@ from harness.errors import Location, UsageError, suggest
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 20_000
-"""Counted with every alias expanded."""
+"""The most values in a file, counted with every alias expanded."""
 MAX_DEPTH = 16
 
 _NULLS = ("", "~", "null", "Null", "NULL")

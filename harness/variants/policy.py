@@ -108,7 +108,7 @@ class Plan:
     named: list[tuple[Case, Pins]]
     """Other shapes that a rule names in full."""
     regions: list[tuple[Region, Pins]]
-    """The last one holds every shape."""
+    """The pins of all other shapes, in order. The last region holds every shape."""
 
     @classmethod
     def start(cls, problem: Problem, backend: str | None = None) -> Plan:

@@ -59,7 +59,7 @@ class Allowed:
 
 @dataclass(frozen=True)
 class Region:
-    """With no limits, it holds every shape."""
+    """A set of shapes, given by limits on their keys. With no limits, it holds every shape."""
 
     limits: dict[str, Allowed]
 
@@ -147,7 +147,7 @@ def _listed_values(problem: Problem, key: str) -> list[Any]:
 
 
 def _why_no_shape(region: Region, problem: Problem) -> str | None:
-    """Look for one valid case in the region. The problem only says yes or no, so probe it."""
+    """Why the region holds no valid case, if it has none. The problem is probed for one."""
     if any(case in region for case in problem.cases):
         return None
     keys = rule_keys(problem)

@@ -14,6 +14,7 @@ from harness.cases import Case, format_spec
 from harness.errors import Location, UsageError, suggest
 from harness.problems.base import BuiltInProblem
 from harness.variants.checksum import UNSIGNED, signed
+from harness.variants.partials import LINE_LENGTH, CommonSettings, Partial
 from harness.variants.policy import Policy
 from harness.variants.regions import Region
 from harness.variants.templating import environment, literal, render_template
@@ -21,7 +22,8 @@ from harness.variants.user_template import UserTemplate
 from harness.variants.variant import Variant
 from harness.workspace import Workspace
 
-_LINE_LENGTH = 100
+_COMMON_COMMENT = "# What most shapes use. A row of the table states only what differs."
+_UNFORMATTED = "  # fmt: skip"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class _Choice:
 class _Dispatch:
     rows: list[tuple[Case, _Choice]]
     branches: list[tuple[Region, _Choice]]
-    """The last one takes every shape that is left."""
+    """The choices for other shapes, in order. The last one takes every shape that is left."""
 
     @property
     def choices(self) -> list[_Choice]:
@@ -94,12 +96,14 @@ def _falls_through_to_the_same(
 def _table(
     dispatch: _Dispatch,
     keys: Sequence[str],
-    source_of: Callable[[_Choice], str],
+    source_of: Callable[[_Choice, str, str], str],
     workspace: Workspace,
 ) -> str:
+    """Render `settings_for`. `source_of` gets a choice, and the text on each side of it."""
     rows: dict[str, tuple[Case, str]] = {}
     for shape, choice in dispatch.rows:
-        key, source = literal(tuple(shape.get(key) for key in keys)), source_of(choice)
+        key = literal(tuple(shape.get(key) for key in keys))
+        source = source_of(choice, f"    {key}: ", ",")
         other, other_source = rows.setdefault(key, (shape, source))
         if other_source != source:
             raise UsageError(
@@ -107,7 +111,7 @@ def _table(
                 f"but a table by {', '.join(keys)} cannot tell them apart."
             )
     branches = [
-        (region.source(), source_of(choice))
+        (region.source(), choice)
         for region, choice in dispatch.branches
         if set(region.limits) <= set(keys)
     ]
@@ -115,10 +119,29 @@ def _table(
         "arguments": ", ".join(keys),
         "key": f"({', '.join(keys)}{',' if len(keys) == 1 else ''})",
         "rows": {key: source for key, (_, source) in rows.items()},
-        "branches": branches[:-1],
-        "otherwise": branches[-1][1],
+        "branches": [
+            (test, source_of(choice, "        return ", _UNFORMATTED))
+            for test, choice in branches[:-1]
+        ],
+        "otherwise": source_of(branches[-1][1], "    return ", _UNFORMATTED),
     }
     return render_template(environment(workspace), "table.py.j2", slots)
+
+
+def _table_of_calls(
+    dispatch: _Dispatch,
+    keys: Sequence[str],
+    call_of: Callable[[_Choice], Partial],
+    workspace: Workspace,
+) -> str:
+    """The table of a file made of backends, below the settings that most of its rows share."""
+    common = CommonSettings([call_of(choice) for choice in dispatch.choices])
+    table = _table(
+        dispatch, keys, lambda one, *sides: common.source(call_of(one), *sides), workspace
+    )
+    if definitions := common.definitions():
+        return "\n".join([_COMMON_COMMENT, *definitions, "", table])
+    return table
 
 
 def _backend_body(variant: Variant, dispatch: _Dispatch, workspace: Workspace) -> str:
@@ -147,19 +170,19 @@ def _backend_body(variant: Variant, dispatch: _Dispatch, workspace: Workspace) -
                 pieces[name] = render_template(jinja, name, slots)
     built_in = {backend: backend.built_in_settings(knobs) for backend, knobs in used.items()}
 
-    def call(choice: _Choice) -> str:
+    def call(choice: _Choice) -> Partial:
         backend = choice.policy.backend
-        arguments = [
-            f"{name}={literal(value)}"
+        arguments = {
+            name: literal(value)
             for name, value in choice.settings.items()
             if name not in built_in[backend]
-        ]
-        return f"partial({', '.join([backend.function, *arguments])})"
+        }
+        return Partial(backend.function, arguments)
 
     slots = {
         "imports": _import_block(imports, os_is_imported=bool(variant.env)),
         "pieces": list(pieces.values()),
-        "table": _table(dispatch, problem.shape_keys, call, workspace),
+        "table": _table_of_calls(dispatch, problem.shape_keys, call, workspace),
         "shape_source": problem.shape_source,
         "arguments": ", ".join(problem.shape_keys),
     }
@@ -167,7 +190,7 @@ def _backend_body(variant: Variant, dispatch: _Dispatch, workspace: Workspace) -
 
 
 def _import_block(statements: Iterable[str], os_is_imported: bool) -> str:
-    """Standard library first, then the rest, with one `from` line a module."""
+    """Merge imports: the standard library first, then the rest, one `from` line a module."""
     plain = {line for line in statements if line.startswith("import ")}
     names: dict[str, list[str]] = {}
     for line in sorted(set(statements) - plain):
@@ -176,7 +199,7 @@ def _import_block(statements: Iterable[str], os_is_imported: bool) -> str:
     lines = sorted(plain - {"import os"} if os_is_imported else plain)
     for module, imported in names.items():
         line = f"from {module} import {', '.join(imported)}"
-        if len(line) > _LINE_LENGTH:
+        if len(line) > LINE_LENGTH:
             line = (
                 f"from {module} import (\n{''.join(f'    {name},{chr(10)}' for name in imported)})"
             )
@@ -195,7 +218,7 @@ def _user_body(
         for key in keys:
             if key not in all_keys:
                 raise UsageError(f"the problem has no case key '{key}'. {suggest(key, all_keys)}")
-        return _table(dispatch, keys or all_keys, lambda one: literal(one.settings), workspace)
+        return _table(dispatch, keys or all_keys, lambda one, *_: literal(one.settings), workspace)
 
     slots: dict[str, Any] = {
         "table": table,
@@ -209,8 +232,11 @@ def _user_body(
 
 
 def _split_future_imports(body: str) -> tuple[list[str], str]:
-    """Python wants these above the lines that set the environment, and the server reads only
-    the first directives, so a template's own are dropped."""
+    """Take a template's `__future__` imports out of its text, and drop its directives.
+
+    Python wants those imports above the lines that set the environment, and the server reads
+    only the first directives.
+    """
     lines = [line for line in body.split("\n") if not line.startswith("#!POPCORN")]
     future = [line for line in lines if line.startswith("from __future__ import ")]
     return future, "\n".join(line for line in lines if line not in future).lstrip("\n")

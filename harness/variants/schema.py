@@ -50,7 +50,7 @@ def schema_text() -> str:
 
 
 def _knob_schemas(definitions: dict[str, Any]) -> dict[str, Any]:
-    """A rule's backend may come from another file, so a knob takes what any backend allows."""
+    """Each knob's schema: what any backend allows, since a rule's may come from another file."""
     knobs: dict[str, Any] = {}
     for name, backend in sorted(all_backends().items()):
         schema = backend.knobs.model_json_schema()

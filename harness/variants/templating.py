@@ -49,7 +49,7 @@ def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
 
 @contextmanager
 def located_errors(name: str) -> Iterator[None]:
-    """A template is the user's code, so whatever it raises is a mistake to be shown."""
+    """Turn whatever a template raises into a `UsageError` with its file and line."""
     try:
         yield
     except jinja2.TemplateSyntaxError as error:

@@ -46,7 +46,7 @@ class Variant:
     parent: Variant | None
     template: UserTemplate | None
     backends: Backends
-    """Those that its rules may name."""
+    """The backends that its rules may name."""
     plan: Plan
     unreached: tuple[Finding, ...] = ()
 

@@ -29,7 +29,7 @@ def write_variant(
     env: Mapping[str, str | None] | None = None,
     default: Mapping[str, Any] | None = None,
 ) -> Variant:
-    """Only a valid variant is written, and never over a file. With no parent, give `problem`."""
+    """Write a variant if it is valid, never over a file. With no parent, give `problem`."""
     if path.suffix not in SUFFIXES:
         raise UsageError(f"a variant's file must end in .yaml, and {path} does not.")
     rules = [{"when": when_for(shape), **settings} for shape, settings in pins]
@@ -61,7 +61,7 @@ def write_variant(
 
 
 def _entry(key: str, value: Any) -> str:
-    """Mappings of plain values get braces, but never the top level: its author will add lines."""
+    """One top-level key as YAML. Only mappings within it get braces, so that lines can be added."""
     flow = False if isinstance(value, str) else None
     return yaml.safe_dump(
         {key: value}, sort_keys=False, allow_unicode=True, default_flow_style=flow

@@ -149,8 +149,8 @@ rules = st.fixed_dictionaries(
 @given(rules=st.lists(rules, max_size=6))
 def test_the_rendered_file_applies_the_rules_in_order_on_any_shape(workspace, load, rules):
     variant = load(yaml.safe_dump({"shapes": rules}))
-    # The table, its lookup and custom_kernel end the file, and need no torch.
-    tail = ast.parse(render_source(variant, workspace)).body[-3:]
+    # The common settings, the table, its lookup and custom_kernel end the file, and need no torch.
+    tail = ast.parse(render_source(variant, workspace)).body[-4:]
     rendered = {"partial": partial, "triton_fused": dict}
     exec(compile(ast.Module(tail, []), "v.py", "exec"), rendered)
     for m, n, k in itertools.product([1, 4, 5, 6, 64, 65], [16, *SIZES["n"]], [*SIZES["k"], 4096]):

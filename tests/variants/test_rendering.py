@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,8 @@ def test_every_mix_of_structure_is_lean_and_accepted(workspace, load):
     texts = [f"default: {{{option}}}" for option in options]
     texts += [f"shapes: [{{when: {{m: 4}}, {option}}}]" for option in options]
     texts += [f"default: {{{', '.join(options[1:])}}}", ""]
+    every_kind = f"{{when: {{m: 4}}, {', '.join(options[1:])}}}, {{when: {{m: 8}}, {options[0]}}}"
+    texts += [f"shapes: [{every_kind}]"]
     for number, text in enumerate(texts):
         source = render_source(load(text), workspace)
         Path(f"mix{number}.py").write_text(source)
@@ -77,8 +80,25 @@ def test_every_mix_of_structure_is_lean_and_accepted(workspace, load):
     for number in (3, 8, 10):
         assert check_guard(Path(f"mix{number}.py").read_text(), "mix.py") == []
     ruff = [sys.executable, "-m", "ruff"]
-    subprocess.run([*ruff, "check", "--select", "F,ARG,I", "."], check=True)
+    subprocess.run(
+        [*ruff, "check", "--select", "F,ARG,I,E501", "--line-length", "100", "."], check=True
+    )
     subprocess.run([*ruff, "format", "--diff", "--line-length", "100", "."], check=True)
+
+
+def test_shared_settings_are_written_once_and_reach_no_shape_that_lacks_them(workspace, load):
+    variant = load("""
+        default: {waves_per_eu: 2, group_m: 4}
+        shapes:
+          - {when: {m: 4}, group_m: null, num_warps: 8}
+    """)
+    source = render_source(variant, workspace)
+    assert source.count("waves_per_eu=2") == source.count("num_warps=4") == 1
+    names = {"partial": partial, "triton_fused": dict}
+    exec(source[source.index("COMMON = ") :], names)
+    usual = {"block_m": 16, "block_n": 128, "block_k": 512, "num_stages": 2, "waves_per_eu": 2}
+    assert names["settings_for"](4, 2880, 512)() == usual | {"num_warps": 8}
+    assert names["settings_for"](5, 64, 64)() == usual | {"num_warps": 4, "group_m": 4}
 
 
 def test_rendering_never_imports_torch(write, kettle):
