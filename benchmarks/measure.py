@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.cases import Case, format_spec
 from harness.evaluate.codes import NOT_TIMED
-from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.session import CallFailed, Session, measured
 from harness.findings import Finding, Severity, Verdict, worst
 from harness.report.floors import floor_of
 from harness.targets import Target
@@ -21,6 +21,11 @@ YARDSTICKS = {
     },
     "amd-moe-mxfp4": {"baseline": _FOLDER / "moe_baseline.py", "empty": _FOLDER / "empty.py"},
 }
+_EMULATED = Finding(
+    NOT_TIMED.name,
+    Severity.UNCHECKED,
+    "a stand-in did part of the work, so its time would mean nothing.",
+)
 
 
 @dataclass
@@ -107,11 +112,9 @@ def run_race(
 def _check(session: Session, lane: Lane, case: Case, calls: int) -> bool:
     assert lane.path
     result = session.verify(lane.path, case, calls)
+    may_race = measured(result, lambda: True, _EMULATED)
     lane.note(case, result.findings)
-    if result.emulated and result.verdict == Verdict.PASS:
-        message = "a stand-in did part of the work, so its time would mean nothing."
-        lane.note(case, [Finding(NOT_TIMED.name, Severity.UNCHECKED, message)])
-    return result.verdict == Verdict.PASS and not result.emulated
+    return bool(may_race)
 
 
 def _time(

@@ -4,22 +4,44 @@ from dataclasses import dataclass
 from typing import Literal
 
 KIB = 1024
+Vendor = Literal["amd", "nvidia"]
+H100_SXM = "NVIDIA H100 80GB HBM3"
+"""As the card names itself."""
+
+
+@dataclass(frozen=True)
+class Rates:
+    """The maker's published peaks."""
+
+    bytes_per_s: float
+    fp4_operations_per_s: float
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
-    vendor: Literal["amd", "nvidia"]
+    vendor: Vendor
     arch: str
     compute_units: int
     shared_bytes: int
     """The most LDS or shared memory that one block may use."""
+    rates: Rates | None = None
+
+    @property
+    def wave_size(self) -> int:
+        """Threads in a wave or a warp."""
+        return 64 if self.vendor == "amd" else 32
+
+    @property
+    def triton(self) -> str:
+        """The release of Triton on the leaderboard's runner for this GPU."""
+        return "3.6" if self.vendor == "amd" else "3.7"
 
 
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("MI355X", "amd", "gfx950", 256, 160 * KIB),
+        Gpu("MI355X", "amd", "gfx950", 256, 160 * KIB, Rates(8e12, 10e15)),
         Gpu("MI300", "amd", "gfx942", 304, 64 * KIB),
         Gpu("B200", "nvidia", "sm_100", 148, 227 * KIB),
         Gpu("H100", "nvidia", "sm_90", 132, 227 * KIB),
@@ -28,3 +50,9 @@ GPUS = {
         Gpu("T4", "nvidia", "sm_75", 40, 64 * KIB),
     )
 }
+
+
+def nearest_gpu(name: str) -> Gpu:
+    """Return the GPU of this name, or a similar one for a name such as `MI300x8`."""
+    same_vendor = "MI355X" if name.startswith("MI") else "H100"
+    return GPUS[next((known for known in GPUS if name.startswith(known)), same_vendor)]

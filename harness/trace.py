@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from harness.findings import Finding
+from harness.findings import Code, Finding
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,10 +50,12 @@ class Trace:
     """A launch was recorded but not run, so its output holds nothing."""
     emulated: bool = False
     """Something else did a kernel's work, so the call's time would mean nothing."""
+    defined_kernels: bool = False
+    """A Triton kernel was defined, launched or not."""
 
 
 @dataclass
-class Mode:
+class HookSettings:
     """How hooks treat a launch. The runner sets it."""
 
     device: Literal["cpu", "cuda"] = "cpu"
@@ -65,23 +67,26 @@ class Mode:
     """False while timing: no recording, compiling, poisoning or bounds checks."""
 
 
-mode = Mode()
+mode = HookSettings()
 current = Trace()
-
-
-def record(launch: Launch) -> None:
-    if mode.observe:
-        current.launches.append(launch)
+job_state: dict[str, dict[str, int]] = {}
+"""Stands for what a job on the board keeps on disk from stage to stage, such as builds."""
 
 
 def describe_tensor(tensor: "Tensor") -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-def report(finding: Finding) -> None:
-    """Keep a finding even if the submission catches the error that follows it."""
-    if finding not in current.findings:
-        current.findings.append(finding)
+def report(*findings: Finding) -> None:
+    """Keep findings, even if the submission catches the error that follows them."""
+    current.findings += [found for found in findings if found not in current.findings]
+
+
+def withdraw(code: Code) -> list[Finding]:
+    """Take back the findings of one kind, to report something more exact in their place."""
+    taken = [found for found in current.findings if found.code == code.name]
+    current.findings = [found for found in current.findings if found not in taken]
+    return taken
 
 
 def collect() -> Trace:

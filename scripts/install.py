@@ -13,7 +13,7 @@ from pathlib import Path
 
 VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
-# The leaderboard's versions. On Linux this torch requires exactly this Triton.
+# The AMD boards' versions. On Linux this torch requires exactly this Triton.
 PINS = ["torch==2.10.0", "triton==3.6.0; sys_platform == 'linux'"]
 
 
@@ -23,7 +23,9 @@ def borrowed_torch() -> Path | None:
         import torch
     except ImportError:
         return None
-    usable = torch.version.hip or (torch.version.cuda and _triton_version().startswith("3.6."))
+    usable = torch.version.hip or (
+        torch.version.cuda and _triton_version().startswith(("3.6.", "3.7."))
+    )
     return Path(torch.__file__).parents[1] if usable else None
 
 

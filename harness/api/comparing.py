@@ -88,7 +88,7 @@ def compare(
     say = progress or (lambda text: None)
     if not (ledger or device or mode) and (files := _files(names, folder, board)):
         solved = files[0].problem
-        chosen = [solved.checked_case(parse_spec(spec)) for spec in cases or ()]
+        chosen = solved.chosen_cases(cases)
         by_shape = {format_spec(shape_of(case)): case for case in chosen or ranked_cases(solved)}
         machine = live.local_machine(solved)
         if machine.kind != "cpu":

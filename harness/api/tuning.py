@@ -9,7 +9,7 @@ from threading import Event
 from typing import Any, Self
 
 from harness.api.limits import require_count, require_timeout
-from harness.cases import format_spec, parse_spec, shape_of
+from harness.cases import format_spec, shape_of
 from harness.errors import UsageError
 from harness.evaluate.live import local_machine
 from harness.evaluate.records import Machine
@@ -146,7 +146,7 @@ def tune(
         )
     folder, say = Workspace(Path(workspace)), progress or (lambda text: None)
     start = TunableVariant(load_variant(str(target), folder), folder)
-    chosen = [start.problem.checked_case(parse_spec(spec)) for spec in cases or ()]
+    chosen = start.problem.chosen_cases(cases)
     chosen = chosen or ranked_cases(start.problem)
     path = None if out is None else wanted_path(str(out), folder)
     database = Database(folder, storage)

@@ -3,13 +3,12 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
 import typer
 from rich.text import Text
 
-from harness.cases import Case, format_spec, parse_spec, shape_of
+from harness.api.evaluating import EvaluationResult
+from harness.cases import format_spec, shape_of
 from harness.cli.output import (
     microseconds,
     print_finding,
@@ -21,18 +20,13 @@ from harness.cli.output import (
     styled,
 )
 from harness.evaluate.evaluation import Progress
-from harness.evaluate.records import CaseResult, Evaluation, Timing
+from harness.evaluate.records import CaseResult, Evaluation
 from harness.findings import Finding, Verdict, verdict_of
 from harness.gpus import GPUS
-from harness.problems.base import Problem
 from harness.targets import Target
 from harness.trace import Launch
 
 _PRINTED_LINES = 20
-
-
-def chosen_cases(problem: Problem, specs: list[str] | None) -> list[Case] | None:
-    return [problem.checked_case(parse_spec(spec)) for spec in specs] if specs else None
 
 
 @contextlib.contextmanager
@@ -44,14 +38,12 @@ def progress_display() -> Iterator[Progress]:
         yield lambda done, total, spec: status.update(Text(f"[{done + 1}/{total}] {spec}"))
 
 
-def announce(target: Target, as_json: bool) -> None:
+def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Exit:
+    target = evaluation.target
     (stderr if as_json else stdout).print(f"{target.path}  sha256 {target.sha256}")
-
-
-def conclude(target: Target, evaluation: Evaluation, as_json: bool, ran: bool) -> typer.Exit:
     _show_printed(evaluation)
     if as_json:
-        print_json(_as_json(target, evaluation))
+        print_json(evaluation.to_json())
     else:
         if not ran:
             _print_kernels(target, evaluation)
@@ -60,48 +52,6 @@ def conclude(target: Target, evaluation: Evaluation, as_json: bool, ran: bool) -
             _print_cases(evaluation)
         _print_verdict(target, evaluation, ran)
     return typer.Exit(evaluation.verdict.exit_status)
-
-
-def _as_json(target: Target, evaluation: Evaluation) -> dict[str, Any]:
-    findings = [asdict(finding) for finding in evaluation.findings]
-    for result in evaluation.cases:
-        findings += [
-            asdict(finding) | {"message": f"{result.spec}: {finding.message}", "case": result.spec}
-            for finding in result.findings
-        ]
-    return {
-        "verdict": evaluation.verdict,
-        "path": str(target.path),
-        "sha256": target.sha256,
-        "machine": evaluation.machine and asdict(evaluation.machine),
-        "findings": findings,
-        "geomean_ns": evaluation.geomean_ns,
-        "cases": [
-            {
-                "spec": result.spec,
-                "verdict": result.verdict,
-                "mismatched": result.mismatched,
-                "total": result.total,
-                "max_error": result.max_error,
-                "kernels": [_launch_json(launch) for launch in result.launches],
-                "torch_calls": result.torch_calls,
-                "timing": result.timing and _timing_json(result.timing),
-            }
-            for result in evaluation.cases
-        ],
-    }
-
-
-def _launch_json(launch: Launch) -> dict[str, Any]:
-    fields = asdict(launch)
-    if launch.compiled:
-        del fields["compiled"]["assembly"]
-    return fields
-
-
-def _timing_json(timing: Timing) -> dict[str, Any]:
-    figures = ("device", "mean_ns", "error_ns", "best_ns", "launch_ns")
-    return {name: getattr(timing, name) for name in figures} | {"runs": len(timing.samples_ns)}
 
 
 def _show_printed(evaluation: Evaluation) -> None:

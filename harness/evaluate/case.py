@@ -19,26 +19,33 @@ from harness.evaluate.codes import (
     TOO_LARGE_TO_INTERPRET,
 )
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, Judgement, Rehearsal, Timing
+from harness.evaluate.records import Call, CaseResult, Judgement
 from harness.findings import Finding, Severity, Verdict, verdict_of
-from harness.problems.base import BuiltInProblem
 
 _FAILED_BUILDS = ("hip-not-run", "hip-compile")
 SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""
 INTERPRETER_BYTES = 32 << 20
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
+_REFERENCE_S, _REHEARSAL_S = 600, 30
 
 
 def reseeded(case: Case, steps: int = 1) -> Case:
     return {**case, "seed": case["seed"] + steps * SEED_STEP} if "seed" in case else case
 
 
+class _Settled(Exception):
+    """The case has its verdict, so the remaining steps are left out."""
+
+
 class CaseRun:
+    """One case. Use it in a `with` block, which turns a step that fails into the result."""
+
     def __init__(self, workers: Workers, path: Path, case: Case) -> None:
         self._workers, self._path, self._case = workers, path, case
         self._problem = workers.problem
         self._output_file = workers.folder / "output.pt"
+        self._calls_judged = 0
         self.result = CaseResult(case)
 
     def __enter__(self) -> Self:
@@ -50,100 +57,94 @@ class CaseRun:
         self.result.printed = self._workers.take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
             self._add([FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")])
-        return isinstance(error, CallFailed)
+        return isinstance(error, CallFailed | _Settled)
 
     def trace(self) -> None:
-        self._refuse_if_too_large(outline=True)
-        if self._import(execute=False):
-            self._workers.ask("runner", "prepare", None, case=self._case, outline=True)
-            self._call(execute=False)
+        """Call the submission once, recording and compiling its launches but running none."""
+        if not self._problem.is_listed(self._case):  # a listed case's outline is small
+            self._require_memory()
+        self._import(execute=False)
+        self._workers.runner.prepare(self._case, outline=True)
+        self._call(execute=False)
 
     def verify(self, calls: int) -> None:
-        workers = self._workers
-        workers.start("judge")
-        workers.ask("runner", "release", None)
-        self._refuse_if_too_large(outline=False)
-        if self._is_too_large_to_interpret():
-            return
-        cases = [reseeded(self._case, steps) for steps in range(calls)]
-        workers.send("judge", "expect", cases=cases)
-        # The judge's work overlaps the first call, unless it may find that nothing can run here.
-        overlap = isinstance(self._problem, BuiltInProblem)
-        if not overlap:
-            workers.receive("judge", None)
-        if not self._import(execute=True):
-            return
-        for case in cases:
-            is_first = case is cases[0]
-            if not (call := self._checked_call(case, is_first, awaits_judge=overlap and is_first)):
-                return
-        if call and calls > 1:
-            self._check_later_calls(call, calls)
+        """Judge `calls` calls, each on new inputs, then any later ones that could differ."""
+        self._workers.start("judge")
+        self._workers.runner.release()
+        self.result.emulated = self._workers.on_cpu
+        self._require_memory()
+        self._require_interpretable()
+        cases = [reseeded(self._case, step) for step in range(calls)]
+        self._workers.judge_meanwhile.expect(cases)
+        self._import(execute=True)
+        checked = [self._checked_call(case) for case in cases]
+        if calls > 1:
+            self._check_later_calls(checked[-1])
 
     def ranked_sample(self) -> None:
-        self._workers.ask("judge", "expect", None, cases=[self._case])
-        self._workers.ask("runner", "prepare", None, case=self._case)
-        self.result.timing = self._workers.run(
-            "timed_call", Timing, path=self._path, output_file=self._output_file
-        )
-        self._judge(self._case, is_first=True, awaits_judge=False)
+        """Time one call on new inputs and judge it, as the board's ranked stage does."""
+        self._workers.judge.expect([self._case])
+        self._workers.runner.prepare(self._case)
+        self.result.timing = self._workers.submission().timed_call(self._path, self._output_file)
+        self._judge(self._case)
 
-    def _refuse_if_too_large(self, outline: bool) -> None:
-        needed = self._problem.memory_needed(self._case)
-        # An outline of a listed case is small, and asking would cost a second worker's start.
-        if outline and self._problem.is_listed(self._case):
-            return
-        free = self._workers.ask("judge", "memory", int)
+    def _require_memory(self) -> None:
+        needed, free = self._problem.memory_needed(self._case), self._workers.judge.memory()
         if needed > free:
             amounts = f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
             raise CallFailed(OUT_OF_MEMORY(f"the case needs {amounts}."))
 
-    def _is_too_large_to_interpret(self) -> bool:
+    def _require_interpretable(self) -> None:
+        """Stop before the inputs are made, if the file's own kernels would take hours here."""
         smaller = self._problem.smaller_case(self._case)
-        if not smaller or not self._workers.on_cpu or b"triton" not in self._path.read_bytes():
-            return False
-        if self._workers.load(self._path).raised:
-            return False
+        if not smaller or not self._workers.on_cpu:
+            return
+        imported = self._workers.load(self._path)
+        if imported.raised or not imported.trace.defined_kernels:
+            return
+        before, self.result = self.result, CaseResult(self._case)
         self.trace()
         if any(launch.tensor_bytes > INTERPRETER_BYTES for launch in self.result.launches):
             advice = f'Try --case "{format_spec(smaller)}", or a GPU.'
-            self._add([TOO_LARGE_TO_INTERPRET(f"its kernels compile but were not run. {advice}")])
-            return True
-        self.result = CaseResult(self._case)
-        return False
+            reason = f"its kernels compile but were not run. {advice}"
+            raise CallFailed(TOO_LARGE_TO_INTERPRET(reason))
+        self.result = before
 
-    def _import(self, execute: bool) -> bool:
+    def _import(self, execute: bool) -> None:
         imported = self._workers.load(self._path, execute)
         self._add(self._findings_of(imported))
         self._add(self._workers.lasting_findings.get(self._path, []))
-        return not imported.raised
+        if imported.raised:
+            raise _Settled
 
-    def _call(self, execute: bool, output_file: Path | None = None) -> Call:
-        call: Call = self._workers.run(
-            "call", Call, path=self._path, execute=execute, output_file=output_file
-        )
+    def _checked_call(self, case: Case) -> Call:
+        """Call the submission once on the inputs of `case`, and go on only if it is right."""
+        self._workers.runner.prepare(case)
+        call = self._call(execute=True)
+        if call.raised or call.trace.skipped:
+            raise _Settled
+        self._judge(case)
+        if self.result.verdict != Verdict.PASS:
+            raise _Settled
+        return call
+
+    def _call(self, execute: bool) -> Call:
+        submission = self._workers.submission()
+        call = submission.call(self._path, execute, self._output_file if execute else None)
+        if call.raised:
+            with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
+                submission.synchronise()
+        if execute:
+            self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
         self._add(self._findings_of(call))
-        if not self.result.launches:
-            self.result.launches = call.trace.launches
+        self.result.launches = self.result.launches or call.trace.launches
         self.result.torch_calls, self.result.env = call.torch_calls, call.env
         self.result.emulated |= call.trace.emulated
         self._workers.lasting_findings.setdefault(self._path, []).extend(_lasting(call))
-        if call.raised:
-            with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
-                self._workers.run("synchronise", None)
         return call
 
-    def _checked_call(self, case: Case, is_first: bool, awaits_judge: bool) -> Call | None:
-        """None unless it passes."""
-        self._workers.ask("runner", "prepare", None, case=case)
-        call = self._call(execute=True, output_file=self._output_file)
-        if call.raised or call.trace.skipped:
-            return None
-        self._judge(case, is_first, awaits_judge)
-        return call if self.result.verdict == Verdict.PASS else None
-
     def _findings_of(self, call: Call) -> list[Finding]:
-        """An exception is no fault of the submission's if it follows a part that did not run."""
+        """Return a call's findings. An exception after a part that did not run is no fault."""
         if not (raised := call.raised):
             return call.trace.findings
         before = [found for found in call.trace.findings if found.code != CAUGHT_ERROR.name]
@@ -153,41 +154,30 @@ class CaseRun:
             raised = AFTER_SKIPPED_LAUNCH(raised.message)
         return [*before, raised]
 
-    def _judge(self, case: Case, is_first: bool, awaits_judge: bool) -> None:
-        workers = self._workers
-        files = {"case": case, "output_file": self._output_file}
-        board_file = workers.folder / "board.pt"
-        has_board = isinstance(self._problem, BuiltInProblem)
-
-        def run_boards_reference() -> str | None:
-            return workers.run("board_reference", str | None, 600, output_file=board_file)
-
-        board_error = run_boards_reference() if has_board and is_first else None
-        if awaits_judge:
-            workers.receive("judge", None)
-        judgement = workers.ask("judge", "judge", Judgement, **files)
-        if has_board and (is_first or judgement.mismatched):
-            board_error = board_error if is_first else run_boards_reference()
-            by_board = workers.ask(
-                "judge",
-                "judge_by_board",
-                Judgement | None,
-                board_file=board_file,
-                board_error=board_error,
-                **files,
-            )
-            judgement = by_board or judgement
-        if has_board and any(finding.code == MISMATCH.name for finding in judgement.findings):
+    def _judge(self, case: Case) -> None:
+        judge = self._workers.judge
+        judgement = judge.judge(case, self._output_file)
+        in_doubt = not self._calls_judged or judgement.mismatched
+        if in_doubt and self._problem.rules.reference_shares_state:
+            judgement = self._judge_by_board(case) or judgement
+        if any(finding.code == MISMATCH.name for finding in judgement.findings):
             with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
-                judgement.findings += workers.ask("judge", "explain", Judgement, **files).findings
-        self._keep(judgement, is_first)
+                judgement.findings += judge.explain(case, self._output_file).findings
+        self._keep(judgement)
+        self._calls_judged += 1
 
-    def _keep(self, judgement: Judgement, is_first: bool) -> None:
+    def _judge_by_board(self, case: Case) -> Judgement | None:
+        """Judge by the reference as the submission left it. None if it left it as it was."""
+        board_file = self._workers.folder / "board.pt"
+        error = self._workers.submission(_REFERENCE_S).board_reference(board_file)
+        return self._workers.judge.judge_by_board(case, self._output_file, board_file, error)
+
+    def _keep(self, judgement: Judgement) -> None:
         result, findings = self.result, judgement.findings
         result.mismatched, result.total = judgement.mismatched, judgement.total
         if judgement.max_error is not None:
             result.max_error = max(judgement.max_error, result.max_error or 0)
-        if findings and not is_first:
+        if findings and self._calls_judged:
             lead = "the first call was right, but on new inputs of the same shape "
             findings[0] = replace(findings[0], message=lead + findings[0].message)
         if result.verdict == Verdict.UNCHECKED:
@@ -195,17 +185,15 @@ class CaseRun:
             findings = [PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
         self._add(findings)
 
-    def _check_later_calls(self, last: Call, calls_made: int) -> None:
-        """Go on for as long as a call may differ from those that were checked."""
-        rehearsal = self._workers.run("rehearse", Rehearsal, 30, path=self._path)
+    def _check_later_calls(self, last: Call) -> None:
+        """Judge further calls for as long as one may differ from those that were judged."""
+        rehearsal = self._workers.submission(_REHEARSAL_S).rehearse(self._path)
         works = [dict(last.work), *rehearsal.work]
         changes = [index for index in range(1, len(works)) if works[index] != works[index - 1]]
-        for step in range(max(changes, default=int(rehearsal.keeps_tensors))):
-            case = reseeded(self._case, calls_made + step)
-            self._workers.send("judge", "expect", cases=[case])
-            if not (call := self._checked_call(case, is_first=False, awaits_judge=True)):
-                return
-            last = call
+        for _ in range(max(changes, default=int(rehearsal.keeps_tensors))):
+            case = reseeded(self._case, self._calls_judged)
+            self._workers.judge_meanwhile.expect([case])
+            last = self._checked_call(case)
         again = rehearsal.work[-1]
         if again is not None and (skipped := last.work - Counter(again)):
             names = ", ".join(skipped)
@@ -218,7 +206,7 @@ class CaseRun:
 
 
 def _lasting(call: Call) -> list[Finding]:
-    """A submission that gives up on a build once will not try again in later cases."""
+    """Return the findings that hold for later cases too: a file gives up on a build only once."""
     findings = call.trace.findings
     caught = any(found.code == CAUGHT_ERROR.name for found in findings)
     fell_back = not call.raised and (caught or not call.trace.skipped)

@@ -135,3 +135,9 @@ NOT_TIMED = Code(
     "There is no GPU, or something other than the submission's own kernel did part of the work.",
     "Upload it in benchmark mode for a time.",
 )
+OTHER_TRITON = Code(
+    "other-triton",
+    Severity.NOTE,
+    "This machine's Triton is not the board's, so registers, spills and times may differ there.",
+    "For the board's figures, install torch 2.10 for the AMD boards and 2.12 for the NVIDIA ones.",
+)

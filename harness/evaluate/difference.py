@@ -44,7 +44,7 @@ def difference(
 
 
 def env_changes(a: CaseResult, b: CaseResult) -> list[str]:
-    """Flags of the runtime change no code, but may change the time."""
+    """List the environment flags that differ. They change no code, but may change the time."""
     return _changes(a.env, b.env)
 
 
@@ -62,8 +62,8 @@ def idle_changes(session: Session, target: Target, results: list[CaseResult]) ->
     ]
     if not changed:
         return []
-    if any(launch.kind == "aiter" for result in results for launch in result.launches):
-        session.restart()  # aiter keeps its tables and flags for the life of a process
+    if any(not launch.compiled for result in results for launch in result.launches):
+        session.restart()  # a library keeps its tables and flags for the life of a process
     path = session.snapshot(render_source(parent, target.workspace).encode())
     findings = []
     for result in changed:

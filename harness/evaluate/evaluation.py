@@ -2,16 +2,17 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from harness.cases import Case, format_spec
 from harness.evaluate.case import reseeded
-from harness.evaluate.codes import LOCAL_ONLY, NOT_TIMED
+from harness.evaluate.codes import LOCAL_ONLY, NOT_TIMED, OTHER_TRITON
 from harness.evaluate.difference import idle_changes
 from harness.evaluate.records import CaseResult, Evaluation, Machine
-from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.session import CallFailed, Session, measured, name_the_original
 from harness.findings import Finding, Verdict
+from harness.gpus import nearest_gpu
+from harness.offtarget.compat import release_of
 from harness.preflight.shape_tables import unreached_entries
 from harness.preflight.upload import check_upload
 from harness.targets import Target
@@ -45,8 +46,7 @@ def evaluate(
 
     def verify_and_time(path: Path, case: Case) -> CaseResult:
         result = session.verify(path, case)
-        can_be_timed = result.verdict == Verdict.PASS and not result.emulated
-        if case in timed and can_be_timed and not session.on_cpu:
+        if case in timed:
             _time(session, path, result)
         return result
 
@@ -68,7 +68,7 @@ def evaluate(
 def trace_side_by_side(
     a: Target, b: Target, cases: list[Case] | None, timeout: float | None
 ) -> list[tuple[CaseResult, CaseResult]]:
-    """Each in a runner of its own, so that neither sees the other's flags."""
+    """Trace both targets, each in its own runner so that neither sees the other's flags."""
     with Session(a.problem, a.gpu, timeout) as left, Session(b.problem, b.gpu, timeout) as right:
         right.start("runner")
         first = _results(left, a, cases, None, left.trace)
@@ -87,7 +87,8 @@ def _each_case(
     findings = _file_findings(target)
     results = _results(session, target, cases, progress, step, staged)
     machine = _machine(session)
-    return Evaluation(machine, findings + idle_changes(session, target, results), results)
+    findings += idle_changes(session, target, results) + _other_triton(target, machine, results)
+    return Evaluation(machine, findings, results)
 
 
 def _results(
@@ -108,8 +109,7 @@ def _results(
         if done == first_benchmark:
             session.next_stage()
         result = step(path, case)
-        result.findings = [_relocated(found, path, target.path) for found in result.findings]
-        result.printed = result.printed.replace(str(path), str(target.path))
+        name_the_original(result, path, target.path)
         results.append(result)
     return results
 
@@ -125,11 +125,22 @@ def _file_findings(target: Target) -> list[Finding]:
     return [*check_upload(target), *findings]
 
 
+def _other_triton(
+    target: Target, machine: Machine | None, results: list[CaseResult]
+) -> list[Finding]:
+    versions = machine.versions if machine else {}
+    local, boards = (
+        versions.get("triton") or versions.get("triton-rocm"),
+        nearest_gpu(target.gpu).triton,
+    )
+    used = any(launch.kind == "triton" for result in results for launch in result.launches)
+    if not used or not local or target.local_only or release_of(local) == boards:
+        return []
+    return [OTHER_TRITON(f"Triton {local} compiled these kernels. The board has Triton {boards}.")]
+
+
 def _time(session: Session, path: Path, result: CaseResult) -> None:
-    try:
-        timing = session.time(path, result.case)
-    except CallFailed as failure:
-        result.findings.append(failure.finding)
+    if not (timing := measured(result, lambda: session.time(path, result.case))):
         return
     # The ranked run checks every call, so a fault that needs many calls to show must fail too.
     afterwards = session.verify(path, reseeded(result.case, 100), calls=1)
@@ -145,8 +156,3 @@ def _machine(session: Session) -> Machine | None:
         return session.machine
     except CallFailed:
         return None  # each case has the finding
-
-
-def _relocated(finding: Finding, snapshot: Path, original: Path) -> Finding:
-    message = finding.message.replace(str(snapshot), str(original))
-    return replace(finding, message=message.replace(f"{snapshot.name}:", f"{original.name}:"))

@@ -17,7 +17,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
-from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.session import CallFailed, Session, measured, name_the_original
 from harness.findings import Verdict
 from harness.problems.base import Problem
 from harness.results.comparison import Side
@@ -73,10 +73,10 @@ def measure(
     progress: Callable[[str], None] = lambda text: None,
 ) -> list[Measured]:
     """Check each file on each case in each run, then time it. The first failure ends it all."""
-    measured = [Measured(target, machine, []) for target in targets]
+    files = [Measured(target, machine, []) for target in targets]
     together = _runs_at_once(targets, cases)
     for first in range(0, runs, together):
-        owners = measured * min(together, runs - first)
+        owners = files * min(together, runs - first)
         with ExitStack() as stack:
             wave = [start_run(stack, owner.target, timeout) for owner in owners]
             for owner, run in zip(owners, wave, strict=True):
@@ -87,10 +87,10 @@ def measure(
                 if all(run.results[-1].verdict != Verdict.FAIL for run in wave):
                     time_in_turns(wave, case)
                 for owner, run in zip(owners, wave, strict=True):
-                    _name_the_original(run, owner.target)
+                    name_the_original(run.results[-1], run.path, owner.target.path)
                 if any(run.results[-1].verdict == Verdict.FAIL for run in wave):
-                    return measured
-    return measured
+                    return files
+    return files
 
 
 def verify_each(wave: Sequence[LiveRun], case: Case) -> None:
@@ -104,15 +104,13 @@ def time_in_turns(wave: Sequence[LiveRun], case: Case) -> None:
     for burst in range(BURSTS):
         for run in reversed(wave) if burst % 2 else wave:
             result = run.results[-1]
-            if result.verdict != Verdict.PASS or result.emulated:
-                continue
-            race = partial(Session.race, paths=[run.path], case=case, rounds=BURST_SAMPLES)
-            try:
-                (timing,) = run.pool.submit(race).result()
-                result.timing = _joined([result.timing, timing] if result.timing else [timing])
-            except CallFailed as failure:
-                result.findings.append(failure.finding)
-                result.timing = None
+            timing = measured(result, partial(_burst, run, case))
+            result.timing = timing and _joined([*filter(None, [result.timing]), timing])
+
+
+def _burst(run: LiveRun, case: Case) -> Timing:
+    race = partial(Session.race, paths=[run.path], case=case, rounds=BURST_SAMPLES)
+    return run.pool.submit(race).result()[0]
 
 
 def side_of(name: str, runs: Sequence[Sequence[CaseResult]]) -> Side:
@@ -140,16 +138,8 @@ def start_run(stack: ExitStack, target: Target, timeout: float | None) -> LiveRu
     return LiveRun(stack.enter_context(SessionPool([session])), session.snapshot(target.source))
 
 
-def _name_the_original(run: LiveRun, target: Target) -> None:
-    """A finding should point to the user's file, not to the copy that ran."""
-    run.results[-1].findings = [
-        replace(found, message=found.message.replace(str(run.path), str(target.path)))
-        for found in run.results[-1].findings
-    ]
-
-
 def _runs_at_once(targets: Sequence[Target], cases: Sequence[Case]) -> int:
-    """Starting together saves time, but each process holds a core at first, and its own inputs."""
+    """How many runs of each file start together. Each holds a core at first, and its inputs."""
     needs = [targets[0].problem.memory_needed(case) for case in cases]
     if not all(0 < needed <= _SMALL_CASE_BYTES for needed in needs):  # 0 means unknown
         return 1

@@ -11,7 +11,7 @@ from harness.errors import UsageError
 from harness.evaluate.case import reseeded
 from harness.evaluate.codes import NOT_TIMED
 from harness.evaluate.records import CaseResult, StopRule, Timing
-from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.session import Session, measured
 from harness.findings import Severity, Verdict, worst
 
 MODES = ("test", "benchmark", "leaderboard", "profile")
@@ -19,6 +19,10 @@ NO_RESULT_PIPE, WRONG_RESULT, BAD_CASES_FILE = 111, 112, 113
 
 _BENCHMARK = StopRule(max_runs=1000, budget_ns=50e9, wall_s=120, min_runs=3)
 _RANKED = StopRule(max_runs=100, budget_ns=30e9, wall_s=120, min_runs=3)
+_NO_TIME = replace(
+    NOT_TIMED("the result is right, but no GPU ran it natively, so it has no time."),
+    severity=Severity.UNCHECKED,
+)
 
 Log = Callable[[str, object], None]
 
@@ -61,24 +65,20 @@ def run_stage(
 
 
 def _measure(session: Session, path: Path, mode: str, result: CaseResult) -> dict[str, object]:
-    """The keys of a case that passed. It adds to the result's findings if there are none."""
+    """Return the keys of a case that passed. If it has none, a new finding says why."""
     if mode == "test":
         message = {"message": f"Maximum error: {result.max_error}"}
         return {"status": "pass", **(message if result.max_error is not None else {})}
-    if session.on_cpu or result.emulated:
-        finding = NOT_TIMED("the result is right, but no GPU ran it natively, so it has no time.")
-        result.findings.append(replace(finding, severity=Severity.UNCHECKED))
-        return {}
-    try:
+
+    def measure() -> dict[str, object]:
         if mode == "profile":
             table = session.profile(path, result.case)
             return {"report": base64.b64encode(table.encode(), b"+*").decode()}
         if mode == "benchmark":
             return _statistics(session.time(path, result.case, _BENCHMARK))
         return _ranked(session, path, result)
-    except CallFailed as failure:
-        result.findings.append(failure.finding)
-        return {}
+
+    return measured(result, measure, _NO_TIME) or {}
 
 
 def _ranked(session: Session, path: Path, result: CaseResult) -> dict[str, object]:

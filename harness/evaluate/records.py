@@ -116,7 +116,7 @@ class CaseResult:
     total: int | None = None
     max_error: float | None = None
     emulated: bool = False
-    """The interpreter or the stand-in did part of the work, so there is nothing to time."""
+    """A CPU or a stand-in did part of the work, so there is nothing to time."""
     timing: Timing | None = None
 
     @property

@@ -1,19 +1,31 @@
 """All that can be done with a submission file and a case."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from harness.cases import Case
 from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import CaseResult, StopRule, Timing
+from harness.findings import Finding, Verdict
 
-__all__ = ["CallFailed", "Session", "StopRule"]
+__all__ = ["CallFailed", "Session", "StopRule", "measured", "name_the_original"]
+
+T = TypeVar("T")
 
 
 class Session(Workers):
-    """A submission's faults are findings in a `CaseResult`. The other methods raise them."""
+    """Runs files on cases. A `CaseResult` holds a file's faults; the other methods raise them."""
+
+    def snapshot(self, source: bytes) -> Path:
+        """Make a private copy to run, so that an edit meanwhile cannot change what is judged."""
+        path = Path(tempfile.mkdtemp(dir=self.folder)) / "submission.py"
+        path.write_bytes(source)
+        return path
 
     def verify(self, path: Path, case: Case, calls: int = 2) -> CaseResult:
         """Run the case, then again on new inputs, and check each output."""
@@ -36,18 +48,17 @@ class Session(Workers):
     def time(self, path: Path, case: Case, rule: StopRule | None = None) -> Timing:
         rule = rule or StopRule()
         self._prepare_timing([path], case)
-        return self.run("time", Timing, rule.wall_s, path=path.resolve(), rule=rule)
+        return self.submission(rule.wall_s).time(path.resolve(), rule)
 
     def race(self, paths: Sequence[Path], case: Case, rounds: int) -> list[Timing]:
         """Time several files in turn on the same inputs."""
         self._prepare_timing(paths, case)
-        resolved = [path.resolve() for path in paths]
         allowance_s = rounds * len(paths) / 10
-        return self.run("race", list[Timing], allowance_s, paths=resolved, rounds=rounds)
+        return self.submission(allowance_s).race([path.resolve() for path in paths], rounds)
 
     def profile(self, path: Path, case: Case) -> str:
         self._prepare_timing([path], case)
-        return self.run("profile", str, path=path.resolve())
+        return self.submission().profile(path.resolve())
 
     def _prepare_timing(self, paths: Sequence[Path], case: Case) -> None:
         if self.on_cpu:
@@ -55,5 +66,35 @@ class Session(Workers):
         for path in paths:
             if raised := self.load(path.resolve()).raised:
                 raise CallFailed(raised)
-        self.ask("runner", "release", None)
-        self.ask("runner", "prepare", None, case=case)
+        self.runner.release()
+        self.runner.prepare(case)
+
+
+def measured(
+    result: CaseResult, measure: Callable[[], T], if_emulated: Finding | None = None
+) -> T | None:
+    """Take a measurement of a case, provided that it has passed on the GPU with its own code.
+
+    Otherwise return None. The result then gains the measurement's fault, or `if_emulated`.
+    """
+    if result.verdict != Verdict.PASS:
+        return None
+    if result.emulated:
+        result.findings += filter(None, [if_emulated])
+        return None
+    try:
+        return measure()
+    except CallFailed as failure:
+        result.findings.append(failure.finding)
+        return None
+
+
+def name_the_original(result: CaseResult, snapshot: Path, original: Path) -> None:
+    """Make a result's messages point to the user's file instead of the copy that ran."""
+
+    def rewritten(text: str) -> str:
+        text = text.replace(str(snapshot), str(original))
+        return text.replace(f"{snapshot.name}:", f"{original.name}:")
+
+    result.findings = [replace(one, message=rewritten(one.message)) for one in result.findings]
+    result.printed = rewritten(result.printed)

@@ -1,7 +1,12 @@
-"""All that lets code written for an MI355X run elsewhere. Only a worker process installs it."""
+"""All that lets code for a board's GPU run on another machine. Only a worker installs it.
 
-from harness import trace
-from harness.gpus import GPUS
+The functions here import what they need, so that the command's process stays free of torch.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.findings import Finding
 
 
 def install() -> None:
@@ -9,32 +14,42 @@ def install() -> None:
 
     `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
     """
-    # Imported here so that a module of this package can be read without torch.
-    import torch
+    from harness.offtarget import native, torch, triton
 
-    from harness.offtarget import native, triton
-    from harness.offtarget.aiter import hook as aiter_hook
-    from harness.offtarget.native import cuda_driver
-    from harness.offtarget.torch import cuda_on_cpu, poison, rocm_version, torch_compile
-
-    requested_gpu = trace.mode.gpu
-    if requested_gpu not in GPUS:
-        trace.mode.gpu = _nearest_known(requested_gpu)
-    on_rocm = trace.mode.device == "cuda" and torch.version.hip is not None
-    poison.install()
-    if trace.mode.device == "cpu":
-        cuda_on_cpu.install()
-    if not on_rocm:
-        torch_compile.install()
-        if GPUS[trace.mode.gpu].vendor == "amd":
-            rocm_version.install()
-    triton.install(requested_gpu)
-    aiter_hook.install()
+    torch.install()
+    triton.install()
+    install_libraries()
     native.install()
-    cuda_driver.install()
 
 
-def _nearest_known(name: str) -> str:
-    """A GPU whose rules the hooks can follow, for a name such as `MI300x8` or `B200_Nebius`."""
-    same_vendor = "MI355X" if name.startswith("MI") else "H100"
-    return next((known for known in GPUS if name.startswith(known)), same_vendor)
+def install_libraries() -> None:
+    """Put stand-ins in place of the board's libraries that this machine cannot run."""
+    from harness.offtarget.aiter import hook
+
+    hook.install()
+
+
+def has_boards_libraries() -> bool:
+    """Whether a reference that goes through the board's libraries gets the real ones."""
+    from harness.offtarget.aiter import hook
+
+    return not hook.is_stand_in()
+
+
+def gap_behind(error: BaseException, submission: Path, description: str) -> Finding | None:
+    """Return an `unchecked` finding if the error comes from what stands in for the board."""
+    from harness.offtarget.aiter import hook
+    from harness.offtarget.torch.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
+
+    if is_for_want_of_a_gpu(error):
+        return NEEDS_GPU(description)
+    return hook.gap_behind(error, submission, description)
+
+
+def without_library_flags(environment: Mapping[str, str]) -> dict[str, str]:
+    """Drop the variables that steer aiter and Triton: the board's runner starts with none."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if name == "AITER_JIT_DIR" or not name.startswith(("AITER_", "TRITON_INTERPRET"))
+    }

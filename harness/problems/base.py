@@ -5,16 +5,53 @@ from __future__ import annotations
 import statistics
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
-from harness.cases import Case, format_spec, shape_of
+from harness.cases import Case, format_spec, parse_spec, shape_of
 from harness.errors import UsageError, suggest
+from harness.offtarget import has_boards_libraries
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from harness.evaluate.records import Judgement
+    from harness.findings import Finding
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a board's evaluator treats a submission, as far as that decides the verdict."""
+
+    runs_in_pool: bool = False
+    """Calls are made in a `multiprocessing` pool, whose workers cannot start processes."""
+    clones_inputs: bool = True
+    """False if the board's check reads the very tensors that the submission was given."""
+    passes_buffers: bool = False
+    """An input may be an unset buffer for the result, so writing to it is expected."""
+    inputs_on_gpu: bool = False
+    """Every input tensor is on the GPU, and so must the output be."""
+    reference_shares_state: bool = False
+    """The reference runs after the submission, through a library whose state it can change."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """The least that any kernel must do for a case."""
+
+    bytes_moved: float
+    operations: float
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The least time that any kernel could take on one device."""
+
+    times_ns: list[float]
+    """One for each of the problem's benchmarks."""
+    kind: Literal["measured", "computed"]
+    method: str
 
 
 class Problem(ABC):
@@ -26,6 +63,13 @@ class Problem(ABC):
     ranking: Literal["geom", "mean", "last"] = "geom"
     stage_timeouts: tuple[int, int, int] = (180, 180, 180)
     """Seconds that the board gives the test, benchmark and ranked stages."""
+    rules: Rules
+    floors: Mapping[str, Floor] = {}
+    """By device, where we have a better figure than `work` at the published rates."""
+    board_imports: tuple[str, ...] = ()
+    """Modules that the board has imported before it imports the submission."""
+    shape_source: tuple[str, ...] = ()
+    """Lines of a submission that bind each of `shape_keys` from `data`. Backends need them."""
 
     @property
     def address(self) -> str:
@@ -64,7 +108,15 @@ class Problem(ABC):
             raise UsageError(f"the case '{format_spec(case)}' is invalid: {reason}.")
         return case
 
+    def chosen_cases(self, specs: Iterable[str] | None) -> list[Case] | None:
+        """Read the cases that a user asks for. None stands for the listed ones."""
+        specs = [specs] if isinstance(specs, str) else specs or ()
+        return [self.checked_case(parse_spec(spec)) for spec in specs] or None
+
     def why_invalid(self, case: Case) -> str | None:
+        return None
+
+    def work(self, case: Case) -> Work | None:
         return None
 
     def memory_needed(self, case: Case) -> int:
@@ -72,7 +124,7 @@ class Problem(ABC):
         return 0
 
     def smaller_case(self, case: Case) -> Case | None:
-        """If Triton's interpreter would need hours for this case, one to try instead."""
+        """Return a case to try instead, if Triton's interpreter would need hours for this one."""
         return None
 
     @abstractmethod
@@ -87,18 +139,34 @@ class Problem(ABC):
         """Like `generate`, for when no kernel will run: large tensors may hold anything."""
         return self.generate(case, device)
 
+    @abstractmethod
+    def answer(self, draw: Callable[[], Any]) -> Any:
+        """Work out, ahead of the call, what `judge` needs. `draw` makes the case's inputs."""
+
+    @abstractmethod
+    def judge(self, output: Any, answer: Any) -> Judgement:
+        """Say whether the board would accept this output."""
+
+    def explain(
+        self, output: Any, answer: Any, draw: Callable[[], Any], earlier: Iterable[Any]
+    ) -> Finding | None:
+        """Name the mistake behind a wrong output. `earlier` has the inputs of previous calls."""
+        return None
+
+    def board_reference(self, data: Any) -> Any:
+        """Compute the result as the board does, in this process's state. It is an `answer`.
+
+        Only a problem whose `rules.reference_shares_state` needs it.
+        """
+        raise NotImplementedError
+
 
 class BuiltInProblem(Problem):
-    """A board whose result is one tensor, with a reference of our own in plain torch."""
+    """A board with a reference of our own in plain torch. Its result may be any nest of tensors."""
 
+    rules = Rules(runs_in_pool=True, inputs_on_gpu=True, reference_shares_state=True)
     tolerance: float
     """Both rtol and atol."""
-    shape_source: tuple[str, ...]
-    """Lines of a submission that bind each of `shape_keys` from `data`."""
-    board_imports: tuple[str, ...] = ()
-    """aiter modules that the board has imported before it imports the submission."""
-    clones_inputs: bool = True
-    """False if the board's reference reads the very tensors that the submission was given."""
 
     def why_invalid(self, case: Case) -> str | None:
         for key, value in case.items():
@@ -120,14 +188,28 @@ class BuiltInProblem(Problem):
         """The `TestSpec` of the board's task.py."""
         return TypedDict("TestSpec", dict.fromkeys(self.cases[0], int))  # type: ignore[operator]
 
-    @abstractmethod
-    def reference(self, data: Any) -> Tensor:
-        """The right result, in plain torch."""
+    def answer(self, draw: Callable[[], Any]) -> Any:
+        return (self.board_reference if has_boards_libraries() else self.reference)(draw())
+
+    def judge(self, output: Any, answer: Any) -> Judgement:
+        from harness.evaluate.judge.mismatch import compare
+
+        return compare(output, answer, self.tolerance, self.tolerance)
+
+    def explain(
+        self, output: Any, answer: Any, draw: Callable[[], Any], earlier: Iterable[Any]
+    ) -> Finding | None:
+        from harness.evaluate.judge.causes import likely_cause
+
+        return likely_cause(self, draw(), earlier, output, answer)
 
     @abstractmethod
-    def board_reference(self, data: Any) -> Tensor:
-        """The result as the board computes it: through aiter, in this process's state."""
+    def reference(self, data: Any) -> Any:
+        """Compute the right result, in plain torch."""
 
-    def suspects(self, data: Any) -> Iterator[tuple[str, Tensor]]:
-        """Usual mistakes, each with the result that it would give, to explain a mismatch."""
+    def board_reference(self, data: Any) -> Any:
+        return self.reference(data)
+
+    def suspects(self, data: Any) -> Iterator[tuple[str, Any]]:
+        """Yield the usual mistakes, each with the result that it would give."""
         return iter(())

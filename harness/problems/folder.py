@@ -1,6 +1,8 @@
 """Any GPU MODE board, from its own folder: task.yml, reference.py and the files that they name."""
 
+import re
 import shutil
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -10,11 +12,16 @@ from pydantic import BaseModel, Field, ValidationError
 
 from harness.cases import Case
 from harness.errors import Location, UsageError
+from harness.evaluate.codes import MISMATCH
+from harness.evaluate.records import Judgement
 from harness.gpus import GPUS
-from harness.problems.base import Problem
+from harness.problems.base import Problem, Rules
 
 _SUBMISSION = "@SUBMISSION@"
 _DEFAULT_GPU = "H100"
+_MACHINE_AT_FAULT = re.compile(
+    "CUDA|NVIDIA|HIP|MemoryError|ModuleNotFoundError|NotImplementedError"
+)
 
 
 class _File(BaseModel):
@@ -46,6 +53,8 @@ class _Competition(BaseModel):
 
 
 class FolderProblem(Problem):
+    rules = Rules(passes_buffers=True)
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not (folder / "task.yml").is_file():
@@ -78,7 +87,20 @@ class FolderProblem(Problem):
     def generate(self, case: Case, device: str) -> Any:
         return import_module("reference").generate_input(**case)
 
-    def complaint(self, data: Any, output: Any) -> str | None:
+    def answer(self, draw: Callable[[], Any]) -> Callable[[], Any]:
+        draw()  # raises if the problem cannot run here
+        return draw
+
+    def judge(self, output: Any, answer: Callable[[], Any]) -> Judgement:
+        try:
+            complaint = self._complaint(answer(), output)
+        except Exception as error:
+            if _MACHINE_AT_FAULT.search(f"{type(error).__name__}: {error}"):
+                raise
+            complaint = f"the problem's check raised {type(error).__name__}: {error}"
+        return Judgement([MISMATCH(complaint)] if complaint else [])
+
+    def _complaint(self, data: Any, output: Any) -> str | None:
         """Why the problem's own check refuses the output, if it does."""
         answer = import_module("reference").check_implementation(data, output)
         if isinstance(answer, str):  # older problems give a text that is empty on success
@@ -91,7 +113,7 @@ class FolderProblem(Problem):
 
 
 def _find_board(folder: Path) -> _Board:
-    """A board's name and GPUs stand in a competition file, in one of the two folders above."""
+    """Return the board's name and GPUs, from a competition file in the two folders above."""
     for root in folder.parents[:2]:
         for path in sorted(root.glob("*.yaml")):
             try:

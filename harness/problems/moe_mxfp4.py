@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from harness.aiter_facts.moe_dispatch import (
@@ -14,7 +15,9 @@ from harness.aiter_facts.moe_dispatch import (
     padded_tokens,
 )
 from harness.cases import Case
-from harness.problems.base import BuiltInProblem
+from harness.gpus import H100_SXM
+from harness.problems.base import BuiltInProblem, Floor, Work
+from harness.problems.mxfp4_mm import MXFP4_BYTES
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,6 +51,16 @@ class MoeMxfp4(BuiltInProblem):
         (7168, 2048, 32, 8, 1, 512, 81934),
     )
     stage_timeouts = (540, 540, 840)
+    floors = MappingProxyType(
+        {
+            H100_SXM: Floor(
+                [99e3, 247e3, 251e3, 62e3, 64e3, 127e3, 509e3],
+                "computed",
+                "the active experts' weights at 3.0 TB/s, or the bf16 work at 798 TFLOP/s if "
+                "longer",
+            )
+        }
+    )
     tolerance = 5e-2
     shape_source = (
         "config = data[-1]",
@@ -56,7 +69,7 @@ class MoeMxfp4(BuiltInProblem):
         'nexpertspertoken = config["n_experts_per_token"]',
     )
     board_imports = ("aiter", "aiter.utility.fp4_utils", "aiter.ops.shuffle", "harness.moe.board")
-    clones_inputs = False
+    rules = replace(BuiltInProblem.rules, clones_inputs=False)
 
     def why_invalid(self, case: Case) -> str | None:
         shared = case["nsharedexperts"]
@@ -71,6 +84,15 @@ class MoeMxfp4(BuiltInProblem):
         if case["nexpertspertoken"] + shared > 127:
             return "a token can use at most 127 experts, since aiter numbers them in one byte"
         return None
+
+    def work(self, case: Case) -> Work:
+        tokens, routed, shared = case["bs"], case["nroutedexperts"], case["nsharedexperts"]
+        chosen = case["nexpertspertoken"]
+        # The expected number of experts that get a token, under uniform routing.
+        active = routed * (1 - (1 - chosen / routed) ** tokens) + shared
+        weights = 3 * case["dhidden"] * case["dexpert"]
+        moved = active * weights * MXFP4_BYTES + 4 * tokens * case["dhidden"]
+        return Work(moved, 2 * tokens * (chosen + shared) * weights)
 
     def memory_needed(self, case: Case) -> int:
         layer = Layer.of(case)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from harness.cases import Case
-from harness.problems.base import BuiltInProblem
+from harness.gpus import H100_SXM
+from harness.problems.base import BuiltInProblem, Floor, Work
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+MXFP4_BYTES = 1 / 2 + 1 / 32
+"""Of one value: its code, and its share of a scale."""
 
 
 def _cases(*rows: tuple[int, int, int, int]) -> list[Case]:
@@ -31,6 +36,15 @@ class Mxfp4Mm(BuiltInProblem):
         (256, 3072, 1536, 7856),
     )
     stage_timeouts = (420, 420, 600)
+    floors = MappingProxyType(
+        {
+            H100_SXM: Floor(
+                [4580, 7820, 4640, 4500, 7780, 5520],
+                "measured",
+                "one kernel that only reads the quantised B, on an H100 80GB with a cold cache",
+            )
+        }
+    )
     tolerance = 1e-2
     shape_source = ("m, k = data[0].shape", "n = data[1].shape[0]")
     board_imports = ("aiter", "aiter.ops.triton.quant", "aiter.utility.fp4_utils")
@@ -41,6 +55,10 @@ class Mxfp4Mm(BuiltInProblem):
         if case["n"] % 16 or case["k"] % 64:
             return "n must be a multiple of 16 and k a multiple of 64"
         return None
+
+    def work(self, case: Case) -> Work:
+        m, n, k = case["m"], case["n"], case["k"]
+        return Work(2 * m * k + n * k * MXFP4_BYTES + 2 * m * n, 2 * m * n * k)
 
     def memory_needed(self, case: Case) -> int:
         m, n, k = case["m"], case["n"], case["k"]

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import psutil
 
@@ -14,7 +15,7 @@ from harness.errors import UsageError
 from harness.evaluate.codes import OUT_OF_MEMORY
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import CaseResult, StopRule
-from harness.evaluate.session import CallFailed, Session
+from harness.evaluate.session import Session, measured
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity, Verdict, verdict_of
 from harness.tuning.space import Space
@@ -127,17 +128,12 @@ def time_source(
 
 def _check_and_time(session: Session, space: Space, source: bytes, device: str) -> TrialReport:
     path, report, medians = session.snapshot(source), TrialReport(), []
+    emulated = EMULATED("an emulation does part of its work on this card.")
     for case in space.cases:
         result = session.verify(path, case, calls=1)
         report.results.append(result)
-        if result.emulated:
-            result.findings.append(EMULATED("an emulation does part of its work on this card."))
-        if result.verdict != Verdict.PASS:
-            return report
-        try:
-            timing = session.time(path, case, _TRIAL_RULE)
-        except CallFailed as failure:
-            result.findings.append(failure.finding)
+        timing = measured(result, partial(session.time, path, case, _TRIAL_RULE), emulated)
+        if not timing:
             return report
         if timing.device != device:
             raise UsageError(

@@ -12,7 +12,6 @@ from jinja2 import StrictUndefined
 from harness.backends.base import Backend, Knobs
 from harness.cases import Case, format_spec
 from harness.errors import Location, UsageError, suggest
-from harness.problems.base import BuiltInProblem
 from harness.variants.checksum import UNSIGNED, signed
 from harness.variants.partials import LINE_LENGTH, CommonSettings, Partial
 from harness.variants.policy import Policy
@@ -146,7 +145,7 @@ def _table_of_calls(
 
 def _backend_body(variant: Variant, dispatch: _Dispatch, workspace: Workspace) -> str:
     problem, jinja = variant.problem, environment(workspace)
-    if not isinstance(problem, BuiltInProblem):
+    if not problem.shape_source:
         raise UsageError(
             "a problem folder needs a `template` of your own.", Location(variant.path, 1)
         )

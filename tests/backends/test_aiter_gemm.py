@@ -13,6 +13,7 @@ from harness.evaluate.runner.loader import load_submission
 from harness.problems.mxfp4_mm import PROBLEM
 from harness.variants import load_variant, render_source
 from harness.workspace import Workspace
+from tests.compilers import needs_compilers
 from tests.offtarget.aiter.test_stand_in import SAMPLES, golden, problem
 from tests.patched import findings, patched
 from tests.paths import ROOT
@@ -71,7 +72,9 @@ def launches_by_shape(name):
         yield trace.collect().launches
 
 
-@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[needs_compilers] * ("hip" in name)) for name in TILES]
+)
 @patched()
 def test_asm_variants_make_the_calls_of_their_originals(name):
     quantiser = ["dynamic_mxfp4_quant", "e8m0_shuffle"]
@@ -107,7 +110,9 @@ EVERY_KIND = [
 ]
 
 
-@pytest.mark.parametrize("pins", EVERY_KIND)
+@pytest.mark.parametrize(
+    "pins", [*EVERY_KIND[:-1], pytest.param(EVERY_KIND[-1], marks=needs_compilers)]
+)
 @patched("any")
 def test_unlisted_shapes_are_right_or_refused_by_name(pins):
     kernel = loaded(pinned(pins)).custom_kernel
@@ -127,7 +132,7 @@ def test_a_pin_that_only_an_unlisted_shape_cannot_honour_is_fitted():
         assert not findings()
 
 
-@pytest.mark.parametrize("quant", ["triton", "hip"])
+@pytest.mark.parametrize("quant", ["triton", pytest.param("hip", marks=needs_compilers)])
 @patched("any")
 def test_our_quantisers_give_the_bytes_of_aiters(quant):
     quantise = getattr(loaded(pinned({"quant": quant})), f"quantise_with_{quant}")

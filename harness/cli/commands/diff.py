@@ -2,16 +2,10 @@ from typing import Annotated
 
 import typer
 
+from harness import api
 from harness.cases import format_spec, shape_of
-from harness.cli.evaluation import chosen_cases
 from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, print_table, stdout
-from harness.errors import UsageError
-from harness.evaluate.difference import difference, env_changes
-from harness.evaluate.evaluation import trace_side_by_side
-from harness.findings import Verdict
-from harness.targets import resolve_target
-from harness.workspace import Workspace
 
 _WORDS = {True: "same", False: "differs", None: "cannot tell"}
 
@@ -25,40 +19,22 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Show per shape what differs in policy, and whether the GPU would do anything different."""
-    a, b = (resolve_target(name, Workspace(), problem) for name in (first, second))
-    if a.problem.address != b.problem.address:
-        raise UsageError(f"{first} is for {a.problem.name} and {second} for {b.problem.name}.")
-    pairs = trace_side_by_side(a, b, chosen_cases(a.problem, specs), timeout)
-    variants = (a.variant, b.variant) if a.variant and b.variant else None
-    found = [difference(x, y, variants) for x, y in pairs]
-    env = env_changes(*pairs[-1])
+    result = api.diff(first, second, cases=specs, problem=problem, timeout=timeout)
     if as_json:
-        cases = [
-            {
-                "spec": format_spec(d.case),
-                "same_code": d.same_code,
-                "policy": d.policy,
-                "code": d.code,
-            }
-            for d in found
-        ]
-        print_json({"cases": cases, "env": env})
+        print_json(result.to_json())
     else:
-        for target, results in zip((a, b), zip(*pairs, strict=True), strict=True):
-            for finding in dict.fromkeys(f for result in results for f in result.findings):
-                if finding.severity.verdict != Verdict.PASS:
-                    print_finding(finding, target.name)
+        for name, finding in result.obstacles:
+            print_finding(finding, name)
         rows = [
             (
-                format_spec(shape_of(d.case)),
-                _WORDS[d.same_code],
-                "\n".join(d.policy),
-                "\n".join(d.code),
+                format_spec(shape_of(one.case)),
+                _WORDS[one.same_code],
+                "\n".join(one.policy),
+                "\n".join(one.code),
             )
-            for d in found
+            for one in result.cases
         ]
         print_table(["shape", "code", "policy", "what differs on the GPU"], rows)
-        if env:
-            stdout.print(f"env: {', '.join(env)}")
-    if any(d.same_code is None for d in found):
-        raise typer.Exit(Verdict.UNCHECKED.exit_status)
+        if result.env:
+            stdout.print(f"env: {', '.join(result.env)}")
+    raise typer.Exit(result.exit_status)

@@ -3,14 +3,9 @@ from typing import Annotated
 
 import typer
 
+from harness import api
 from harness.cli.options import JsonOption
-from harness.cli.output import print_json
-from harness.errors import UsageError
-from harness.variants.loading import NO_WORKSPACE, Loader, variant_files
-from harness.variants.submissions import prepare_submissions, write_submissions
-from harness.workspace import Workspace
-
-_DONE = {"current": "unchanged", "missing": "wrote", "stale": "replaced"}
+from harness.cli.output import print_json, stdout
 
 
 def command(
@@ -27,18 +22,10 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Write each variant's submission file."""
-    workspace = Workspace()
-    loader = Loader(workspace)
-    variants = [loader.load(target) for target in targets or variant_files(workspace.variants)]
-    if not variants:
-        raise UsageError(f"no variants in {workspace.variants}/. {NO_WORKSPACE}")
-    submissions = prepare_submissions(variants, workspace, out)
-    if not check:
-        write_submissions(submissions)
-    states = {str(one.path): one.state if check else _DONE[one.state] for one in submissions}
+    result = api.render(*targets or (), out=out, check=check)
     if json:
-        print_json({"files": [{"path": path, "state": state} for path, state in states.items()]})
+        print_json(result.to_json())
     else:
-        print("\n".join(f"{state:<9} {path}" for path, state in states.items()))
-    if check and any(one.state != "current" for one in submissions):
-        raise typer.Exit(1)
+        for path, state in result.files.items():
+            stdout.print(f"{state:<9} {path}")
+    raise typer.Exit(result.exit_status)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from harness.evaluate.codes import LIKELY_CAUSE
-from harness.evaluate.judge.mismatch import describe_span, outside_tolerance
+from harness.evaluate.judge.mismatch import describe_region, outside_tolerance, paired_tensors
 from harness.findings import Finding
+from harness.mxfp4 import POISON
+from harness.offtarget.compat import pytree
 from harness.problems.base import BuiltInProblem
 
 SEARCH_SECONDS = 20
@@ -19,29 +21,46 @@ _UNEXPLAINED_SHARE = 0.02
 
 
 def likely_cause(
-    problem: BuiltInProblem, data: Any, earlier: Iterable[Any], output: Tensor, expected: Tensor
+    problem: BuiltInProblem, data: Any, earlier: Iterable[Any], output: Any, expected: Any
 ) -> Finding | None:
-    """`earlier` gives the inputs of calls that came before this one."""
-    wrong = outside_tolerance(output, expected, problem.tolerance)
-    poison = output.view(torch.int16) == -1
-    if (poison | (output == 0))[wrong].all():
-        where = f"{describe_span('row', wrong.any(1))}, {describe_span('column', wrong.any(0))}"
-        state = "still hold" if poison[wrong].any() else "are all zero, as if they still held"
-        return LIKELY_CAUSE(f"unwritten output in {where}: these {state} the buffer's filling.")
+    """Name the mistake that gives this output. `earlier` has the inputs of previous calls."""
 
+    def misses(given: Tensor, right: Tensor) -> Tensor:
+        both_nan = (given != given) & (right != right)
+        return outside_tolerance(given, right, problem.tolerance, problem.tolerance) & ~both_nan
+
+    def count_misses(result: Any) -> int:
+        return sum(int(misses(x, y).sum()) for _, x, y in paired_tensors(output, result))
+
+    for _, given, right in paired_tensors(output, expected):
+        if finding := unwritten(given, misses(given, right)):
+            return finding
+
+    allowed = _UNEXPLAINED_SHARE * count_misses(expected)
     deadline = time.monotonic() + SEARCH_SECONDS
     stale = (suspect for old in earlier for suspect in _stale_suspects(problem, data, old))
     for cause, result in itertools.chain(problem.suspects(data), stale):
-        missed = outside_tolerance(output, result, problem.tolerance)
-        missed &= ~(output.isnan() & result.isnan())
-        if missed.sum() <= _UNEXPLAINED_SHARE * wrong.sum():
+        if count_misses(result) <= allowed:
             return LIKELY_CAUSE(f"the output is what you get from {cause}.")
         if time.monotonic() > deadline:
             break
     return None
 
 
-def _stale_suspects(problem: BuiltInProblem, data: Any, old: Any) -> Iterator[tuple[str, Tensor]]:
+def unwritten(output: Tensor, wrong: Tensor) -> Finding | None:
+    """Return a finding if all the wrong values are still as their buffer was filled."""
+    raw = output[wrong].view(-1, 1).view(torch.uint8)
+    poison = (raw == POISON).all(1)
+    if not wrong.any() or not (poison | (output[wrong] == 0)).all():
+        return None
+    state = "still hold" if poison.any() else "are all zero, as if they still held"
+    where = describe_region(wrong, ", ")
+    return LIKELY_CAUSE(f"unwritten output in {where}: these {state} the buffer's filling.")
+
+
+def _stale_suspects(problem: BuiltInProblem, data: Any, old: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(data, tuple):
+        return
     fitting = [
         index
         for index, (now, then) in enumerate(zip(data, old, strict=True))
@@ -59,4 +78,4 @@ def _stale_suspects(problem: BuiltInProblem, data: Any, old: Any) -> Iterator[tu
         )
     if len(fitting) == sum(isinstance(now, Tensor) for now in data):
         cause = "adding to a kept buffer that still holds a previous call's result: zero it first"
-        yield cause, problem.reference(data) + problem.reference(old)
+        yield cause, pytree.tree_map(torch.add, problem.reference(data), problem.reference(old))

@@ -1,4 +1,4 @@
-"""Compare an output with a reference by the board's rule, and say where they differ."""
+"""Compare an output of any rank, dtype and nesting with a reference, and say where they differ."""
 
 from typing import Any
 
@@ -7,51 +7,89 @@ from torch import Tensor
 
 from harness.evaluate.codes import MISMATCH, WRONG_FORM
 from harness.evaluate.records import Judgement
+from harness.offtarget.compat import pytree
 from harness.trace import describe_tensor
 
-
-def outside_tolerance(output: Tensor, expected: Tensor, tolerance: float) -> Tensor:
-    # The board computes the allowance in the reference's own dtype.
-    allowed = tolerance + tolerance * expected.abs()
-    close = (output.float() - expected.float()).abs() <= allowed
-    return ~((close & expected.isfinite()) | (output == expected))
+_AXES = {1: ["element"], 2: ["row", "column"]}
 
 
-def compare(output: Any, expected: Tensor, tolerance: float) -> Judgement:
-    if _form(output) != _form(expected):
-        return Judgement([WRONG_FORM(f"expected {_form(expected)}, but got {_form(output)}.")])
-    wrong = outside_tolerance(output, expected, tolerance)
-    errors = (output.float() - expected.float()).abs().nan_to_num(0, 0, 0)
-    judgement = Judgement([], int(wrong.sum()), expected.numel(), errors.max().item())
-    if judgement.mismatched:
-        judgement.findings.append(MISMATCH(_describe(output, expected, wrong, errors)))
-    return judgement
+def compare(output: Any, expected: Any, rtol: float, atol: float) -> Judgement:
+    if form_of(output) != form_of(expected):
+        return Judgement([WRONG_FORM(f"expected {form_of(expected)}, but got {form_of(output)}.")])
+    findings, mismatched, total, largest = [], 0, 0, 0.0
+    for name, given, right in paired_tensors(output, expected):
+        wrong = outside_tolerance(given, right, rtol, atol)
+        errors = _distance(given, right).nan_to_num(0, 0, 0)
+        mismatched, total = mismatched + int(wrong.sum()), total + right.numel()
+        largest = max(largest, errors.max().item()) if errors.numel() else largest
+        if wrong.any():
+            lead = f"in output{name}, " if name else ""
+            findings.append(MISMATCH(lead + _describe(given, right, wrong, errors)))
+    return Judgement(findings, mismatched, total, largest)
 
 
-def _form(value: Any) -> str:
-    if not isinstance(value, Tensor):
-        return type(value).__name__
-    return f"{describe_tensor(value)} on {value.device.type}"
+def paired_tensors(output: Any, expected: Any) -> list[tuple[str, Tensor, Tensor]]:
+    """Pair the tensors of two values of one form, each pair with its place, such as `[1]`."""
+    pairs = zip(pytree.tree_leaves(output), pytree.tree_leaves_with_path(expected), strict=True)
+    return [(pytree.keystr(at), x, y) for x, (at, y) in pairs if isinstance(y, Tensor)]
+
+
+def outside_tolerance(output: Tensor, expected: Tensor, rtol: float, atol: float) -> Tensor:
+    # The board computes the allowance in the reference's own dtype, where torch can.
+    right = expected if expected.itemsize > 1 else _widened(expected)
+    close = _distance(output, expected) <= atol + rtol * right.abs()
+    return ~((close & right.isfinite()) | (_widened(output) == _widened(expected)))
+
+
+def form_of(value: Any) -> str:
+    """Describe all of a value but its tensors' contents."""
+    if isinstance(value, Tensor):
+        return f"{describe_tensor(value)} on {value.device.type}"
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(form_of, value))})"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!r}: {form_of(item)}' for key, item in value.items())}}}"
+    return repr(value) if isinstance(value, int | float) else type(value).__name__
+
+
+def describe_region(marked: Tensor, separator: str = " and ") -> str:
+    """Say where the marked elements lie, axis by axis."""
+    nouns = _AXES.get(marked.dim()) or [f"axis-{axis} position" for axis in range(marked.dim())]
+    along = (marked.movedim(axis, 0).reshape(size, -1) for axis, size in enumerate(marked.shape))
+    spans = (_describe_span(noun, rows.any(1)) for noun, rows in zip(nouns, along, strict=True))
+    return separator.join(spans) or "the one value"
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Return the values in a float type that holds them."""
+    if tensor.is_complex():
+        return tensor
+    return (
+        tensor.float() if tensor.itemsize <= 2 or tensor.dtype == torch.float else tensor.double()
+    )
+
+
+def _distance(output: Tensor, expected: Tensor) -> Tensor:
+    return (_widened(output) - _widened(expected)).abs()
 
 
 def _describe(output: Tensor, expected: Tensor, wrong: Tensor, errors: Tensor) -> str:
     count = int(wrong.sum())
-    not_finite = int((wrong & ~output.isfinite()).sum())
+    not_finite = int((wrong & ~_widened(output).isfinite()).sum())
     worst = torch.where(wrong, errors + 1, 0).argmax()
     place = tuple(int(index) for index in torch.unravel_index(worst, wrong.shape))
     size = [f"{not_finite:,} are NaN or infinite"] if not_finite else []
     size += [f"the largest error is {errors[place]:.4g}"] if count > not_finite else []
     return (
         f"{count:,} of {wrong.numel():,} outputs ({count / wrong.numel():.1%}) are wrong, in "
-        f"{describe_span('row', wrong.any(1))} and {describe_span('column', wrong.any(0))}; "
-        f"{' and '.join(size)}. At {list(place)} it gave {output[place]:.6g} "
-        f"for {expected[place]:.6g}."
+        f"{describe_region(wrong)}; {' and '.join(size)}. At {list(place)} it gave "
+        f"{output[place].item():.6g} for {expected[place].item():.6g}."
     )
 
 
-def describe_span(noun: str, marked: Tensor) -> str:
-    indices = marked.nonzero().flatten().tolist()
-    first, last = indices[0], indices[-1]
+def _describe_span(noun: str, marked: Tensor) -> str:
+    indices = marked.nonzero().flatten()
+    first, last = int(indices[0]), int(indices[-1])
     if first == last:
         return f"{noun} {first}"
     if len(indices) == len(marked):

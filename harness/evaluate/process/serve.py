@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import json
 import os
+import pickle
 import pkgutil
 import socket
 import sys
@@ -15,18 +16,18 @@ from harness.evaluate.process.supervisor import fork_worker
 
 def _serve(channel: socket.socket) -> None:
     # Bound now, since a submission may replace what is in a module.
-    loads, dumps = json.loads, json.dumps
-    served = None
-    for request in channel.makefile("rb"):
-        method, arguments = loads(request)
+    load, dumps = pickle.load, json.dumps
+    served, requests = None, channel.makefile("rb")
+    while requests.peek(1):
+        method, args, kwargs = load(requests)
         try:
             if served is None:
                 gc.disable()  # importing torch makes much and frees nothing
-                served, result = pkgutil.resolve_name(method)(**arguments), None
+                served, result = pkgutil.resolve_name(method)(*args, **kwargs), None
                 gc.freeze()
                 gc.enable()
             else:
-                result = getattr(served, method)(**arguments)
+                result = getattr(served, method)(*args, **kwargs)
             reply: dict[str, object] = {"result": result}
         except Exception as error:
             traceback.print_exc()

@@ -1,30 +1,29 @@
 """A process that serves one object's methods, and that can hang or die without harm.
 
-Requests and replies are JSON lines on a socket of their own, so nothing that the process prints
-can be taken for a result.
+Requests and replies have a socket of their own, so nothing that the process prints can be taken
+for a result. Requests are pickled. Replies are JSON, as a submission could tamper with them.
 """
 
 import contextlib
 import json
 import os
+import pickle
 import select
 import signal
 import socket
 import subprocess
 import sys
 import time
-from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from harness import overtime
+from harness.evaluate.process.proxy import Request
 
 KEPT_OUTPUT_BYTES = 16384
 _PACKAGE_PARENT = Path(__file__).parents[3]
-_adapter = cache(TypeAdapter)
 
 
 class WorkerError(Exception):
@@ -40,8 +39,8 @@ class WorkerTimedOut(WorkerError):
 
 
 class Worker:
-    def __init__(self, served: str, folder: Path, env: dict[str, str], **arguments: Any) -> None:
-        """Start building `served`, a `module:Class`. The first `receive` waits for it."""
+    def __init__(self, service: str, arguments: tuple, folder: Path, env: dict[str, str]) -> None:
+        """Start building `service`, a `module:Class`. The first `receive` waits for it."""
         self._channel, far_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._output, output_end = os.pipe()
@@ -61,21 +60,25 @@ class Worker:
         os.close(lifeline)
         os.close(output_end)
         self.alive = True
+        self.is_ready = False
         self._folder = folder
         self._printed = b""
-        self.send(served, **arguments)
+        self._request: Request | None = None
+        self.send(Request(service, arguments, {}, TypeAdapter(None)))
 
-    def call(self, method: str, reply_type: Any, timeout: float | None, **arguments: Any) -> Any:
-        self.send(method, **arguments)
-        return self.receive(reply_type, timeout)
+    @property
+    def is_busy(self) -> bool:
+        """Whether a request's reply has not been received yet."""
+        return self._request is not None
 
-    def send(self, method: str, **arguments: Any) -> None:
-        self._overtime_before = overtime.read(self._folder)
-        request = json.dumps([method, arguments], default=_plain)
+    def send(self, request: Request) -> None:
+        self._request, self._overtime_before = request, overtime.read(self._folder)
         with contextlib.suppress(OSError):  # `receive` tells how the process ended
-            self._channel.sendall(request.encode() + b"\n")
+            self._channel.sendall(pickle.dumps((request.method, request.args, request.kwargs)))
 
-    def receive(self, reply_type: Any, timeout: float | None) -> Any:
+    def receive(self, timeout: float | None) -> Any:
+        request, self._request = self._request, None
+        assert request
         try:
             reply = json.loads(self._read_line(timeout))
         except BaseException as error:
@@ -84,8 +87,11 @@ class Worker:
                 raise WorkerDied("wrote into the evaluator's own channel") from None
             raise
         if "error" in reply:
+            if not self.is_ready:
+                self.close()
             raise WorkerError(reply["error"])
-        return _adapter(reply_type).validate_python(reply["result"])
+        self.is_ready = True
+        return request.reply.validate_python(reply["result"])
 
     def take_printed(self) -> str:
         printed, self._printed = self._printed, b""
@@ -94,7 +100,7 @@ class Worker:
     def close(self) -> None:
         if not self.alive:
             return
-        self.alive = False
+        self.alive, self._request = False, None
         os.close(self._lifeline)
         self._process.wait()
         self._channel.close()
@@ -127,10 +133,6 @@ class Worker:
         if not 0 < late_s < overtime.MOST_S:
             return late_s > 0
         return late_s > overtime.read(self._folder) - self._overtime_before
-
-
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else asdict(value)
 
 
 def _describe_exit(status: int) -> str:

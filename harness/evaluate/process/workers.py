@@ -3,15 +3,20 @@
 import contextlib
 import os
 import tempfile
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from harness import offtarget
 from harness.evaluate.codes import CANNOT_RUN, CRASH, TIMEOUT
+from harness.evaluate.process.interfaces import JobState, JudgeCalls, RunnerCalls, SubmissionCalls
+from harness.evaluate.process.proxy import Request, proxy
 from harness.evaluate.process.worker import Worker, WorkerDied, WorkerError, WorkerTimedOut
 from harness.evaluate.records import Call, Machine
 from harness.findings import Finding
 from harness.problems.base import Problem
+
+Role = Literal["runner", "judge"]
 
 
 class CallFailed(Exception):
@@ -21,7 +26,10 @@ class CallFailed(Exception):
 
 
 class Workers:
-    """Module state carries from case to case, as on the board, until a runner is lost."""
+    """Starts each worker when it is first called, and replaces one that is lost.
+
+    A submission's module state carries from case to case, as on the board, while its runner lives.
+    """
 
     def __init__(
         self,
@@ -33,18 +41,20 @@ class Workers:
     ) -> None:
         self.problem = problem
         self.timeout = timeout or problem.stage_timeouts[0]
+        self.runner: RunnerCalls = proxy(RunnerCalls, partial(self._ask, "runner"))
+        self.judge: JudgeCalls = proxy(JudgeCalls, partial(self._ask, "judge"))
+        self.judge_meanwhile: JudgeCalls = proxy(JudgeCalls, partial(self._post, "judge"))
+        """Its calls return at once, with no result. `await_judge` waits for the last one."""
+        self.lasting_findings: dict[Path, list[Finding]] = {}
+        """What an earlier call of each file ran into, and which may shape its later calls."""
         self._gpu = gpu
         self._env = _worker_env(device, device_index)
         self._scratch = tempfile.TemporaryDirectory(prefix="kettle-", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name).resolve()
-        self._workers: dict[str, Worker] = {}
-        self._starting: set[Worker] = set()
-        self._busy: set[Worker] = set()
-        self._aiter_builds: dict[str, int] = {}
+        self._workers: dict[Role, Worker] = {}
+        self._job_state: JobState = {}
         self._imports: dict[Path, Call] = {}
         self._failed_imports: dict[Path, CallFailed] = {}
-        self.lasting_findings: dict[Path, list[Finding]] = {}
-        """What an earlier call of each file ran into, and which may shape its later calls."""
 
     def __enter__(self) -> Self:
         return self
@@ -57,32 +67,30 @@ class Workers:
             worker.close()
         self._scratch.cleanup()
 
+    def submission(self, extra_s: float = 0) -> SubmissionCalls:
+        """The runner's calls of a submission's code, each allowed the timeout and `extra_s`."""
+        return proxy(SubmissionCalls, partial(self._run, extra_s))
+
     def restart(self) -> None:
         """Give the next call a runner in which no submission has run."""
         if runner := self._workers.get("runner"):
             runner.close()
 
     def next_stage(self) -> None:
-        """The board runs each stage in a new process. Only aiter's builds stay, on disk."""
+        """Start a new runner, as the board does for each stage. Only builds stay, on disk."""
         if (runner := self._workers.get("runner")) and runner.alive:
             with contextlib.suppress(CallFailed):
-                self._aiter_builds = self.run("aiter_builds", dict[str, int])
+                self._job_state = self.submission().job_state()
         self.restart()
 
     @cached_property
     def machine(self) -> Machine:
         # Asking starts the GPU's runtime, which a runner should do only after an import.
-        return self.ask("runner" if self._imports else "judge", "machine", Machine)
+        return self.runner.machine() if self._imports else self.judge.machine()
 
     @cached_property
     def on_cpu(self) -> bool:
-        return self.ask("runner", "device", str) == "cpu"
-
-    def snapshot(self, source: bytes) -> Path:
-        """A private copy to run, so that an edit during the run cannot change what is judged."""
-        path = Path(tempfile.mkdtemp(dir=self.folder)) / "submission.py"
-        path.write_bytes(source)
-        return path
+        return self.runner.device() == "cpu"
 
     def load(self, path: Path, execute: bool = True) -> Call:
         """Import the file into the runner, once."""
@@ -91,33 +99,39 @@ class Workers:
         self.start("runner")
         if path not in self._imports:
             try:
-                self._imports[path] = self.run("load", Call, path=path, execute=execute)
+                self._imports[path] = self.submission().load(path, execute)
             except CallFailed as failure:
                 self._failed_imports[path] = failure
                 raise
         return self._imports[path]
 
-    def start(self, role: str) -> Worker:
-        """The worker, started if need be. This does not wait until it is ready."""
+    def start(self, role: Role) -> Worker:
+        """Return the worker, started if need be. This does not wait until it is ready."""
         if role not in self._workers or not self._workers[role].alive:
-            arguments: dict[str, Any] = {"problem": self.problem.address}
             if role == "runner":
-                arguments |= {"gpu": self._gpu, "aiter_builds": self._aiter_builds}
                 self._imports.clear()
                 self.lasting_findings.clear()
             folder = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))
-            served = f"harness.evaluate.{role}.service:{role.title()}"
             # A job on the board starts with an empty temporary folder too.
             env = self._env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
-            self._workers[role] = Worker(served, folder, env, **arguments)
-            self._starting.add(self._workers[role])
+            service = f"harness.evaluate.{role}.service:{role.title()}"
+            arguments = self.problem.address, self._gpu, self._job_state
+            self._workers[role] = Worker(service, arguments, folder, env)
         return self._workers[role]
 
-    def run(self, method: str, reply_type: Any, extra_s: float = 0, **arguments: Any) -> Any:
-        """Have the runner do something that runs the submission's code."""
-        runner = self._ready("runner")
+    def await_judge(self) -> None:
+        """Wait for the last call of `judge_meanwhile`, and raise if it failed."""
+        if self._workers["judge"].is_busy:
+            self._receive("judge")
+
+    def take_printed(self) -> str:
+        return self._workers["runner"].take_printed() if "runner" in self._workers else ""
+
+    def _run(self, extra_s: float, request: Request) -> Any:
+        self._post("runner", request)
+        runner = self._workers["runner"]
         try:
-            return runner.call(method, reply_type, self.timeout + extra_s, **arguments)
+            return runner.receive(self.timeout + extra_s)
         except WorkerTimedOut:
             raise CallFailed(TIMEOUT(f"it did not finish within {self.timeout:g} s.")) from None
         except WorkerDied as error:
@@ -126,50 +140,31 @@ class Workers:
             runner.close()
             raise CallFailed(CRASH(f"it raised {error}")) from None
 
-    def ask(self, role: str, method: str, reply_type: Any, **arguments: Any) -> Any:
-        """Have a worker do something of the problem's own."""
-        self.send(role, method, **arguments)
-        return self.receive(role, reply_type)
+    def _ask(self, role: Role, request: Request) -> Any:
+        self._post(role, request)
+        return self._receive(role)
 
-    def send(self, role: str, method: str, **arguments: Any) -> None:
-        worker = self._ready(role)
-        worker.send(method, **arguments)
-        self._busy.add(worker)
+    def _post(self, role: Role, request: Request) -> None:
+        worker = self._workers.get(role)
+        if worker and worker.is_ready and worker.is_busy:  # with a case that has since failed
+            with contextlib.suppress(CallFailed):
+                self._receive(role)
+        worker = self.start(role)
+        if not worker.is_ready:
+            self._receive(role)
+            worker.take_printed()
+        worker.send(request)
 
-    def receive(self, role: str, reply_type: Any) -> Any:
-        self._busy.discard(self._workers[role])
+    def _receive(self, role: Role) -> Any:
         try:
-            return self._workers[role].receive(reply_type, None)
+            return self._workers[role].receive(None)
         except WorkerError as error:
             raise CallFailed(CANNOT_RUN(f"the {role} stopped: {error}")) from None
 
-    def take_printed(self) -> str:
-        return self._workers["runner"].take_printed() if "runner" in self._workers else ""
-
-    def _ready(self, role: str) -> Worker:
-        if self._workers.get(role) in self._busy:  # with a case that has since failed
-            with contextlib.suppress(CallFailed):
-                self.receive(role, Any)
-        worker = self.start(role)
-        if worker in self._starting:
-            self._starting.remove(worker)
-            try:
-                self.receive(role, None)
-            except CallFailed:
-                worker.close()
-                raise
-            worker.take_printed()
-        return worker
-
 
 def _worker_env(device: str | None, device_index: int | None) -> dict[str, str]:
-    # The judge must be clean of aiter's flags, and the board's runner starts with none.
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("AITER_", "POPCORN_")) or name == "AITER_JIT_DIR"
-    }
-    env.pop("TRITON_INTERPRET", None)
+    flags_aside = offtarget.without_library_flags(os.environ)
+    env = {name: value for name, value in flags_aside.items() if not name.startswith("POPCORN_")}
     env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
     env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
     if device == "cpu":

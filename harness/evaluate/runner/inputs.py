@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import keystr, tree_flatten, tree_leaves_with_path, tree_unflatten
 
 from harness.cases import Case
+from harness.offtarget.compat import pytree, storage_id, storage_use_count
 from harness.problems.base import Problem
 
 _ROW_WORDS = 4099
@@ -28,10 +28,10 @@ def generate(problem: Problem, case: Case, device: str, outline: bool = False) -
 
 
 def checksums(data: Any) -> dict[str, int]:
-    """By the name that a submission has for each tensor, such as `data[0]`."""
+    """Return a checksum of each tensor, by the submission's name for it, such as `data[0]`."""
     return {
-        f"data{keystr(path)}": _checksum(leaf)
-        for path, leaf in tree_leaves_with_path(data)
+        f"data{pytree.keystr(path)}": _checksum(leaf)
+        for path, leaf in pytree.tree_leaves_with_path(data)
         if isinstance(leaf, Tensor)
     }
 
@@ -54,32 +54,32 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 def _holders(tensor: Tensor) -> tuple[Any, ...]:
     """Every way in which a submission could know this tensor again, other than its address."""
-    storage_users = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+    storage_users = storage_use_count(storage_id(tensor))
     return sys.getrefcount(tensor), weakref.getweakrefcount(tensor), storage_users, [*vars(tensor)]
 
 
 class Inputs:
     """Holds the current inputs.
 
-    On the board, new inputs usually land where freed ones were, which fools a cache keyed by
-    address or `id`. `refill` makes that certain for each tensor that the submission let go of.
+    New inputs are written at the old addresses, as on the board, unless the submission still
+    holds the tensor. That fools a cache keyed by address or `id`.
     """
 
     def __init__(self, data: Any) -> None:
-        self._leaves, self._structure = tree_flatten(data)
+        self._leaves, self._structure = pytree.tree_flatten(data)
         self._holders_at_first: list[Any] | None = None
         self._data = None
 
     def hand_out(self) -> Any:
-        """The same objects until the next `refill`."""
+        """Return the inputs: the same objects until the next `refill`."""
         if self._holders_at_first is None:
             self._holders_at_first = self._count_holders()
-            self._data = tree_unflatten(self._leaves, self._structure)
+            self._data = pytree.tree_unflatten(self._leaves, self._structure)
         return self._data
 
     def refill(self, data: Any) -> None:
         self._data = None
-        leaves, structure = tree_flatten(data)
+        leaves, structure = pytree.tree_flatten(data)
         if structure == self._structure and self._holders_at_first is not None:
             gc.collect()
             holders = self._count_holders()

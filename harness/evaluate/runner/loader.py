@@ -12,7 +12,7 @@ from types import ModuleType
 
 import torch
 
-from harness import trace
+from harness import offtarget, trace
 from harness.evaluate.codes import (
     AFTER_SKIPPED_LAUNCH,
     CAUGHT_ERROR,
@@ -22,15 +22,14 @@ from harness.evaluate.codes import (
     MISSING_PATH,
     OUT_OF_MEMORY,
 )
-from harness.findings import Finding
-from harness.offtarget.aiter import hook as aiter_hook
-from harness.offtarget.aiter.calls import UNCOVERED
-from harness.offtarget.torch.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
+from harness.findings import Finding, Severity
+from harness.offtarget import launch
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
+_HARMLESS_IF_CAUGHT = (MISSING_PATH.name, OUT_OF_MEMORY.name)
 _BOARDS_PATH = re.compile(
-    r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/aiter/stand_in/"
+    r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/stand_in/"
 )
 
 
@@ -56,7 +55,7 @@ def load_submission(path: Path) -> ModuleType:
 
 
 def watch_threads() -> None:
-    """An error ends its thread and no more, so it is as good as caught."""
+    """Report an error that ends a thread as a caught one, since the call goes on."""
 
     def report(failure: threading.ExceptHookArgs) -> None:
         if failure.exc_value and (file := getattr(sys.modules.get("submission"), "__file__", None)):
@@ -72,21 +71,11 @@ def finding_for(error: BaseException, path: Path) -> Finding:
         return MISSING_MODULE(text)
     if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
         return MISSING_PATH(text)
-    if _may_be_aiters(error, path):
-        return UNCOVERED(f"{text}. It may be a name of aiter's that the stand-in does not cover.")
-    if is_for_want_of_a_gpu(error):
-        return NEEDS_GPU(text)
+    if gap := offtarget.gap_behind(error, path, text):
+        return gap
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return OUT_OF_MEMORY(text)
     return EXCEPTION(text)
-
-
-def _may_be_aiters(error: BaseException, path: Path) -> bool:
-    return (
-        isinstance(error, NameError)
-        and aiter_hook.is_stand_in()
-        and bool(re.search(rb"from aiter[\w.]* import \*", path.read_bytes()))
-    )
 
 
 def _describe(error: BaseException, path: Path) -> str:
@@ -108,7 +97,7 @@ def _imported_packages(node: ast.AST) -> list[str]:
 
 
 def _module_looked_for(node: ast.AST) -> str | None:
-    """`find_spec("name")` chooses a fallback with no error that could be seen."""
+    """Return the name in `find_spec("name")`, which chooses a fallback with no error to see."""
     match node:
         case ast.Call(func, [ast.Constant(str(name))]) if ast.unparse(func).endswith("find_spec"):
             return name.partition(".")[0]
@@ -138,7 +127,7 @@ def _call_of_hook(handler: ast.AST, kinds: Sequence[ast.expr | None]) -> ast.stm
 
 def _report_caught(catches_all: bool) -> None:
     error = sys.exception()
-    if not trace.mode.observe or error is None or error.__traceback__ is None:
+    if not launch.is_watched() or error is None or error.__traceback__ is None:
         return
     path = Path(sys._getframe(1).f_code.co_filename)
     # `except KeyError` around a dictionary lookup is ordinary control flow.
@@ -149,9 +138,9 @@ def _report_caught(catches_all: bool) -> None:
 
 def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
     finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
-    if finding.code in (MISSING_MODULE.name, UNCOVERED.name, NEEDS_GPU.name):
+    if finding.severity == Severity.UNCHECKED and finding.code not in _HARMLESS_IF_CAUGHT:
         trace.report(finding)
-    elif trace.current.skipped and not trace.mode.execute:
+    elif launch.was_skipped() and not launch.runs_kernels():
         trace.report(AFTER_SKIPPED_LAUNCH(text))
     if not isinstance(error, ModuleNotFoundError):
         trace.report(CAUGHT_ERROR(text))

@@ -2,6 +2,7 @@
 
 from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget import launch
 
 SLOW_BUILDS = Code(
     "aiter-build-time",
@@ -17,18 +18,17 @@ WARNING_SECONDS = JOB_SECONDS // 3
 USUAL_SECONDS = 25
 """Modules other than CK's and CKTile's MoE kernels take 20 to 32 s on the runner."""
 
-seconds_by_module: dict[str, int] = {}
+seconds_by_module = trace.job_state.setdefault("aiter builds", {})
 
 
 def note_build(module: str, seconds: int = USUAL_SECONDS) -> None:
     """Call this wherever aiter would enter a native module. Each counts once a job."""
     seconds_by_module[module] = seconds
     total = sum(seconds_by_module.values())
-    if total > WARNING_SECONDS and trace.mode.observe:
+    if total > WARNING_SECONDS and launch.is_watched():
         slowest_first = sorted(seconds_by_module.items(), key=lambda item: -item[1])
         parts = ", ".join(f"{name} {cost} s" for name, cost in slowest_first)
-        seen = trace.current
-        seen.findings = [finding for finding in seen.findings if finding.code != SLOW_BUILDS.name]
+        trace.withdraw(SLOW_BUILDS)
         trace.report(
             SLOW_BUILDS(
                 f"aiter's JIT builds will take about {total} s of the job's {JOB_SECONDS} s "

@@ -7,6 +7,7 @@ import torch
 
 from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget.launch import Engine, admit
 from harness.offtarget.torch import host_tensors
 
 UNCOVERED = Code(
@@ -31,12 +32,7 @@ def launch(name: str, arguments: Mapping[str, Any], grid: tuple[int, ...] | None
     """
     host_tensors.refuse(name, arguments.items())
     described = {key: _describe(value) for key, value in arguments.items()}
-    trace.record(trace.Launch("aiter", name, described, grid))
-    if trace.mode.execute:
-        trace.current.emulated = True
-    else:
-        trace.current.skipped = True
-    return trace.mode.execute
+    return admit(lambda: trace.Launch("aiter", name, described, grid), Engine.EMULATION)
 
 
 def _describe(value: Any) -> str:

@@ -4,6 +4,7 @@ Every file under stand_in/ is the aiter module of the same path. Any other modul
 is reported as unchecked before its error is raised, so catching the error hides nothing.
 """
 
+import re
 import sys
 from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
@@ -15,13 +16,13 @@ from typing import Any
 
 import torch
 
-from harness import trace
-from harness.offtarget.aiter.calls import report_uncovered
+from harness.findings import Finding
+from harness.offtarget import devices
+from harness.offtarget.aiter.calls import UNCOVERED, report_uncovered
+from harness.offtarget.callers import Caller, who_asks
 
 _PARENT = Path(__file__).parent
 _FOLDER = "stand_in"
-_PROBING_PACKAGES = ("inspect", "pickle", "pydoc", "torch")
-"""These look names up in every loaded module, which says nothing about the submission."""
 
 
 def install() -> None:
@@ -32,7 +33,7 @@ def install() -> None:
 
 
 def is_stand_in() -> bool:
-    if _FINDER in sys.meta_path or not torch.version.hip or trace.mode.device == "cpu":
+    if _FINDER in sys.meta_path or devices.local_vendor() != "amd":
         return True
     spec = find_spec("aiter")
     folders = (spec and spec.submodule_search_locations) or ()
@@ -40,10 +41,19 @@ def is_stand_in() -> bool:
     return not any(Path(folder, "jit", "core.py").exists() for folder in folders)
 
 
+def gap_behind(error: BaseException, submission: Path, description: str) -> Finding | None:
+    """Return a finding if a missing name may be one that a star import of aiter gives."""
+    star_import = re.search(rb"from aiter[\w.]* import \*", submission.read_bytes())
+    if isinstance(error, NameError) and star_import and is_stand_in():
+        doubt = "It may be a name of aiter's that the stand-in does not cover."
+        return UNCOVERED(f"{description}. {doubt}")
+    return None
+
+
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        if asker not in _PROBING_PACKAGES and not _is_known(self, name):
+        # torch, `inspect` and `pickle` look names up in every module, whatever the submission does.
+        if who_asks() not in (Caller.TORCH, Caller.PYTHON) and not _is_known(self, name):
             report_uncovered(f"{self.__name__}.{name}")
         raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
 

@@ -13,6 +13,7 @@ from harness import mxfp4, trace
 from harness.findings import Code, Severity
 from harness.offtarget.aiter.builds import note_build
 from harness.offtarget.aiter.calls import launch, uncovered
+from harness.offtarget.launch import runs_kernels
 
 BLOCK_MISMATCH = Code(
     "moe-block-mismatch",
@@ -103,7 +104,7 @@ def sorted_scales(
     if columns % 8:
         uncovered("sorting the scales of rows that are not a multiple of 256")
     by_slot = scales.new_full((mxfp4.round_up(len(sorted_ids), 32), columns), mxfp4.POISON)
-    if trace.mode.execute:
+    if runs_kernels():
         slots = Slots.read(sorted_ids, num_valid_ids, token_count)
         by_slot[: int(num_valid_ids[0])] = 0
         by_slot[slots.positions] = scales[slots.rows(topk)]

@@ -11,6 +11,7 @@ from harness.moe.arithmetic import Experts, expert_products, reduced
 from harness.offtarget.aiter.calls import launch, uncovered
 from harness.offtarget.aiter.memory import Pointer, as_bytes
 from harness.offtarget.aiter.moe_slots import Slots, check_block
+from harness.offtarget.compat import DisableTorchFunction
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Stage:
             shuffled_scales=True,
         )
         # The runner watches every torch call, which would slow these many small ones down.
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             return slots, expert_products(self._rows(slots, 2 * width), experts, matrices, split)
 
     def weighted_sum(self, sorted_weights: Tensor, topk: int) -> Tensor:

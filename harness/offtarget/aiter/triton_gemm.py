@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from harness import mxfp4, trace
+from harness import mxfp4
 from harness.aiter_facts.triton_gemm import SHUFFLED_K_STEP, SHUFFLED_N_STEP
 from harness.offtarget.aiter import memory
 from harness.offtarget.aiter.calls import uncovered
@@ -20,6 +20,7 @@ from harness.offtarget.aiter.triton_kernel import (
     fail_to_compile,
     require_powers_of_two,
 )
+from harness.offtarget.launch import runs_kernels
 
 _LOAD_MODIFIERS = (None, "", ".ca", ".cg", ".cv")
 
@@ -54,7 +55,7 @@ def _gemm(given: Arguments, shuffled: bool) -> None:
     b_codes, b_scales = _read_b(given, min(k, reach), reach, shuffled)
     strides = (given["stride_ck"], given["stride_cm"], given["stride_cn"])
     result = given["c_ptr"].target((slices, m, n), strides)
-    if not trace.mode.execute:
+    if not runs_kernels():
         return
 
     if a_scales is None:
@@ -157,7 +158,7 @@ def _reduce(given: Arguments) -> None:
     strides = [given[f"stride_c_in_{axis}"] for axis in "kmn"]
     partials = given["c_in_ptr"].read((slices, *shape), strides)
     result = given["c_out_ptr"].target(shape, (given["stride_c_out_m"], given["stride_c_out_n"]))
-    if trace.mode.execute:
+    if runs_kernels():
         row, column = _tile_coordinates(shape, given, result.device)
         launched = (row < given["grid"][0]) & (column < given["grid"][1])
         total = partials.sum(0, dtype=torch.float32).to(result.dtype)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness import trace
 from harness.findings import Code, Finding, Severity
-from harness.gpus import GPUS
+from harness.offtarget import devices
 
 NOT_RUN = Code(
     "hip-not-run",
@@ -35,7 +34,7 @@ BAD_LAUNCH = Code(
 
 
 def not_run(reason: str, kernels: Sequence[str] = ()) -> Finding:
-    language = "HIP" if GPUS[trace.mode.gpu].vendor == "amd" else "CUDA"
+    language = "HIP" if devices.target().vendor == "amd" else "CUDA"
     subject = (
         f"The {language} kernel {', '.join(kernels)}"
         if kernels

@@ -11,11 +11,12 @@ from typing import Any
 
 from harness import trace
 from harness.findings import Finding, Severity
-from harness.gpus import GPUS
+from harness.offtarget import devices
+from harness.offtarget.devices import is_on_target
 from harness.offtarget.native.codes import COMPILE_ERROR, not_run
 from harness.offtarget.native.libraries import write_receipt
 from harness.offtarget.native.local import LocalBuildError, build_locally
-from harness.offtarget.native.source import OwnCommand, Source, is_on_target, kernel_names
+from harness.offtarget.native.source import OwnCommand, Source, kernel_names
 from harness.offtarget.native.target import compile_for_target
 
 _GPU_COMPILER = re.compile(
@@ -68,7 +69,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     words = shlex.split(line) if is_plain else line.split()
     files = [folder / word for word in words[1:] if word.endswith(_SOURCE_SUFFIXES)]
     texts = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
-    is_hipcc = Path(words[0]).name == "hipcc" and GPUS[trace.mode.gpu].vendor == "amd"
+    is_hipcc = Path(words[0]).name == "hipcc" and devices.target().vendor == "amd"
     if is_hipcc and is_plain and len(texts) == 1 and "-shared" in words and "-o" in words[:-1]:
         finding = _build(_source(texts[0], words), words, folder / words[words.index("-o") + 1])
     elif is_on_target():
@@ -99,7 +100,7 @@ def _source(text: str, words: Sequence[str]) -> Source:
 
 def _build(source: Source, words: Sequence[str], output: Path) -> Finding | None:
     builds.append(source)
-    arch = GPUS[trace.mode.gpu].arch
+    arch = devices.target().arch
     asked = [word.partition("=")[2] for word in words if word.startswith(_ARCH_FLAGS)]
     if asked and not any(arch in names or names == "native" for names in asked):
         return COMPILE_ERROR(f"hipcc builds for {', '.join(asked)}, but the GPU is {arch}.")

@@ -7,11 +7,8 @@ stand-ins take the place of the module and its functions, and launches are recor
 import ctypes
 import itertools
 import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from math import prod
 from types import ModuleType
 from typing import Any, NoReturn
@@ -19,8 +16,8 @@ from typing import Any, NoReturn
 import torch
 
 from harness import trace
-from harness.findings import Code, Severity
-from harness.gpus import GPUS
+from harness.findings import Code, Finding, Severity
+from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
 
 NEEDS_CARD = Code(
@@ -30,30 +27,9 @@ NEEDS_CARD = Code(
     "Evaluate it on the GPU that it was written for. `kettle check` compiles it anywhere.",
 )
 
-_DRIVER = "cuda.bindings.driver"
-
 
 def install() -> None:
-    if _DRIVER in sys.modules:
-        _Hooks(sys.modules[_DRIVER])
-    else:
-        sys.meta_path.insert(0, _PatchOnImport())  # importing it takes a third of a second
-
-
-class _PatchOnImport(MetaPathFinder):
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _DRIVER else None
-        if spec and spec.origin:
-            spec.loader = _PatchingLoader(name, spec.origin)
-        return spec
-
-
-class _PatchingLoader(ExtensionFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _Hooks(module)
+    compat.on_import("cuda.bindings.driver", _Hooks)
 
 
 class _StandIn:
@@ -79,7 +55,7 @@ class _Kernel:
             return None
         if (threads, shared_bytes) not in self.figures:
             self.figures[threads, shared_bytes] = read_cubin(
-                self.image, self.name, threads, shared_bytes, GPUS[trace.mode.gpu]
+                self.image, self.name, threads, shared_bytes, devices.target()
             )
         return self.figures[threads, shared_bytes]
 
@@ -89,7 +65,7 @@ class _Hooks:
         self._real = dict(vars(driver))
         self._results = driver.CUresult
         self._kernels: dict[int, _Kernel] = {}
-        self._has_driver = trace.mode.device == "cuda" and torch.version.hip is None
+        self._has_driver = devices.local_vendor() == "nvidia"
         if not self._has_driver:
             for name in filter(re.compile("cu[A-Z]").match, self._real):
                 if not isinstance(self._real[name], type):
@@ -130,39 +106,35 @@ class _Hooks:
         return self._real["cuFuncSetAttribute"](function, *arguments)
 
     def _launch(self, function: Any, *arguments: Any) -> tuple[Any]:
-        if trace.mode.observe:
-            self._record(function, arguments)
-        if trace.mode.execute and not isinstance(function, _StandIn):
+        engine = _why_not_run() if isinstance(function, _StandIn) else launch.Engine.CARD
+        if launch.admit(lambda: self._describe(function, arguments), engine):
             return self._real["cuLaunchKernel"](function, *arguments)
-        trace.current.skipped = True
-        if trace.mode.execute:
-            here = (
-                "no GPU" if trace.mode.device == "cpu" else f"only {torch.cuda.get_device_name()}"
-            )
-            gpu = GPUS[trace.mode.gpu]
-            wanted = f"its kernels are for the {gpu.name} ({gpu.arch})"
-            trace.report(NEEDS_CARD(f"{wanted}, and this machine has {here}. They were not run."))
         return (self._results.CUDA_SUCCESS,)
 
-    def _record(self, function: Any, arguments: tuple[Any, ...]) -> None:
+    def _describe(self, function: Any, arguments: tuple[Any, ...]) -> trace.Launch:
         grid, block, (shared_bytes, _, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
         kernel = self._kernels.get(int(function), _Kernel(None, "unknown"))
         compiled = kernel.compiled(prod(block), shared_bytes)
         described = {"block": str(block), **_describe(parameters)}
-        trace.record(trace.Launch("cuda", kernel.name, described, grid, compiled))
         if compiled:
-            for finding in cubin_findings(kernel.name, compiled, GPUS[trace.mode.gpu]):
-                trace.report(finding)
-        elif isinstance(function, _StandIn) or not trace.mode.execute:
+            trace.report(*cubin_findings(kernel.name, compiled, devices.target()))
+        elif isinstance(function, _StandIn) or not launch.runs_kernels():
             trace.report(
                 NEEDS_CARD(f"{kernel.name} is not in a cubin, so only a run can check it.")
             )
+        return trace.Launch("cuda", kernel.name, described, grid, compiled)
 
     def _is_target_card(self) -> bool:
-        """On the very card that it names, a cubin that does not load is the submission's fault."""
+        """Whether this is the card that the file names, so that its cubins must load."""
         if not self._has_driver:
             return False
-        return GPUS[trace.mode.gpu].arch == "sm_{}{}".format(*torch.cuda.get_device_capability())
+        return devices.target().arch == "sm_{}{}".format(*torch.cuda.get_device_capability())
+
+
+def _why_not_run() -> Finding:
+    here = "no GPU" if devices.on_cpu() else f"only {torch.cuda.get_device_name()}"
+    wanted = f"its kernels are for the {devices.target().name} ({devices.target().arch})"
+    return NEEDS_CARD(f"{wanted}, and this machine has {here}. They were not run.")
 
 
 def _is_cubin(image: Any) -> bool:
@@ -170,7 +142,7 @@ def _is_cubin(image: Any) -> bool:
 
 
 def _describe(parameters: Any) -> dict[str, str]:
-    """Only the (values, types) form tells scalars from addresses."""
+    """Describe a launch's parameters. Only the (values, types) form tells what they are."""
     if not isinstance(parameters, tuple):
         return {}
     return {
@@ -182,8 +154,7 @@ def _describe(parameters: Any) -> dict[str, str]:
 def _refusing(name: str) -> Callable[..., NoReturn]:
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
         finding = NEEDS_CARD(f"{name} needs an NVIDIA GPU, and this machine has none.")
-        trace.report(finding)
-        trace.current.skipped = True
+        launch.abandon(finding)
         raise RuntimeError(finding.message)
 
     return refuse

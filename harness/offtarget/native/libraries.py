@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from harness import trace
-from harness.gpus import GPUS
+from harness.offtarget import devices
+from harness.offtarget.launch import Engine, admit
 from harness.offtarget.native.codes import BAD_LAUNCH, not_run
 from harness.offtarget.native.local import build_locally
 from harness.offtarget.native.source import Source
@@ -35,7 +36,7 @@ class _Answer(IntEnum):
 
 
 def write_receipt(output: Path, source: Source) -> None:
-    """A file, because the submission may rename what hipcc wrote before it loads it."""
+    """Write a file in place of hipcc's output. The submission may rename it before loading it."""
     output.write_bytes(_RECEIPT_MARK + json.dumps([source.text, source.flags]).encode())
 
 
@@ -58,7 +59,7 @@ def install() -> None:
 
 
 def _take_receipt(path: Path) -> Source | None:
-    """Receipts are removed, since each job on the board starts with no earlier build on disk."""
+    """Return the source that a receipt stands for, and remove it: a job starts with no builds."""
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(_RECEIPT_MARK)) != _RECEIPT_MARK:
@@ -71,7 +72,7 @@ def _take_receipt(path: Path) -> Source | None:
 
 @cache
 def _callback(source: Source) -> Any:
-    """Cached, because the library keeps only its address."""
+    """Return the function that the library calls at each launch. It keeps only the address."""
     build = compile_for_target(source)
     return _Callback(
         lambda name, sizes, values: _on_launch(build, name.decode(), sizes[:7], values.decode())
@@ -83,21 +84,19 @@ def _on_launch(build: TargetBuild, spelling: str, sizes: list[int], values: str)
     name = spelling.strip("() ")
     compiled = build.kernel(name.partition("<")[0].rpartition(":")[2].strip())
     arguments = {"block": str(block), "dynamic_lds": str(dynamic_lds), "values": values}
-    trace.record(trace.Launch("hip", name, arguments, grid, compiled))
     if build.finding:
         trace.report(build.finding)
 
-    lds, gpu = dynamic_lds + (compiled.shared_bytes if compiled else 0), GPUS[trace.mode.gpu]
+    engine: Engine | None = Engine.EMULATION if devices.on_cpu() else Engine.CARD
+    lds, gpu = dynamic_lds + (compiled.shared_bytes if compiled else 0), devices.target()
     if 0 in grid + block or math.prod(block) > _MOST_THREADS or lds > gpu.shared_bytes:
+        engine = None
         trace.report(
             BAD_LAUNCH(
                 f"{name} is launched with grid {grid}, block {block} and {lds:,} bytes of LDS. "
                 f"The {gpu.name} allows {_MOST_THREADS:,} threads and {gpu.shared_bytes:,} bytes."
             )
         )
-        return _Answer.REFUSE
-    if not trace.mode.execute:
-        trace.current.skipped = True
-        return _Answer.SKIP
-    trace.current.emulated |= trace.mode.device == "cpu"
-    return _Answer.RUN
+    if admit(lambda: trace.Launch("hip", name, arguments, grid, compiled), engine):
+        return _Answer.RUN
+    return _Answer.SKIP if engine else _Answer.REFUSE

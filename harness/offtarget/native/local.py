@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from harness import trace
 from harness.files import write_atomically
+from harness.offtarget import devices
 from harness.offtarget.native.source import INCLUDE, Source, run_tool
 
 _CHEVRONS = re.compile(r"([\w:]+(?:\s*<[^<>;(){}]*>)?)\s*<<<(.*?)>>>", re.DOTALL)
@@ -42,7 +42,7 @@ def build_locally(source: Source) -> Path:
 
 def _compiler() -> list[str]:
     common = ["-std=c++20", "-O2", "-w", "-Xlinker", "--no-undefined"]
-    if trace.mode.device == "cpu":
+    if devices.on_cpu():
         return ["g++", *common, "-fPIC", "-fno-strict-aliasing", "-x", "c++"]
     major, minor = torch.cuda.get_device_capability()
     return ["nvcc", *common, f"-arch=sm_{major}{minor}", "-Xcompiler=-fPIC", "-x", "cu"]

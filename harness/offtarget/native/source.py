@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from harness import overtime, trace
+from harness import overtime
 from harness.files import cache_dir, content_hash
-from harness.gpus import GPUS
 
 INCLUDE = Path(__file__).with_name("include")
 _KERNEL = re.compile(r"__global__\b[^;{]*?\bvoid\s+(?:__\w+__\s*\(.*?\)\s*)*(\w+)\s*\(", re.DOTALL)
@@ -43,9 +40,3 @@ def run_tool(
 
 def kernel_names(text: str) -> list[str]:
     return list(dict.fromkeys(_KERNEL.findall(text)))
-
-
-def is_on_target() -> bool:
-    """Whether the local GPU is of the target's vendor, so that its own toolkit can run."""
-    local_vendor = "amd" if torch.version.hip else "nvidia"
-    return trace.mode.device == "cuda" and GPUS[trace.mode.gpu].vendor == local_vendor

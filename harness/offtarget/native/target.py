@@ -14,7 +14,7 @@ import yaml
 from harness import trace
 from harness.files import content_hash, write_atomically
 from harness.findings import Finding
-from harness.gpus import GPUS
+from harness.offtarget import devices
 from harness.offtarget.native.codes import COMPILE_ERROR, NOT_COMPILED
 from harness.offtarget.native.source import INCLUDE, Source, run_tool
 
@@ -44,8 +44,8 @@ class TargetBuild:
 
 @cache
 def compile_for_target(source: Source) -> TargetBuild:
-    arch = GPUS[trace.mode.gpu].arch
-    if not (compiler := _find_compiler(arch)):
+    arch = devices.target().arch
+    if not (compiler := find_compiler(arch)):
         message = f"No compiler here knows {arch}. Install one with `apt install clang-22`."
         return TargetBuild(finding=NOT_COMPILED(message))
     cached = source.folder(str(compiler.resolve()), arch, triton.__version__) / "kernel.s"
@@ -57,8 +57,8 @@ def compile_for_target(source: Source) -> TargetBuild:
     return TargetBuild(_read_kernels(cached.read_text(), arch))
 
 
-def _find_compiler(arch: str) -> Path | None:
-    """hipcc first, then the newest clang, if it compiles an empty file for `arch`."""
+def find_compiler(arch: str) -> Path | None:
+    """Return hipcc, or else the newest clang, provided that it can compile for `arch`."""
     found = [
         path
         for folder in os.get_exec_path()

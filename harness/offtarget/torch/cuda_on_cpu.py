@@ -1,23 +1,21 @@
 """With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
 
 import re
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
-from pathlib import Path
-from types import FrameType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _device as default_device
 
-from harness import trace
 from harness.findings import Code, Severity
-from harness.gpus import GPUS
+from harness.offtarget import compat, devices, launch
+from harness.offtarget.callers import Caller, sees_the_board, who_asks
+from harness.offtarget.compat import Generator, TensorBase, default_device, parse_to
 from harness.offtarget.torch import host_tensors
 
 NEEDS_GPU = Code(
@@ -29,24 +27,22 @@ NEEDS_GPU = Code(
 
 _GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
 _WHERE_A_TENSOR_IS: dict[Callable, Any] = {
-    vars(torch._C.TensorBase)["is_cuda"].__get__: True,
-    vars(torch._C.TensorBase)["device"].__get__: torch.device("cuda", 0),
+    vars(TensorBase)["is_cuda"].__get__: True,
+    vars(TensorBase)["device"].__get__: torch.device("cuda", 0),
 }
 _FACTORIES = ("empty", "zeros", "ones", "full", "arange", "tensor", "rand", "randn", "randint")
 _MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type_as)
-_PYTHON_OPERATORS = ("torch._tensor", "torch.functional", "torch.overrides")
 _NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
-_LIBRARIES = (f"{Path(torch.__file__).parents[1]}/", f"{Path(__file__).parents[2]}/")
 
 
 def install() -> None:
     # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
-    torch.cuda._lazy_init = _nothing
+    compat.replace("start_cuda", _nothing)
     _CudaIsCpu().__enter__()
     _follow_into_threads()
     torch.Generator = _Generator  # type: ignore[misc]
-    torch.cuda.is_available = _asked_by_submission
-    torch._C._cuda_getCurrentRawStream = _answering(0)
+    torch.cuda.is_available = sees_the_board
+    compat.replace("raw_stream", _answering(0))
     queue = _Queue()
     properties = _properties()
     answers = {
@@ -75,10 +71,10 @@ def install() -> None:
 
 def is_for_want_of_a_gpu(error: BaseException) -> bool:
     """Whether it comes from torch's CUDA layer, or from a gap in what stands in for a GPU."""
-    if trace.mode.device != "cpu":
+    if not devices.on_cpu():
         return False
     if isinstance(error, AttributeError):
-        is_ours = type(error.obj).__module__.startswith(__package__)
+        is_ours = type(error.obj).__module__.startswith("harness.offtarget")
         return is_ours and not isinstance(error.obj, ModuleType)
     innermost = traceback.extract_tb(error.__traceback__)[-1:]
     in_cuda = any("/torch/cuda/" in frame.filename for frame in innermost)
@@ -100,7 +96,7 @@ class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func in _WHERE_A_TENSOR_IS and _asked_by_submission():
+        if func in _WHERE_A_TENSOR_IS and sees_the_board():
             return func(*args) if host_tensors.is_on_host(args[0]) else _WHERE_A_TENSOR_IS[func]
         if func is torch.Tensor.record_stream:
             return None
@@ -108,7 +104,7 @@ class _CudaIsCpu(TorchFunctionMode):
         if name in _FACTORIES and kwargs.get("device") is None and default_device.CURRENT_DEVICE:
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
         result = _run_on_cpu(func, args, kwargs)
-        if not _made_by_submission():
+        if who_asks() is not Caller.SUBMISSION:
             if func in _MOVES and host_tensors.is_on_host(result):
                 host_tensors.mark(result, None)  # a library moved it, perhaps without a copy
             return result
@@ -127,7 +123,7 @@ class _CudaIsCpu(TorchFunctionMode):
 def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
     if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
         return args[0]
-    if func in (torch.Tensor.to, torch._C._nn._parse_to):
+    if func in (torch.Tensor.to, parse_to):
         args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
     if "device" in kwargs:
         kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
@@ -136,9 +132,9 @@ def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
     try:
         return func(*args, **kwargs)
     except NotImplementedError as error:
-        if _asked_by_submission():
+        if sees_the_board():
             cause = str(error).split(". ")[0]
-            _report(f"torch cannot run {func.__name__} on a CPU: {cause}.")
+            launch.abandon(NEEDS_GPU(f"torch cannot run {func.__name__} on a CPU: {cause}."))
         raise
 
 
@@ -157,34 +153,16 @@ def _place_asked_for(func: Callable, args: tuple, kwargs: dict) -> host_tensors.
     return "host" if is_factory and not {"pin_memory", "out"} & set(kwargs) else None
 
 
-def _made_by_submission() -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and (
-        frame.f_code.co_name in ("__torch_function__", "poisoned")
-        or frame.f_globals.get("__name__") in _PYTHON_OPERATORS
-    ):
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__") == "submission"
-
-
-def _asked_by_submission() -> bool:
-    """Only the submission is told that there is a GPU. Libraries would go on to use it."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name in ("__torch_function__", "_run_on_cpu"):
-        frame = frame.f_back
-    return frame is not None and not frame.f_code.co_filename.startswith(_LIBRARIES)
-
-
 class _AnyGenerator(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch._C.Generator)
+        return isinstance(instance, Generator)
 
 
 class _Generator(metaclass=_AnyGenerator):
     """torch's modes do not see this constructor."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator(_on_cpu(device))
+        return Generator(_on_cpu(device))
 
 
 def _on_cpu(device: Any) -> Any:
@@ -228,7 +206,7 @@ class _Properties(SimpleNamespace):
 
 
 def _properties() -> _Properties:
-    gpu = GPUS[trace.mode.gpu]
+    gpu = devices.target()
     amd = gpu.vendor == "amd"
     major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
     return _Properties(
@@ -238,7 +216,7 @@ def _properties() -> _Properties:
         minor=minor,
         multi_processor_count=gpu.compute_units,
         shared_memory_per_block=gpu.shared_bytes,
-        warp_size=64 if amd else 32,
+        warp_size=gpu.wave_size,
     )
 
 
@@ -246,17 +224,12 @@ def _answering(answer: Any) -> Callable:
     return lambda *_args, **_kwargs: answer
 
 
-def _report(message: str) -> None:
-    trace.report(NEEDS_GPU(message))
-    trace.current.skipped = True
-
-
 def _refusing(name: str) -> type:
     """A class, because the originals appear in annotations and `isinstance` checks."""
 
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
         message = f"{name} needs a GPU, and this machine has none."
-        _report(message)
+        launch.abandon(NEEDS_GPU(message))
         raise RuntimeError(message)
 
     return type(name.rpartition(".")[2], (), {"__init__": refuse})

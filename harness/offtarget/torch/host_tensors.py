@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
-from torch.utils._pytree import tree_leaves
+
+from harness.offtarget.compat import pytree
 
 Place = Literal["host", "gpu"]
 
@@ -22,7 +23,7 @@ _NEVER_MIX = frozenset(
 
 
 def mark(tensors: Any, place: Place | None) -> None:
-    for tensor in filter(_has_storage, tree_leaves(tensors)):
+    for tensor in filter(_has_storage, pytree.tree_leaves(tensors)):
         vars(tensor.untyped_storage())[_MARK] = place
 
 
@@ -46,7 +47,7 @@ def moved(source: torch.Tensor, result: torch.Tensor, place: Place) -> torch.Ten
 
 def follow(name: str, arguments: Any, result: Any) -> None:
     """Give an operation's new tensors the place of its operands, or refuse it as torch would."""
-    operands = list(filter(_has_storage, tree_leaves(arguments)))
+    operands = list(filter(_has_storage, pytree.tree_leaves(arguments)))
     # A host scalar mixes with anything.
     places = [place_of(x) for x in operands if x.dim() or len(operands) == 1 or not is_on_host(x)]
     if {"host", "gpu"} <= set(places):
@@ -54,7 +55,7 @@ def follow(name: str, arguments: Any, result: Any) -> None:
         if looks_up_on_host or name.strip("_") in _NEVER_MIX:
             raise RuntimeError(f"one tensor of {name} is on the GPU, but another {ADVICE}")
     elif len(set(places)) == 1:
-        mark([made for made in tree_leaves(result) if place_of(made) is None], places[0])
+        mark([made for made in pytree.tree_leaves(result) if place_of(made) is None], places[0])
 
 
 def refuse(kernel: str, arguments: Iterable[tuple[str, Any]]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from harness import trace
 from harness.mxfp4 import POISON
+from harness.offtarget import launch
 
 
 def install() -> None:
@@ -22,7 +22,7 @@ def _poisoning(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
     def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
         tensor = allocate(*args, **kwargs)
         # The storage of an `out` tensor may hold other tensors too.
-        if trace.mode.observe and kwargs.get("out") is None and _has_memory(tensor):
+        if launch.is_watched() and kwargs.get("out") is None and _has_memory(tensor):
             tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
         return tensor
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget import launch
 
 TORCH_COMPILE = Code(
     "torch-compile",
@@ -38,8 +38,7 @@ def _uncompiled(model: Any = None, *, disable: bool = False, **_options: Any) ->
     )
 
     def report(*_: Any) -> None:
-        trace.report(finding)
-        trace.current.emulated = True
+        launch.substitute(finding)
 
     if isinstance(model, torch.nn.Module):
         model.register_forward_pre_hook(report)

@@ -7,9 +7,9 @@ from typing import Any
 import triton
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator
-from triton.language.core import _unwrap_if_constexpr
 
 from harness.mxfp4 import POISON
+from harness.offtarget.compat import unwrap_if_constexpr
 
 _CONVERT = re.compile(
     r"v_cvt_scalef32_pk_fp4_bf16(?:_e64)? \$0, ?\$(\d+), ?\$(\d+)"
@@ -23,16 +23,14 @@ _SIGNATURE = inspect.signature(tl.inline_asm_elementwise)
 def emulate(generator: CodeGenerator, args: list, kwargs: dict[str, Any]) -> Any:
     """The result of `tl.inline_asm_elementwise(*args, **kwargs)`, or NotImplementedError."""
     call = _SIGNATURE.bind(*args, **kwargs).arguments
-    text, constraints, pack = (
-        _unwrap_if_constexpr(call[k]) for k in ("asm", "constraints", "pack")
-    )
+    text, constraints, pack = (unwrap_if_constexpr(call[k]) for k in ("asm", "constraints", "pack"))
     lines = [" ".join(re.split(";|//", line)[0].split()) for line in text.splitlines()]
     lines = [line for line in lines if line and not _WAIT.fullmatch(line)]
     unknown = NotImplementedError(f"inline assembly `{'; '.join(lines)}`")
     semantic = generator.semantic
     operands: list[Any] = [None, *(semantic.to_tensor(arg) for arg in call["args"])]
     output, *inputs = constraints.replace(" ", "").split(",")
-    wanted = _unwrap_if_constexpr(call["dtype"])
+    wanted = unwrap_if_constexpr(call["dtype"])
     result_type, *others = [wanted] if isinstance(wanted, tl.dtype) else wanted
     # Without `&`, the result may share a register with an operand that a later line reads.
     overwrites = len(lines) > 1 and output != "=&v" and "0" not in inputs
@@ -57,7 +55,7 @@ def emulate(generator: CodeGenerator, args: list, kwargs: dict[str, Any]) -> Any
             register = generator.call_JitFunction(_convert_pair, arguments, {})
         else:
             raise unknown
-    result_type = _unwrap_if_constexpr(result_type)
+    result_type = unwrap_if_constexpr(result_type)
     bits = semantic.cast(register, tl.core.get_int_dtype(result_type.primitive_bitwidth, False))
     result = semantic.bitcast(bits, result_type)
     return result if isinstance(wanted, tl.dtype) else tl.tuple([result])

@@ -10,6 +10,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget import compat, devices, launch
 
 AUTOTUNED = Code(
     "triton-autotune",
@@ -19,34 +20,31 @@ AUTOTUNED = Code(
 )
 
 _NEVER = [math.inf] * 3
-_bench = Autotuner._bench
+_bench = compat.bench_config
 _run = Autotuner.run
 
 
 def install() -> None:
-    Autotuner._bench = _try_config
+    compat.replace("bench_config", _try_config)
     Autotuner.run = _run_and_report
 
 
 def _try_config(tuner: Autotuner, *args: Any, config: Config, **kwargs: Any) -> list[float]:
     # A config that Triton's search passes over is no fault, and trial launches are not the call's.
-    outer, observe = trace.collect(), trace.mode.observe
     try:
-        trace.mode.observe = True
-        tuner.fn.run(*args, grid=None, warmup=True, **_settings(kwargs, config))
-        trace.mode.observe = False
-        if trace.current.findings or not trace.mode.execute:
-            return [math.inf if trace.current.findings else 0.0] * 3
-        if trace.mode.device == "cpu":
-            return _run_first_config(tuner, args, config, kwargs)
-        return _bench(tuner, *args, config=config, **kwargs)
+        with launch.recording(observe=True) as trial:
+            tuner.fn.run(*args, grid=None, warmup=True, **_settings(kwargs, config))
+        if trial.findings or not launch.runs_kernels():
+            return [math.inf if trial.findings else 0.0] * 3
+        with launch.recording(observe=False) as trial:
+            if devices.on_cpu():
+                return _run_first_config(tuner, args, config, kwargs)
+            return _bench(tuner, *args, config=config, **kwargs)
     except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
         return _NEVER
     except Exception:
-        outer.findings += trace.current.findings
+        trace.report(*trial.findings)
         raise
-    finally:
-        trace.current, trace.mode.observe = outer, observe
 
 
 def _settings(kwargs: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -57,7 +55,7 @@ def _settings(kwargs: dict[str, Any], config: Config) -> dict[str, Any]:
 def _run_first_config(
     tuner: Autotuner, args: tuple, config: Config, kwargs: dict[str, Any]
 ) -> list[float]:
-    """The search runs on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
+    """Try one config on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
     if not tuner.tried_a_config:
         tuner.tried_a_config = True
         tuner.do_bench = _once
@@ -65,20 +63,20 @@ def _run_first_config(
     return [0.0] * 3
 
 
-def _once(launch: Callable[[], None], quantiles: tuple[float, ...]) -> None:
-    launch()
+def _once(trial: Callable[[], None], quantiles: tuple[float, ...]) -> None:
+    trial()
 
 
 def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
     tuner.tried_a_config = False
     chosen = tuner.cache
-    if not trace.mode.execute:
+    if not launch.runs_kernels():
         tuner.cache = dict(chosen)  # a choice made without running must not outlast this call
     try:
         kernel = _run(tuner, *args, **kwargs)
     finally:
         tuner.cache = chosen
-    if trace.mode.observe and trace.mode.execute and len(tuner.configs) > 1:
+    if launch.is_watched() and launch.runs_kernels() and len(tuner.configs) > 1:
         trace.report(
             AUTOTUNED(
                 f"{tuner.base_fn.__name__} has {len(tuner.configs)} autotune configs, and only this"

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
 from harness import trace
 from harness.findings import Code, Finding, Severity
 from harness.mxfp4 import POISON
+from harness.offtarget import launch
+from harness.offtarget.compat import pytree
 
 STRAY_WRITE = Code(
     "write-outside-tensor",
@@ -50,15 +51,16 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
     """
     global _garbage
     reads = [finding for finding in trace.current.findings if finding.code == STRAY_READ.name]
-    if not reads or trace.current.skipped:
+    if not reads or launch.was_skipped():
         return
     tensors = _tensors_in(output)
-    saved, seen = [tensor.clone() for tensor in tensors], trace.collect()
+    saved, seen = [tensor.clone() for tensor in tensors], trace.current
     _garbage = _OTHER_GARBAGE
     try:
-        same = list(map(_bytes_of, _tensors_in(call_again()))) == list(map(_bytes_of, saved))
+        with launch.recording():
+            same = list(map(_bytes_of, _tensors_in(call_again()))) == list(map(_bytes_of, saved))
     finally:
-        _garbage, trace.current = POISON, seen
+        _garbage = POISON
     # The submission may return one buffer every time.
     for tensor, values in zip(tensors, saved, strict=True):
         tensor.copy_(values)
@@ -67,7 +69,7 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
 
 
 def _tensors_in(output: Any) -> list[torch.Tensor]:
-    return [leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor)]
+    return [leaf.detach() for leaf in pytree.tree_leaves(output) if isinstance(leaf, torch.Tensor)]
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:
@@ -101,7 +103,7 @@ class Guard:
         trace.report((STRAY_WRITE if writing else STRAY_READ)(message + self._ragged_tiles()))
 
     def _ragged_tiles(self) -> str:
-        """Going by the usual names, such as BLOCK_K and K."""
+        """Name the tiles that do not divide their size, going by names such as BLOCK_K and K."""
         sizes = {name: size for name, size in self.arguments.items() if type(size) is int}
         return "".join(
             f" {tile}={step} does not divide {name}={size}."

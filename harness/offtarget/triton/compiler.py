@@ -12,13 +12,14 @@ import triton
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel, make_backend
-from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
 from harness import overtime
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
+from harness.offtarget import compat
+from harness.offtarget.compat import GluonASTSource
 from harness.offtarget.triton.errors import definition_of, explain
 from harness.offtarget.triton.figures import read_figures
 from harness.trace import Compiled
@@ -61,7 +62,7 @@ class Build:
     """The launch options as given, such as `num_warps`."""
 
 
-class Refused(Exception):
+class LaunchRefused(Exception):
     """The GPU would not take this launch. `error` is what Triton raises there."""
 
     def __init__(self, finding: Finding, error: Exception) -> None:
@@ -72,12 +73,12 @@ class Refused(Exception):
 
 def target_of(gpu: Gpu) -> GPUTarget:
     if gpu.vendor == "amd":
-        return GPUTarget("hip", gpu.arch, 64)
-    return GPUTarget("cuda", int(gpu.arch.removeprefix("sm_")), 32)
+        return GPUTarget("hip", gpu.arch, gpu.wave_size)
+    return GPUTarget("cuda", int(gpu.arch.removeprefix("sm_")), gpu.wave_size)
 
 
 class Compiler:
-    """Follows `JITFunction.run` up to the launch, so the two share Triton's cache on disk."""
+    """Compiles launches for one GPU, by the steps of `JITFunction.run` so as to share its cache."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -104,7 +105,7 @@ class Compiler:
         except (TypeError, KeyError, OverflowError) as error:
             cause = str(error).replace("dynamic_func", function.__name__)
             message = f"{definition_of(function)}: bad arguments for {function.__name__}: {cause}"
-            raise Refused(COMPILE_ERROR(message), error) from None
+            raise LaunchRefused(COMPILE_ERROR(message), error) from None
         key = compute_cache_key({}, specialisation, options)
         if key not in builds:
             with overtime.compiling():
@@ -125,8 +126,8 @@ class Compiler:
     ) -> CompiledKernel:
         with _captured_stderr() as printed:
             try:
-                options, signature, constants, attributes = function._pack_args(
-                    self.backend, settings, arguments, specialisation, None
+                options, signature, constants, attributes = compat.pack_args(
+                    function, self.backend, settings, arguments, specialisation, None
                 )
                 source = (GluonASTSource if function.is_gluon() else ASTSource)(
                     function, signature, constants, attributes
@@ -136,7 +137,7 @@ class Compiler:
                 printed.seek(0)
                 cause = explain(error, function, arguments, printed.read())
                 message = f"{function.__name__} does not compile for {self.gpu.arch}: {cause}"
-                raise Refused(COMPILE_ERROR(message), error) from None
+                raise LaunchRefused(COMPILE_ERROR(message), error) from None
 
     def _refuse_oversized(self, function: JITFunction, kernel: CompiledKernel) -> None:
         memory = "LDS" if self.gpu.vendor == "amd" else "shared memory"
@@ -150,7 +151,7 @@ class Compiler:
                     f"{definition_of(function)}: {function.__name__} needs {needed:,} {unit},"
                     f" and a block on the {self.gpu.name} has {limit:,}."
                 )
-                raise Refused(TOO_LARGE(message), OutOfResources(needed, limit, unit))
+                raise LaunchRefused(TOO_LARGE(message), OutOfResources(needed, limit, unit))
 
 
 def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> None:
@@ -160,7 +161,9 @@ def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> 
                 f"{definition_of(function)}: {function.__name__} was given a {value.dtype} tensor"
                 f" as {name}. Triton has no such type: pass it with .view(torch.uint8)."
             )
-            raise Refused(PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch.")))
+            raise LaunchRefused(
+                PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch."))
+            )
 
 
 def _refuse_changed_globals(function: JITFunction) -> None:
@@ -170,7 +173,7 @@ def _refuse_changed_globals(function: JITFunction) -> None:
                 f"{definition_of(function)}: the global {name} has changed since"
                 f" {function.__name__} was compiled. Pass it as a constexpr argument."
             )
-            raise Refused(COMPILE_ERROR(message), RuntimeError(message))
+            raise LaunchRefused(COMPILE_ERROR(message), RuntimeError(message))
 
 
 def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:
@@ -183,7 +186,7 @@ def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:
 
 @contextmanager
 def _captured_stderr() -> Iterator[IO[str]]:
-    """MLIR prints the cause of a failed pass, and raises an exception that does not hold it."""
+    """Capture stderr, where MLIR prints the cause of a failed pass. Its exception lacks it."""
     original = os.dup(2)
     with tempfile.TemporaryFile("w+", errors="replace") as printed:
         os.dup2(printed.fileno(), 2)

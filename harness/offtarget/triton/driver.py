@@ -39,13 +39,13 @@ class AbsentGpu:
             arch=self.gpu.arch,
             max_shared_mem=self.gpu.shared_bytes,
             multiprocessor_count=self.gpu.compute_units,
-            warpSize=target_of(self.gpu).warp_size,
+            warpSize=self.gpu.wave_size,
         )
 
 
 @contextmanager
 def pretending(gpu: Gpu) -> Iterator[None]:
-    """A kernel may ask `tl.target_info` which GPU it is being compiled for."""
+    """Make `gpu` Triton's target for a while, since a kernel may ask `tl.target_info`."""
     present = driver.active
     driver.set_active(AbsentGpu(gpu))
     try:

@@ -8,7 +8,8 @@ import triton
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction, get_jit_fn_file_line
 
-_LIBRARIES = (Path(triton.__file__).parent, Path(__file__).parents[2])
+from harness.offtarget.callers import Caller, owner_of
+
 _DIAGNOSTIC = re.compile(r"^(?:(.+?):(\d+):\d+: )?error: (.+)", re.MULTILINE)
 _ASSERTION = re.compile(r"(\w+\.\w+):\d+: .*Assertion `(.*)' failed")
 _K_TILE = re.compile(r"(BLOCK|TILE)(_SIZE)?_K|BK", re.IGNORECASE)
@@ -17,7 +18,7 @@ _SHAPE_ERROR = re.compile(r"reshape|arange|Shape element|must be a tensor of sha
 
 def is_library(file: str) -> bool:
     """Whether the file is Triton's or ours, so that its lines would not help the author."""
-    return any(Path(file).is_relative_to(library) for library in _LIBRARIES)
+    return owner_of(file) is Caller.KETTLE or Path(file).is_relative_to(triton.__path__[0])
 
 
 def definition_of(function: JITFunction) -> str:
@@ -43,7 +44,7 @@ def explain(
 
 
 def _front_end_error(error: BaseException, kernel: JITFunction) -> tuple[str, str]:
-    """Each helper on the way adds one link to the chain, which holds its source but no path."""
+    """Return the place and the cause. Each helper adds a link to the chain, with no path."""
     where, cause = definition_of(kernel), ""
     functions = {kernel.src: kernel}
     link: BaseException | None = error

@@ -1,7 +1,6 @@
 """The hook on `kernel[grid](...)`."""
 
 import operator
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,10 +11,12 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
-from harness.findings import Code, Severity, Verdict, verdict_of
+from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
+from harness.offtarget import compat, devices, launch
+from harness.offtarget.launch import Engine
 from harness.offtarget.torch import host_tensors
-from harness.offtarget.triton.compiler import Build, Compiler, Refused
+from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import explain
 from harness.offtarget.triton.interpreter import interpret
@@ -41,42 +42,51 @@ REUSED_KERNEL = Code(
 
 _compiler = cache(Compiler)
 _run_natively = JITFunction.run
+_define = JITFunction.__init__
 
 
-def install(gpu: Gpu, requested_gpu: str) -> None:
-    has_card = trace.mode.device == "cuda"
+def install() -> None:
+    JITFunction.__init__ = _note_definition
+    JITFunction.run = _run
 
-    def run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        native = has_card and trace.mode.execute
-        if native and not trace.mode.observe:
-            return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
-        if requested_gpu != gpu.name:
-            trace.report(
-                UNKNOWN_GPU(
-                    f"{function.__name__} was compiled for the {gpu.name}, because Kettle does"
-                    f" not know the {requested_gpu}."
-                )
-            )
-        try:
-            build, arguments = compile_launch(function, args, kwargs, gpu)
-        except Refused as refused:
-            if requested_gpu == gpu.name:
-                trace.report(refused.finding)
-            raise refused.error from None
-        if native:
-            kernel = _load(function, args, kwargs, build, arguments)
-        else:
-            for hook in function.pre_run_hooks:
-                hook(*args, **kwargs)
-            kernel = _without_card(build)
-        if not warmup:
-            if not has_card:
-                host_tensors.refuse(function.__name__, arguments.items())
-            sizes = tuple(grid(arguments) if callable(grid) else grid)
-            kernel[(*sizes, 1, 1)[:3]](*arguments.values())
-        return kernel
 
-    JITFunction.run = run
+def _note_definition(function: JITFunction, *args: Any, **kwargs: Any) -> None:
+    trace.current.defined_kernels = True
+    _define(function, *args, **kwargs)
+
+
+def _run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    native = not devices.on_cpu() and launch.runs_kernels()
+    if native and not launch.is_watched():
+        return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
+    build, arguments = _compile_for_target(function, args, kwargs)
+    if native:
+        kernel = _load(function, args, kwargs, build, arguments)
+    else:
+        for hook in function.pre_run_hooks:
+            hook(*args, **kwargs)
+        kernel = _without_card(build)
+    if not warmup:
+        host_tensors.refuse(function.__name__, arguments.items())
+        sizes = tuple(grid(arguments) if callable(grid) else grid)
+        kernel[(*sizes, 1, 1)[:3]](*arguments.values())
+    return kernel
+
+
+def _compile_for_target(
+    function: JITFunction, args: tuple, kwargs: dict[str, Any]
+) -> tuple[Build, dict[str, Any]]:
+    """Compile a launch, or report why the GPU would refuse it and raise as Triton does there."""
+    gpu, requested = devices.target(), devices.requested_name()
+    if requested != gpu.name:
+        reason = f"because Kettle does not know the {requested}."
+        trace.report(UNKNOWN_GPU(f"{function.__name__} was compiled for the {gpu.name}, {reason}"))
+    try:
+        return compile_launch(function, args, kwargs, gpu)
+    except LaunchRefused as refused:
+        if requested == gpu.name:
+            trace.report(refused.finding)
+        raise refused.error from None
 
 
 def compile_launch(
@@ -101,24 +111,24 @@ def _load(
     except Exception as error:
         if driver.active.get_current_target() == build.kernel.metadata.target:
             raise
-        trace.report(
-            NOT_ON_THIS_CARD(
-                f"{function.__name__} is valid for {build.figures.target} but cannot run on this"
-                f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
-            )
+        reason = NOT_ON_THIS_CARD(
+            f"{function.__name__} is valid for {build.figures.target} but cannot run on this"
+            f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
         )
-        return _without_card(build)
+        trace.report(reason)
+        return _without_card(build, reason)
     if not isinstance(launcher, _Launcher):
-        kernel._run = _Launcher(build, launcher)
+        compat.set_launcher(kernel, _Launcher(build, Engine.CARD, launcher))
     return kernel
 
 
-def _without_card(build: Build) -> CompiledKernel:
+def _without_card(build: Build, reason: Finding | None = None) -> CompiledKernel:
     """The target's kernel, made to look loaded."""
     kernel = build.kernel
     kernel.module = kernel.function = 0
     kernel.n_regs, kernel.n_spills = build.figures.registers, build.figures.spills
-    kernel._run = _Launcher(build, None)
+    reason = reason or NOT_ON_THIS_CARD(f"{kernel.name} is not loaded on this card.")
+    compat.set_launcher(kernel, _Launcher(build, Engine.EMULATION if devices.on_cpu() else reason))
     return kernel
 
 
@@ -128,32 +138,23 @@ class _Launcher:
     _HEADER = 9
     """The grid, then the queue, function, metadata and hooks, come before the arguments."""
 
-    def __init__(self, build: Build, native: Callable[..., None] | None) -> None:
-        self.build = build
-        self.native = native
+    def __init__(self, build: Build, engine: Engine | Finding, native: Any = None) -> None:
+        self.build, self.engine, self.native = build, engine, native
 
     def __call__(self, *call: Any) -> None:
-        mode = trace.mode
         grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
-        if mode.observe:
-            self._record(grid, values)
-        if mode.execute and self.native:
+        if not launch.admit(lambda: self._describe(grid, values), self.engine):
+            return
+        if self.native:
             self.native(*call)
-        elif mode.execute and mode.device == "cpu":
-            trace.current.emulated = True
-            interpret(self.build.kernel, grid, self._as_compiled(values))
         else:
-            trace.current.skipped = True
-            if mode.execute and verdict_of(trace.current.findings) == Verdict.PASS:
-                trace.report(
-                    NOT_ON_THIS_CARD(f"{self.build.kernel.name} is not loaded on this card.")
-                )
+            interpret(self.build.kernel, grid, self._as_compiled(values))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)
 
     def _as_compiled(self, values: tuple) -> tuple:
-        """Constexprs, and integers that were 1, are part of the code whatever is passed now."""
+        """Return the arguments as the code has them: constexprs and 1s are compiled in."""
         constants = self.build.kernel.src.constants
         return tuple(constants.get((index,), value) for index, value in enumerate(values))
 
@@ -169,7 +170,7 @@ class _Launcher:
                     )
                 )
 
-    def _record(self, grid: tuple[int, ...], values: tuple) -> None:
+    def _describe(self, grid: tuple[int, ...], values: tuple) -> trace.Launch:
         function = self.build.kernel.src.fn
         if len(values) != len(function.params):
             raise TypeError(
@@ -183,19 +184,16 @@ class _Launcher:
             (constants if parameter.is_constexpr else arguments)[parameter.name] = _describe(value)
         while len(grid) > 1 and grid[-1] == 1:
             grid = grid[:-1]
-        trace.record(
-            trace.Launch(
-                kind="triton",
-                name=function.__name__,
-                arguments=arguments,
-                constants=constants,
-                grid=grid,
-                compiled=self.build.figures,
-                tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
-            )
+        trace.report(*self.build.warnings)
+        return trace.Launch(
+            kind="triton",
+            name=function.__name__,
+            arguments=arguments,
+            constants=constants,
+            grid=grid,
+            compiled=self.build.figures,
+            tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
         )
-        for warning in self.build.warnings:
-            trace.report(warning)
 
 
 def _describe(value: Any) -> str:

@@ -12,11 +12,12 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
 from harness.files import content_hash
+from harness.offtarget import compat
 from harness.offtarget.triton import assembly
 
 _AMD_OPTIONS = HIPOptions.__dataclass_fields__.keys() - CUDAOptions.__dataclass_fields__.keys()
 
-_pack_args = JITFunction._pack_args
+_pack_args = compat.pack_args
 _cast = TritonSemantic.cast
 _dot = TritonSemantic.dot
 _call_function = CodeGenerator.call_Function
@@ -24,7 +25,7 @@ _backend_hash = CUDABackend.hash
 
 
 def install() -> None:
-    JITFunction._pack_args = _drop_amd_options
+    compat.replace("pack_args", _drop_amd_options)
     TritonSemantic.cast = _cast_as_amd
     TritonSemantic.dot = _dot_as_amd
     for name in ("shl", "lshr", "ashr"):
@@ -42,7 +43,7 @@ def _for_nvidia(semantic: TritonSemantic) -> bool:
 def _drop_amd_options(
     function: JITFunction, backend: Any, kwargs: dict[str, Any], arguments: dict, *rest: Any
 ) -> Any:
-    """Triton calls this only when it compiles, so a launch pays nothing."""
+    """Drop AMD's launch options. Triton calls this only to compile, so a launch pays nothing."""
     if isinstance(backend, CUDABackend):
         # The arguments are already bound, so a parameter named like an option keeps its value.
         kwargs = {name: value for name, value in kwargs.items() if name not in _AMD_OPTIONS}
@@ -52,7 +53,7 @@ def _drop_amd_options(
 def _cast_as_amd(
     semantic: TritonSemantic, input: tl.tensor, dst_ty: tl.dtype, fp_downcast_rounding: Any = None
 ) -> tl.tensor:
-    """AMD converts a float to 32 bits and drops the high ones; NVIDIA saturates at 16."""
+    """Cast a float to 32 bits and drop the high ones, as AMD does. NVIDIA saturates at 16."""
     wanted = dst_ty.scalar
     narrow = wanted.is_int() and wanted.primitive_bitwidth in (8, 16)
     if narrow and input.dtype.is_standard_floating() and _for_nvidia(semantic):
@@ -69,7 +70,7 @@ def _dot_as_amd(
     max_num_imprecise_acc: int | None,
     out_dtype: tl.dtype,
 ) -> tl.tensor:
-    """By default NVIDIA cuts fp32 operands to tf32, and sums fp8 products in fewer bits."""
+    """Multiply at full precision. NVIDIA's default is tf32, and fewer bits for fp8 sums."""
     if _for_nvidia(semantic):
         input_precision = "ieee" if input_precision == "tf32" else input_precision
         max_num_imprecise_acc = 0
@@ -77,7 +78,7 @@ def _dot_as_amd(
 
 
 def _shifting_as_amd(shift: Callable[..., tl.tensor]) -> Callable[..., tl.tensor]:
-    """AMD reads only the low bits of a shift's amount; NVIDIA clamps it."""
+    """Make a shift read only the low bits of its amount, as on AMD. NVIDIA clamps it."""
 
     def shift_as_amd(semantic: TritonSemantic, value: Any, amount: Any) -> tl.tensor:
         if isinstance(amount, tl.tensor) and _for_nvidia(semantic):

@@ -1,5 +1,6 @@
 import os
 import runpy
+import shutil
 import sys
 import tempfile
 import textwrap
@@ -13,6 +14,7 @@ from harness.findings import Verdict
 from harness.offtarget.native.source import Source
 from harness.offtarget.native.target import compile_for_target
 from harness.problems.mxfp4_mm import PROBLEM
+from tests.compilers import needs_compilers
 from tests.paths import ROOT
 
 RENDERED = ROOT / "submissions" / "hip-quant.py"
@@ -77,6 +79,7 @@ def message(result, code):
     return " ".join(finding.message for finding in result.findings if finding.code == code)
 
 
+@needs_compilers
 def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
     result = session.verify(RENDERED, CASE)
     assert (result.verdict, result.mismatched) == (Verdict.PASS, 0)
@@ -94,6 +97,7 @@ def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
         "os.system(f\"{shutil.which('hipcc')} -shared {source} -L/opt/rocm/lib -o {built} 2>&1\")",
     ],
 )
+@needs_compilers
 def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
     result = session.verify(changed(session, BUILD, build), CASE)
     assert result.verdict == Verdict.PASS
@@ -108,6 +112,7 @@ def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
         ('"-fPIC"', '"--offload-arch=gfx942"', "the GPU is gfx950"),
     ],
 )
+@needs_compilers
 def test_a_failed_build_fails_every_case_though_the_file_falls_back(session, old, new, cause):
     path = changed(session, old, new)
     for _ in range(2):
@@ -116,6 +121,7 @@ def test_a_failed_build_fails_every_case_though_the_file_falls_back(session, old
         assert cause in message(result, "hip-compile")
 
 
+@needs_compilers
 def test_a_launch_that_the_gpu_would_refuse_fails(session):
     result = session.verify(changed(session, "a.numel(), 0", "a.numel(), 163840"), CASE)
     assert "164,352 bytes of LDS" in message(result, "hip-launch")
@@ -136,6 +142,7 @@ def test_a_launch_that_the_gpu_would_refuse_fails(session):
         (BUILD, "ctypes.CDLL('libhiprtc.so')", "libhiprtc.so"),
     ],
 )
+@needs_compilers
 def test_a_build_that_cannot_run_here_is_unchecked_in_every_case(session, old, new, cause):
     if session.machine.kind == "rocm":
         pytest.skip("these all run on ROCm")
@@ -160,6 +167,7 @@ def test_with_no_compiler_for_gfx950_the_finding_says_what_to_install(monkeypatc
     assert finding.severity == "unchecked" and "apt install clang-22" in finding.message
 
 
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_the_rendered_file_builds_once_for_each_source_and_raises_on_failure(monkeypatch, tmp_path):
     """Its own logic, with no hook: a script in place of hipcc builds a launcher that fails."""
     hipcc = tmp_path / "hipcc"

@@ -15,8 +15,10 @@ import numpy as np
 import triton.language as tl
 from triton.compiler import CompiledKernel, make_backend
 
-from harness import overtime, trace
+from harness import overtime
 from harness.findings import Code, Severity
+from harness.offtarget import launch
+from harness.offtarget.compat import normalize_tuple
 from harness.offtarget.triton.interpreter.builder import Builder
 from harness.offtarget.triton.interpreter.memory import Memory
 from harness.offtarget.triton.interpreter.semantic import Semantic
@@ -55,15 +57,14 @@ def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> N
         # The kernel has compiled, so whatever went wrong here is not the submission's fault.
         missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
         where = walker.where() or function.__name__
-        trace.report(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
-        trace.current.skipped = True
+        launch.abandon(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
     finally:
         # The walker is a cycle, which would hold the tensors until the next collection.
         del builder.memory
 
 
 def _programs(grid: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
-    """Only a program that has ended is taken off the clock, so one that hangs still times out."""
+    """Yield each program's id. Its time is excused once it ends, so a hang still times out."""
     count, (width, height, _) = math.prod(grid), grid
     started = time.process_time()
     for index in range(count):
@@ -85,7 +86,7 @@ def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> A
             items, tl.tuple_type([item.type for item in items], getattr(value, "_fields", None))
         )
     if kind == "constexpr":
-        return tl.core._normalize_tuple(value) if isinstance(value, tuple) else tl.constexpr(value)
+        return normalize_tuple(value) if isinstance(value, tuple) else tl.constexpr(value)
     dtype = tl.str_to_ty(kind, None)
     if kind.startswith("tensordesc"):
         base = semantic.pointer(name, value.base, tl.pointer_type(dtype.block_type.element_ty))

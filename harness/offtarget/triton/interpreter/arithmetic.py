@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from harness.offtarget.compat import ir
 from harness.offtarget.triton.interpreter.floats import decode, encode, storage_of
 
 Handle: TypeAlias = TensorHandle
@@ -25,12 +25,12 @@ def _signed(data: np.ndarray) -> np.ndarray:
 
 
 def _on_floats(operation: Operation) -> Operation:
-    """fp32 has over twice the bits of fp16 and bf16, so rounding twice gives their own result."""
+    """Compute in fp32 and round. With over twice their bits, that is exact for fp16 and bf16."""
     return lambda _, *handles: encode(operation(*map(decode, handles)), handles[0].dtype)
 
 
 def _in_fp64(operation: Operation) -> Operation:
-    """For results that must be exact where they can be, such as `log2` of a power of two."""
+    """Compute in fp64 and round, so that results such as `log2` of a power of two are exact."""
     return _on_floats(lambda *values: operation(*(x.astype(np.float64) for x in values)))
 
 
@@ -187,7 +187,7 @@ class Arithmetic(InterpreterBuilder):
 
 
 def _add_families() -> None:
-    """The methods whose names follow a pattern."""
+    """Add the methods whose names follow a pattern."""
     for name, operation in _MATH.items():
         setattr(Arithmetic, f"create_{name}", _in_fp64(operation))
     orders = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal}

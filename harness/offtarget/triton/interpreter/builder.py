@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
 from triton.runtime.interpreter import BlockPointerHandle, TensorDescHandle
 
 from harness import trace
 from harness.findings import Code, Severity
+from harness.offtarget.compat import ir
 from harness.offtarget.triton.interpreter import matrices
 from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, Handle, unsigned
 from harness.offtarget.triton.interpreter.floats import storage_of

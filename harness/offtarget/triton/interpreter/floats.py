@@ -17,7 +17,7 @@ STORAGE: dict[str, type] = {
 
 
 def storage_of(dtype: tl.dtype) -> type:
-    """Anything that is not a number is a pointer."""
+    """Return the numpy type that holds a Triton type. A pointer is an int64."""
     return STORAGE.get(dtype.name, np.int64)
 
 
@@ -64,7 +64,7 @@ def _fp8_values(name: str) -> np.ndarray:
 
 
 def _to_fp8(values: np.ndarray, name: str, toward_zero: bool) -> np.ndarray:
-    """Both vendors' conversions saturate at the largest finite value."""
+    """Round to fp8 codes, saturating at the largest finite value as both vendors do."""
     table = _fp8_values(name)
     steps = table[:128][np.isfinite(table[:128])]
     magnitudes = np.abs(values)

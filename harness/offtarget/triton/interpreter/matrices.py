@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
 from triton.runtime.interpreter import TensorHandle
 
+from harness.offtarget.compat import ir
 from harness.offtarget.triton.interpreter.floats import decode, encode
 
 _MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
@@ -34,7 +34,7 @@ def dot_scaled(
     rhs: tuple[TensorHandle, TensorHandle | None, bool],
     total: TensorHandle,
 ) -> TensorHandle:
-    """Each side is its values, its scales and whether fp4 pairs lie along K."""
+    """Multiply two sides, each its values, its scales and whether fp4 pairs lie along K."""
     (a, a_scales, a_along_k), (b, b_scales, b_along_k) = lhs, rhs
     b = TensorHandle(b.data.swapaxes(-1, -2), b.dtype)
     wide = not all(map(_stays_in_range, (a_scales, b_scales)))
@@ -44,7 +44,7 @@ def dot_scaled(
 
 
 def _product(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    """numpy leaves BLAS for a slow loop if a matrix is broadcast."""
+    """Multiply, after copying a broadcast matrix: numpy would leave BLAS for a slow loop."""
     lhs, rhs = (x if all(x.strides) else x.copy() for x in (lhs, rhs))
     return lhs @ rhs
 

@@ -50,7 +50,7 @@ class Memory:
         return start
 
     def load(self, addresses: np.ndarray, dtype: type) -> np.ndarray:
-        """`addresses` is flat and not empty."""
+        """Read the values at `addresses`, which is flat and not empty."""
         values = None
         for view, offsets, lanes in self.resolve(addresses, dtype, writing=False):
             if lanes is None:
@@ -101,7 +101,7 @@ class Memory:
             yield view, offsets[inside], lanes[inside]
 
     def _tagged(self, addresses: np.ndarray) -> np.ndarray:
-        """An address that the host passed as a number has no tag until its tensor is found."""
+        """Tag the addresses that the host passed as numbers, by the tensor that they lie in."""
         for region in self.regions:
             offsets = addresses - region.tensor.data_ptr()
             inside = offsets.view(np.uint64) < region.size

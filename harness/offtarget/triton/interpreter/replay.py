@@ -116,7 +116,7 @@ def _fresh(value: Any) -> Any:
 
 
 def _constant_key(value: Any) -> Any:
-    """None unless the value is known at compile time. Keeps 1, 1.0 and True apart, and -0.0."""
+    """Return a key for a compile-time constant, else None. 1, 1.0, True and -0.0 all differ."""
     if type(value) is tl.constexpr:
         value = value.value
     if value is None or isinstance(value, int | float | str | tl.dtype | tl.PropagateNan):

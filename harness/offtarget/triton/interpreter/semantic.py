@@ -43,7 +43,7 @@ class Semantic(TritonSemantic):
     def reduction(
         self, inputs: Sequence[tl.tensor], axis: int | None, build_region: Callable
     ) -> tuple[tl.tensor, ...]:
-        """In a tree of neighbours, rounding at every step as a GPU does."""
+        """Reduce in a tree of neighbours, rounding at every step as a GPU does."""
         columns = [
             x.handle.data.ravel() if axis is None else np.moveaxis(x.handle.data, axis, 0)
             for x in inputs

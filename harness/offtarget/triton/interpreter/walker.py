@@ -10,15 +10,24 @@ from types import MethodType
 from typing import Any
 
 import triton.language as tl
-from triton.compiler.code_generator import BoundJITMethod, CodeGenerator, _apply_to_tuple_values
-from triton.language.core import _unwrap_if_constexpr, is_builtin
+from triton.compiler.code_generator import BoundJITMethod, CodeGenerator
+from triton.language.core import is_builtin
 from triton.runtime.jit import JITFunction, get_jit_fn_file_line
 
+from harness.offtarget import compat
+from harness.offtarget.compat import (
+    apply_binary_method,
+    apply_to_tuple_values,
+    binary_methods,
+    boolean_methods,
+    unwrap_if_constexpr,
+)
 from harness.offtarget.triton import assembly
 from harness.offtarget.triton.errors import is_library
 from harness.offtarget.triton.interpreter.replay import Replayer, holding
 from harness.offtarget.triton.interpreter.semantic import Semantic
 
+_RETURNS_CONSTANTS = compat.returns_constants()
 _MOST_POLLS = 10_000
 _RESHAPES = (tl.reshape, tl.tensor.reshape)
 
@@ -34,7 +43,7 @@ class _Frame:
 
 
 class Walker(CodeGenerator):
-    """Runs only kernels that have compiled, so it repeats none of the front end's checks."""
+    """Runs one program. The kernel has compiled, so none of the front end's checks is repeated."""
 
     def __init__(self, semantic: Semantic) -> None:
         self.semantic = semantic
@@ -76,7 +85,7 @@ class Walker(CodeGenerator):
         return self._literals[node]
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        """`[:, None]` is in every inner loop, and slow to build."""
+        """Index a value. Constant indices are kept: `[:, None]` is common and slow to build."""
         value = self.visit(node.value)
         if (index := self._literals.get(node.slice)) is None:
             index = self.visit(node.slice)
@@ -107,18 +116,18 @@ class Walker(CodeGenerator):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         name = self.visit(node.target)
-        method = self._method_name_for_bin_op[type(node.op)]
+        method = binary_methods[type(node.op)]
         old = self.visit_Name(ast.Name(name, ast.Load()))
-        new = self._apply_binary_method(node, method, old, self.visit(node.value))
+        new = self.apply_operator(node, method, old, self.visit(node.value))
         self.set_value(name, self._as_variable(new))
 
     def _as_variable(self, value: Any) -> Any:
-        """A number that is assigned or returned stops being a constant."""
+        """Turn a number into a tensor, as Triton does with one that is assigned or returned."""
         if type(value) is tl.tensor:
             return value
         if isinstance(value, tl.tuple):
-            return _apply_to_tuple_values(value, self._as_variable)
-        value = _unwrap_if_constexpr(value)
+            return apply_to_tuple_values(value, self._as_variable)
+        value = unwrap_if_constexpr(value)
         if isinstance(value, int | float):
             return self.replayer.call(tl.core.to_tensor, [value], {})
         return value
@@ -129,7 +138,7 @@ class Walker(CodeGenerator):
         if isinstance(value, tl.condition):
             value = value.condition
         if not isinstance(value, tl.tensor):
-            return bool(_unwrap_if_constexpr(value))
+            return bool(unwrap_if_constexpr(value))
         lanes = self.semantic.cast(value, tl.int1).handle.data
         if lanes.size > 1:
             raise NotImplementedError("a branch in the combining function of a reduction or scan")
@@ -159,7 +168,7 @@ class Walker(CodeGenerator):
         args = [self.visit(arg) for arg in node.iter.args]
         kwargs = dict(map(self.visit, node.iter.keywords))
         loop = (tl.range if kind is range else kind)(*args, **kwargs)
-        bounds = [_unwrap_if_constexpr(bound) for bound in (loop.start, loop.end, loop.step)]
+        bounds = [unwrap_if_constexpr(bound) for bound in (loop.start, loop.end, loop.step)]
         start, end, step = map(self._integer, bounds)
         if step < 0 and isinstance(bounds[2], tl.tensor):
             raise NotImplementedError("a loop whose step is negative but not a constant")
@@ -185,7 +194,9 @@ class Walker(CodeGenerator):
 
     def visit_Return(self, node: ast.Return) -> None:
         frame = self.frames[-1]
-        frame.result, frame.returned = self._as_variable(self.visit(node.value)), True
+        value = self.visit(node.value)
+        frame.result = value if _RETURNS_CONSTANTS else self._as_variable(value)
+        frame.returned = True
 
     # Calls
 
@@ -193,7 +204,7 @@ class Walker(CodeGenerator):
         self.visit(node.value)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        function = _unwrap_if_constexpr(self.visit(node.func))
+        function = unwrap_if_constexpr(self.visit(node.func))
         if function is tl.static_assert or function is tl.static_print:
             return None
         args: list[Any] = []
@@ -204,7 +215,7 @@ class Walker(CodeGenerator):
         return self.call_Function(node, function, args, kwargs)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        """Only a constant cuts `and` or `or` short; tensors combine lane by lane."""
+        """Apply `and` or `or` lane by lane. Only a constant cuts it short."""
         tensors = []
         for operand in node.values:
             value = self.visit(operand)
@@ -212,17 +223,17 @@ class Walker(CodeGenerator):
                 tensors.append(value)
             elif bool(value) == isinstance(node.op, ast.Or):
                 return value
-        combine = getattr(tl.tensor, self._method_name_for_bool_op[type(node.op)])
+        combine = getattr(tl.tensor, boolean_methods[type(node.op)])
         while len(tensors) > 1:
             tensors[-2:] = [self.replayer.call(combine, tensors[-2:], {})]
         return tensors[0] if tensors else value
 
-    def _apply_binary_method(self, node: ast.AST, method: str, lhs: Any, rhs: Any) -> Any:
+    def apply_operator(self, node: ast.AST, method: str, lhs: Any, rhs: Any) -> Any:
         if type(lhs) is tl.tensor:
             return self.replayer.call(getattr(tl.tensor, method), [lhs, rhs], {})
         if type(rhs) is tl.tensor:
             return self.replayer.call(getattr(tl.tensor, f"__r{method[2:]}"), [rhs, lhs], {})
-        return super()._apply_binary_method(node, method, lhs, rhs)
+        return apply_binary_method(self, node, method, lhs, rhs)
 
     def call_Function(self, node: ast.AST, function: Any, args: list, kwargs: dict) -> Any:
         # Some methods, such as `floor`, are not marked as the builtins that they are.
@@ -273,6 +284,9 @@ class Walker(CodeGenerator):
             if backend_module := self.builder.module_map.get(getattr(value, "__module__", "")):
                 scope[name] = getattr(backend_module, value.__name__)
         return scope
+
+
+compat.replace("apply_binary_method", Walker.apply_operator, owner=Walker)
 
 
 @cache

@@ -1,0 +1,67 @@
+"""`diff`: whether two files would make the GPU do anything different."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.api.evaluating import as_target
+from harness.api.limits import require_timeout
+from harness.cases import format_spec
+from harness.errors import UsageError
+from harness.evaluate.difference import Difference, difference, env_changes
+from harness.evaluate.evaluation import trace_side_by_side
+from harness.findings import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    cases: list[Difference]
+    env: list[str]
+    """The environment flags that differ."""
+    obstacles: list[tuple[str, Finding]]
+    """What kept a file from being traced in full, each with that file's name."""
+
+    @property
+    def exit_status(self) -> int:
+        in_doubt = any(case.same_code is None for case in self.cases)
+        return Verdict.UNCHECKED.exit_status if in_doubt else 0
+
+    def to_json(self) -> dict[str, Any]:
+        cases = [
+            {
+                "spec": format_spec(one.case),
+                "same_code": one.same_code,
+                "policy": one.policy,
+                "code": one.code,
+            }
+            for one in self.cases
+        ]
+        return {"cases": cases, "env": self.env}
+
+
+def diff(
+    first: str | Path,
+    second: str | Path,
+    *,
+    cases: Iterable[str] | None = None,
+    problem: str | Path | None = None,
+    timeout: float | None = None,
+    workspace: str | Path = ".",
+) -> DiffResult:
+    """Say per shape which knobs differ, and whether the code or the launches do."""
+    require_timeout(timeout)
+    a, b = (as_target(name, problem, workspace) for name in (first, second))
+    if a.problem.address != b.problem.address:
+        raise UsageError(f"{a.name} is for {a.problem.name} and {b.name} for {b.problem.name}.")
+    pairs = trace_side_by_side(a, b, a.problem.chosen_cases(cases), timeout)
+    variants = (a.variant, b.variant) if a.variant and b.variant else None
+    obstacles = dict.fromkeys(
+        (target.name, finding)
+        for side, target in enumerate((a, b))
+        for pair in pairs
+        for finding in pair[side].findings
+        if finding.severity.verdict != Verdict.PASS
+    )
+    differences = [difference(x, y, variants) for x, y in pairs]
+    return DiffResult(differences, env_changes(*pairs[-1]), list(obstacles))

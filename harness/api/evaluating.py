@@ -1,0 +1,132 @@
+"""`check` and `evaluate`: the verdict on one file."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.api.limits import require_timeout
+from harness.cases import shape_of
+from harness.errors import UsageError
+from harness.evaluate import evaluation
+from harness.evaluate.evaluation import Progress
+from harness.evaluate.records import CaseResult, Evaluation, Timing
+from harness.files import write_atomically
+from harness.findings import Finding
+from harness.results.ledger import record_evaluation
+from harness.targets import Target, resolve_target
+from harness.trace import Launch
+from harness.workspace import Workspace
+
+
+@dataclass
+class EvaluationResult(Evaluation):
+    """An evaluation, with the file that earned it."""
+
+    target: Target = field(kw_only=True)
+    not_recorded: str | None = None
+    """Why `evaluate` could not add the run to the ledger. The verdict stands."""
+
+    @property
+    def exit_status(self) -> int:
+        return self.verdict.exit_status
+
+    def to_json(self) -> dict[str, Any]:
+        findings = list(map(asdict, self.findings))
+        findings += [_in_case(found, result) for result in self.cases for found in result.findings]
+        return {
+            "verdict": self.verdict,
+            "path": str(self.target.path),
+            "sha256": self.target.sha256,
+            "machine": self.machine and asdict(self.machine),
+            "findings": findings,
+            "geomean_ns": self.geomean_ns,
+            "cases": list(map(_case_json, self.cases)),
+        }
+
+    def write_assembly(self, folder: str | Path) -> list[Path]:
+        """Write the assembly of each launch on each shape, and return the files."""
+        files = {}
+        for result in self.cases:
+            shape = "x".join(map(str, shape_of(result.case).values()))
+            for number, launch in enumerate(result.launches, 1):
+                if launch.compiled:
+                    name = f"{self.target.name}-{shape}-{number}-{launch.name}"
+                    stem = re.sub(r"[^\w.-]", "_", name)[:200]
+                    files[Path(folder, f"{stem}.s")] = launch.compiled.assembly
+        for path, assembly in files.items():
+            write_atomically(path, assembly.encode())
+        return list(files)
+
+
+def check(
+    target: str | Path,
+    *,
+    cases: Iterable[str] | None = None,
+    problem: str | Path | None = None,
+    timeout: float | None = None,
+    workspace: str | Path = ".",
+    progress: Progress | None = None,
+) -> EvaluationResult:
+    """Apply the upload rules and compile every launch for the board's GPU. No kernel runs."""
+    require_timeout(timeout)
+    file = as_target(target, problem, workspace)
+    found = evaluation.check(file, file.problem.chosen_cases(cases), timeout, progress)
+    return EvaluationResult(**vars(found), target=file)
+
+
+def evaluate(
+    target: str | Path,
+    *,
+    cases: Iterable[str] | None = None,
+    problem: str | Path | None = None,
+    timeout: float | None = None,
+    workspace: str | Path = ".",
+    progress: Progress | None = None,
+) -> EvaluationResult:
+    """Check a file, run every case against the reference, time it on a GPU, and record the run."""
+    require_timeout(timeout)
+    file = as_target(target, problem, workspace)
+    found = evaluation.evaluate(file, file.problem.chosen_cases(cases), timeout, progress)
+    result = EvaluationResult(**vars(found), target=file)
+    try:
+        record_evaluation(file.workspace, file, found)
+    except (OSError, UsageError) as error:
+        result.not_recorded = str(error)
+    return result
+
+
+def as_target(target: str | Path, problem: str | Path | None, workspace: str | Path) -> Target:
+    board = None if problem is None else str(problem)
+    return resolve_target(str(target), Workspace(Path(workspace)), board)
+
+
+def _in_case(finding: Finding, result: CaseResult) -> dict[str, Any]:
+    return asdict(finding) | {"message": f"{result.spec}: {finding.message}", "case": result.spec}
+
+
+def _case_json(result: CaseResult) -> dict[str, Any]:
+    return {
+        "spec": result.spec,
+        "verdict": result.verdict,
+        "mismatched": result.mismatched,
+        "total": result.total,
+        "max_error": result.max_error,
+        "kernels": list(map(_launch_json, result.launches)),
+        "torch_calls": result.torch_calls,
+        "timing": result.timing and _timing_json(result.timing),
+    }
+
+
+def _launch_json(launch: Launch) -> dict[str, Any]:
+    fields = asdict(launch)
+    fields["grid"] = launch.grid and list(launch.grid)
+    if launch.compiled:
+        del fields["compiled"]["assembly"]
+    return fields
+
+
+def _timing_json(timing: Timing) -> dict[str, Any]:
+    figures = ("device", "mean_ns", "error_ns", "best_ns", "launch_ns")
+    return {name: getattr(timing, name) for name in figures} | {"runs": len(timing.samples_ns)}

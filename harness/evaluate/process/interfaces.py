@@ -1,0 +1,85 @@
+"""The calls that cross from the command's process to a worker. Neither side needs the other's code.
+
+Each worker's service inherits from its interface, and the command calls a proxy of the same type,
+so mypy checks both ends. A reply is validated against the return annotation.
+"""
+
+from pathlib import Path
+from typing import Protocol
+
+from harness.cases import Case
+from harness.evaluate.records import Call, Judgement, Machine, Rehearsal, StopRule, Timing
+
+JobState = dict[str, dict[str, int]]
+
+
+class RunnerCalls(Protocol):
+    """What the runner does with Kettle's and the problem's code. A failure is this machine's."""
+
+    def device(self) -> str:
+        """Return `cpu` or `cuda`, without starting the GPU's runtime."""
+
+    def machine(self) -> Machine:
+        """Describe the device and the libraries."""
+
+    def prepare(self, case: Case, outline: bool = False) -> None:
+        """Make the inputs of the calls that follow. In an outline, large ones hold anything."""
+
+    def release(self) -> None:
+        """Free the inputs."""
+
+
+class SubmissionCalls(Protocol):
+    """What the runner does with the submission's code. A crash or a hang is the file's fault."""
+
+    def load(self, path: Path, execute: bool) -> Call:
+        """Import the file."""
+
+    def call(self, path: Path, execute: bool, output_file: Path | None = None) -> Call:
+        """Call the submission while watching it, and save its output for the judge."""
+
+    def rehearse(self, path: Path) -> Rehearsal:
+        """Call again on the same tensors, to see whether later calls do other work."""
+
+    def board_reference(self, output_file: Path) -> str | None:
+        """Run the board's reference in the state that the submission left. Return its error."""
+
+    def timed_call(self, path: Path, output_file: Path) -> Timing:
+        """Take one sample and save its output, as in the board's ranked stage."""
+
+    def time(self, path: Path, rule: StopRule) -> Timing:
+        """Take samples until the rule is met."""
+
+    def race(self, paths: list[Path], rounds: int) -> list[Timing]:
+        """Sample several files in turn."""
+
+    def profile(self, path: Path) -> str:
+        """Return torch's profiler table for one call."""
+
+    def synchronise(self) -> None:
+        """Wait for the GPU. Once that has faulted, this raises for good."""
+
+    def job_state(self) -> JobState:
+        """Return what the next stage's runner inherits."""
+
+
+class JudgeCalls(Protocol):
+    def machine(self) -> Machine:
+        """Describe the device and the libraries."""
+
+    def memory(self) -> int:
+        """Return the bytes that a case could have."""
+
+    def expect(self, cases: list[Case]) -> None:
+        """Work out the answers to these cases, and drop all others."""
+
+    def judge(self, case: Case, output_file: Path) -> Judgement:
+        """Judge an output by an untouched reference."""
+
+    def judge_by_board(
+        self, case: Case, output_file: Path, board_file: Path, board_error: str | None
+    ) -> Judgement | None:
+        """Judge by the reference that ran after the submission. None if that was not altered."""
+
+    def explain(self, case: Case, output_file: Path) -> Judgement:
+        """Look for the mistake behind a wrong output."""

@@ -1,0 +1,78 @@
+"""The one rule for who is calling a hook: the submission, the problem, a library or Kettle."""
+
+import sys
+import sysconfig
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+
+class Caller(Enum):
+    SUBMISSION = auto()
+    """Its own file, or code that it wrote while it ran."""
+    PROBLEM = auto()
+    """A board's reference.py, or another file of its folder."""
+    LIBRARY = auto()
+    TORCH = auto()
+    PYTHON = auto()
+    """Its standard library."""
+    KETTLE = auto()
+    """The aiter stand-in included."""
+
+
+_KETTLE = Path(__file__).parents[1]
+_TORCH = Path(torch.__file__).parent
+# These only pass a call on: Kettle's hooks, and the part of torch's operators that is in Python.
+_GO_BETWEENS = (
+    _KETTLE / "offtarget/callers.py",
+    _KETTLE / "offtarget/torch",
+    _KETTLE / "offtarget/aiter/hook.py",
+    _KETTLE / "offtarget/native/rocm_probes.py",
+    _KETTLE / "evaluate/runner/torch_calls.py",
+    *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),
+    _TORCH / "utils/_device.py",
+)
+
+_claims = {
+    Path(sysconfig.get_path("stdlib")): Caller.PYTHON,
+    Path(sysconfig.get_path("purelib")): Caller.LIBRARY,
+    _TORCH: Caller.TORCH,
+    _KETTLE: Caller.KETTLE,
+}
+
+
+def claim(place: Path, caller: Caller) -> None:
+    """Count a file, or all under a folder, as `caller`'s. The longest path that fits decides."""
+    _claims[place] = caller
+    owner_of.cache_clear()
+
+
+def who_asks(through_torch: bool = False) -> Caller:
+    """Return the owner of the innermost frame that is not merely passing the call on.
+
+    With `through_torch`, a call that torch makes, as in a layer's `forward`, is its own caller's.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        owner = owner_of(frame.f_code.co_filename)
+        if owner and not (through_torch and owner is Caller.TORCH):
+            return Caller.SUBMISSION if frame.f_globals.get("__name__") == "submission" else owner
+        frame = frame.f_back
+    return Caller.KETTLE
+
+
+def sees_the_board() -> bool:
+    """Whether the caller is told of the board's GPU. torch would go on to use it."""
+    return who_asks() not in (Caller.TORCH, Caller.KETTLE)
+
+
+@cache
+def owner_of(file: str) -> Caller | None:
+    """Return whose code a file holds, or None if it only passes calls on."""
+    path = Path(file)
+    if any(map(path.is_relative_to, _GO_BETWEENS)):
+        return None
+    return next((_claims[at] for at in (path, *path.parents) if at in _claims), Caller.LIBRARY)

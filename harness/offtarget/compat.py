@@ -1,0 +1,122 @@
+"""All that Kettle takes from inside torch and Triton, and the versions that it is tested with.
+
+A private name is imported from here by its key in `PRIVATE_NAMES`, and loaded only then.
+"""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+TESTED = {"torch": ("2.10", "2.11", "2.12"), "triton": ("3.6", "3.7")}
+
+_FRONT_END = "triton.compiler.code_generator"
+PRIVATE_NAMES = {
+    "DisableTorchFunction": "torch._C:DisableTorchFunction",
+    "Generator": "torch._C:Generator",
+    "TensorBase": "torch._C:TensorBase",
+    "compile_cuda_kernel": "torch.cuda:_compile_kernel",
+    "default_device": "torch.utils._device",
+    "parse_to": "torch._C:_nn._parse_to",
+    "pytree": "torch.utils._pytree",
+    "raw_stream": "torch._C:_cuda_getCurrentRawStream",
+    "start_cuda": "torch.cuda:_lazy_init",
+    "storage_use_count": "torch._C:_storage_Use_Count",
+    "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",
+    "apply_binary_method": f"{_FRONT_END}:CodeGenerator._apply_binary_method",
+    "apply_to_tuple_values": f"{_FRONT_END}:_apply_to_tuple_values",
+    "bench_config": "triton.runtime.autotuner:Autotuner._bench",
+    "binary_methods": f"{_FRONT_END}:CodeGenerator._method_name_for_bin_op",
+    "boolean_methods": f"{_FRONT_END}:CodeGenerator._method_name_for_bool_op",
+    "ir": "triton._C.libtriton:ir",
+    "libtriton": "triton._C.libtriton",
+    "normalize_tuple": "triton.language.core:_normalize_tuple",
+    "pack_args": "triton.runtime.jit:JITFunction._pack_args",
+    "unwrap_if_constexpr": "triton.language.core:_unwrap_if_constexpr",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Look a private name up. Until it is replaced, that gives the library's own value."""
+    if name not in PRIVATE_NAMES:
+        raise AttributeError(name)
+    library = import_module(re.split("[.:]", PRIVATE_NAMES[name])[0])
+    if reason := why_untested(library):
+        raise RuntimeError(reason)
+    return pkgutil.resolve_name(PRIVATE_NAMES[name])
+
+
+def replace(name: str, value: Any, owner: type | None = None) -> None:
+    """Patch a private name where its library keeps it, or override it in the subclass `owner`."""
+    module, _, path = PRIVATE_NAMES[name].partition(":")
+    holder, _, attribute = path.rpartition(".")
+    setattr(owner or pkgutil.resolve_name(f"{module}:{holder}"), attribute, value)
+
+
+def storage_id(tensor: Any) -> int:
+    """A number that all views of one allocation share."""
+    return tensor.untyped_storage()._cdata
+
+
+def set_launcher(kernel: Any, launcher: Callable[..., None]) -> None:
+    """Make a compiled Triton kernel count as loaded, and launch through `launcher`."""
+    kernel._run = launcher
+
+
+def returns_constants() -> bool:
+    """Whether a number that a Triton helper returns stays a constant. Until 3.6 it did not."""
+    return release_of(sys.modules["triton"].__version__) != "3.6"
+
+
+def release_of(version: str) -> str:
+    """`3.6` for `3.6.0+git1234`."""
+    return ".".join(version.split(".")[:2])
+
+
+def why_untested(library: ModuleType) -> str | None:
+    """Return the reason to refuse this version of torch or Triton, if there is one."""
+    name, tested = library.__name__, TESTED[library.__name__]
+    if release_of(library.__version__) in tested:
+        return None
+    return (
+        f"this Python has {name} {library.__version__}, and Kettle is tested only with "
+        f"{tested[0]} to {tested[-1]}. Install `torch>={TESTED['torch'][0]},"
+        f"<={TESTED['torch'][-1]}.99`, which brings its own Triton."
+    )
+
+
+def on_import(name: str, patch: Callable[[ModuleType], object]) -> None:
+    """Call `patch` on a module once it is imported. Some are too slow to import just in case."""
+    if name in sys.modules:
+        patch(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _PatchOnImport(name, patch))
+
+
+@dataclass
+class _PatchOnImport(MetaPathFinder):
+    name: str
+    patch: Callable[[ModuleType], object]
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == self.name else None
+        if spec and spec.loader:
+            self._patch_after(spec.loader)
+        return spec
+
+    def _patch_after(self, loader: Loader) -> None:
+        execute = loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            self.patch(module)
+
+        loader.exec_module = execute_and_patch  # type: ignore[method-assign]

@@ -1,0 +1,32 @@
+"""The GPU that a worker compiles for, and the device that it has."""
+
+import torch
+
+from harness import trace
+from harness.gpus import Gpu, Vendor, nearest_gpu
+
+
+def target() -> Gpu:
+    """The submission's GPU, or the most similar one that Kettle knows."""
+    return nearest_gpu(trace.mode.gpu)
+
+
+def requested_name() -> str:
+    """The submission's GPU as the board names it."""
+    return trace.mode.gpu
+
+
+def on_cpu() -> bool:
+    return trace.mode.device == "cpu"
+
+
+def local_vendor() -> Vendor | None:
+    """Who made this machine's card. None on a CPU."""
+    if on_cpu():
+        return None
+    return "amd" if torch.version.hip else "nvidia"
+
+
+def is_on_target() -> bool:
+    """Whether the local card is of the target's vendor, so that its own toolkit can run."""
+    return local_vendor() == target().vendor

@@ -1,0 +1,75 @@
+"""The one path of every launch, Triton, HIP, CUDA or aiter: record it, then run, emulate or skip.
+
+A hook says what a launch is and what could run it here. This module decides, and keeps the trace.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+
+from harness import trace
+from harness.findings import Finding
+
+
+class Engine(Enum):
+    CARD = auto()
+    """The kernel's own code, on this machine's GPU."""
+    EMULATION = auto()
+    """Something that gives the kernel's result but not its time."""
+
+
+def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None) -> bool:
+    """Record a launch, and return whether the hook should now carry it out.
+
+    `describe` may report findings of its own; it is not called while timing. In place of an
+    engine, a finding says why nothing here can run the launch, and None that the GPU refuses it.
+    """
+    if is_watched():
+        trace.current.launches.append(describe())
+    if runs_kernels() and isinstance(engine, Engine):
+        trace.current.emulated |= engine is Engine.EMULATION
+        return True
+    if runs_kernels() and isinstance(engine, Finding):
+        trace.report(engine)
+    trace.current.skipped |= engine is not None
+    return False
+
+
+def abandon(reason: Finding) -> None:
+    """Note that work for the GPU was left undone, so that its output holds nothing."""
+    trace.report(reason)
+    trace.current.skipped = True
+
+
+def substitute(reason: Finding) -> None:
+    """Note that other code did the work that the board would give to a kernel."""
+    trace.report(reason)
+    trace.current.emulated = True
+
+
+def runs_kernels() -> bool:
+    """False under `kettle check`, which records and compiles each launch but runs none."""
+    return trace.mode.execute
+
+
+def is_watched() -> bool:
+    """False while timing: nothing is recorded, compiled for the target, poisoned or checked."""
+    return trace.mode.observe
+
+
+def was_skipped() -> bool:
+    """Whether a launch of the current call has not run."""
+    return trace.current.skipped
+
+
+@contextmanager
+def recording(execute: bool | None = None, observe: bool | None = None) -> Iterator[trace.Trace]:
+    """Give the launches of a block a trace of their own, and perhaps another mode."""
+    mode, outer = trace.mode, trace.collect()
+    before = mode.execute, mode.observe
+    mode.execute = mode.execute if execute is None else execute
+    mode.observe = mode.observe if observe is None else observe
+    try:
+        yield trace.current
+    finally:
+        trace.current, (mode.execute, mode.observe) = outer, before
