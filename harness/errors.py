@@ -1,9 +1,11 @@
 """Mistakes in what the user typed. They end a command with exit status 2 and no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+
+_LIST_LENGTH = 240
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,20 @@ class NoSuchTarget(UsageError):
     """No file has the name, though the ledger may know it."""
 
 
+def shortlist(names: Sequence[str], separator: str = ", ") -> str:
+    """The names, joined. A list that is too long to read ends with a count of the rest."""
+    shown: list[str] = []
+    for name in names:
+        if shown and len(separator.join([*shown, name])) > _LIST_LENGTH:
+            return f"{separator.join(shown)} and {len(names) - len(shown):,} more"
+        shown.append(name)
+    return separator.join(shown)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows an unknown name: the nearest choice, or all of them."""
+    """The sentence that follows an unknown name: the nearest choice, or a list of them."""
     names = sorted(choices)
     folded = {name.casefold(): name for name in names}
     if close := get_close_matches(word.casefold(), folded, n=1, cutoff=0.5):
         return f"Did you mean '{folded[close[0]]}'?"
-    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+    return f"Choose from: {shortlist(names)}." if names else "There are none to choose from."

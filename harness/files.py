@@ -25,6 +25,17 @@ def write_atomically(path: Path, content: bytes) -> None:
             draft.unlink()
 
 
+def write_new_file(path: Path, content: bytes) -> None:
+    """Write a whole file or leave none. Raise `FileExistsError` if the name is taken."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(exist_ok=False)
+    try:
+        write_atomically(path, content)
+    except BaseException:
+        path.unlink()
+        raise
+
+
 def cache_dir() -> Path:
     """Where builds are kept between runs. It is safe to delete."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kettle"

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from harness.api.limits import require_count, require_timeout
 from harness.cases import format_spec, parse_spec, shape_of
-from harness.errors import NoSuchTarget, UsageError, suggest
+from harness.errors import NoSuchTarget, UsageError, shortlist, suggest
 from harness.evaluate import live
 from harness.findings import Finding, Verdict, verdict_of, worst
 from harness.results.comparison import Comparison, Side, compare_sides
@@ -105,7 +105,7 @@ def _files(names: list[str], workspace: Workspace, problem: str | None) -> list[
     except NoSuchTarget:
         return []
     if len({target.problem.address for target in targets}) > 1:
-        boards = ", ".join(f"{target.name} is for {target.problem.name}" for target in targets)
+        boards = shortlist([f"{target.name} is for {target.problem.name}" for target in targets])
         raise UsageError(f"these files solve different problems: {boards}.")
     return targets
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from harness.api.limits import require_count, require_timeout
 from harness.cases import format_spec, shape_of
+from harness.database_urls import refuse_database_urls
 from harness.errors import UsageError
 from harness.evaluate.live import local_machine
 from harness.evaluate.records import Machine
@@ -83,7 +84,7 @@ class TuneResult:
     searches: list[SearchSummary] = field(default_factory=list)
     """One for each shape. Empty if the start does not pass."""
     findings: list[Finding] = field(default_factory=list)
-    """What kept the start or the merged winners from passing."""
+    """What kept the start, the merged winners or a batch's variants from passing."""
     effort: Effort | None = None
     """The figures of a search on a GPU. A batch has none."""
     comparison: Comparison | None = None
@@ -133,6 +134,7 @@ def tune(
     or text such as "5m". Setting `stop` from another thread ends the search with the best so far,
     and the same call resumes it.
     """
+    refuse_database_urls([target, out, budget, cases])
     require_count("trials", trials)
     require_count("batch", batch, most=LARGEST_BATCH)
     require_count("jobs", jobs, most=MOST_JOBS)
@@ -150,14 +152,15 @@ def tune(
     chosen = chosen or ranked_cases(start.problem)
     path = None if out is None else wanted_path(str(out), folder)
     database = Database(folder, storage)
-    machine = None if batch else local_machine(start.problem)
-    card = machine if machine and machine.kind != "cpu" else None
+    machine = local_machine(start.problem)
+    has_gpu = machine.kind != "cpu"
+    card = machine if has_gpu and not batch else None
     if not card and start.gpu not in start.problem.gpus:
         raise UsageError(f"{start.name} is local-only, so it can be tuned only on its {start.gpu}.")
     path = path or folder.variants / f"{start.name}-{'tuned' if card else 'try'}.yaml"
     request = Request(start, chosen, folder, database, limits, path, jobs, timeout, seed, say)
     try:
-        return _search(request, card) if card else _batch(request, batch or SIZE)
+        return _search(request, card) if card else _batch(request, batch or SIZE, has_gpu)
     except StartFailed as failure:
         say(f"{start.name} itself does not pass here, so there is nothing to start from.")
         return TuneResult(card.device if card else start.gpu, findings=failure.findings)
@@ -175,7 +178,7 @@ def _search(request: Request, card: Machine) -> TuneResult:
     )
 
 
-def _batch(request: Request, size: int) -> TuneResult:
+def _batch(request: Request, size: int, has_gpu: bool) -> TuneResult:
     start = request.start
     for shape in map(shape_of, request.cases):
         if shape not in map(shape_of, start.problem.benchmarks):
@@ -183,7 +186,7 @@ def _batch(request: Request, size: int) -> TuneResult:
                 f"warning: the board does not time ({format_spec(shape)}), "
                 "so an upload will say nothing about its candidates."
             )
-    request.progress(f"Compiling candidates for the leaderboard's {start.gpu} to time.")
-    batch = write_batch(request, size)
+    request.progress(f"Compiling and checking candidates for the board's {start.gpu} to time.")
+    batch = write_batch(request, size, has_gpu)
     searches = list(map(SearchSummary.of, batch.searches))
-    return TuneResult(start.gpu, batch.paths, searches, skipped=batch.skipped)
+    return TuneResult(start.gpu, batch.paths, searches, batch.findings, skipped=batch.skipped)

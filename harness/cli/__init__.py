@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from harness.cli import commands
+from harness.database_urls import outside_storage, refuse_database_urls
 from harness.errors import UsageError
 from harness.workspace import BUNDLED
 
@@ -54,6 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
         # A µ in an ASCII locale, or a file's name that is not text, must not end a command.
         sys.stdout.reconfigure(errors="replace")
     try:
+        refuse_database_urls(outside_storage(arguments))
         build_app(next(iter(arguments), None))(arguments, prog_name="kettle")
     except (UsageError, OSError) as error:
         print(f"error: {_cause(error)}", file=sys.stderr)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from harness.cases import format_spec, shape_of
-from harness.errors import NoSuchTarget, UsageError
+from harness.errors import NoSuchTarget, UsageError, shortlist
 from harness.findings import Verdict
 from harness.results.comparison import Side
 from harness.results.failures import describe_failure, failed_sources
@@ -42,13 +42,13 @@ def recorded_sides(
     groups = [_by_setting(wanted.apply(entries)) for entries in sources]
     shared = set.intersection(*map(set, groups))
     if not shared:
-        held = (
-            f"{name} has {' and '.join(map(', '.join, group)) or 'none'}"
+        held = [
+            f"{name} has {shortlist(list(map(', '.join, group)), ' and ') or 'none'}"
             for name, group in zip(names, groups, strict=True)
-        )
+        ]
         raise UsageError(
             "times are compared only on one board and device and in one mode, and these files "
-            f"share no passing, timed run: {'; '.join(held)}."
+            f"share no passing, timed run: {shortlist(held, '; ')}."
         )
     require_one_setting([groups[0][setting][0] for setting in shared])
     _, device, mode = setting = shared.pop()

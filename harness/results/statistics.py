@@ -17,6 +17,10 @@ files vary by up to 3.4% on the leaderboard."""
 _LEAST_NOISE = 0.0005
 """The least spread that is believed: timers and reports round, so times can be equal by chance."""
 _ASSUMED_FREEDOM = 30
+USUAL_NOISE = 0.015
+"""The spread that is expected of one launch's runs. The leaderboard's is 0.4% to 1.4%, by shape."""
+_USUAL_WEIGHT = 8
+"""How many repeated runs that expectation counts for. So few leave room for the odd outlier."""
 
 
 class SpeedVerdict(StrEnum):
@@ -49,6 +53,59 @@ class Ratio:
         if self.high < 1:
             return SpeedVerdict.FASTER
         return SpeedVerdict.SLOWER if self.low > 1 else SpeedVerdict.CANNOT_TELL
+
+
+@dataclass(slots=True)
+class Tally:
+    """Any number of runs of one thing, as running sums over the logarithms of their means."""
+
+    count: int = 0
+    mean_log: float = 0.0
+    squares: float = 0.0
+    """The sum of the squared deviations from `mean_log`."""
+    within: float = 0.0
+    """The sum of each run's own squared relative error."""
+
+    def add(self, mean_ns: float, error_ns: float = 0.0) -> None:
+        value = math.log(mean_ns)
+        deviation = value - self.mean_log
+        self.count += 1
+        self.mean_log += deviation / self.count
+        self.squares += deviation * (value - self.mean_log)
+        self.within += (error_ns / mean_ns) ** 2
+
+    @property
+    def typical_ns(self) -> float:
+        return math.exp(self.mean_log)
+
+
+class Contest:
+    """Several things that were timed on one shape, to be compared with one of them.
+
+    All their repeats show the shape's noise, so a thing that ran once can be judged too. The
+    fastest of many is partly the luckiest, so the intervals widen with their number (Bonferroni)
+    until all hold together with `CONFIDENCE`.
+    """
+
+    def __init__(self, entrants: Sequence[Tally]) -> None:
+        repeats = sum(entrant.count - 1 for entrant in entrants)
+        squares = sum(entrant.squares for entrant in entrants)
+        freedom = repeats + _USUAL_WEIGHT
+        expected = (squares + _USUAL_WEIGHT * USUAL_NOISE**2) / freedom
+        self._variance = max(expected, squares / max(repeats, 1))
+        tail = (1 - CONFIDENCE) / 2 / max(len(entrants) - 1, 1)
+        self._standard_errors = float(stdtrit(freedom, 1 - tail))
+
+    def ratio(self, baseline: Tally, other: Tally) -> Ratio:
+        """The other's time over the baseline's."""
+        error = math.sqrt(self._squared_error(baseline) + self._squared_error(other))
+        margin = math.exp(self._standard_errors * error)
+        value = math.exp(other.mean_log - baseline.mean_log)
+        return Ratio(value, value / margin, value * margin)
+
+    def _squared_error(self, runs: Tally) -> float:
+        own = max(runs.squares / max(runs.count - 1, 1), runs.within / runs.count)
+        return max(self._variance, own) / runs.count
 
 
 def typical_ns(runs: Sequence[Estimate]) -> float:

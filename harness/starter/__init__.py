@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.files import write_new_file
 from harness.workspace import BUNDLED, Workspace
 
 
@@ -23,8 +24,7 @@ def create_workspace(workspace: Workspace) -> dict[Path, bool]:
 def _create(path: Path, content: bytes) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with path.open("xb") as file:
-            file.write(content)
+        write_new_file(path, content)
     except FileExistsError:
         return False
     return True

@@ -3,37 +3,49 @@
 import math
 from collections import defaultdict
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 from harness.cases import format_spec, shape_of
+from harness.errors import shortlist
 from harness.evaluate.pool import SessionPool
-from harness.findings import Verdict
+from harness.findings import Finding, Verdict
 from harness.results.ledger import Run, read
 from harness.tuning.search import Candidate, Search
 from harness.tuning.space import Point, Space, spaces_of
 from harness.tuning.study import Status
-from harness.tuning.trials import StartFailed, TrialReport, compile_source, compiler_pool
+from harness.tuning.trials import (
+    StartFailed,
+    TrialReport,
+    check_source,
+    checker_pool,
+    compile_source,
+    compiler_pool,
+)
 from harness.tuning.tune import Request
 
 SIZE = 6
 """Variants in a batch by default: an hour's benchmark uploads, at the board's usual limit."""
 _NOTES = "Untimed candidates from `kettle tune`."
 
-Accepted = dict[Search, list[Candidate]]
+Accepted = dict[Search, dict[Candidate, list[Finding]]]
+"""Each search's candidates to write, each with what kept it from a plain pass."""
 
 
 @dataclass(frozen=True)
 class Batch:
     searches: list[Search]
     paths: list[Path]
+    findings: list[Finding]
+    """What could not be checked of the variants that were written."""
     skipped: list[str]
     """Lines of the ledger that could not be read."""
 
 
-def write_batch(request: Request, size: int) -> Batch:
+def write_batch(request: Request, size: int, has_gpu: bool) -> Batch:
+    """Write up to `size` variants whose candidates compile, are new, and gave no wrong result."""
     start, workspace = request.start, request.workspace
     runs, skipped = read(
         workspace,
@@ -50,10 +62,17 @@ def write_batch(request: Request, size: int) -> Batch:
         )
         searches.append(search)
     try:
-        with compiler_pool(start, request.jobs) as compilers:
+        with (
+            compiler_pool(start, request.jobs) as compilers,
+            checker_pool(start, request.cases, 1 if has_gpu else len(compilers)) as checkers,
+        ):
+            starts = [_check(checkers, one.space, one.space.start, request) for one in searches]
             timeout = _compile_known(request, searches, compilers)
-            accepted = _find_candidates(request, searches, compilers, size, timeout)
-        return Batch(searches, _write(request, accepted), skipped)
+            for report in map(Future.result, starts):
+                if report.verdict == Verdict.FAIL:
+                    raise StartFailed(report.faults)
+            accepted = _find_candidates(request, searches, compilers, checkers, size, timeout)
+        return Batch(searches, *_write(request, accepted), skipped)
     finally:
         for search in searches:
             search.release()
@@ -95,31 +114,53 @@ def _compile_known(request: Request, searches: list[Search], compilers: SessionP
 
 
 def _find_candidates(
-    request: Request, searches: list[Search], compilers: SessionPool, size: int, timeout: float
+    request: Request,
+    searches: list[Search],
+    compilers: SessionPool,
+    checkers: SessionPool,
+    size: int,
+    timeout: float,
 ) -> Accepted:
-    accepted: Accepted = {search: [] for search in searches}
-    jobs: dict[Future[TrialReport], Candidate] = {}
+    """Propose, compile and check until each search has `size` candidates, or the budget ends."""
+    accepted: Accepted = {search: {} for search in searches}
+    compiling: dict[Future[TrialReport], Candidate] = {}
+    checking: dict[Future[TrialReport], Candidate] = {}
     while not request.budget.is_spent(before_finals=False):
         # Accepted candidates stay pending until they are written.
         short = [s for s in searches if not s.exhausted and len(s.pending) < size]
         short = [search for search in short if search.study.trials < request.budget.trials]
-        if short and len(jobs) <= len(compilers):
+        if short and len(compiling) <= len(compilers):
             search = min(short, key=lambda search: len(search.pending))
             if candidate := search.next_candidate():
-                jobs[_compile(compilers, search, candidate.source, timeout)] = candidate
+                compiling[_compile(compilers, search, candidate.source, timeout)] = candidate
             continue
-        if not jobs:
+        if not compiling and not checking:
             break
-        for job in wait(jobs, 0.2, FIRST_COMPLETED).done:
-            candidate = jobs.pop(job)
-            if _is_worth_uploading(candidate, job.result()):
-                accepted[candidate.search].append(candidate)
+        for job in wait([*compiling, *checking], 0.2, FIRST_COMPLETED).done:
+            if job in checking:
+                _after_checking(checking.pop(job), job.result(), accepted, request)
+            elif _is_worth_checking(candidate := compiling.pop(job), job.result()):
                 space = candidate.search.space
-                request.progress(f"{space.label}: {space.describe(candidate.point)}")
+                checking[_check(checkers, space, candidate.point, request)] = candidate
+    for candidate in [*compiling.values(), *checking.values()]:
+        candidate.search.exhausted = False  # Its point is released, and can be tried again.
     return accepted
 
 
-def _is_worth_uploading(candidate: Candidate, built: TrialReport) -> bool:
+def _after_checking(
+    candidate: Candidate, checked: TrialReport, accepted: Accepted, request: Request
+) -> None:
+    space = candidate.search.space
+    named = f"{space.label}: {space.describe(candidate.point)}"
+    if checked.verdict == Verdict.FAIL:
+        candidate.finish(Status.FAILED, reason=checked.reason)
+        request.progress(f"{named} is dropped: {checked.reason}")
+    else:
+        accepted[candidate.search][candidate] = checked.faults
+        request.progress(f"{named}: {checked.verdict}")
+
+
+def _is_worth_checking(candidate: Candidate, built: TrialReport) -> bool:
     is_repeat = candidate.search.is_repeat(built.code)
     candidate.code = built.code
     if built.faults or built.spills:
@@ -129,17 +170,34 @@ def _is_worth_uploading(candidate: Candidate, built: TrialReport) -> bool:
     return candidate in candidate.search.pending
 
 
-def _write(request: Request, accepted: Accepted) -> list[Path]:
-    """Write the variants, each with a new candidate on every shape that has any left."""
+def _write(request: Request, accepted: Accepted) -> tuple[list[Path], list[Finding]]:
+    """Write the variants, each with a new candidate on every shape that has any left.
+
+    Return their paths, and each finding once, after the names of the variants that it is about.
+    """
     unfinished = [len(found) for search, found in accepted.items() if not search.exhausted]
-    paths = []
+    paths, owners = [], defaultdict(list)
     for index in range(min(unfinished, default=max(map(len, accepted.values())))):
-        chosen = [found[index] for found in accepted.values() if index < len(found)]
+        chosen = [list(found)[index] for found in accepted.values() if index < len(found)]
         changes = [change for one in chosen for change in one.search.space.changes(one.point)]
         paths.append(request.start.write(changes, request.out, _NOTES, numbered=True))
         for candidate in chosen:
             candidate.finish(Status.PROPOSED)
-    return paths
+            for finding in accepted[candidate.search][candidate]:
+                owners[finding].append(paths[-1].stem)
+    findings = [
+        replace(finding, message=f"{shortlist(names)}: {finding.message}")
+        for finding, names in owners.items()
+    ]
+    return paths, findings
+
+
+def _check(
+    checkers: SessionPool, space: Space, point: Point, request: Request
+) -> Future[TrialReport]:
+    source, cases = space.source(point), space.cases_reached(point)
+    job = partial(check_source, space=space, source=source, cases=cases, timeout=request.timeout)
+    return checkers.submit(job)
 
 
 def _compile(

@@ -1,85 +1,86 @@
-"""`kettle best`: the ledger's fastest passing policy for each shape, as one variant."""
+"""`kettle best`: a variant that takes, on each shape, a policy that beat its parent's."""
 
 import contextlib
-import json
-from collections import defaultdict
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean
 from typing import Any
 
 from harness.backends import all_backends
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
-from harness.findings import Verdict
 from harness.problems import find_problem
-from harness.results.failures import describe_failure, failed_sources
-from harness.results.history import Filter, require_one_setting
+from harness.results.history import Filter
 from harness.results.ledger import Run, StoredPolicy, ranked_cases, template_hash
+from harness.results.statistics import Contest, Ratio, SpeedVerdict, Tally
 from harness.results.store import Ledger
+from harness.tuning.contenders import Contender, Contenders, Lineup, policy_key
 from harness.tuning.naming import write_new
 from harness.tuning.space import gpu_called
 from harness.variants import Variant, load_variant
+from harness.variants.loading import variant_files
 from harness.workspace import Workspace
+
+_MOST_WARNINGS = 5
+"""How many warnings of one kind are given in full."""
 
 
 @dataclass(frozen=True)
-class Contender:
-    """One policy on one shape."""
+class Winner:
+    """The policy that one shape gets."""
 
     shape: Case
     policy: StoredPolicy
     latest: Run
-    times_ns: list[float]
-
-    @property
-    def time_ns(self) -> float:
-        """Over all its runs, so that one lucky run does not win."""
-        return geometric_mean(self.times_ns)
+    times: Tally
+    gain: Ratio | None = None
+    """Its time over that of the policy that it displaced, if it displaced one."""
+    too_close: tuple[str, Ratio] | None = None
+    """A target that had a lower time than the policy that stays, but within noise."""
 
 
 @dataclass
 class Merged:
     path: Path
-    winners: list[Contender]
+    winners: list[Winner]
     warnings: list[str] = field(default_factory=list)
 
 
 def merge_best(
     workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path, base: Variant | None
 ) -> Merged:
-    """`base` gives the policy of the shapes that have no time. By default it is the fastest."""
-    runs, warnings = _without_failed_sources(ledger, _usable_runs(ledger, wanted))
-    contenders = _contenders(runs)
-    base = base or _fastest_variant(workspace, runs, contenders)
-    setting = runs[0]
-    if base is None and any(one[0].policy.template for one in contenders.values()):
+    """Write a variant that extends `base`, by default the fastest one, and pins what beat it."""
+    contenders = Contenders(ledger, wanted)
+    standings = _standings(contenders)
+    base = base or _first_variant(workspace, contenders.problem, [name for name, _ in standings])
+    leaders = {contender.spec: contender for contender in standings[0][1]}
+    if base is None and contenders.record_of(standings[0][1][0])[2].template:
         raise UsageError("the runs are of a template. Name a variant that uses it with --extends.")
-    problem = base.problem if base else find_problem(setting.problem)
-    winners = []
-    for spec, ranked in contenders.items():
-        for contender in ranked:
-            if not (obstacle := _obstacle(contender.policy, contender.shape, base)):
-                winners.append(contender)
-                break
-            warnings.append(f"{contender.latest.target} is passed over on ({spec}): {obstacle}.")
+    problem = base.problem if base else find_problem(contenders.problem)
+    judge = _Judge(contenders, base)
+    winners = [
+        won for spec in contenders.by_shape if (won := judge.winner(spec, leaders.get(spec)))
+    ]
     if not winners:
-        raise UsageError(f"no recorded policy can be used. {warnings[-1]}")
-    won = [winner.shape for winner in winners]
+        raise UsageError(f"no recorded policy can be used. {judge.passed_over[-1]}")
+    warnings = _first_few(list(contenders.failed.values())) + _first_few(judge.passed_over)
+    won_shapes = [winner.shape for winner in winners]
     warnings += [
         f"({format_spec(shape_of(case))}) has no time, so it is not pinned."
         for case in ranked_cases(problem)
-        if shape_of(case) not in won
+        if shape_of(case) not in won_shapes
     ]
     env = _merged_env(winners, warnings)
+    warnings += _first_few(judge.unopposed)
     gpus = {winner.latest.gpu for winner in winners}
-    gpu = (gpus.pop() if len(gpus) == 1 else gpu_called(setting.device)) or winners[0].latest.gpu
+    gpu = (gpus.pop() if len(gpus) == 1 else gpu_called(contenders.device)) or winners[0].latest.gpu
     inherited = base.env if base else {}
     path = write_new(
         out,
         workspace,
         extends=base,
-        notes=f"The fastest policy for each shape in {setting.mode} runs on {setting.device}.",
+        notes=f"The best policy for each shape in {contenders.mode} runs on {contenders.device}.",
         pins=[(one.shape, pins) for one in winners if (pins := _pins(one, base))],
         problem=None if base else problem,
         gpu=None if base and base.gpu == gpu else gpu,
@@ -89,72 +90,104 @@ def merge_best(
     return Merged(path, winners, warnings)
 
 
-def _usable_runs(ledger: Ledger, wanted: Filter) -> list[Run]:
-    entries, runs = [], []
-    for entry in replace(wanted, verdict=Verdict.PASS).apply(ledger.entries):
-        for run in ledger.load([entry]):
-            if timed := [replace(case, samples_ns=[]) for case in run.timed_cases if case.policy]:
-                entries.append(entry)
-                runs.append(replace(run, cases=timed))
-    if not runs:
-        raise UsageError(
-            wanted.misspelling(ledger.entries)
-            or "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
-            "`kettle submit --mode benchmark` record them; a hand-written file has no policy."
-        )
-    require_one_setting(entries)
-    return runs
+class _Judge:
+    """Chooses each shape's policy, and notes what the user should know of the choice."""
+
+    def __init__(self, contenders: Contenders, base: Variant | None) -> None:
+        self._contenders, self._base = contenders, base
+        self.passed_over: list[str] = []
+        self.unopposed: list[str] = []
+
+    def winner(self, spec: str, leader: Contender | None) -> Winner | None:
+        """The fastest policy that beats the parent's beyond noise, or else the parent's.
+
+        Where the parent has no time, `leader` takes its place: the policy of the fastest file.
+        """
+        by_key = self._contenders.by_shape[spec]
+        ranked = sorted(by_key.values(), key=lambda contender: contender.times.mean_log)
+        if not (holder := self._parents(ranked[0]) or self._stand_in(leader, ranked)):
+            return None
+        contest = Contest([contender.times for contender in ranked])
+        faster = [one for one in ranked if one.times.mean_log < holder.times.mean_log]
+        verdicts = {one: contest.ratio(holder.times, one.times).outcome for one in faster}
+        for won in self._usable([one for one in faster if verdicts[one] == SpeedVerdict.FASTER]):
+            return replace(won, gain=contest.ratio(holder.times, won.times))
+        for near in self._usable([o for o in faster if verdicts[o] == SpeedVerdict.CANNOT_TELL]):
+            ratio = contest.ratio(holder.times, near.times)
+            return replace(holder, too_close=(near.latest.target, ratio))
+        return holder
+
+    def _parents(self, any_on_shape: Contender) -> Winner | None:
+        """The parent's policy on a shape, if it has been timed there."""
+        if not (base := self._base):
+            return None
+        now = base.policy(self._read(any_on_shape).shape)
+        knobs = now.knobs.model_dump(mode="json")
+        policy = StoredPolicy(backend=now.backend.name, knobs=knobs, template=template_hash(base))
+        if not (
+            own := self._contenders.by_shape[any_on_shape.spec].get(policy_key(policy, base.env))
+        ):
+            return None
+        # Its latest run may be of another variant, with the same policy on this shape.
+        held = self._read(own)
+        return replace(held, latest=replace(held.latest, target=base.name))
+
+    def _stand_in(self, leader: Contender | None, ranked: list[Contender]) -> Winner | None:
+        held = next(self._usable([leader, *ranked] if leader else ranked), None)
+        if held and self._base:
+            self.unopposed.append(
+                f"{self._base.name} as it is now has no time on ({ranked[0].spec}), so the "
+                "policy that is taken there may be no faster than its own."
+            )
+        return held
+
+    def _usable(self, contenders: list[Contender]) -> Iterator[Winner]:
+        for contender in contenders:
+            found = self._read(contender)
+            if not (obstacle := _obstacle(found.policy, found.shape, self._base)):
+                yield found
+            else:
+                name = found.latest.target
+                self.passed_over.append(f"{name} is passed over on ({contender.spec}): {obstacle}.")
+
+    def _read(self, contender: Contender) -> Winner:
+        run, shape, policy = self._contenders.record_of(contender)
+        return Winner(shape, policy, run, contender.times)
 
 
-def _without_failed_sources(ledger: Ledger, runs: list[Run]) -> tuple[list[Run], list[str]]:
-    """A file may pass the benchmark, and fail the tests or the ranked stage. Says which did."""
-    failed = failed_sources(ledger, runs[0].device)
-    warnings = {
-        run.sha256: f"{run.target} is passed over: {describe_failure(failed[run.sha256])}"
-        for run in runs
-        if run.sha256 in failed
+def _standings(contenders: Contenders) -> list[tuple[str, Lineup]]:
+    """The lineups in order: the most shapes timed, then the nearest to each shape's best time."""
+    best = {
+        spec: min(contender.times.mean_log for contender in by_key.values())
+        for spec, by_key in contenders.by_shape.items()
     }
-    if not (runs := [run for run in runs if run.sha256 not in failed]):
-        raise UsageError(f"no recorded policy can be used. {warnings.popitem()[1]}")
-    return runs, list(warnings.values())
+
+    def standing(named: tuple[str, Lineup]) -> tuple[int, float]:
+        gaps = [contender.times.mean_log - best[contender.spec] for contender in named[1]]
+        return -len(gaps), fmean(gaps)
+
+    return sorted(contenders.lineups, key=standing)
 
 
-def _contenders(runs: list[Run]) -> dict[str, list[Contender]]:
-    """By shape, fastest first."""
-    found: dict[str, dict[str, Contender]] = defaultdict(dict)
-    for run in runs:
-        for record in run.cases:
-            assert record.policy and record.mean_ns
-            shape = shape_of(record.case)
-            known = found[format_spec(shape)]
-            key = json.dumps([asdict(record.policy), run.env], sort_keys=True)
-            times = known[key].times_ns if key in known else []
-            times.append(record.mean_ns)
-            known[key] = Contender(shape, record.policy, run, times)
-    return {spec: sorted(by.values(), key=lambda one: one.time_ns) for spec, by in found.items()}
-
-
-def _fastest_variant(
-    workspace: Workspace, runs: list[Run], contenders: dict[str, list[Contender]]
-) -> Variant | None:
-    """Of those still in variants/: the most shapes timed, then the nearest to the best times."""
-
-    def standing(run: Run) -> tuple[int, float]:
-        gaps = [
-            (record.mean_ns or 0) / contenders[format_spec(shape_of(record.case))][0].time_ns
-            for record in run.cases
-        ]
-        return -len(gaps), geometric_mean(gaps)
-
-    for name in dict.fromkeys(run.target for run in sorted(runs, key=standing)):
+def _first_variant(workspace: Workspace, problem: str, names: list[str]) -> Variant | None:
+    """The first of these targets that is still a valid variant of the problem in variants/."""
+    present = {path.stem for path in variant_files(workspace.variants)}
+    for name in dict.fromkeys(name for name in names if name in present):
         with contextlib.suppress(UsageError):
             variant = load_variant(name, workspace)
-            if variant.problem.name == runs[0].problem:
+            if variant.problem.name == problem:
                 return variant
     return None
 
 
+def _first_few(warnings: list[str]) -> list[str]:
+    warnings = list(dict.fromkeys(warnings))
+    more = len(warnings) - _MOST_WARNINGS
+    return [*warnings[:_MOST_WARNINGS], f"and {more} more like these."] if more > 1 else warnings
+
+
 def _obstacle(policy: StoredPolicy, shape: Case, base: Variant | None) -> str | None:
+    """Why a variant that extends `base` cannot have this policy, or None if it can."""
     if policy.template != (template_hash(base) if base else None):
         return "it ran another template"
     backend = (base.backends if base else all_backends()).get(policy.backend)
@@ -170,8 +203,8 @@ def _obstacle(policy: StoredPolicy, shape: Case, base: Variant | None) -> str | 
     return None
 
 
-def _pins(winner: Contender, base: Variant | None) -> dict[str, Any]:
-    """The least that turns the base's policy into the winner's."""
+def _pins(winner: Winner, base: Variant | None) -> dict[str, Any]:
+    """The fewest pins that turn the base's policy into the winner's."""
     backend = (base.backends if base else all_backends())[winner.policy.backend]
     wanted = backend.knobs.model_validate(winner.policy.knobs)
     now = base.policy(winner.shape) if base else None
@@ -181,8 +214,8 @@ def _pins(winner: Contender, base: Variant | None) -> dict[str, Any]:
     return {"backend": backend.name, **wanted.model_dump(mode="json", exclude_defaults=True)}
 
 
-def _merged_env(winners: list[Contender], warnings: list[str]) -> dict[str, str]:
-    """One file has one environment, so each variable takes the value that most winners had."""
+def _merged_env(winners: list[Winner], warnings: list[str]) -> dict[str, str]:
+    """The one environment of the new file: each variable with the value that most winners had."""
     merged = {}
     for name in dict.fromkeys(name for winner in winners for name in winner.latest.env):
         values = [winner.latest.env[name] for winner in winners if name in winner.latest.env]

@@ -5,12 +5,12 @@ import os
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import psutil
 
-from harness.cases import format_spec
+from harness.cases import Case, format_spec
 from harness.errors import UsageError
 from harness.evaluate.codes import OUT_OF_MEMORY
 from harness.evaluate.pool import SessionPool
@@ -93,6 +93,34 @@ def compiler_pool(tunable: Tunable, jobs: int | None, cards: int = 0) -> Session
     for session in sessions:
         session.start("runner")
     return SessionPool(sessions)
+
+
+def checker_pool(tunable: Tunable, cases: Sequence[Case], most: int) -> SessionPool:
+    """Workers that run sources and judge their results, as `kettle eval` would on this machine."""
+    needed = _WORKER_BYTES + max(map(tunable.problem.memory_needed, cases))
+    count = max(1, min(most, psutil.virtual_memory().available // needed))
+    return SessionPool([Session(tunable.problem, tunable.gpu) for _ in range(count)])
+
+
+def check_source(
+    session: Session, space: Space, source: bytes, cases: Sequence[Case], timeout: float | None
+) -> TrialReport:
+    """Check the result on each case, up to the first that fails."""
+    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
+    path, report = session.snapshot(source), TrialReport()
+    for case in cases:
+        result = session.verify(path, case)
+        # The copy's folder will be gone, and would make equal findings look different.
+        result.findings = [
+            replace(found, message=found.message.replace(str(path), path.name))
+            for found in result.findings
+        ]
+        report.results.append(result)
+        if report.verdict == Verdict.FAIL:
+            break
+    if space.tunable.changes_process:
+        session.restart()
+    return report
 
 
 def compile_source(

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness.backends import all_backends
-from harness.errors import Location, NoSuchTarget, UsageError, suggest
+from harness.errors import Location, NoSuchTarget, UsageError, shortlist, suggest
 from harness.gpus import GPUS
 from harness.preflight.banned_word import find_banned_word
 from harness.problems import find_problem
@@ -91,7 +91,10 @@ class Loader:
             path = find_variant(extends.text("'extends'"), self.workspace, extends.where)
             if path.parent.resolve() / path.name in chain:
                 names = [link.stem for link, _ in chain.values()] + [path.stem]
-                raise UsageError(f"a cycle in `extends`: {' -> '.join(names)}.", extends.where)
+                cycle = shortlist(
+                    names[list(chain).index(path.parent.resolve() / path.name) :], " -> "
+                )
+                raise UsageError(f"a cycle in `extends`: {cycle}.", extends.where)
         variant = self.loaded.get(identity)
         for identity, (path, fields) in reversed(chain.items()):
             variant = self.loaded[identity] = build_variant(path, fields, variant, self.workspace)

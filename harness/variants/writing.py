@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from harness.errors import Location, UsageError
+from harness.files import write_new_file
 from harness.problems.base import BuiltInProblem, Problem
 from harness.variants.loading import SUFFIXES, build_variant, read_fields
 from harness.variants.model import SCHEMA_FILE
@@ -53,8 +54,7 @@ def write_variant(
     path.parent.mkdir(parents=True, exist_ok=True)
     variant = build_variant(path, fields, extends, workspace)
     try:
-        with path.open("xb") as file:
-            file.write(text.encode())
+        write_new_file(path, text.encode())
     except FileExistsError:
         raise UsageError(f"{path} already exists. Choose another name.") from None
     return variant

@@ -62,6 +62,7 @@ def test_stop_ends_a_search_and_progress_hears_of_it(work):
         (tune, ["start"], {"trials": 2.5}, "trials must be"),
         (tune, ["start"], {"budget": 0}, "is not a time"),
         (tune, ["start"], {"cases": ["rows: 1"]}, "lacks columns"),
+        (tune, ["postgresql://me:hunter2@db/x"], {}, "It is not shown"),
     ],
 )
 def test_bad_input_is_a_usage_error(work, function, targets, options, message):

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from harness.results.comparison import Side, compare_sides
-from harness.results.statistics import Estimate, Ratio, SpeedVerdict, ratio_of
+from harness.results.statistics import Contest, Estimate, Ratio, SpeedVerdict, Tally, ratio_of
 
 
 def outcomes(slowdown, noise, runs):
@@ -59,3 +59,21 @@ def test_one_run_each_shows_only_a_large_gap_and_says_what_it_assumed():
     assert comparison.shapes[2].reason == "b: no time for this shape"
     assert comparison.geomean.ratio.value == pytest.approx((0.97 * 0.5) ** 0.5)
     assert "over 2 of 3 shapes" in comparison.geomean.reason
+
+
+def tally_of(chance, true_ns, runs, noise):
+    tally = Tally()
+    for _ in range(runs):
+        tally.add(true_ns * chance.lognormvariate(0, noise))
+    return tally
+
+
+@pytest.mark.parametrize("rivals", [1, 6, 36])
+@pytest.mark.parametrize(("runs", "noise"), [(1, 0.014), (3, 0.014), (10, 0.004), (5, 0.05)])
+def test_the_luckiest_of_many_equals_is_seldom_called_faster(rivals, runs, noise):
+    chance, false = random.Random(0), 0
+    for _ in range(300):
+        parent, *others = (tally_of(chance, 100, runs, noise) for _ in range(rivals + 1))
+        contest = Contest([parent, *others])
+        false += any(contest.ratio(parent, one).outcome == "faster" for one in others)
+    assert false <= 3

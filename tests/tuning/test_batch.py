@@ -8,10 +8,33 @@ from harness.results.ledger import CaseRecord, Run, append, policy_of, target_fi
 from harness.targets import resolve_target
 from harness.variants import load_variant
 from harness.workspace import Workspace
-from tests.fake_gpu import write_template
+from tests.fake_gpu import PROBLEM, write_template
 
 KNOBS = {"block": {"default": 1, "range": [2, 3, 4, 5, 6]}, "warps": {"default": 1, "range": [2]}}
 WIDE_KNOBS = {name: {"default": 1, "range": list(range(1, 61))} for name in KNOBS}
+WHOLE_ROW = """
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def norm(x_ptr, out_ptr, columns, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    row, inside = tl.program_id(0) * columns + offsets, offsets < columns
+    x = tl.load(x_ptr + row, mask=inside, other=0)
+    scale = tl.rsqrt(tl.sum(x * x) / columns)
+    tl.store(out_ptr + row, x * scale, mask=inside)
+
+
+{{ table() }}
+
+
+def custom_kernel(x):
+    out = torch.zeros_like(x)
+    norm[(len(x),)](x, out, x.shape[1], settings_for(*x.shape)["block"])
+    return out
+"""
 
 
 @pytest.fixture
@@ -45,7 +68,54 @@ def test_each_variant_has_new_code_on_every_shape_and_none_spills(gpu, batch, tm
     for shape in zip(*map(knobs_of, first + second), strict=True):
         assert sorted(knobs.block for knobs in shape) == [2, 5, 6]
     assert batch()["variants"] == []
-    assert {event for event, *_ in gpu.events} == {"trace"}
+    assert {event for event, *_ in gpu.events} == {"trace", "verify"}
+
+
+def test_a_wrong_candidate_is_dropped_with_its_reason_and_replaced(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=block, fault=block in (2, 3, 4) and 'wrong')", KNOBS)
+    result = run("tune", "start", "--batch", 3, "--seed", 1, "--json")
+    assert (result.status, result.json["findings"]) == (0, [])
+    for shape in zip(*map(knobs_of, result.json["variants"]), strict=True):
+        assert sorted(knobs.block for knobs in shape) == [5, 6]
+    assert [search["trials"]["failed"] for search in result.json["searches"]] == [3, 3]
+    assert result.stderr.count("is dropped: [mismatch] rows:") == 6
+
+
+def test_a_shared_knob_must_be_right_on_the_tests_too(batch, tmp_path):
+    body = "def behaviour(rows, columns):\n    block = {{ block }}\n    return RESULT"
+    result = "dict(code=block, fault=block > 2 and rows < 3 and 'wrong')"
+    write_template(tmp_path, result, {"block": KNOBS["block"]}, body)
+    assert [knobs_of(path)[0].block for path in batch()["variants"]] == [2]
+
+
+def test_a_candidate_that_cannot_be_checked_is_written_and_said_to_be_so(gpu, run, tmp_path):
+    knobs = {"block": {"default": 1, "range": [2, 3]}, "warps": 1}
+    write_template(tmp_path, "dict(code=block, fault=block == 3 and 'large')", knobs)
+    result = run("tune", "start", "--batch", 2, "--case", "rows: 64; columns: 8192")
+    [large] = [path for path in Path("variants").glob("*try*") if knobs_of(path)[1].block == 3]
+    assert result.status == 3 and result.stdout.count("Wrote") == 2
+    assert f"unchecked [out-of-memory] {large.stem}: rows: 64" in result.stdout
+    assert "right results" not in result.stdout
+
+
+def test_a_wrong_start_gives_no_batch(gpu, run, tmp_path):
+    write_template(tmp_path, "dict(code=block, fault='wrong')", KNOBS)
+    result = run("tune", "start", "--batch", 1, "--json")
+    assert (result.status, result.json["variants"]) == (1, [])
+    assert result.json["findings"][0]["code"] == "mismatch"
+
+
+def test_a_real_candidate_whose_block_is_too_short_for_a_row_is_dropped(run):
+    Path("variants").mkdir()
+    Path("variants/whole-row.py.j2").write_text(WHOLE_ROW)
+    Path("variants/start.yaml").write_text(
+        f"problem: {PROBLEM}\ntemplate: whole-row.py.j2\n"
+        "knobs: {block: {default: 128, range: [32, 256]}}"
+    )
+    report = run("tune", "start", "--batch", 2, "--case", "rows: 2; columns: 100", "--json").json
+    [path] = report["variants"]
+    assert load_variant(path, Workspace()).policy({"rows": 2, "columns": 100}).knobs.block == 256
+    assert report["searches"][0]["first_fault"].startswith("[mismatch]")
 
 
 def test_code_that_was_uploaded_by_hand_is_not_proposed(batch, tmp_path):

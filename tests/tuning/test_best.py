@@ -1,4 +1,8 @@
+import math
+import random
 from pathlib import Path
+
+import pytest
 
 from harness.results.ledger import CaseRecord, Run, append, policy_of, target_fields
 from harness.targets import resolve_target
@@ -56,6 +60,61 @@ def test_one_lucky_run_does_not_win(run):
         record("lucky", ASM, [time] * 6)
     steady = record("steady", FUSED, [10] * 6)
     assert merged(run)[1] == steady
+
+
+def simulate(seed, true_times, runs, noise=0.014):
+    """Record `runs` noisy runs of the parent `a` and of a child for each list of true times."""
+    chance, policies = random.Random(seed), []
+    for number, times in enumerate([[10] * 6, *true_times]):
+        text = f"extends: a\ndefault: {{group_m: {number + 1}}}" if number else FUSED
+        for _ in range(runs):
+            noisy = [time * math.exp(chance.gauss(0, noise)) for time in times]
+            values = record(f"b{number}" if number else "a", text, noisy)
+        policies.append(values)
+    return policies
+
+
+@pytest.mark.parametrize(("runs", "noise"), [(1, 0.014), (3, 0.014), (4, 0.05)])
+def test_with_equal_times_no_shape_leaves_the_parent(run, runs, noise):
+    parent, *_ = simulate(0, [[10] * 6] * 6, runs, noise)
+    assert merged(run, "--extends", "a")[1] == parent
+    cases = run("best", "--extends", "a", "--json").json["cases"]
+    assert {(case["target"], case["ratio"]) for case in cases} == {("a", None)}
+    assert any(case["too_close"] for case in cases)
+    assert "shapes" not in merged(run)[0].path.read_text()
+
+
+@pytest.mark.parametrize(("runs", "gained"), [(1, 8.5), (5, 9.4)])
+def test_real_gains_are_taken_and_nothing_else(run, runs, gained):
+    true_times = [[gained, 10, 10, 12, 10, 10], [10, 10, gained, 10, 10, 10], [10] * 6]
+    a, b1, b2, _ = simulate(1, true_times, runs)
+    assert merged(run, "--extends", "a")[1] == [b1[0], a[1], b2[2], *a[3:]]
+    first = run("best", "--extends", "a", "--json").json["cases"][0]
+    assert first["ratio"] == pytest.approx(gained / 10, rel=0.05)
+
+
+def test_a_lower_time_within_noise_does_not_hide_a_sure_gain(run):
+    for _ in range(8):
+        record("a", FUSED, [10] * 6)
+        sure = record("sure", "extends: a\ndefault: {group_m: 2}", [9.8] * 6)
+    record("once", "extends: a\ndefault: {group_m: 3}", [9.79] * 6)
+    assert merged(run, "--extends", "a")[1] == sure
+
+
+def test_a_parent_with_no_time_is_said_to_have_none(run):
+    a = record("a", FUSED, [10] * 6)
+    record("b", "extends: a\ndefault: {group_m: 2}", [9.9, 9.9, 10.1, 10.1, 10.1, 10.1])
+    Path("variants/new.yaml").write_text(ASM)
+    _, policies, warnings = merged(run, "--extends", "new")
+    assert policies == a and "new as it is now has no time on (m: 4;" in warnings[0]
+
+
+def test_a_knob_that_is_newer_than_the_parents_runs_does_not_hide_them(run):
+    a = record("a", FUSED, [10] * 6)
+    [ledger] = Path("results/runs").iterdir()
+    ledger.write_text(ledger.read_text().replace('"group_m":1,', ""))
+    record("b", "extends: a\ndefault: {group_m: 2}", [9.9] * 6)
+    assert merged(run, "--extends", "a")[1:] == (a, [])
 
 
 def test_devices_are_never_mixed(run):

@@ -130,3 +130,33 @@ def test_a_password_is_never_shown(gpu, run, tmp_path, monkeypatch, url):
         result = run(*SEARCH, "--storage", url.replace("PORT", str(deaf.getsockname()[1])))
     assert result.status == 2 and "storage" in result.stderr
     assert "hunter2" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:hunter2@db/x", "postgres//me:hunter2@db/x"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "URL",
+        "tune URL --json",
+        "tune start URL",
+        "tune start storage=URL",
+        "tune start --out URL",
+        "tune start --jobs=URL",
+        "tune start --budget --storage URL",
+        "tune start --budget --storage=URL",
+        "tune start -- --storage URL",
+        "compare start URL",
+    ],
+)
+def test_a_url_in_the_wrong_place_is_not_shown(run, line, url):
+    result = run(*line.replace("URL", url).split())
+    assert result.status == 2 and "looks like a database URL" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("options", ["--storage URL", "--json --storage=URL"])
+def test_a_url_in_its_place_is_used(gpu, run, tmp_path, options):
+    write_template(tmp_path, "dict(code=1, ns=1)", KNOBS)
+    options = options.replace("URL", "sqlite:///shared.db").split()
+    assert run("tune", "start", "--trials", 1, *options).status == 0
+    assert (tmp_path / "shared.db").stat().st_size

@@ -8,7 +8,7 @@ from harness.cli.options import JsonOption
 from harness.cli.output import microseconds, print_json, print_table, stderr, stdout
 from harness.results.history import Filter
 from harness.results.store import scan
-from harness.tuning.best import merge_best
+from harness.tuning.best import Winner, merge_best
 from harness.tuning.naming import wanted_path
 from harness.variants import load_variant
 from harness.workspace import Workspace
@@ -25,7 +25,7 @@ def command(
     out: OutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Merge each shape's fastest passing policy on one device into a new variant."""
+    """Write a variant that takes, on each shape, a policy that beat its parent's beyond noise."""
     workspace = Workspace()
     path = wanted_path("best" if out is None else out, workspace)
     base = load_variant(extends, workspace) if extends else None
@@ -47,8 +47,10 @@ def command(
                 "target": winner.latest.target,
                 "backend": winner.policy.backend,
                 "knobs": winner.policy.knobs,
-                "mean_ns": winner.time_ns,
-                "runs": len(winner.times_ns),
+                "mean_ns": winner.times.typical_ns,
+                "runs": winner.times.count,
+                "ratio": winner.gain and winner.gain.value,
+                "too_close": winner.too_close and winner.too_close[0],
             }
             for winner in merged.winners
         ]
@@ -56,19 +58,31 @@ def command(
         print_json({**facts, "cases": cases, "warnings": merged.warnings})
         return
     print_table(
-        ["shape", "from", "backend", "mean µs", "runs"],
+        ["shape", "from", "backend", "mean µs", "runs", "why"],
         (
             [
                 format_spec(winner.shape),
                 winner.latest.target,
                 winner.policy.backend,
-                microseconds(winner.time_ns),
-                str(len(winner.times_ns)),
+                microseconds(winner.times.typical_ns),
+                str(winner.times.count),
+                _why(winner),
             ]
             for winner in merged.winners
         ),
     )
+    if any(winner.too_close for winner in merged.winners):
+        stdout.print("More runs of both files can settle a gap that is within noise.")
     stdout.print(
         f"Wrote {merged.path} from {setting.mode} runs on {setting.device}. "
         "It has not run as a whole: evaluate it next."
     )
+
+
+def _why(winner: Winner) -> str:
+    if winner.gain:
+        return f"{1 - winner.gain.value:.1%} less time"
+    if winner.too_close:
+        target, ratio = winner.too_close
+        return f"{target} took {1 - ratio.value:.1%} less, within noise"
+    return "nothing was faster"

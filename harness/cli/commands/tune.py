@@ -64,7 +64,7 @@ def command(
             seed=seed,
             out=out,
             timeout=timeout,
-            progress=stderr.print,
+            progress=lambda text: stderr.print(printable(text)),
             stop=stop,
         )
     print_skipped(result.skipped)
@@ -122,7 +122,10 @@ def _print_batch(result: TuneResult) -> None:
         stdout.print(f"Wrote {path}")
     if result.variants:
         upload = shlex.join(["kettle", "submit", *map(str, result.variants), "--mode", "benchmark"])
-        stdout.print(f"They are compiled but not run. Next: {upload} --wait")
+        if result.findings:
+            stdout.print(f"Not all of them pass here, as listed below. To upload: {upload} --wait")
+        else:
+            stdout.print(f"Their candidates gave the right results here. Next: {upload} --wait")
     elif not all(search.exhausted for search in result.searches):
         stdout.print("The budget ended before every shape had a candidate. Nothing was written.")
 

@@ -1,0 +1,122 @@
+"""The ledger's times for each shape and policy, summed up in one pass over the runs."""
+
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+from harness.backends import all_backends
+from harness.cases import Case, format_spec, shape_of
+from harness.errors import UsageError
+from harness.findings import Verdict
+from harness.results.failures import describe_failure, failed_sources
+from harness.results.history import Filter, require_one_setting
+from harness.results.ledger import Run, StoredPolicy
+from harness.results.statistics import Tally
+from harness.results.store import Entry, Ledger
+
+_NO_DEFAULT = object()
+
+
+@dataclass(slots=True, eq=False)
+class Contender:
+    """One policy under one environment, on one shape.
+
+    There may be half a million, so it points to its latest run instead of holding the policy.
+    """
+
+    spec: str
+    latest: Entry
+    times: Tally = field(default_factory=Tally)
+
+
+Lineup = tuple[Contender, ...]
+"""The contenders of one run: one for each shape that it timed."""
+
+
+class Contenders:
+    """All that passed and was timed on one board and device, and in one mode."""
+
+    def __init__(self, ledger: Ledger, wanted: Filter) -> None:
+        self._ledger = ledger
+        self._specs: dict[str, str] = {}
+        self.by_shape: dict[str, dict[int, Contender]] = defaultdict(dict)
+        """For each shape's spec, its contenders by `policy_key`."""
+        self.lineups: dict[tuple[str, Lineup], None] = {}
+        """Each distinct lineup after its target's name, oldest first."""
+        self.failed: dict[str | None, str] = {}
+        """For each source that failed in another run, a sentence that says it is passed over."""
+        entries = replace(wanted, verdict=Verdict.PASS).apply(ledger.entries)
+        settings = self._add_runs(entries)
+        if not settings:
+            raise UsageError(
+                wanted.misspelling(ledger.entries)
+                or "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
+                "`kettle submit --mode benchmark` record them; a hand-written file has no policy."
+            )
+        require_one_setting(list(settings.values()))
+        if not self.lineups:
+            raise UsageError(f"no recorded policy can be used. {self.failed.popitem()[1]}")
+        [(self.problem, self.device, self.mode)] = settings
+
+    def record_of(self, contender: Contender) -> tuple[Run, Case, StoredPolicy]:
+        """Read back a contender's latest run, its shape and its policy."""
+        [run] = self._ledger.load([contender.latest])
+        return next(
+            (run, shape_of(record.case), record.policy)
+            for record in run.timed_cases
+            if record.policy and format_spec(shape_of(record.case)) == contender.spec
+        )
+
+    def _add_runs(self, entries: list[Entry]) -> dict[tuple[str, str, str], Entry]:
+        """Tally the runs. Return one entry for each board, device and mode that has times."""
+        by_id = {entry.id.decode(): entry for entry in entries}
+        failures_on = cache(partial(failed_sources, self._ledger))
+        settings: dict[tuple[str, str, str], Entry] = {}
+        for run in self._ledger.load(entries):
+            if not any(record.policy for record in run.timed_cases):
+                continue
+            settings[run.problem, run.device, run.mode] = entry = by_id[run.id]
+            if failure := failures_on(run.device).get(run.sha256):
+                reason = describe_failure(failure)
+                self.failed[run.sha256] = f"{run.target} is passed over: {reason}"
+            else:
+                self._add(run, entry)
+        return settings
+
+    def _add(self, run: Run, entry: Entry) -> None:
+        lineup = []
+        for record in run.timed_cases:
+            if record.policy and record.mean_ns:
+                spec, key = self._spec_of(record.case), policy_key(record.policy, run.env)
+                if not (contender := self.by_shape[spec].get(key)):
+                    contender = self.by_shape[spec][key] = Contender(spec, entry)
+                contender.latest = entry
+                contender.times.add(record.mean_ns, record.error_ns or 0)
+                lineup.append(contender)
+        self.lineups[run.target, tuple(lineup)] = None
+
+    def _spec_of(self, case: Case) -> str:
+        """The spec of the case's shape, as one string that all its contenders share."""
+        if (text := repr(case)) not in self._specs:
+            self._specs[text] = sys.intern(format_spec(shape_of(case)))
+        return self._specs[text]
+
+
+def policy_key(policy: StoredPolicy, env: dict[str, str]) -> int:
+    """A 64-bit hash of what was run.
+
+    Knobs at their default are left out, so that a knob added since a run changes nothing.
+    """
+    defaults = _defaults(policy.backend)
+    stated = [
+        pair for pair in policy.knobs.items() if pair[1] != defaults.get(pair[0], _NO_DEFAULT)
+    ]
+    return hash(repr((policy.backend, policy.template, sorted(stated), sorted(env.items()))))
+
+
+@cache
+def _defaults(name: str) -> dict[str, Any]:
+    backend = all_backends().get(name)
+    return backend.knobs().model_dump(mode="json") if backend else {}
