@@ -154,7 +154,7 @@ def _from_ledger(
 
 
 def _on_shapes(sides: list[Side], specs: Sequence[str]) -> list[Side]:
-    shapes = [shape_of(parse_spec(spec)) for spec in specs]
+    shapes = [shape_of(parse_spec(spec)) for spec in ([specs] if isinstance(specs, str) else specs)]
     for shape in shapes:
         if not any(run for side in sides for run in side.on([shape]).runs):
             timed = {spec for side in sides for run in side.runs for spec in run}

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from threading import Event
 from typing import Any, Self
@@ -139,9 +139,8 @@ def tune(
     require_count("batch", batch, most=LARGEST_BATCH)
     require_count("jobs", jobs, most=MOST_JOBS)
     require_timeout(timeout)
-    unstated_s = math.inf if trials else DEFAULT_S
-    seconds = unstated_s if budget in (None, "") else parse_duration(str(budget))
-    limits = Budget(seconds, trials or math.inf, stop or Event())
+    limits = Budget(trials=trials or math.inf, interrupted=stop or Event())
+    stated_s = None if budget in (None, "") else parse_duration(str(budget))
     if Path(target).suffix.lower() == ".py":
         raise UsageError(
             f"{target} has no knobs. Make it the `template` of a variant, and tune that."
@@ -157,10 +156,14 @@ def tune(
     card = machine if has_gpu and not batch else None
     if not card and start.gpu not in start.problem.gpus:
         raise UsageError(f"{start.name} is local-only, so it can be tuned only on its {start.gpu}.")
+    size = batch or SIZE
+    # A batch ends by itself, and on a CPU its checks take most of its time.
+    default_s = math.inf if trials else DEFAULT_S if card else DEFAULT_S * size
+    limits = replace(limits, seconds=stated_s or default_s)
     path = path or folder.variants / f"{start.name}-{'tuned' if card else 'try'}.yaml"
     request = Request(start, chosen, folder, database, limits, path, jobs, timeout, seed, say)
     try:
-        return _search(request, card) if card else _batch(request, batch or SIZE, has_gpu)
+        return _search(request, card) if card else _batch(request, size, has_gpu)
     except StartFailed as failure:
         say(f"{start.name} itself does not pass here, so there is nothing to start from.")
         return TuneResult(card.device if card else start.gpu, findings=failure.findings)

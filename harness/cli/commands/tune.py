@@ -23,7 +23,8 @@ def command(
         typer.Option(
             "--budget",
             metavar="TIME",
-            help="Such as 90s, 5m or 1h, finals included. 5m unless --trials is given.",
+            help="Such as 90s, 5m or 1h, finals included. Unless --trials is given, 5m, "
+            "or 5m for each variant of a batch.",
         ),
     ] = None,
     trials: Annotated[
