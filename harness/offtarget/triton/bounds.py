@@ -8,29 +8,11 @@ import numpy as np
 import torch
 
 from harness import trace
-from harness.findings import Code, Finding, Severity
+from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
-
-STRAY_WRITE = Code(
-    "write-outside-tensor",
-    Severity.ERROR,
-    "A kernel writes outside the tensor that its pointer came from.",
-    "Mask the store, or use tiles that divide the shape.",
-)
-STRAY_READ = Code(
-    "read-outside-tensor",
-    Severity.WARNING,
-    "A kernel reads outside the tensor that its pointer came from. On a GPU that can fault.",
-    "Mask the load, or wrap its indices into range.",
-)
-STRAY_READ_USED = Code(
-    "read-outside-tensor-used",
-    Severity.ERROR,
-    "The result depends on memory outside a tensor.",
-    "Mask the load and give it an `other`, or use tiles that divide the shape.",
-)
+from harness.offtarget.faults import STRAY_READ, STRAY_READ_USED, STRAY_WRITE
 
 _OTHER_GARBAGE = 0x5A
 """Finite and positive in every type, where POISON is NaN, negative or the largest code."""

@@ -1,0 +1,94 @@
+"""Faults that a kernel can have in any language, and the limits at which they begin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.findings import Code, Finding, Severity
+from harness.gpus import KIB, Gpu
+
+RACE = Code(
+    "race",
+    Severity.ERROR,
+    "The result depends on the order in which a kernel's programs, blocks or threads run.",
+    "Give each address one writer, use an atomic, order the two accesses with a barrier or a"
+    " release and an acquire, or split the kernel in two.",
+)
+DEADLOCK = Code(
+    "deadlock",
+    Severity.ERROR,
+    "A kernel waits for something that may never happen.",
+    "Wait only for work that has already started, or launch no more than the GPU holds at once.",
+)
+STRAY_WRITE = Code(
+    "write-outside-tensor",
+    Severity.ERROR,
+    "A kernel writes outside the tensor that its pointer came from.",
+    "Mask the store, or use tiles that divide the shape.",
+)
+STRAY_READ = Code(
+    "read-outside-tensor",
+    Severity.WARNING,
+    "A kernel reads a little way outside a tensor, and discards what it read.",
+    "Mask the load, or wrap its indices into range.",
+)
+STRAY_READ_USED = Code(
+    "read-outside-tensor-used",
+    Severity.ERROR,
+    "The result depends on memory outside a tensor.",
+    "Mask the load and give it an `other`, or use tiles that divide the shape.",
+)
+FAR_READ = Code(
+    "read-far-outside-tensor",
+    Severity.ERROR,
+    "A kernel reads so far outside a tensor that a GPU can fault, even if the value is discarded.",
+    "Mask the load, or wrap its indices into range.",
+)
+GRID_TOO_LARGE = Code(
+    "grid-too-large",
+    Severity.ERROR,
+    "A launch's grid is past the GPU's limit.",
+    "Put the long axis first, or give each program or block more work.",
+)
+
+FAR_BYTES = 1024 * KIB
+"""torch maps memory in pieces of 2 MiB or more, so a read this far out often leaves its piece."""
+
+
+def stray_code(writing: bool, bytes_outside: int) -> Code:
+    """Return the finding for an access outside a tensor, this far from its whole allocation."""
+    if writing:
+        return STRAY_WRITE
+    return FAR_READ if bytes_outside >= FAR_BYTES else STRAY_READ
+
+
+@dataclass(frozen=True)
+class Party:
+    """One side of a race, such as `Party("a.py:12", "program (0, 1)", "stores to")`."""
+
+    where: str
+    who: str
+    verb: str
+
+
+def race(kernel: str, place: str, first: Party, second: Party, why: str) -> Finding:
+    """Return the finding for two accesses to `place`. `why` says what fails to order them."""
+    return RACE(
+        f"{second.where}: in {kernel}, {second.who} {second.verb} {place}, which {first.who}"
+        f" {first.verb} at {first.where}. {why}"
+    )
+
+
+def grid_fault(kernel: str, gpu: Gpu, grid: Sequence[int], block: Sequence[int]) -> Finding | None:
+    """Return a finding if the GPU refuses this grid. `block` is the threads along each axis."""
+    for axis, size, threads in zip("xyz", grid, (*block, 1, 1), strict=False):
+        if gpu.vendor == "amd":
+            # ROCm counts an axis in threads, in 32 bits. It reports 65,536 for y and z, but
+            # launches more.
+            limit = min(2**31 - 1, (2**32 - 1) // max(threads, 1))
+        else:
+            limit = 2**31 - 1 if axis == "x" else 65_535
+        if size > limit:
+            return GRID_TOO_LARGE(
+                f"{kernel} has a grid of {size:,} along {axis}, and the {gpu.name} takes {limit:,}."
+            )
+    return None
