@@ -116,7 +116,8 @@ def show(race: Race, rounds: int) -> None:
     rows.append(["geomean", *(time(lane.geomean_ns) for lane in lanes)])
     for yardstick in ("baseline", "floor"):
         rows.append([f"× {yardstick}", *(ratio(lane, yardstick) for lane in lanes)])
-    stdout.print(f"\n{race.problem} on {race.device}: µs, median of {rounds}, cold cache")
+    stdout.print()
+    stdout.print(f"{race.problem} on {race.device}: µs, median of {rounds}, cold cache")
     names = [lane.name if lane.path else f"{lane.name} (computed)" for lane in lanes]
     print_table([", ".join(keys), *names], rows)
     for lane in lanes:

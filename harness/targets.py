@@ -3,16 +3,19 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.errors import Location, NoSuchTarget, UsageError
+from harness.errors import Location, NoSuchTarget, UsageError, suggest
 from harness.files import content_hash
 from harness.gpus import GPUS
-from harness.preflight.directives import read_directives
+from harness.preflight.directives import named_gpus, read_directives
+from harness.preflight.size import MAX_BYTES
 from harness.problems import find_problem
 from harness.problems.base import Problem
 from harness.variants import Variant, load_variant
 from harness.variants.loading import variant_files
-from harness.variants.submissions import prepare_submissions, write_submissions
+from harness.variants.submissions import Submission, prepare_submissions, write_submissions
 from harness.workspace import Workspace
+
+_MOST_READ = 100 * MAX_BYTES
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,28 @@ def resolve_target(text: str, workspace: Workspace, problem: str | None = None) 
         raise UsageError(f"{variant.path} is for {variant.problem.address}. Leave out --problem.")
     [submission] = prepare_submissions([variant], workspace)
     write_submissions([submission])
+    return _target_of(variant, submission, workspace)
+
+
+def variant_target(variant: Variant, workspace: Workspace) -> Target:
+    """The variant as it renders now. Its file is not written."""
+    return _target_of(variant, prepare_submissions([variant], workspace)[0], workspace)
+
+
+def gpu_of(text: str, problem: Problem, path: Path) -> str:
+    """The GPU that a file's `#!POPCORN gpu` line names, or else the board's first."""
+    named = list(named_gpus(text))
+    for line, name in named:
+        if name not in problem.gpus and name not in GPUS:
+            advice = suggest(name, {*problem.gpus, *GPUS})
+            raise UsageError(
+                f"unknown GPU '{name}'. {advice} {problem.name} runs on {', '.join(problem.gpus)}.",
+                Location(path, line),
+            )
+    return named[0][1] if named else problem.gpus[0]
+
+
+def _target_of(variant: Variant, submission: Submission, workspace: Workspace) -> Target:
     return Target(
         variant.name,
         submission.path,
@@ -60,9 +85,12 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
         has_variant = path.stem in (found.stem for found in variant_files(workspace.variants))
         advice = f" Did you mean the variant '{path.stem}'?" if has_variant else ""
         raise NoSuchTarget(f"there is no file {path}.{advice}")
+    if (size := path.stat().st_size) > _MOST_READ:
+        raise UsageError(f"{path} has {size:,} bytes. No board takes more than {MAX_BYTES:,}.")
     source = path.read_bytes()
     # Lenient, so that a file which the upload rules refuse gets their verdict and their reason.
-    directives = read_directives(source.decode("utf-8-sig", errors="replace"))
+    text = source[:MAX_BYTES].decode("utf-8-sig", errors="replace")
+    directives = read_directives(text)
     if problem_name:
         problem = find_problem(problem_name)
     elif "leaderboard" in directives:
@@ -78,8 +106,4 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
             f"{path} does not name its problem. Pass --problem, or make "
             "`#!POPCORN leaderboard NAME` its first line."
         )
-    gpu = directives.get("gpu", "")
-    known = gpu in problem.gpus or gpu in GPUS
-    return Target(
-        path.stem, path, source, problem, gpu if known else problem.gpus[0], None, workspace
-    )
+    return Target(path.stem, path, source, problem, gpu_of(text, problem, path), None, workspace)

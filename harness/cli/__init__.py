@@ -10,9 +10,12 @@ from typing import Annotated
 import typer
 
 from harness.cli import commands
+from harness.cli.output import stderr
 from harness.database_urls import outside_storage, refuse_database_urls
 from harness.errors import UsageError
 from harness.workspace import BUNDLED
+
+_LONGEST_ERROR = 1000
 
 
 def _show_version(wanted: bool) -> None:
@@ -58,10 +61,16 @@ def main(arguments: list[str] | None = None) -> None:
         refuse_database_urls(outside_storage(arguments))
         build_app(next(iter(arguments), None))(arguments, prog_name="kettle")
     except (UsageError, OSError) as error:
-        print(f"error: {_cause(error)}", file=sys.stderr)
+        stderr.print(f"error: {_shortened(_cause(error))}")
         if "--json" in arguments:
             print(json.dumps({"error": _cause(error)}))
         sys.exit(2)
+
+
+def _shortened(message: str) -> str:
+    """The message, less its middle if it quotes something huge. Its end has the advice."""
+    half = _LONGEST_ERROR // 2
+    return message if len(message) <= _LONGEST_ERROR else f"{message[:half]} ... {message[-half:]}"
 
 
 def _cause(error: Exception) -> str:

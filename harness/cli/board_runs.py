@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from harness.cases import format_spec
-from harness.cli.output import microseconds, print_table, stdout, styled
+from harness.cli.output import microseconds, print_quoted, print_table, stdout, styled
 from harness.findings import Verdict
 from harness.leaderboard.answer import geomean_ns
 from harness.problems.base import Problem
@@ -51,4 +51,4 @@ def print_runs(runs: list[Run]) -> None:
             f"{format_spec(case.case)}: {error}" for case in run.cases for error in case.errors
         ]
         for error in errors:
-            stdout.print("  " + error.replace("\n", "\n    "))
+            print_quoted(error)

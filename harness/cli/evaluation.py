@@ -35,7 +35,9 @@ def progress_display() -> Iterator[Progress]:
         yield lambda done, total, spec: stderr.print(f"[{done + 1}/{total}] {spec}")
         return
     with stderr.status("starting") as status:
-        yield lambda done, total, spec: status.update(Text(f"[{done + 1}/{total}] {spec}"))
+        yield lambda done, total, spec: status.update(
+            Text(printable(f"[{done + 1}/{total}] {spec}"))
+        )
 
 
 def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Exit:
@@ -44,6 +46,9 @@ def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Ex
     _show_printed(evaluation)
     if as_json:
         print_json(evaluation.to_json())
+    elif not evaluation.cases:
+        _print_findings(evaluation)
+        stdout.print(Text.assemble("verdict ", styled(evaluation.verdict), ": nothing was run"))
     else:
         if not ran:
             _print_kernels(target, evaluation)
@@ -58,7 +63,7 @@ def _show_printed(evaluation: Evaluation) -> None:
     """On stderr and behind a bar, so that it cannot pass for a line of the report."""
     for text in dict.fromkeys(result.printed for result in evaluation.cases if result.printed):
         stderr.print("The submission printed:")
-        for line in printable(text).splitlines()[-_PRINTED_LINES:]:
+        for line in text.splitlines()[-_PRINTED_LINES:]:
             stderr.print(f"| {line}")
 
 

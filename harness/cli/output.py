@@ -12,11 +12,11 @@ from rich.text import Text
 
 from harness.findings import Finding
 
-# Markup is off so that brackets in a user's text stay text.
-stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+Cell = str | Text | list[str]
+"""A table's cell. A list has one line an item."""
 
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters but for tab, Unicode's line breaks and direction overrides, and stray bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STYLES = {
     "pass": "green",
     "fail": "red",
@@ -28,6 +28,24 @@ _STYLES = {
 }
 
 
+class _LineConsole(Console):
+    """Prints each text as one line, so that a name can neither steer the terminal nor add a line.
+
+    Control characters and line breaks are shown as escapes, and brackets are not markup.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        shown = (_escaped(one) if isinstance(one, str | Text) else one for one in objects)
+        super().print(*shown, **options)
+
+
+stdout = _LineConsole(soft_wrap=True)
+stderr = _LineConsole(soft_wrap=True, stderr=True)
+
+
 def styled(word: str) -> Text:
     """A verdict or a severity in its colour."""
     return Text(word, style=_STYLES.get(word, ""))
@@ -37,26 +55,45 @@ def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]]) -> None:
+def print_table(headers: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(printable(header), overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(_escaped, row))
     # A pipe has no width to fit, and folded cells are hard to search.
-    console = stdout if stdout.is_terminal else Console(markup=False, emoji=False, width=1000)
+    console = stdout if stdout.is_terminal else _LineConsole(width=1000)
     console.print(table)
 
 
 def print_finding(finding: Finding, place: str = "") -> None:
     prefix = f"{place}: " if place else ""
     # A message may quote the submission, whose lines must not pass for lines of the report.
-    message = printable(finding.message).replace("\n", "\n    | ")
-    stdout.print(Text.assemble(styled(finding.severity), f" [{finding.code}] {prefix}{message}"))
+    first, *rest = finding.message.split("\n")
+    message = printable(f" [{finding.code}] {prefix}{first}")
+    stdout.print(Text.assemble(styled(finding.severity), message))
+    for line in rest:
+        stdout.print(f"    | {line}")
+
+
+def print_quoted(text: str, console: Console = stdout) -> None:
+    """Print somebody else's lines, behind a bar so that they cannot pass for Kettle's own."""
+    for line in text.split("\n"):
+        console.print(f"  | {line}")
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("?", text)
+    """The text with each control character and line break written as its escape, such as `\\n`."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _escaped(cell: Cell) -> str | Text:
+    if isinstance(cell, list):
+        return "\n".join(map(printable, cell))
+    if isinstance(cell, str):
+        return printable(cell)
+    pieces = cell.render(stdout)
+    return Text.assemble(*((printable(piece.text), piece.style or "") for piece in pieces))
 
 
 def microseconds(nanoseconds: float) -> str:

@@ -10,9 +10,9 @@ from harness.cli.output import stderr
 from harness.errors import UsageError
 from harness.evaluate.protocol import BAD_CASES_FILE, MODES, NO_RESULT_PIPE, read_cases, run_stage
 from harness.evaluate.session import Session
-from harness.preflight.directives import read_directives
 from harness.problems import built_in_problems
 from harness.problems.base import Problem
+from harness.targets import gpu_of
 
 SUBMISSION = Path("submission.py")
 
@@ -42,7 +42,10 @@ def _speak_protocol(arguments: list[str]) -> int:
         return _refuse(BAD_CASES_FILE, str(error))
 
     source = SUBMISSION.read_bytes()
-    gpu = read_directives(source.decode("utf-8-sig", "replace")).get("gpu", problem.gpus[0])
+    try:
+        gpu = gpu_of(source.decode("utf-8-sig", "replace"), problem, SUBMISSION)
+    except UsageError as error:
+        return _refuse(2, str(error))
     with (
         os.fdopen(int(descriptor), "w", errors="replace") as pipe,
         Session(problem, gpu) as session,

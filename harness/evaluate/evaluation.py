@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.cases import Case, format_spec
+from harness.errors import UsageError
 from harness.evaluate.case import reseeded
 from harness.evaluate.codes import LOCAL_ONLY, NOT_TIMED, OTHER_TRITON
 from harness.evaluate.difference import idle_changes
@@ -14,6 +15,7 @@ from harness.findings import Finding, Verdict
 from harness.gpus import nearest_gpu
 from harness.offtarget.compat import release_of
 from harness.preflight.shape_tables import unreached_entries
+from harness.preflight.size import too_large
 from harness.preflight.upload import check_upload
 from harness.targets import Target
 
@@ -29,6 +31,8 @@ def check(
     progress: Progress | None = None,
 ) -> Evaluation:
     """Apply the upload rules and compile every launch. No kernel runs."""
+    if excess := too_large(target):
+        return Evaluation(None, [excess], [])
     with Session(target.problem, target.gpu, timeout) as session:
         # A rendered file carries nothing from shape to shape, and a second runner takes seconds.
         staged = not target.variant
@@ -42,6 +46,8 @@ def evaluate(
     progress: Progress | None = None,
 ) -> Evaluation:
     """All of `check`, then correctness, and timing where a GPU ran the submission's own code."""
+    if excess := too_large(target):
+        return Evaluation(None, [excess], [])
     timed = cases or target.problem.benchmarks
 
     def verify_and_time(path: Path, case: Case) -> CaseResult:
@@ -69,6 +75,8 @@ def trace_side_by_side(
     a: Target, b: Target, cases: list[Case] | None, timeout: float | None
 ) -> list[tuple[CaseResult, CaseResult]]:
     """Trace both targets, each in its own runner so that neither sees the other's flags."""
+    if excess := too_large(a) or too_large(b):
+        raise UsageError(excess.message)
     with Session(a.problem, a.gpu, timeout) as left, Session(b.problem, b.gpu, timeout) as right:
         right.start("runner")
         first = _results(left, a, cases, None, left.trace)

@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import re
 import statistics
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, get_args
 
 from harness.cases import Case, parse_spec
 from harness.errors import UsageError
-from harness.files import content_hash
 from harness.findings import Verdict, worst
-from harness.results.ledger import (
-    CaseRecord,
-    Run,
-    policy_of,
-    problem_fields,
-    score_of,
-    target_fields,
-)
+from harness.results.ledger import CaseRecord, Run
 
 if TYPE_CHECKING:
     from harness.problems.base import Problem
-    from harness.targets import Target
 
 BoardMode = Literal["test", "benchmark", "leaderboard"]
+MODES: tuple[BoardMode, ...] = get_args(BoardMode)
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SPECIAL_SPACES = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f\u3000]")
+_INVISIBLE = re.compile(r"[\xad\u200b-\u200f\u2060\ufe0e\ufe0f\ufeff]")
 
 
 @dataclass
@@ -42,6 +36,8 @@ class Stage:
     score_ns: float | None = None
     """The score that the board states, if it states one."""
     cases: list[CaseRecord] = field(default_factory=list)
+    is_whole: bool = True
+    """Whether `cases` has every case that the board counted."""
     errors: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -55,6 +51,10 @@ class BoardAnswer:
     time: datetime | None
     stages: list[Stage]
     submission_id: int | None = None
+    code: str | None = None
+    """The uploaded source, exactly, if the server's own JSON gave it."""
+    shown_code: str | None = None
+    """The uploaded source as a terminal showed it, perhaps with other text after it."""
     remarks: list[str] = field(default_factory=list)
     """What `import` tells the user about the file. They are not stored."""
 
@@ -64,12 +64,28 @@ def plain_text(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def with_plain_spaces(text: str) -> str:
+    """The text without the special spaces and invisible marks that browsers and chats put in."""
+    spaced = _SPECIAL_SPACES.sub(" ", _INVISIBLE.sub("", text))
+    return "\n".join(line.rstrip() for line in spaced.split("\n"))
+
+
+def comparable(code: str | bytes) -> str:
+    """Source code less what saving or pasting it changes: line ends and invisible characters."""
+    text = code.decode(errors="replace") if isinstance(code, bytes) else code
+    return with_plain_spaces(plain_text(text)).strip()
+
+
+def is_same_code(code: str, source: bytes) -> bool:
+    return comparable(code) == comparable(source)
+
+
 def read_case(spec: str) -> Case:
     case: Case = {}
     for part in plain_text(spec).split(";"):
         try:
             case |= parse_spec(part)
-        except UsageError:  # Some boards have lists as values.
+        except UsageError:  # A new board may print any value.
             key, _, value = part.partition(":")
             case[key.strip()] = value.strip()
     return case
@@ -83,57 +99,5 @@ def geomean_ns(run: Run, problem: Problem | None) -> float | None:
     if run.verdict != Verdict.PASS or not run.cases:
         return run.score_ns if problem and problem.ranking == "geom" else None
     times = [case.mean_ns for case in run.timed_cases if case.mean_ns]
-    is_whole = len(times) == len(run.cases) and (problem is None or run.score_ns is not None)
+    is_whole = len(times) == len(run.cases) and run.score_ns is not None
     return statistics.geometric_mean(times) if is_whole else None
-
-
-def ledger_runs(
-    answer: BoardAnswer, command: str, name: str, problem: Problem | None, target: Target | None
-) -> list[Run]:
-    """The ledger's run for each stage. With no target, the runs get `name` and no source."""
-    fields = {
-        "target": name,
-        "problem": answer.board,
-        **(problem_fields(problem) if problem else {}),
-    }
-    time = (answer.time or datetime.now(UTC)).astimezone(UTC)
-    runs = []
-    for stage in answer.stages:
-        cases = [_placed(case, problem, target) for case in stage.cases]
-        key = f"{answer.identity} {stage.gpu} {stage.mode} {stage.secret}"
-        run = Run(
-            **(target_fields(target) if target else fields),
-            id=content_hash(key.encode())[:16],
-            time=time.isoformat(timespec="milliseconds"),
-            command=command,
-            device=stage.gpu,
-            mode=stage.mode,
-            secret=stage.secret,
-            verdict=stage.verdict,
-            score_ns=_score(stage, problem),
-            submission_id=answer.submission_id,
-            versions=stage.versions,
-            errors=stage.errors,
-            cases=cases,
-        )
-        runs.append(run)
-    return runs
-
-
-def _score(stage: Stage, problem: Problem | None) -> float | None:
-    if stage.verdict != Verdict.PASS:
-        return None
-    return stage.score_ns or (score_of(problem, stage.cases) if problem else None)
-
-
-def _placed(record: CaseRecord, problem: Problem | None, target: Target | None) -> CaseRecord:
-    """The record with its policy, and its keys in the problem's order, which the board loses."""
-    listed = (
-        next((c for c in problem.cases if c.keys() == record.case.keys()), None)
-        if problem
-        else None
-    )
-    if listed is None:
-        return record
-    case = {key: record.case[key] for key in listed}
-    return replace(record, case=case, policy=policy_of(target, case) if target else None)

@@ -2,6 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +13,7 @@ import httpx
 import yaml
 
 from harness.errors import UsageError
+from harness.files import content_hash
 from harness.leaderboard.answer import plain_text
 from harness.leaderboard.submissions import Submission
 
@@ -48,7 +52,12 @@ class NotSent(NoAnswer):
 class Client:
     def __init__(self) -> None:
         self.url = _server_url()
+        self.host = self.url.netloc.decode()
         self._identity = _read_identity()
+        self.account = content_hash(f"{str(self.url).rstrip('/')} {self._identity}".encode())[:8]
+        """A key for this server and identity, from which the identity cannot be told."""
+        self.server_time = datetime.now(UTC)
+        """The server's clock at its last answer. This machine's may be wrong."""
         # Redirects stay unfollowed: httpx would send this header on to any host.
         self._http = httpx.Client(
             base_url=self.url, headers={"X-Popcorn-Cli-Id": self._identity}, timeout=60
@@ -96,6 +105,9 @@ class Client:
             raise NotSent(f"cannot connect to {self.url.host}: {reason}") from None
         except httpx.RequestError as error:
             raise NoAnswer(f"the connection was lost ({type(error).__name__})") from None
+        self.server_time = datetime.now(UTC)
+        with suppress(ValueError):
+            self.server_time = parsedate_to_datetime(response.headers.get("Date", ""))
         if not response.is_success:
             raise self._error(response)
         try:

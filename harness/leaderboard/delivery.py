@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 from harness.leaderboard.answer import BoardMode, plain_text
 from harness.leaderboard.client import Client, NoAnswer, NotSent, RateLimited, RequestRefused
 from harness.leaderboard.pending import Pending, PendingFile
-from harness.leaderboard.submissions import Job, Submission
+from harness.leaderboard.recording import may_be_record_of
+from harness.leaderboard.submissions import Job, Submission, answer_of
+from harness.results.ledger import Run
 
 if TYPE_CHECKING:
     from harness.targets import Target
@@ -24,6 +26,8 @@ SETTLE_S = 15
 CONNECT_PATIENCE_S = 5
 OUTAGE_PATIENCE_S = 120
 RESULT_PATIENCE_S = 3600
+SILENCE_PATIENCE_S = {"running": 120, "pending": 1800}
+"""How old a job's heartbeat may be. A queued job has no beat, and waits for jobs of 30 minutes."""
 
 
 class Unfinished(Exception):
@@ -38,7 +42,7 @@ class Delivery:
     note: PendingFile
     say: Callable[[str], None]
 
-    def find(self, recorded_ids: set[int]) -> int | None:
+    def find(self, history: list[Run]) -> int | None:
         """The submission that an earlier, unfinished upload made, if it made one."""
         pending = self.note.read()
         if pending is None:
@@ -46,20 +50,43 @@ class Delivery:
         if pending.submission_id is not None:
             return pending.submission_id
         # The server does not tell a submission's mode, so the same file may be there for another.
-        others = recorded_ids | self.note.claimed_ids()
+        others = self.note.claimed_ids()
         for _ in _ticks(min(SETTLE_S, pending.sent_at + SETTLE_S - time.time())):
             for number in sorted(self._latest_ids(OUTAGE_PATIENCE_S)):
                 if number > pending.newest_before and number not in others:
-                    if self._submission(number).code == self.target.source.decode(errors="replace"):
+                    if self._is_unrecorded_upload(self.look_up(number), history):
                         self.note.write(pending.model_copy(update={"submission_id": number}))
                         return number
                     others.add(number)
         return None
 
-    def send(self, recorded_ids: set[int], wait: bool) -> int:
+    def look_up(self, number: int, patience: float = OUTAGE_PATIENCE_S) -> Submission | None:
+        """The submission, or None if the server has no such one for this identity."""
+        try:
+            return self._retry(lambda: self.client.submission(number), patience)
+        except RequestRefused as refusal:
+            if refusal.status in (403, 404):
+                return None
+            raise Unfinished(f"cannot read submission {number}: {refusal}") from None
+
+    def newest(self) -> Iterator[Submission]:
+        """The user's submissions to the board, from the newest back, up to a hundred."""
+        return filter(None, map(self.look_up, self._latest_ids(CONNECT_PATIENCE_S)))
+
+    def silence(self, submission: Submission) -> str | None:
+        """If the job's heartbeat has stopped, as when the server was killed, words that say so."""
+        job = submission.job or Job()
+        if submission.done or not job.last_heartbeat or job.status not in SILENCE_PATIENCE_S:
+            return None
+        seconds = self.client.server_time.timestamp() - job.last_heartbeat.timestamp()
+        if seconds <= SILENCE_PATIENCE_S[job.status]:
+            return None
+        return f"it is {job.status}, but its last heartbeat was {seconds // 60:.0f} minutes ago"
+
+    def send(self, history: list[Run], wait: bool) -> int:
         while True:
             try:
-                return self._send_once(recorded_ids)
+                return self._send_once(history)
             except RateLimited as limit:
                 opens = datetime.now() + timedelta(seconds=limit.seconds)
                 message = f"{limit} The next slot opens at {opens:%H:%M:%S}."
@@ -71,12 +98,16 @@ class Delivery:
     def result(self, submission_id: int) -> Submission:
         status, was_done = None, False
         for _ in _ticks(RESULT_PATIENCE_S):
-            try:
-                submission = self._submission(submission_id)
-            except RequestRefused as refusal:
-                if refusal.status == 404:  # The user deleted it.
-                    self.note.remove()
-                raise Unfinished(f"cannot read submission {submission_id}: {refusal}") from None
+            if not (submission := self.look_up(submission_id)):
+                self.note.remove()
+                raise Unfinished(
+                    f"submission {submission_id} was deleted. The same command uploads anew."
+                )
+            if silence := self.silence(submission):
+                raise Unfinished(
+                    f"submission {submission_id} seems lost: {silence}. "
+                    "Run the same command: it looks once more, then uploads anew."
+                )
             job = submission.job or Job()
             # The server sets `done` a moment before it stores the job's status and error.
             if job.has_ended or (submission.done and was_done):
@@ -89,7 +120,7 @@ class Delivery:
             f"Run the same command to wait on, or delete {self.note.path} to give it up."
         )
 
-    def _send_once(self, recorded_ids: set[int]) -> int:
+    def _send_once(self, history: list[Run]) -> int:
         target = self.target
         newest = max(self._latest_ids(CONNECT_PATIENCE_S), default=0)
         self.note.write(Pending(newest_before=newest, sent_at=time.time()))
@@ -106,7 +137,7 @@ class Delivery:
         except NoAnswer as error:
             self.say(f"{error}; looking for the submission")
             self.note.write(Pending(newest_before=newest, sent_at=time.time()))
-            if found := self.find(recorded_ids):
+            if found := self.find(history):
                 return found
             # Sending again now could race with a request that is still on its way.
             raise Unfinished(
@@ -119,8 +150,11 @@ class Delivery:
     def _latest_ids(self, patience: float) -> list[int]:
         return self._retry(lambda: self.client.latest_ids(self.target.problem.name), patience)
 
-    def _submission(self, number: int) -> Submission:
-        return self._retry(lambda: self.client.submission(number), OUTAGE_PATIENCE_S)
+    def _is_unrecorded_upload(self, submission: Submission | None, history: list[Run]) -> bool:
+        if not submission or submission.code != self.target.source.decode(errors="replace"):
+            return False
+        answer = answer_of(submission)
+        return not any(may_be_record_of(run, answer) for run in history)
 
     def _retry(self, read: Callable[[], T], patience: float) -> T:
         reason = None

@@ -1,20 +1,19 @@
-"""Record a saved popcorn-cli output in the ledger, once."""
+"""Record a saved popcorn-cli output in the ledger."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
 from harness.cases import format_spec, shape_of
 from harness.errors import UsageError
-from harness.leaderboard.answer import BoardAnswer, ledger_runs, plain_text
+from harness.leaderboard.answer import BoardAnswer, comparable, is_same_code, plain_text
+from harness.leaderboard.recording import Origin, Recorded, record
 from harness.leaderboard.saved_output import read_saved_output
 from harness.problems import built_in_problems
 from harness.problems.base import Problem
-from harness.results import ledger
-from harness.results.ledger import Run
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,10 +24,7 @@ if TYPE_CHECKING:
 class Imported:
     problem: Problem | None
     """The report's board, or None if Kettle knows only its name."""
-    runs: list[Run]
-    added: int
-    reassigned: int
-    """Runs of an earlier import that now belong to the target."""
+    recorded: Recorded
     remarks: list[str]
 
 
@@ -37,15 +33,30 @@ def import_report(
 ) -> Imported:
     answer = read_saved_output(path)
     if not answer.stages:
-        return Imported(problem, [], 0, 0, answer.remarks)
+        return Imported(problem, Recorded([]), answer.remarks)
     problem = _problem_of(answer, path, target.problem if target else problem)
-    if target and (gpu := answer.stages[0].gpu) != target.gpu:
+    if target:
+        _require_earned(answer, path, target)
+    if not answer.code:  # The time beside the server's code tells one submission from another.
+        answer.time = answer.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    recorded = record(workspace, answer, Origin(_name(answer, path), problem, target))
+    if any(run.timed_cases and not run.score_ns for run in recorded.runs):
+        answer.remarks.append("it lacks a time for some ranked case, so it has no score")
+    return Imported(problem, recorded, answer.remarks)
+
+
+def _require_earned(answer: BoardAnswer, path: Path, target: Target) -> None:
+    """Refuse a target that the report shows was not the uploaded file."""
+    if (gpu := answer.stages[0].gpu) != target.gpu:
         raise UsageError(f"{path} ran on {gpu}, but {target.name} is written for {target.gpu}.")
-    answer.time = answer.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    runs = ledger_runs(answer, "import", _name(answer, path), problem, target)
-    added = ledger.append_new(workspace, runs, target.source if target else None)
-    reassigned = _reassign(workspace, runs, target) if target else 0
-    return Imported(problem, runs, len(added), reassigned, answer.remarks)
+    differs = answer.code and not is_same_code(answer.code, target.source)
+    if answer.shown_code:
+        differs = not comparable(answer.shown_code).startswith(comparable(target.source))
+    if differs:
+        raise UsageError(
+            f"the code in {path} is not the source of {target.name}, which may have changed since "
+            "the upload. Leave out --target, or name the file that was uploaded."
+        )
 
 
 def _name(answer: BoardAnswer, path: Path) -> str:
@@ -57,7 +68,7 @@ def _name(answer: BoardAnswer, path: Path) -> str:
 def _problem_of(answer: BoardAnswer, path: Path, given: Problem | None) -> Problem | None:
     if given and answer.board and answer.board != given.name:
         raise UsageError(f"{path} is a report from {answer.board}, not from {given.name}.")
-    cases = [record.case for stage in answer.stages for record in stage.cases]
+    cases = [row.case for stage in answer.stages for row in stage.cases]
     problem = given or built_in_problems().get(answer.board or "")
     if problem:
         for case in cases:
@@ -77,15 +88,3 @@ def _problem_of(answer: BoardAnswer, path: Path, given: Problem | None) -> Probl
     if len(fitting) != 1:
         raise UsageError(f"{path} does not name its board, nor do its cases tell. Add --problem.")
     return fitting[0]
-
-
-def _reassign(workspace: Workspace, runs: list[Run], target: Target) -> int:
-    """Move runs of an earlier import to the target. Of two lines with one id, the later counts."""
-    by_id = {run.id: run for run in runs}
-    earlier, _ = ledger.read(
-        workspace,
-        lambda run: run.id in by_id and run.command == "import" and run.sha256 != target.sha256,
-    )
-    for run in earlier:
-        ledger.append(workspace, replace(by_id[run.id], time=run.time), target.source)
-    return len(earlier)

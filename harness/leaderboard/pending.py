@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,33 +23,53 @@ class Pending(BaseModel):
 
 
 class PendingFile:
-    """The note for one source, mode and server. It is written before the file is sent."""
+    """The note for one source, mode, server and identity. It is written before the file is sent.
 
-    def __init__(self, workspace: Workspace, *key: str) -> None:
-        folder = workspace.results / "uploads"
-        write_atomically(folder / ".gitignore", b"*\n")
-        self.path = folder / f"{content_hash(repr(key).encode())[:16]}.json"
-        self.lock = FileLock(self.path.with_suffix(".lock"))
+    A full disk must not hold an upload back, so a note that cannot be written lives in memory.
+    """
+
+    def __init__(self, workspace: Workspace, account: str, *key: str) -> None:
+        name = f"{account}-{content_hash(repr(key).encode())[:16]}.json"
+        self.path = workspace.results / "uploads" / name
+        self._account = account
+        self._unsaved: Pending | None = None
+
+    @property
+    def is_saved(self) -> bool:
+        return self._unsaved is None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(OSError):
+                write_atomically(self.path.with_name(".gitignore"), b"*\n")
+                stack.enter_context(FileLock(self.path.with_suffix(".lock")))
+            yield
 
     def read(self) -> Pending | None:
-        return _read(self.path)
+        return self._unsaved or _read(self.path)
 
     def write(self, pending: Pending) -> None:
-        write_atomically(self.path, pending.model_dump_json().encode())
+        self._unsaved = pending
+        with suppress(OSError):
+            write_atomically(self.path, pending.model_dump_json().encode())
+            self._unsaved = None
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        self._unsaved = None
+        with suppress(OSError):
+            self.path.unlink()
 
     def claimed_ids(self) -> set[int]:
-        """The submissions that the workspace's unfinished uploads know to be theirs."""
-        notes = map(_read, self.path.parent.glob("*.json"))
+        """The submissions that this account's unfinished uploads know to be theirs."""
+        notes = map(_read, self.path.parent.glob(f"{self._account}-*.json"))
         return {note.submission_id for note in notes if note and note.submission_id}
 
 
 def _read(path: Path) -> Pending | None:
     try:
         return Pending.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except ValueError:
         raise UsageError(

@@ -3,15 +3,23 @@
 import codecs
 import json
 import re
+import textwrap
 from pathlib import Path
 from typing import cast
 
 from harness.errors import UsageError
 from harness.files import content_hash
 from harness.findings import Verdict
-from harness.leaderboard.answer import BoardAnswer, BoardMode, Stage, plain_text
-from harness.leaderboard.submissions import MODES, Job, Submission, answer_of, missing_stages
-from harness.leaderboard.text_report import HEADLINE, read_report
+from harness.leaderboard.answer import (
+    MODES,
+    BoardAnswer,
+    BoardMode,
+    Stage,
+    plain_text,
+    with_plain_spaces,
+)
+from harness.leaderboard.submissions import Job, Submission, answer_of, missing_stages
+from harness.leaderboard.text_report import HEADLINE, UnreadableLine, read_report
 
 MAX_BYTES = 10_000_000
 
@@ -26,19 +34,25 @@ _REPORT_START = re.compile(rf'^\[?(?="{HEADLINE.pattern})', re.M)
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _REPORTS = re.compile(rf"{_STRING}(?:, ?{_STRING})*+", re.S)
 _JSON_START = re.compile(r'^\{(?=\s*"(?!status"))', re.M)
+_JSON_CODE = re.compile(rf'"code"\s*:\s*({_STRING})')
 _ERROR = re.compile(r"^Application error: (.*)", re.M)
 _JOB_ERROR = re.compile(r"Submission (\d+) (failed|timed_out|hacked): (.*)")
 _LISTING = re.compile(
     r"Submission #(?P<id>\d+)\n=+\nLeaderboard: +(?P<board>\S+).*\nFile: +(?P<file>.+)\n.*\n"
     r"Submitted: +(?P<time>.+)\nStatus: +(?P<status>\w+)(?:\n\nRuns:(?P<runs>(?:\n  - .*)*))?"
 )
+_LISTED_CODE = re.compile(r"\n\nCode:\n-+\n(.+)", re.S)
 _LISTED_RUN = re.compile(r"- (\S+) on (\S+): (\w+) \(score: ([^)]+)\)( \[secret\])?")
 
 
 def read_saved_output(path: Path) -> BoardAnswer:
-    text = _read_text(path)
+    exact_text = _read_text(path)
+    text = _as_printed(exact_text)
     if listing := _LISTING.match(text.lstrip()):
-        return _from_json(path, _listing_as_json(listing), None)
+        answer = _from_json(path, _listing_as_json(listing), None)
+        if code := _LISTED_CODE.match(listing.string, listing.end()):
+            answer.shown_code = code[1]
+        return answer
     # Up to here, only popcorn-cli has written. After it, the submission may have.
     program_output = _PROGRAM_OUTPUT.search(text)
     own_text = text[: program_output.start()] if program_output else text
@@ -59,9 +73,13 @@ def read_saved_output(path: Path) -> BoardAnswer:
         return answer
     if start := _JSON_START.search(own_text):
         try:
-            return _from_json(path, json.JSONDecoder().raw_decode(text, start.start())[0], header)
+            value = json.JSONDecoder().raw_decode(text, start.start())[0]
         except (ValueError, RecursionError):
             raise UsageError(f"{path}: its JSON is cut short or damaged.") from None
+        answer = _from_json(path, value, header)
+        if answer.code and (exact := _JSON_CODE.search(exact_text)):
+            answer.code = json.loads(exact[1], strict=False).encode(errors="replace").decode()
+        return answer
     if error := _ERROR.search(own_text):
         return _from_error(error[1], header)
     if header or program_output:
@@ -76,8 +94,13 @@ def _read_text(path: Path) -> str:
         raise UsageError(f"{path} has more than {MAX_BYTES:,} bytes, so it is not one report.")
     # PowerShell's `>` writes UTF-16.
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    return "\n".join(line.rstrip() for line in plain_text(text).split("\n"))
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _as_printed(text: str) -> str:
+    """The text as popcorn-cli printed it, before a terminal, a browser or a chat changed it."""
+    text = textwrap.dedent(with_plain_spaces(plain_text(text)))
+    return re.sub(r"^[ \t]*(?=[⏱⚡])", " ", text.replace("\u03bcs", "µs"), flags=re.M)
 
 
 def _is_final(text: str, start: int) -> bool:
@@ -102,7 +125,10 @@ def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | Non
         reports = [plain_text(report) for report in json.loads(f"[{escaped}]", strict=False)]
     except ValueError:
         raise damaged from None
-    stages = [stage for report in reports for stage in read_report(report)]
+    try:
+        stages = [stage for report in reports for stage in read_report(report)]
+    except UnreadableLine as error:
+        raise _unreadable(path, str(error), found[0]) from None
     is_ranked = len(reports) > 1 or any(stage.mode == "leaderboard" for stage in stages)
     mode = "leaderboard" if is_ranked else _mode(header)
     headline = HEADLINE.match(reports[0])
@@ -122,6 +148,16 @@ def _from_reports(path: Path, text: str, start: int, header: re.Match[str] | Non
     )
 
 
+def _unreadable(path: Path, line: str, reports: str) -> UsageError:
+    place = f"{path}: the report's verdicts and times cannot be read, at {line[:80]!r}."
+    if re.search("[✅❌]", reports):
+        return UsageError(f"{place} It was changed or cut after popcorn-cli printed it.")
+    return UsageError(
+        f"{place} Its symbols were garbled by a console or an editor whose encoding is not UTF-8. "
+        "Save it with popcorn-cli's own `--output FILE`."
+    )
+
+
 def _from_json(path: Path, value: object, header: re.Match[str] | None) -> BoardAnswer:
     try:
         submission = Submission.model_validate(value)
@@ -130,6 +166,10 @@ def _from_json(path: Path, value: object, header: re.Match[str] | None) -> Board
     if not submission.done and not (submission.job and submission.job.has_ended):
         raise UsageError(f"{path}: submission {submission.id} had not finished. Save it again.")
     answer = answer_of(submission, _mode(header), header["gpu"] if header else None)
+    for stage in answer.stages:
+        is_timed = stage.mode != "test" and stage.verdict == Verdict.PASS and stage.cases
+        if is_timed and not (stage.is_whole and all(case.mean_ns for case in stage.cases)):
+            raise UsageError(f"{path}: the times of its {stage.mode} stage cannot all be read.")
     if not answer.stages:
         answer.remarks.append("the board gave no result for it")
     return answer

@@ -3,12 +3,13 @@
 import math
 from datetime import datetime
 from itertools import count, takewhile
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from harness.findings import Verdict
 from harness.leaderboard.answer import (
+    MODES,
     BoardAnswer,
     BoardMode,
     Stage,
@@ -18,12 +19,12 @@ from harness.leaderboard.answer import (
 )
 from harness.results.ledger import CaseRecord
 
-MODES: tuple[BoardMode, ...] = get_args(BoardMode)
-
 
 class Job(BaseModel):
     status: str | None = None
     error: str | None = None
+    last_heartbeat: datetime | None = None
+    """Set when the job is queued, and every 15 s while it runs."""
 
     @property
     def has_ended(self) -> bool:
@@ -73,6 +74,7 @@ def answer_of(
         time=submission.submission_time or next(iter(starts), None),
         stages=stages,
         submission_id=submission.id,
+        code=submission.code and submission.code.encode(errors="replace").decode(),
     )
 
 
@@ -96,7 +98,7 @@ def _stage(run: BoardRun) -> Stage:
     result = run.result or {}
     prefix = "test" if run.mode == "test" else "benchmark"
     rows = takewhile(lambda row: f"{row}.spec" in result, (f"{prefix}.{n}" for n in count()))
-    cases = [_case(result, row) for row in rows]
+    cases = [_case(result, row, run.passed) for row in rows]
     verdict = stage_verdict(run.passed, cases)
     is_explained = verdict == Verdict.PASS or any(case.errors for case in cases)
     return Stage(
@@ -106,17 +108,18 @@ def _stage(run: BoardRun) -> Stage:
         secret=run.secret,
         score_ns=run.score * 1e9 if run.score else None,
         cases=cases,
+        is_whole=str(result.get(f"{prefix}-count", len(cases))) == str(len(cases)),
         errors=[] if is_explained else ["the stage failed; the server does not say why"],
     )
 
 
-def _case(result: dict[str, Any], row: str) -> CaseRecord:
+def _case(result: dict[str, Any], row: str, stage_passed: bool) -> CaseRecord:
     case = read_case(str(result[f"{row}.spec"]))
     status = result.get(f"{row}.status")
     mean, error, best, worst = (
         _nanoseconds(result.get(f"{row}.{key}")) for key in ("mean", "err", "best", "worst")
     )
-    if status == "pass" or (status is None and mean):
+    if status == "pass" or (status is None and (mean or stage_passed)):
         return CaseRecord(
             case=case,
             verdict=Verdict.PASS,

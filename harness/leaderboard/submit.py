@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from harness.errors import UsageError
+from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
 from harness.findings import Verdict, worst
-from harness.leaderboard.answer import BoardMode, ledger_runs
+from harness.leaderboard.answer import BoardMode, is_same_code
 from harness.leaderboard.client import Client, RequestRefused
-from harness.leaderboard.delivery import Delivery, Unfinished
+from harness.leaderboard.delivery import CONNECT_PATIENCE_S, Delivery, Unfinished
+from harness.leaderboard.holding_back import failure_for_board, verdict_for_board
 from harness.leaderboard.pending import PendingFile
-from harness.leaderboard.submissions import answer_of
-from harness.results import ledger
-from harness.results.failures import describe_failure, standing_failure
+from harness.leaderboard.recording import Origin, record, runs_of
+from harness.leaderboard.submissions import Job, Submission, answer_of
+from harness.preflight.size import too_large
+from harness.preflight.upload import check_upload
+from harness.results.failures import FAULTS, describe_failure
 from harness.results.ledger import Run
+from harness.results.store import having, scan
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -52,66 +57,99 @@ class Submitter:
 
     def submit(self, target: Target) -> SubmitResult:
         require_uploadable(target)
-        key = (str(self.client.url).rstrip("/"), target.problem.name, target.gpu, self.mode)
-        note = PendingFile(self.workspace, *key, target.sha256)
+        if not self.force and (excess := too_large(target)):
+            return _held_back_by_check(Verdict.FAIL, Evaluation(None, [excess], []))
+        key = (target.problem.name, target.gpu, self.mode, target.sha256)
+        note = PendingFile(self.workspace, self.client.account, *key)
         # A second command for the same upload waits here, and then finds the first one's result.
-        with note.lock:
+        with note.locked():
             try:
-                return self._submit(Delivery(self.client, target, self.mode, note, self.say))
+                delivery = Delivery(self.client, target, self.mode, note, self.say)
+                return self._resume(delivery) or self._upload(delivery)
             except RequestRefused as refusal:
                 return SubmitResult("refused", Verdict.FAIL, f"the server refused it: {refusal}")
             except Unfinished as reason:
                 return SubmitResult("unfinished", Verdict.UNCHECKED, str(reason))
 
-    def _submit(self, delivery: Delivery) -> SubmitResult:
-        target = delivery.target
-        history = self._history(target)
-        recorded_ids = {run.submission_id for run in history if run.submission_id}
-        evaluation = None
-        if number := delivery.find(recorded_ids):
-            self.say(f"resuming submission {number}, which is already uploaded")
+    def _resume(self, delivery: Delivery) -> SubmitResult | None:
+        """Finish an earlier command's upload, if there is one and the server still works on it."""
+        if not delivery.note.read():
+            return None
+        if not (number := delivery.find(self._history(delivery.target))):
+            return None
+        if not (submission := delivery.look_up(number)):
+            self.say(f"submission {number} is no longer on the server")
+        elif silence := delivery.silence(submission):
+            self.say(f"giving up submission {number}: {silence}")
+            lost = submission.model_copy(update={"job": Job(status="lost", error=silence)})
+            self._record(delivery, lost)
         else:
-            if not self.force:
-                if known := self._known(target, history):
-                    return known
-                evaluation = check(target)
-                if evaluation.verdict in (Verdict.FAIL, Verdict.ALTERS_REFERENCE):
-                    message = "not uploaded: `kettle check` finds a fault. --force uploads it."
-                    return SubmitResult("held-back", evaluation.verdict, message, check=evaluation)
-            number = delivery.send(recorded_ids, self.wait)
-            self.say(f"uploaded as submission {number}. After Ctrl-C, the same command resumes.")
-        result = self._finish(delivery, number)
-        result.check = evaluation
-        return result
-
-    def _history(self, target: Target) -> list[Run]:
-        runs, skipped = ledger.read(
-            self.workspace,
-            lambda run: run.sha256 == target.sha256 and run.problem == target.problem.name,
-        )
-        for message in skipped:
-            self.say(f"skipped {message}")
-        return runs
-
-    def _known(self, target: Target, history: list[Run]) -> SubmitResult | None:
-        if failure := standing_failure(history):
-            message = f"not uploaded: {describe_failure(failure)}\n--force uploads it."
-            return SubmitResult("held-back", failure.verdict, message)
-        if runs := _earlier_result(history, self.mode, target.gpu):
-            message = (
-                f"not uploaded: this source already has a {self.mode} result, from "
-                f"{runs[0].time[:10]}. --force uploads it again."
-            )
-            return SubmitResult("already-known", Verdict.PASS, message, runs)
+            self.say(f"resuming submission {number}, which is already uploaded")
+            return self._finish(delivery, number)
+        delivery.note.remove()
         return None
 
-    def _finish(self, delivery: Delivery, number: int) -> SubmitResult:
+    def _upload(self, delivery: Delivery) -> SubmitResult:
         target = delivery.target
-        answer = answer_of(delivery.result(number), self.mode, target.gpu)
-        runs = ledger_runs(answer, "submit", target.name, target.problem, target)
-        for run in runs:
-            ledger.append(self.workspace, run, target.source)
-        delivery.note.remove()
+        history = self._history(target)
+        evaluation, caveat = None, ""
+        if not self.force:
+            if known := self._known(delivery, history):
+                return known
+            evaluation = _checked(target)
+            verdict = verdict_for_board(evaluation, target.problem)
+            if verdict in FAULTS:
+                return _held_back_by_check(verdict, evaluation)
+            if verdict == Verdict.UNCHECKED:
+                self.say("uploading it unchecked: this machine could not check all of it")
+                caveat = " It was uploaded unchecked."
+        number = delivery.send(history, self.wait)
+        self.say(
+            f"uploaded as submission {number}, for the {target.gpu}."
+            + (" After Ctrl-C, the same command resumes." if delivery.note.is_saved else "")
+        )
+        result = self._finish(delivery, number)
+        return replace(result, message=result.message + caveat, check=evaluation)
+
+    def _history(self, target: Target) -> list[Run]:
+        ledger = scan(self.workspace)
+        entries = having(ledger.entries, "sha256", target.sha256)
+        runs = list(ledger.load(having(entries, "problem", target.problem.name), samples=False))
+        if ledger.skipped:
+            self.say(f"lines of the ledger skipped: {len(ledger.skipped)}, as {ledger.skipped[0]}")
+        return runs
+
+    def _known(self, delivery: Delivery, history: list[Run]) -> SubmitResult | None:
+        target = delivery.target
+        if failure := failure_for_board(history, target.problem, self.client.host):
+            message = f"not uploaded: {describe_failure(failure)}. --force uploads it."
+            return SubmitResult("held-back", failure.verdict, message)
+        for runs in _passes(history, self.mode, target.gpu):
+            if self._is_on_server(delivery, runs[0].submission_id):
+                message = (
+                    f"not uploaded: this source already has a {self.mode} result, from "
+                    f"{runs[0].time[:10]}. --force uploads it again."
+                )
+                return SubmitResult("already-known", Verdict.PASS, message, runs)
+            self.say(
+                f"the result of {runs[0].time[:10]} is not on this server under your identity, "
+                "so it does not count"
+            )
+        return None
+
+    def _is_on_server(self, delivery: Delivery, number: int | None) -> bool:
+        """Whether the server has this source's pass. A text report gives no `number` to ask for."""
+        target = delivery.target
+        found = [delivery.look_up(number, CONNECT_PATIENCE_S)] if number else delivery.newest()
+        return any(
+            submission.board == target.problem.name
+            and is_same_code(submission.code or "", target.source)
+            and any(_passes(self._runs(target, submission), self.mode, target.gpu))
+            for submission in filter(None, found)
+        )
+
+    def _finish(self, delivery: Delivery, number: int) -> SubmitResult:
+        runs = self._record(delivery, delivery.result(number))
         verdict = worst(run.verdict for run in runs)
         if verdict == Verdict.UNCHECKED:
             message = f"submission {number} ended without a result. The same command uploads anew."
@@ -119,14 +157,45 @@ class Submitter:
         word = "passed" if verdict == Verdict.PASS else "failed"
         return SubmitResult("finished", verdict, f"submission {number} {word}.", runs)
 
+    def _record(self, delivery: Delivery, submission: Submission) -> list[Run]:
+        target = delivery.target
+        answer = answer_of(submission, self.mode, target.gpu)
+        try:
+            runs = record(self.workspace, answer, self._origin(target)).runs
+        except OSError as error:  # The verdict stands, and the note stays for another try.
+            self.say(f"warning: submission {submission.id} was not recorded: {error}")
+            return self._runs(target, submission)
+        delivery.note.remove()
+        return runs
 
-def _earlier_result(runs: list[Run], mode: BoardMode, gpu: str) -> list[Run]:
-    """The passing runs that an upload in this mode would only repeat."""
+    def _runs(self, target: Target, submission: Submission) -> list[Run]:
+        answer = answer_of(submission, self.mode, target.gpu)
+        return runs_of(self.workspace, answer, self._origin(target))
+
+    def _origin(self, target: Target) -> Origin:
+        return Origin(target.name, target.problem, target, self.client.host)
+
+
+def _checked(target: Target) -> Evaluation:
+    """`kettle check`, or the upload rules alone if this machine's trouble stops it."""
+    try:
+        return check(target)
+    except (OSError, MemoryError) as error:
+        trouble = CANNOT_RUN(f"this machine could not run the check: {error!r}")
+        return Evaluation(None, [*check_upload(target), trouble], [])
+
+
+def _held_back_by_check(verdict: Verdict, evaluation: Evaluation) -> SubmitResult:
+    message = "not uploaded: `kettle check` finds a fault. --force uploads it."
+    return SubmitResult("held-back", verdict, message, check=evaluation)
+
+
+def _passes(runs: list[Run], mode: BoardMode, gpu: str) -> Iterator[list[Run]]:
+    """The passing runs that an upload in this mode would repeat, by submission, newest first."""
     passed = [r for r in runs if (r.mode, r.device, r.verdict) == (mode, gpu, Verdict.PASS)]
     for public in reversed([run for run in passed if not run.secret]):
         if mode != "leaderboard":
-            return [public]
+            yield [public]
         # The stages of one submission share their time.
-        if secret := [run for run in passed if run.secret and run.time == public.time]:
-            return [public, secret[0]]
-    return []
+        elif secret := [run for run in passed if run.secret and run.time == public.time]:
+            yield [public, secret[0]]

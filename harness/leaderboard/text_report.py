@@ -20,26 +20,39 @@ _SECTIONS: dict[BoardMode, str] = {
 }
 _SPEC = r"[A-Za-z_]\w*: [^;\n]+(?:; [A-Za-z_]\w*: [^;\n]+)*"
 _NUMBER = r"\d{1,15}(?:\.\d+)?(?:e-\d+)?"
-_UNITS = {"ns": 1.0, "µs": 1e3, "\u03bcs": 1e3, "us": 1e3, "ms": 1e6}
+_UNITS = {"ns": 1.0, "µs": 1e3, "us": 1e3, "ms": 1e6}
 _UNIT = "|".join(_UNITS)
 _TIMED = re.compile(
-    rf"(?P<spec>{_SPEC})\n *⏱\ufe0f? (?P<mean>{_NUMBER})(?: ± (?P<error>{_NUMBER}))? "
-    rf"(?P<unit>{_UNIT})(?:\n *⚡\ufe0f? (?P<best>{_NUMBER}) (?P<best_unit>{_UNIT}) "
+    rf"(?P<spec>{_SPEC})\n *⏱ (?P<mean>{_NUMBER})(?: ± (?P<error>{_NUMBER}))? "
+    rf"(?P<unit>{_UNIT})(?:\n *⚡ (?P<best>{_NUMBER}) (?P<best_unit>{_UNIT}) "
     rf"🐌 (?P<worst>{_NUMBER}) (?P<worst_unit>{_UNIT}))?"
+)
+_CUT_OFF = re.compile(r"^.*\n *⏱ \u2013", re.M)
+_ANY_STATUS = re.compile(
+    r"(?:Testing|Benchmarking|Leaderboard run) (?:successful|failed)"
+    r"|Running (?:tests|benchmarks|leaderboard) failed"
 )
 _FAILED = re.compile(r"❌ (?P<spec>.+) failed testing:\n")
 # A benchmark's row starts with a cross, or is the line above a stopwatch.
 _ROW_START = re.compile(r"^(?=❌ .+ failed testing:$|.*\n *⏱)", re.M)
 
 
+class UnreadableLine(Exception):
+    """A line that should hold a verdict or a time, and does not. Its argument is the line."""
+
+
 def read_report(report: str) -> list[Stage]:
-    """The stages of one job, public or secret."""
+    """The stages of one job, public or secret. It raises rather than lose a verdict or a time."""
     headline = HEADLINE.match(report)
     if not headline:
         return []
     # The submission wrote what follows these headings, so nothing there is believed.
     trusted, *_ = re.split(r"\n## (?:Program|Compiler) std(?:out|err):\n", report, maxsplit=1)
     status_lines = trusted.partition("\n\n")[0].splitlines()
+    for line in re.split(r"\n#+ ", trusted, maxsplit=1)[0].splitlines():
+        is_read = line in status_lines and any(p.fullmatch(line) for p in _STATUS_LINES.values())
+        if _ANY_STATUS.search(line) and not is_read:
+            raise UnreadableLine(line)
     torch = re.search(r"^\* Torch: `(.+)`$", trusted, re.M)
     stages = []
     for mode, pattern in _STATUS_LINES.items():
@@ -47,7 +60,10 @@ def read_report(report: str) -> list[Stage]:
         if not status:
             continue
         section = re.search(rf"^## (?:{_SECTIONS[mode]}):\n```\n(.*?)```", trusted, re.M | re.S)
-        cases = (_tests if mode == "test" else _benchmarks)(section[1] if section else "")
+        if not section and (heading := re.search(rf"^\W*(?:{_SECTIONS[mode]}):$", trusted, re.M)):
+            raise UnreadableLine(heading[0])
+        log = section[1] if section else ""
+        cases = _tests(log) if mode == "test" else _benchmarks(log)
         passed = status[1] == "✅"
         stage = Stage(
             mode=mode,
@@ -55,10 +71,14 @@ def read_report(report: str) -> list[Stage]:
             verdict=stage_verdict(passed, cases),
             secret=bool(headline["secret"]),
             cases=cases,
+            is_whole=not _CUT_OFF.search(log),
             errors=[] if passed else [status[2], *_crash(report, trusted)],
             versions={"torch": torch[1]} if torch else {},
         )
         stages.append(stage)
+    timed = [stage for stage in stages if stage.mode != "test" and stage.verdict == Verdict.PASS]
+    if timed and not headline["secret"] and not any(stage.cases for stage in timed):
+        raise UnreadableLine(f"## {_SECTIONS[timed[0].mode]}:")
     return stages
 
 
@@ -79,7 +99,7 @@ def _benchmarks(log: str) -> list[CaseRecord]:
     for row in _ROW_START.split(log):
         if failed := _FAILED.match(row):
             cases.append(_failed(failed["spec"], row[failed.end() :]))
-        elif timed := _TIMED.match(row):
+        elif timed := _TIMED.fullmatch(row.strip()):
             cases.append(
                 CaseRecord(
                     case=read_case(timed["spec"]),
@@ -90,6 +110,8 @@ def _benchmarks(log: str) -> list[CaseRecord]:
                     worst_ns=_nanoseconds(timed["worst"], timed["worst_unit"]),
                 )
             )
+        elif row.strip() and not _CUT_OFF.fullmatch(row.strip()) and not row.startswith("❗"):
+            raise UnreadableLine(" ".join(row.split()))
     return cases
 
 

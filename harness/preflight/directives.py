@@ -24,6 +24,7 @@ DIRECTIVE_UNREAD = Code(
 _BOM = "\ufeff"
 _MARKERS = ("#!POPCORN", "//!POPCORN")
 _LOOKALIKE = re.compile(r"\ufeff?\s*(?:#|//)\s*(?:!\s*popcorn|popcorn\s+(?:leaderboard|gpu))", re.I)
+_GPU_LINE = re.compile(r"\s*(?:#|//)\s*!\s*popcorn\s+gpus?\s(.*)", re.I)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ def read_directives(text: str) -> dict[str, str]:
         if directive.key in ("leaderboard", "gpu") and directive.values:
             found.setdefault(directive.key, directive.values[0])
     return found
+
+
+def named_gpus(text: str) -> Iterator[tuple[int, str]]:
+    """Each GPU that a directive names, with its line, even where the server would not read it.
+
+    popcorn-cli reads the whole file, and an upload's address overrides the server's own reading.
+    """
+    for number, line in enumerate(text.splitlines(), 1):
+        if found := _GPU_LINE.match(line):
+            yield from ((number, name) for name in found[1].partition("#")[0].split())
 
 
 def check_directives(text: str, file_name: str, board: str) -> Iterator[Finding]:

@@ -4,7 +4,9 @@ import ast
 import warnings
 from itertools import permutations
 
+from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
+from harness.preflight.size import MAX_BYTES
 from harness.problems.base import Problem
 
 ENTRY_UNREACHED = Code(
@@ -17,6 +19,8 @@ _LONGEST_KEY = 4
 
 
 def unreached_entries(name: str, source: bytes, problem: Problem) -> list[Finding]:
+    if len(source) > MAX_BYTES:  # A local-only file may be this large, and parsing takes gigabytes.
+        return []
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
@@ -55,6 +59,6 @@ def _unreached(name: str, lines: dict[tuple, int], problem: Problem) -> list[Fin
     return [
         ENTRY_UNREACHED(
             f"{name}:{lines[missed[0]]}: no test or benchmark has ({', '.join(order)}) = "
-            f"{' or '.join(map(str, missed))}."
+            f"{shortlist(list(map(str, missed)), ' or ')}."
         )
     ]

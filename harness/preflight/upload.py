@@ -14,16 +14,11 @@ from harness.findings import Code, Finding, Severity
 from harness.preflight.banned_word import BANNED_WORD, find_banned_word
 from harness.preflight.directives import check_directives
 from harness.preflight.guard import check_guard
+from harness.preflight.size import FILE_SIZE, past_the_servers_limit
 
 if TYPE_CHECKING:
     from harness.targets import Target
 
-FILE_SIZE = Code(
-    "file-size",
-    Severity.ERROR,
-    "The file is empty, or larger than 1,000,000 bytes.",
-    "Upload a file of 1 to 1,000,000 bytes.",
-)
 FILE_ENCODING = Code(
     "file-encoding", Severity.ERROR, "The file is not valid UTF-8.", "Save it as UTF-8."
 )
@@ -43,7 +38,6 @@ SYNTAX = Code(
     "syntax-error", Severity.ERROR, "Python cannot parse the file.", "Correct the line named."
 )
 
-MAX_BYTES = 1_000_000
 _MOST_OF_A_KIND = 10
 
 
@@ -55,9 +49,8 @@ def check_file(name: str, source: bytes, board: str) -> list[Finding]:
     findings = list(_check_name(name))
     if not source:
         return [*findings, FILE_SIZE(f"{name} is empty. It must define `custom_kernel`.")]
-    if len(source) > MAX_BYTES:
-        excess = f"{name} has {len(source):,} bytes. Cut it to {MAX_BYTES:,} or fewer."
-        return [*findings, FILE_SIZE(excess)]
+    if excess := past_the_servers_limit(name, source):
+        return [*findings, excess]
     try:
         text = source.decode()
     except UnicodeDecodeError as error:

@@ -60,6 +60,8 @@ class Problem(ABC):
     gpus: tuple[str, ...]
     tests: list[Case]
     benchmarks: list[Case]
+    packed_files: int = 0
+    """Characters that the board's own files take in the input of a job that GitHub runs."""
     ranking: Literal["geom", "mean", "last"] = "geom"
     stage_timeouts: tuple[int, int, int] = (180, 180, 180)
     """Seconds that the board gives the test, benchmark and ranked stages."""

@@ -15,6 +15,7 @@ from harness.errors import Location, UsageError
 from harness.evaluate.codes import MISMATCH
 from harness.evaluate.records import Judgement
 from harness.gpus import GPUS
+from harness.preflight.size import packed_size
 from harness.problems.base import Problem, Rules
 
 _SUBMISSION = "@SUBMISSION@"
@@ -71,6 +72,8 @@ class FolderProblem(Problem):
         self.gpus = tuple(sorted(gpus, key=lambda gpu: gpu not in GPUS))
         self.tests, self.benchmarks, self.ranking = task.tests, task.benchmarks, task.ranking_by
         self.stage_timeouts = (task.test_timeout, task.benchmark_timeout, task.ranked_timeout)
+        files = [(folder / file.source).read_text("utf-8", "replace") for file in self._files()]
+        self.packed_files = packed_size([files, str(self.cases)])
 
     @property
     def address(self) -> str:

@@ -61,6 +61,7 @@ class MoeMxfp4(BuiltInProblem):
             )
         }
     )
+    packed_files = 11_992
     tolerance = 5e-2
     shape_source = (
         "config = data[-1]",

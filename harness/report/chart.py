@@ -3,13 +3,13 @@
 import io
 import warnings
 from base64 import b64encode
-from itertools import accumulate
+from datetime import UTC, datetime
 from typing import Any
 
 from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
 
-from harness.report.series import Series
+from harness.report.series import Point, Series
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -34,6 +34,12 @@ def score_chart(series: Series) -> str:
     return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
 
 
+def _days(points: list[Point]) -> list[float]:
+    """Matplotlib's number for each time. Its own conversion takes seconds for a large ledger."""
+    epoch = dates.date2num(datetime.fromtimestamp(0, UTC))
+    return [epoch + point.time.timestamp() / dates.SEC_PER_DAY for point in points]
+
+
 def _draw(series: Series) -> Figure:
     figure = Figure(figsize=(11, 2.8), layout="constrained")
     axes = figure.subplots()
@@ -43,7 +49,7 @@ def _draw(series: Series) -> Figure:
     ):
         if points := [point for point in series.points if point.counts == counts]:
             axes.plot(
-                dates.date2num([point.time for point in points]),
+                _days(points),
                 [point.score_ns / 1000 for point in points],
                 marker,
                 color=colour,
@@ -52,13 +58,16 @@ def _draw(series: Series) -> Figure:
                 rasterized=len(points) > _MOST_VECTOR_POINTS,
             )
     if counted := [point for point in series.points if point.counts]:
-        times = dates.date2num([point.time for point in counted])
-        lowest = list(accumulate((point.score_ns / 1000 for point in counted), min))
+        records = counted[:1]
+        for point in counted:
+            if point.score_ns < records[-1].score_ns:
+                records.append(point)
+        times = _days([*records, counted[-1]])
+        lowest = [point.score_ns / 1000 for point in (*records, records[-1])]
         axes.step(times, lowest, where="post", color=_BLUE, label="lowest so far")
-        index = lowest.index(lowest[-1])
         axes.annotate(
-            "".join(filter(str.isprintable, counted[index].name))[:30],
-            (times[index], lowest[index]),
+            "".join(filter(str.isprintable, records[-1].name))[:30],
+            (times[-2], lowest[-1]),
             xytext=(0, -13),
             textcoords="offset points",
             ha="center",
@@ -68,7 +77,7 @@ def _draw(series: Series) -> Figure:
         label = f"floor ({series.floor.kind})"
         axes.axhline(series.floor_score_ns / 1000, color=_GREY, linestyle="--", label=label)
 
-    first, last = dates.date2num([series.points[0].time, series.points[-1].time])
+    first, last = _days([series.points[0], series.points[-1]])
     margin = max((last - first) * 0.05, 5 / dates.MINUTES_PER_DAY)
     axes.set_xlim(first - margin, last + margin)
     axes.xaxis_date()

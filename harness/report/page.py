@@ -1,6 +1,6 @@
 """Fill the page's template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -10,12 +10,13 @@ from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.findings import Verdict, worst
 from harness.report.chart import score_chart
-from harness.report.series import build_series
-from harness.results.ledger import Run
+from harness.report.series import Details, build_series
+from harness.results.ledger import Run, Summary
+from harness.results.store import Ledger
 from harness.variants.loading import Loader, variant_files
 from harness.workspace import Workspace
 
-MOST_ROWS = 200
+MOST_NAMES = 2000
 
 
 @dataclass
@@ -28,7 +29,18 @@ class Lineage:
     """The latest verdict of its latest source, by device and mode."""
 
 
-def render_page(workspace: Workspace, runs: list[Run], skipped: list[str]) -> str:
+def render_page(workspace: Workspace, ledger: Ledger) -> tuple[str, int]:
+    """The page, and the number of runs that could be read for it."""
+    unreadable = len(ledger.skipped)
+    runs, by_id = [], {}
+    for summary, entry in ledger.summaries(ledger.entries):
+        runs.append(summary)
+        by_id[summary.id] = entry
+
+    def details(summaries: list[Summary]) -> Iterable[Run]:
+        return ledger.load((by_id[summary.id] for summary in summaries), samples=False)
+
+    all_series = build_series(runs, details)
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -38,16 +50,18 @@ def render_page(workspace: Workspace, runs: list[Run], skipped: list[str]) -> st
     )
     environment.filters |= {"us": _microseconds, "chart": score_chart, "spec": format_spec}
     # For a variant that has run, the ledger's parent and notes are those that earned the result.
-    entries = [*_workspace_lineages(workspace), *_ledger_lineages(runs)]
+    entries = [*_workspace_lineages(workspace), *_ledger_lineages(runs, details)]
     lineages = {(entry.problem, entry.name): entry for entry in entries}
-    return environment.get_template("page.html.j2").render(
-        all_series=build_series(runs),
+    run_count = len(ledger.entries) - (len(ledger.skipped) - unreadable)
+    page = environment.get_template("page.html.j2").render(
+        all_series=all_series,
         lineages=[lineages[key] for key in sorted(lineages)],
-        run_count=len(runs),
-        skipped=skipped,
-        most_rows=MOST_ROWS,
+        run_count=run_count,
+        skipped=ledger.skipped,
+        names_left_out=len({(run.problem, run.target) for run in runs} - lineages.keys()),
         now=datetime.now(UTC),
     )
+    return page, run_count
 
 
 def _workspace_lineages(workspace: Workspace) -> Iterator[Lineage]:
@@ -62,18 +76,23 @@ def _workspace_lineages(workspace: Workspace) -> Iterator[Lineage]:
             yield Lineage(variant.name, variant.problem.name, parent, variant.notes or "")
 
 
-def _ledger_lineages(runs: list[Run]) -> list[Lineage]:
-    latest = {(run.problem, run.target): run for run in runs}
+def _ledger_lineages(runs: list[Summary], details: Details) -> list[Lineage]:
+    """A lineage for each of the names that ran last."""
+    latest: dict[tuple[str, str], Summary] = {}
+    for run in reversed(runs):
+        if len(latest) < MOST_NAMES:
+            latest.setdefault((run.problem, run.target), run)
     lineages = {
-        key: Lineage(run.target, run.problem, run.parent, run.notes) for key, run in latest.items()
+        (run.problem, run.target): Lineage(run.target, run.problem, run.parent, run.notes)
+        for run in details(list(latest.values()))
     }
     for run in runs:
         key = (run.problem, run.target)
-        if run.sha256 == latest[key].sha256:
+        if key in lineages and run.sha256 == latest[key].sha256:
             verdicts, place = lineages[key].verdicts, f"{run.device} {run.mode}"
             # A secret stage follows its public twin, and both must pass.
-            public = verdicts.get(place, Verdict.PASS) if run.secret else Verdict.PASS
-            verdicts[place] = worst([public, run.verdict])
+            twin = verdicts.get(place) if run.secret else None
+            verdicts[place] = worst([twin, run.verdict]) if twin else run.verdict
     return list(lineages.values())
 
 

@@ -1,19 +1,29 @@
 """Group runs into series whose times can be compared: one problem, one device, one mode."""
 
+import heapq
 import math
-import statistics
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
+from statistics import fmean
+from typing import NamedTuple, cast
 
-from harness.cases import Case, format_spec, shape_of
+from harness.cases import Case, shape_of
 from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.problems import find_problem
 from harness.problems.base import Problem
 from harness.report.floors import Floor, floor_of
-from harness.results.failures import describe_failure, standing_failure
-from harness.results.ledger import Run
+from harness.results.failures import FAULTS, Failures, describe_failure
+from harness.results.ledger import Run, Summary
+
+MOST_ROWS = 200
+_MOST_RUNS = 100
+"""How many of a source's newest passing runs give its time for each shape."""
+
+Details = Callable[[list[Summary]], Iterable[Run]]
+"""Gives the whole runs of these summaries."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +39,7 @@ class Row:
     """Why its times do not count: it failed on this device, in any mode."""
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     time: datetime
     score_ns: float
     name: str
@@ -44,7 +53,8 @@ class Series:
     mode: str
     shapes: list[Case]
     rows: list[Row]
-    """One row a source, best first."""
+    """One row for each of the best sources, best first."""
+    sources: int
     points: list[Point]
     floor: Floor | None
     floor_score_ns: float | None
@@ -68,99 +78,134 @@ class Series:
         return {key: first[key] for key in first if all(s.get(key) == first[key] for s in rest)}
 
 
-def build_series(runs: list[Run]) -> list[Series]:
+def _as_they_are(runs: list[Summary]) -> list[Run]:
+    return cast(list[Run], runs)
+
+
+def build_series(runs: Iterable[Summary], details: Details = _as_they_are) -> list[Series]:
     """Group runs, given oldest first, into series.
 
+    Summaries rank the sources. A large ledger's whole runs would fill memory and take long to read,
+    so `details` is asked only for those of failures and of the rows that are shown.
     Secret runs can disqualify a source, but their times never show.
     """
-    by_source: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
-    groups: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
-    # The board ranks no submission whose secret job it lost.
-    lost = {(_source(r), r.time, r.mode) for r in runs if r.verdict == Verdict.UNCHECKED}
+    groups: dict[tuple[str, str, str], list[Summary]] = defaultdict(list)
+    failures: dict[tuple[str, str], dict[str, Failures]] = defaultdict(dict)
+    lost = set()
     for run in runs:
-        by_source[run.problem, run.device, _source(run)].append(run)
-        if not run.secret and (_source(run), run.time, run.mode) not in lost:
+        source, failing = _source(run), failures[run.problem, run.device]
+        if run.verdict in FAULTS or source in failing:
+            for whole in details([run]):
+                failing.setdefault(source, Failures()).add(whole)
+                if not failing[source]:
+                    del failing[source]
+        if run.verdict == Verdict.UNCHECKED:
+            lost.add((source, run.time, run.mode))
+        elif not run.secret:
             groups[run.problem, run.device, run.mode].append(run)
-    failures = {
-        key: describe_failure(failure)
-        for key, history in by_source.items()
-        if (failure := standing_failure(history))
-    }
-    return [
-        _series(group, failures)
-        for _, group in sorted(groups.items())
-        if any(run.score_ns or run.timed_cases for run in group)
-    ]
+    all_series = []
+    for (problem, device, mode), group in sorted(groups.items()):
+        # The board ranks no submission whose secret job it lost.
+        if kept := [run for run in group if (_source(run), run.time, mode) not in lost]:
+            all_series.append(_series(kept, failures[problem, device], details))
+    return [series for series in all_series if series]
 
 
-def _source(run: Run) -> str:
-    """A key for the run's source. An imported report has none, but its stages share their time."""
+def _source(run: Summary) -> str:
+    """A key for the run's source. An imported report may have none, but its stages share a time."""
     return run.sha256 or f"{run.target} {run.time}"
 
 
-def _problem(run: Run) -> Problem | None:
-    try:
-        return find_problem(run.problem_address or run.problem)
-    except UsageError:  # A board known only by name, or a folder that has moved.
-        return None
-
-
-def _series(runs: list[Run], failures: dict[tuple[str, str, str], str]) -> Series:
-    last = runs[-1]
-    problem = _problem(last)
-    listed = problem.benchmarks if problem else [r.case for run in runs for r in run.timed_cases]
-    shapes = [shape_of(case) for case in listed]
-    if not problem:
-        shapes = list({_shape_key(shape): shape for shape in shapes}.values())
-    by_source: dict[str, list[Run]] = defaultdict(list)
+def _series(runs: list[Summary], failing: dict[str, Failures], details: Details) -> Series | None:
+    """The series of these runs, or None if they have no time."""
+    by_source: dict[str, list[Summary]] = defaultdict(list)
     for run in runs:
         by_source[_source(run)].append(run)
-    rows = {
-        source: _row(history, shapes, failures.get((last.problem, last.device, source)))
-        for source, history in by_source.items()
-    }
+    shown = heapq.nsmallest(
+        MOST_ROWS, by_source, key=lambda key: (key in failing, _score(by_source[key]) or math.inf)
+    )
+    table = _Table()
+    times = [table.times(details(_passed(by_source[source])[-_MOST_RUNS:])) for source in shown]
+    points = [
+        Point(datetime.fromisoformat(run.time), score, run.target, _source(run) not in failing)
+        for run in _passed(runs)
+        if (score := run.score_ns)
+    ]
+    if not points and not table.shapes:
+        return None
+    last = runs[-1]
+    problem = _problem(table.address or last.problem)
+    shapes = [shape_of(case) for case in problem.benchmarks] if problem else list(table.shapes)
+    columns = [table.column(shape) for shape in shapes]
     floor = floor_of(problem, last.device) if problem else None
     return Series(
         problem=last.problem,
         device=last.device,
         mode=last.mode,
         shapes=shapes,
-        rows=sorted(rows.values(), key=lambda row: (bool(row.failure), row.score_ns or math.inf)),
-        points=[
-            Point(
-                datetime.fromisoformat(run.time),
-                run.score_ns,
-                run.target,
-                counts=not rows[_source(run)].failure,
-            )
-            for run in runs
-            if run.score_ns and run.verdict == Verdict.PASS
+        rows=[
+            _row(by_source[source], [means.get(column) for column in columns], failing.get(source))
+            for source, means in zip(shown, times, strict=True)
         ],
+        sources=len(by_source),
+        points=points,
         floor=floor,
         floor_score_ns=problem.score(floor.times_ns) if problem and floor else None,
     )
 
 
-def _row(runs: list[Run], shapes: list[Case], failure: str | None) -> Row:
-    passed = [run for run in runs if run.verdict == Verdict.PASS]
-    times: dict[str, list[float | None]] = defaultdict(list)
-    for run in passed:
-        for record in run.timed_cases:
-            times[_shape_key(shape_of(record.case))].append(record.mean_ns)
+@dataclass
+class _Table:
+    """A column for each shape that the runs of a series timed."""
+
+    shapes: list[Case] = field(default_factory=list)
+    address: str | None = None
+    """The problem's folder, if any of the runs gives one."""
+
+    def times(self, runs: Iterable[Run]) -> dict[int, float]:
+        """The runs' mean time in each column."""
+        times: dict[int, list[float]] = defaultdict(list)
+        known_cases: list[Case] = []
+        columns: list[int] = []
+        for run in runs:
+            self.address = run.problem_address or self.address
+            timed = run.timed_cases
+            # Most runs time the same cases as the run before.
+            if (cases := [record.case for record in timed]) != known_cases:
+                known_cases, columns = cases, [self.column(case) for case in cases]
+            for column, record in zip(columns, timed, strict=True):
+                times[column].append(record.mean_ns or 0)
+        return {column: fmean(values) for column, values in times.items()}
+
+    def column(self, case: Case) -> int:
+        if (shape := shape_of(case)) not in self.shapes:
+            self.shapes.append(shape)
+        return self.shapes.index(shape)
+
+
+def _problem(address: str) -> Problem | None:
+    try:
+        return find_problem(address)
+    except UsageError:  # A board known only by name, or a folder that has moved.
+        return None
+
+
+def _row(runs: list[Summary], times_ns: list[float | None], failures: Failures | None) -> Row:
+    failure = failures.latest if failures else None
     return Row(
         name=runs[-1].target,
         sha256=runs[-1].sha256,
-        runs=len(passed),
-        score_ns=_mean([run.score_ns for run in passed]),
-        times_ns=[_mean(times[_shape_key(shape)]) for shape in shapes],
-        failure=failure,
+        runs=len(_passed(runs)),
+        score_ns=_score(runs),
+        times_ns=times_ns,
+        failure=describe_failure(failure) if failure else None,
     )
 
 
-def _shape_key(shape: Case) -> str:
-    return format_spec(dict(sorted(shape.items())))
+def _passed(runs: list[Summary]) -> list[Summary]:
+    return [run for run in runs if run.verdict == Verdict.PASS]
 
 
-def _mean(values: list[float | None]) -> float | None:
-    present = [value for value in values if value]
-    return statistics.fmean(present) if present else None
+def _score(runs: list[Summary]) -> float | None:
+    scores = [run.score_ns for run in _passed(runs) if run.score_ns]
+    return fmean(scores) if scores else None

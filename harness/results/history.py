@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from harness.errors import UsageError, suggest
+from harness.errors import UsageError, shortlist, suggest
 from harness.findings import Verdict
 from harness.results.runs import RunMode
 from harness.results.store import Entry, having, values_of
@@ -76,7 +76,7 @@ def require_one_setting(entries: list[Entry]) -> None:
     for key in ("problem", "device", "mode"):
         first = values_of(entries[:1], key)
         if first and len(having(entries, key, first[0])) < len(entries):
-            choices = ", ".join(sorted(map(str, set(values_of(entries, key)))))
+            choices = shortlist(sorted(map(str, set(values_of(entries, key)))))
             raise UsageError(
                 f"the runs have more than one {key}, and are never mixed. "
                 f"Choose one with --{key}: {choices}."

@@ -10,7 +10,7 @@ from harness.cases import Case, shape_of
 from harness.files import content_hash
 from harness.findings import Finding, Verdict
 from harness.results.runs import CaseRecord, Run, StoredPolicy, Summary
-from harness.results.store import append, append_new, scan
+from harness.results.store import append, scan
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ __all__ = [
     "StoredPolicy",
     "Summary",
     "append",
-    "append_new",
     "policy_of",
     "problem_fields",
     "ranked_cases",
@@ -113,7 +112,8 @@ def record_evaluation(
         errors=_errors(evaluation.findings),
         cases=cases,
     )
-    append(workspace, run, target.source)
+    # A file that was refused for its size earned nothing, and would bloat the user's repository.
+    append(workspace, run, target.source if evaluation.cases else None)
     return run
 
 

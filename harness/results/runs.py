@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from pydantic import FiniteFloat
+
 from harness.cases import Case
 from harness.findings import Verdict
 
@@ -12,7 +14,7 @@ RunMode = Literal["local", "test", "benchmark", "leaderboard"]
 """How a run was made: `local` by Kettle itself, or else in that stage of the leaderboard."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class StoredPolicy:
     backend: str
     knobs: dict[str, Any]
@@ -21,23 +23,23 @@ class StoredPolicy:
     """The hash of a user's template, since every one of those is the backend `template`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class CaseRecord:
     case: Case
     verdict: Verdict
     policy: StoredPolicy | None = None
     """The variant's policy for this shape, or None for a hand-written file."""
-    mean_ns: float | None = None
-    error_ns: float | None = None
+    mean_ns: FiniteFloat | None = None
+    error_ns: FiniteFloat | None = None
     """The standard error of the mean, within this run."""
-    best_ns: float | None = None
-    worst_ns: float | None = None
-    samples_ns: list[float] = field(default_factory=list)
+    best_ns: FiniteFloat | None = None
+    worst_ns: FiniteFloat | None = None
+    samples_ns: list[FiniteFloat] = field(default_factory=list)
     """Each timed call. The leaderboard reports none."""
     errors: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Summary:
     """The head of a run's line, which is read without parsing the rest."""
 
@@ -55,19 +57,23 @@ class Summary:
     """`CPU`, the local card's own name, or the leaderboard's name for its GPU."""
     mode: RunMode
     verdict: Verdict
-    score_ns: float | None = None
+    score_ns: FiniteFloat | None = None
     """The score by the board's rule, if the run passed and timed every ranked shape."""
     submission_id: int | None = None
     secret: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Run(Summary):
     gpu: str | None = None
     """The GPU that the file was written for."""
     problem_address: str | None = None
     """What `find_problem` takes, where that is not the problem's name."""
     versions: dict[str, str] = field(default_factory=dict)
+    server: str | None = None
+    """The host that `submit` uploaded to."""
+    source_confirmed: bool = False
+    """Whether the server showed this source as the submission's code. `--target` only claims it."""
     parent: str | None = None
     notes: str = ""
     env: dict[str, str] = field(default_factory=dict)

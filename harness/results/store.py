@@ -1,44 +1,36 @@
-"""The ledger's files: one JSON line a run in results/runs/, one file a source in results/sources/.
+"""The ledger's files: one line a run in results/runs/, one file a source in results/sources/."""
 
-A line is the run's summary, the length of its details (`skip`), the details, and that length again
-(`end`). Listing runs jumps from one summary to the next, so raw samples cost it nothing, and
-finding `end` in its place shows that the line is whole.
-"""
-
-import json
+import gc
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
-from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from harness.errors import UsageError
 from harness.files import content_hash, write_atomically
+from harness.results import lines
 from harness.results.runs import Run, Summary
 from harness.workspace import Workspace
 
-FORMAT = 1
-
 _HEAD = re.compile(
-    rb'(\{"format":%d,"id":"([^"]*)","time":"([^"]*)",.*),"skip":(\d{1,12}),' % FORMAT
+    rb'(\{"format":%d,"id":"([^"]*)","time":"([^"]*)",.*),"skip":(\d{1,12}),' % lines.FORMAT
 )
 _BLOCK = 512
-_DAMAGED = "the line is torn or damaged"
 _GIT_FILES = {
     # A union merge keeps both branches' lines, and a source's line ends are part of its hash.
     ".gitattributes": b"runs/*.jsonl merge=union -text\nsources/* -text\n",
     ".gitignore": b"*.lock\n*.tmp\nsearches/\n",
 }
-_SUMMED_UP = [key.name for key in fields(Summary)]
-_SUMMARY = TypeAdapter(Summary).validator
-_RUN = TypeAdapter(Run).validator
 
 
 class Entry(NamedTuple):
@@ -50,6 +42,7 @@ class Entry(NamedTuple):
     path: Path
     line: int
     offset: int
+    size: int
 
 
 @dataclass
@@ -58,28 +51,38 @@ class Ledger:
     """One entry a run, oldest first."""
     skipped: list[str] = field(default_factory=list)
     """One message for each line that could not be read."""
+    _damaged: set[bytes] = field(default_factory=set)
 
     def summaries(self, entries: list[Entry]) -> Iterator[tuple[Summary, Entry]]:
         for entry in entries:
             try:
-                yield _SUMMARY.validate_json(entry.head + b"}"), entry
+                yield lines.parse_head(entry.head), entry
             except ValueError:
-                self.skipped.append(f"{entry.path}:{entry.line}: {_DAMAGED}")
+                self._skip(entry, lines.DAMAGED)
 
-    def load(self, entries: list[Entry]) -> Iterator[Run]:
-        """The whole runs. One whose details are damaged joins `skipped`."""
-        for entry in entries:
-            with entry.path.open("rb") as file:
-                file.seek(entry.offset)
-                try:
-                    yield _parse(file.readline())
-                except ValueError as error:
-                    self.skipped.append(f"{entry.path}:{entry.line}: {error}")
+    def load(self, entries: Iterable[Entry], samples: bool = True) -> Iterator[Run]:
+        """The whole runs, one at a time. One whose details are damaged joins `skipped`.
+
+        `samples=False` leaves out the raw samples, and reads several times as fast.
+        """
+        for path, neighbours in groupby(entries, attrgetter("path")):
+            with path.open("rb") as file:
+                for entry in neighbours:
+                    line = os.pread(file.fileno(), entry.size, entry.offset)
+                    try:
+                        yield lines.parse(line) if samples else lines.parse_lean(line)
+                    except ValueError as error:
+                        self._skip(entry, str(error))
+
+    def _skip(self, entry: Entry, reason: str) -> None:
+        if entry.id not in self._damaged:
+            self._damaged.add(entry.id)
+            self.skipped.append(f"{entry.path}:{entry.line}: {reason}")
 
 
 def having(entries: list[Entry], key: str, value: str, prefix: bool = False) -> list[Entry]:
     """The entries whose summary has this value. Quotes in strings are escaped, so `in` will do."""
-    member = _members({key: value})
+    member = lines.members({key: value})
     member = member[:-1] if prefix else member
     return [entry for entry in entries if member in entry.head]
 
@@ -92,15 +95,26 @@ def values_of(entries: list[Entry], key: str) -> list[Any]:
     return [parsed[text] for text in texts]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, whose passes over a large ledger would double its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def scan(workspace: Workspace) -> Ledger:
     """The summary of every run."""
     ledger = Ledger()
     for path in sorted((workspace.results / "runs").glob("*.jsonl")):
         _scan_file(path, ledger)
-    # A merge can bring a run in twice and in either order, perhaps once without its source.
+    # A merge can bring a run in twice and in either order, perhaps once with less in it.
     distinct: dict[bytes, Entry] = {}
     for entry in ledger.entries:
-        if entry.id not in distinct or b'"sha256":null' not in entry.head:
+        if entry.id not in distinct or _richness(entry) >= _richness(distinct[entry.id]):
             distinct[entry.id] = entry
     ledger.entries = sorted(distinct.values(), key=attrgetter("time"))
     return ledger
@@ -112,14 +126,14 @@ def append(workspace: Workspace, run: Run, source: bytes | None = None) -> None:
         _write(workspace, run, source)
 
 
-def append_new(workspace: Workspace, runs: list[Run], source: bytes | None = None) -> list[Run]:
-    """Store those of the runs whose ids the ledger lacks, and return them."""
+@contextmanager
+def revising(workspace: Workspace) -> Iterator[tuple[Ledger, Callable[[Run, bytes | None], None]]]:
+    """Give the ledger and a function that appends to it, and keep other writers out meanwhile.
+
+    A run that is stored under an id that the ledger has takes the earlier one's place.
+    """
     with _lock(workspace):
-        known = {entry.id.decode() for entry in scan(workspace).entries}
-        new = list({run.id: run for run in runs if run.id not in known}.values())
-        for run in new:
-            _write(workspace, run, source)
-    return new
+        yield scan(workspace), partial(_write, workspace)
 
 
 def stored_source(workspace: Workspace, sha256: str) -> bytes:
@@ -136,6 +150,10 @@ def prepare_folder(workspace: Workspace) -> None:
             write_atomically(workspace.results / name, content)
 
 
+def _richness(entry: Entry) -> tuple[bool, bool]:
+    return b'"sha256":null' not in entry.head, b'"score_ns":null' not in entry.head
+
+
 def _lock(workspace: Workspace) -> FileLock:
     prepare_folder(workspace)
     return FileLock(workspace.results / "runs.lock")
@@ -145,24 +163,9 @@ def _source_path(workspace: Workspace, sha256: str) -> Path:
     return workspace.results / "sources" / f"{sha256}.py"
 
 
-def _line(run: Run) -> bytes:
-    details = _members({key: value for key, value in asdict(run).items() if key not in _SUMMED_UP})
-    return b'%s,"skip":%d,%s,"end":%d}' % (_head(run), len(details), details, len(details))
-
-
-def _head(run: Run) -> bytes:
-    return b"{" + _members({"format": FORMAT} | {key: getattr(run, key) for key in _SUMMED_UP})
-
-
-def _members(values: dict[str, Any]) -> bytes:
-    text = json.dumps(values, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-    # A file's name or a crash's message may hold bytes that are not text.
-    return text[1:-1].encode(errors="replace")
-
-
 def _write(workspace: Workspace, run: Run, source: bytes | None) -> None:
-    line = _line(run)
-    _parse(line)  # Never store what could not be read back.
+    line = lines.line_of(run)
+    lines.parse(line)  # Never store what could not be read back.
     if source is not None:
         write_atomically(_source_path(workspace, content_hash(source)), source)
     path = workspace.results / "runs" / f"{datetime.now(UTC):%Y-%m-%d}.jsonl"
@@ -188,17 +191,18 @@ def _scan_file(path: Path, ledger: Ledger) -> None:
                 # One read has this line's end mark and the next line's summary.
                 block = os.pread(descriptor, _BLOCK, end)
                 if block.startswith(end_mark):
-                    ledger.entries.append(Entry(time, run_id, head, path, number, offset))
-                    offset, block = end + len(end_mark), block[len(end_mark) :]
+                    length = end + len(end_mark) - offset
+                    ledger.entries.append(Entry(time, run_id, head, path, number, offset, length))
+                    offset, block = offset + length, block[len(end_mark) :]
                     continue
             # The line is damaged, or another tool has rewritten it.
             file.seek(offset)
             line = file.readline()
             try:
                 if line.strip():
-                    run = _parse(line)
-                    keys = (run.time.encode(), run.id.encode(), _head(run))
-                    ledger.entries.append(Entry(*keys, path, number, offset))
+                    run = lines.parse(line)
+                    keys = (run.time.encode(), run.id.encode(), lines.head_of(run))
+                    ledger.entries.append(Entry(*keys, path, number, offset, len(line)))
             except ValueError as error:
                 ledger.skipped.append(f"{path}:{number}: {error}")
             offset += len(line) or size
@@ -207,17 +211,7 @@ def _scan_file(path: Path, ledger: Ledger) -> None:
 
 def _value(text: bytes) -> Any:
     try:
-        return from_json(text)
+        value = from_json(text)
     except ValueError:
         return None
-
-
-def _parse(line: bytes) -> Run:
-    try:
-        record = json.loads(line)
-        version = record["format"]
-        if version == FORMAT:
-            return _RUN.validate_python(record)
-    except (ValueError, KeyError, TypeError):
-        raise ValueError(_DAMAGED) from None
-    raise ValueError(f"the line has format {version}; this Kettle reads {FORMAT}. Upgrade it")
+    return None if isinstance(value, list | dict) else value

@@ -166,3 +166,8 @@ def test_a_gpu_gives_times(stage, mode):
     status, keys = stage(mode, cases=CASES.splitlines()[0], on_cpu=False)
     assert (status, keys["check"]) == (0, "pass")
     assert 0 < float(keys["benchmark.0.best"]) <= float(keys["benchmark.0.mean"])
+
+
+def test_a_gpu_name_that_is_unknown_is_refused(stage, capfd):
+    assert stage("test", body="#!POPCORN gpu h100") == (2, {})
+    assert "Did you mean 'H100'?" in capfd.readouterr().err

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import deque
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -61,9 +61,14 @@ class FakeBoard(ThreadingHTTPServer):
         self.read_faults = deque()
         self.polls_to_finish = 3
         self.late = None
+        self.waiting_status = "running"
+        self.silent_s = {}
+        """By submission, how long ago its job's heartbeat stopped. Such a job never ends."""
+        self.identities = [IDENTITY]
+        self.deleted = set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def accept(self, board, mode, file_name, code):
+    def accept(self, board, mode, file_name, code, owner=IDENTITY):
         passing = job(secret=True) + job() if mode == "leaderboard" else [stage(mode)]
         self.submissions.append(
             {
@@ -73,6 +78,7 @@ class FakeBoard(ThreadingHTTPServer):
                 "submission_time": datetime.now(UTC).isoformat(),
                 "code": code,
                 "mode": mode,
+                "owner": owner,
                 "polls": 0,
                 "ending": self.endings.popleft() if self.endings else (passing, "succeeded", None),
             }
@@ -83,17 +89,19 @@ class FakeBoard(ThreadingHTTPServer):
         submission["polls"] += 1
         runs, status, error = submission["ending"]
         left = self.polls_to_finish - submission["polls"]
+        if silence := self.silent_s.get(submission["id"], 0):
+            left = 2
         # As on the server, `done` is set before the job's status is.
-        state = (
-            {"status": "running", "error": None} if left > 0 else {"status": status, "error": error}
-        )
+        waiting = {"status": self.waiting_status, "error": None}
+        state = waiting if left > 0 else {"status": status, "error": error}
+        heartbeat = datetime.now(UTC) - timedelta(seconds=silence)
         shown = ("id", "leaderboard_name", "file_name", "submission_time", "code")
         return {key: submission[key] for key in shown} | {
             "leaderboard_id": 1,
             "user_id": "42",
             "done": left <= 1 and status != "timed_out",
             "runs": runs if left <= 1 else [],
-            "job": state | {"last_heartbeat": None},
+            "job": state | {"last_heartbeat": heartbeat.isoformat()},
             "runner_queue": None,
         }
 
@@ -112,9 +120,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def is_authorised(self):
         self.server.requests.append((self.command, self.path))
-        if self.headers["X-Popcorn-Cli-Id"] != IDENTITY:
+        self.identity = self.headers["X-Popcorn-Cli-Id"]
+        if self.identity not in self.server.identities:
             self.answer(401, {"detail": "Invalid or unauthorized auth header"})
-        return self.headers["X-Popcorn-Cli-Id"] == IDENTITY
+        return self.identity in self.server.identities
 
     def do_POST(self):
         board = self.server
@@ -129,7 +138,10 @@ class _Handler(BaseHTTPRequestHandler):
             "file",
         )
         code = part.get_payload(decode=True).decode()
-        if (name, gpu) != (GEMM.name, "MI355X") or "stream" in code.lower():
+        if (name, gpu) not in (
+            (GEMM.name, "MI355X"),
+            ("row-norm", "H100"),
+        ) or "stream" in code.lower():
             return self.answer(400, {"detail": "failed to prepare submission request: 500: no"})
         fault = board.upload_faults.popleft() if board.upload_faults else None
         if isinstance(fault, tuple):
@@ -138,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
             board.late = (name, mode, part.get_filename(), code)
         if fault in ("drop", "late"):
             return None
-        number = board.accept(name, mode, part.get_filename(), code)
+        number = board.accept(name, mode, part.get_filename(), code, self.identity)
         if fault == "502-accepted":
             return self.answer(502, "<html>Bad Gateway</html>")
         if fault == "drop-accepted":
@@ -151,9 +163,11 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.is_authorised():
             return None
         path = urlsplit(self.path).path
+        kept = [row for row in board.submissions if row["id"] not in board.deleted]
         if path == "/user/submissions":
             shown = ("id", "leaderboard_name", "file_name", "submission_time")
-            rows = [{key: row[key] for key in shown} for row in reversed(board.submissions)]
+            own = [row for row in kept if row["owner"] == self.identity]
+            rows = [{key: row[key] for key in shown} for row in reversed(own)]
             if board.late:
                 board.accept(*board.late)
                 board.late = None
@@ -161,7 +175,9 @@ class _Handler(BaseHTTPRequestHandler):
         if board.read_faults:
             fault = board.read_faults.popleft()
             return None if fault == "drop" else self.answer(*fault)
-        for submission in board.submissions:
+        for submission in kept:
             if path == f"/user/submissions/{submission['id']}":
+                if submission["owner"] != self.identity:
+                    return self.answer(403, {"detail": "Not authorized to view this submission"})
                 return self.answer(200, board.details(submission))
         return self.answer(404, {"detail": "Submission not found"})

@@ -1,5 +1,6 @@
 import json
 import statistics
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from harness.results import ledger
 from harness.workspace import Workspace
 from tests.in_process import run_command
 from tests.leaderboard.fake_board import GEMM, job, stage
+from tests.leaderboard.fake_board import MEANS_NS as SERVER_MEANS_NS
+from tests.paths import DATA
 
 MOE = find_problem("amd-moe-mxfp4")
 TIMES = [
@@ -103,9 +106,14 @@ def test_each_time_is_read_in_its_own_unit(load):
         "".join(f"\x1b[1;32m{line}\x1b[0m\n" for line in (header() + BENCHMARK).splitlines()),
         "$ popcorn submit v7.py\n" + header() + BENCHMARK + "$ exit\n",
         BENCHMARK + header(),
+        (header() + BENCHMARK).replace(" ", "\xa0"),
+        (header() + BENCHMARK).replace("\n ", "\n").replace("⏱", "⏱\ufe0f"),
+        (header() + BENCHMARK).replace("\n ", "\n\t").replace(" µs", "\u202f\u03bcs\u200b"),
+        textwrap.indent(header() + BENCHMARK, "    "),
     ],
-    ids=["no header", "BOM and CRLF", "UTF-16", "colour", "a terminal", "stderr last"],
-)
+    ids=["no header", "BOM and CRLF", "UTF-16", "colour", "a terminal", "stderr last",
+         "no-break spaces", "from a chat", "from a page", "indented"],
+)  # fmt: skip
 def test_the_same_report_saved_another_way_adds_nothing(load, saved):
     first = load(header() + BENCHMARK).json
     second = load(saved).json
@@ -185,7 +193,8 @@ def test_json_after_score_lines_and_the_listing_of_the_same_submission(load):
 def test_the_servers_own_json_keeps_the_times_of_a_board_known_only_by_name(load):
     details = {"id": 8, "leaderboard_name": "new-board", "done": True, "runs": [stage("benchmark")]}
     assert load(json.dumps(details)).json["problem"] == "new-board"
-    assert (len(recorded()[0].timed_cases), recorded()[0].score_ns) == (6, None)
+    assert [case.mean_ns for case in recorded()[0].timed_cases] == SERVER_MEANS_NS
+    assert recorded()[0].score_ns == pytest.approx(statistics.geometric_mean(SERVER_MEANS_NS))
 
 
 @pytest.mark.parametrize(
@@ -222,6 +231,18 @@ def test_a_report_cut_at_any_point_is_refused(tmp_path):
             read_saved_output(path)
 
 
+def server_json():
+    details = {"id": 8, "leaderboard_name": GEMM.name, "done": True, "runs": [stage("benchmark")]}
+    return json.dumps(details)
+
+
+def test_a_report_pasted_with_no_break_spaces_is_the_clean_one(load):
+    pasted = (DATA / "reports/report_nbsp_rows.txt").read_text("utf-8")
+    (run,) = load(pasted).json["runs"]
+    assert [case["mean_ns"] for case in run["cases"]] == [6250, 11500, 6340, 6190, 13300, 12200]
+    assert load(pasted.replace("\xa0", " ")).json["added"] == 0
+
+
 OTHER_SHAPES = printed(report(PASSED[1:2], [("Benchmarks", rows([{"m": 1, "n": 2, "k": 3}]))]))
 
 
@@ -242,6 +263,18 @@ OTHER_SHAPES = printed(report(PASSED[1:2], [("Benchmarks", rows([{"m": 1, "n": 2
         (header() + BENCHMARK, ["--problem", MOE.name], "not from amd-moe-mxfp4"),
         (BENCHMARK, ["--problem", MOE.name], "not of amd-moe-mxfp4"),
         (OTHER_SHAPES, [], "Add --problem"),
+        ((DATA / "reports/report_powershell_cp437.txt").read_bytes(), [], "garbled by a console"),
+        (BENCHMARK.encode().decode("cp1252", "replace"), [], "garbled"),
+        (BENCHMARK.encode("ascii", "replace"), [], "garbled"),
+        (BENCHMARK.encode("cp1252", "ignore"), [], "garbled"),
+        (BENCHMARK.replace("⏱", ":stopwatch:"), [], "cannot be read"),
+        (BENCHMARK.replace("6.50", "6,50"), [], "6,50"),
+        (BENCHMARK.replace("⚡", "?", 1), [], "cannot be read"),
+        (BENCHMARK.replace("```", ""), [], "Benchmarks:"),
+        (BENCHMARK.replace("\n", "\n\n"), [], "cannot be read"),
+        (printed(report(PASSED[1:2])), [], "cannot be read"),
+        (server_json().replace('"16000.0"', '"16 000"'), [], "cannot all be read"),
+        (server_json().replace("benchmark.3.spec", "cut"), [], "cannot all be read"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 25 else "",
 )

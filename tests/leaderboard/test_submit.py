@@ -1,22 +1,28 @@
+import base64
+import errno
+import json
+import random
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from harness.evaluate.records import Evaluation
+from harness.evaluate.records import CaseResult, Evaluation
 from harness.files import content_hash
 from harness.findings import Finding, Severity, Verdict
-from harness.leaderboard import delivery, submit
+from harness.leaderboard import delivery, pending, recording, submit
 from harness.leaderboard.client import Client
 from harness.results import ledger
 from harness.results.ledger import CaseRecord, Run
 from harness.targets import resolve_target
-from harness.workspace import Workspace
+from harness.workspace import BUNDLED, Workspace
 from tests.in_process import run_command
 from tests.leaderboard.fake_board import GEMM, IDENTITY, MEANS_NS, FakeBoard, job, stage
+from tests.paths import DATA
 
 SOURCE = "#!POPCORN leaderboard amd-mxfp4-mm\r\n# é\r\ndef custom_kernel(data): ...\r\n".encode()
 
@@ -345,3 +351,184 @@ def test_bad_arguments_upload_nothing(board, send, capsys):
     assert send("test", "missing.py").status == 2
     assert "local-only" in send("test", "local.py", "--force").stderr
     assert board.requests == []
+
+
+LISTED_SHAPES_ONLY = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def norm(x_ptr, out_ptr, columns, BLOCK: tl.constexpr):
+    start = tl.program_id(0) * columns
+    offs = tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + start + offs, mask=offs < columns, other=0)
+    y = x * tl.rsqrt(tl.sum(x * x) / columns)
+    tl.store(out_ptr + start + offs, y, mask=offs < columns)
+
+
+BLOCKS = {7: 8, 1000: 1024, 1024: 1024, 8192: 8192}
+
+
+def custom_kernel(data):
+    rows, columns = data.shape
+    out = torch.empty_like(data)
+    norm[(rows,)](data, out, columns, BLOCKS[columns])
+    return out
+"""
+
+
+def test_a_file_that_knows_only_the_boards_shapes_is_uploaded(board, send, capsys):
+    Path("listed.py").write_text(LISTED_SHAPES_ONLY)
+    problem = ("--problem", BUNDLED / "examples/row-norm")
+    other = run_command(capsys, "eval", "listed.py", *problem, "--case", "rows: 2; columns: 64")
+    assert other.status == 1
+    send("test", *problem, target="listed.py")
+    assert len(board.submissions) == 1
+
+
+def test_a_failure_on_another_shape_neither_holds_nor_keeps_a_hold(board, send):
+    unlisted = {"m": 1, "n": 64, "k": 64, "seed": 1}
+    reseeded = GEMM.tests[0] | {"seed": 5}
+    local_run(Verdict.FAIL, [unlisted, reseeded])
+    assert (send().status, board.submissions) == (1, [])
+    cases = [CaseRecord(case=reseeded, verdict="pass"), CaseRecord(case=unlisted, verdict="fail")]
+    ledger.append(Workspace(), replace(recorded()[0], id="later", cases=cases))
+    assert send().status == 0
+
+
+def test_a_refused_name_does_not_follow_the_source_to_a_new_one(send):
+    local_run(Verdict.PASS)
+    refused = replace(recorded()[0], id="later", verdict="fail", errors=["[file-name] 455.py"])
+    ledger.append(Workspace(), refused)
+    assert send().status == 0
+
+
+@pytest.mark.parametrize(("index", "status"), [(0, 0), (-1, 1)])
+def test_a_board_that_ranks_by_its_last_case_runs_no_other(send, monkeypatch, index, status):
+    monkeypatch.setattr(GEMM, "ranking", "last")
+    failed = CaseResult(GEMM.benchmarks[index], findings=[Finding("a", Severity.ERROR, "wrong")])
+    monkeypatch.setattr(submit, "check", lambda target: Evaluation(None, [], [failed]))
+    assert send().status == status
+
+
+@pytest.mark.parametrize("severity", ["unchecked", "warning"])
+def test_an_unchecked_upload_says_so(send, check_findings, severity):
+    local_run(Verdict.UNCHECKED)
+    check_findings.append(Finding("some-code", Severity(severity), "the cause"))
+    result = send("test", "--json")
+    assert result.status == 0
+    for text in (result.stderr, result.json["submissions"][0]["message"]):
+        assert ("unchecked" in text) == (severity == "unchecked")
+
+
+def test_a_full_disk_holds_back_no_upload_and_hides_no_result(board, send, monkeypatch):
+    def fill(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for module, name in ((submit, "check"), (pending, "write_atomically"), (recording, "revising")):
+        monkeypatch.setattr(module, name, fill)
+    result = send()
+    assert (result.status, len(board.submissions)) == (0, 1)
+    assert "uploaded unchecked" in result.stdout and "score 8.00" in result.stdout
+    assert "was not recorded" in result.stderr
+
+
+@pytest.mark.parametrize("more", [[], ["--force"]])
+@pytest.mark.parametrize(("status", "silent_s"), [("running", 200), ("pending", 2000)])
+def test_a_job_whose_heartbeat_stopped_is_not_waited_for(
+    board, send, clock, more, status, silent_s
+):
+    board.waiting_status, board.silent_s[700] = status, silent_s
+    result = send("test")
+    assert (result.status, clock.slept) == (3, [])
+    assert "heartbeat" in result.stdout
+    assert send("test", *more).status == 0
+    assert [(run.submission_id, run.verdict) for run in recorded()] == [
+        (700, "unchecked"),
+        (701, "pass"),
+    ]
+
+
+def test_a_job_that_beats_again_is_resumed(board, send):
+    board.silent_s[700] = 200
+    send("test")
+    board.silent_s.clear()
+    assert (send("test").status, len(board.submissions)) == (0, 1)
+
+
+@pytest.mark.parametrize(("status", "silent_s"), [("running", 60), ("pending", 600)])
+def test_a_late_beat_or_a_queue_is_waited_for(board, send, monkeypatch, status, silent_s):
+    monkeypatch.setattr(delivery, "RESULT_PATIENCE_S", 60)
+    board.waiting_status, board.silent_s[700] = status, silent_s
+    assert "no result after" in send("test").stdout
+
+
+@pytest.fixture
+def move(board, monkeypatch):
+    """Put submission 700 out of the user's reach. Returns the server that is in use then."""
+    other = FakeBoard()
+
+    def do(how):
+        if how == "deleted":
+            board.deleted.add(700)
+        elif how == "identity":
+            board.identities.append("somebody-else")
+            Path("home/.popcorn.yaml").write_text("cli_id: somebody-else\n")
+        else:
+            monkeypatch.setenv("POPCORN_API_URL", other.url)
+            if how == "server with that id":
+                other.accept(GEMM.name, "test", "mine.py", SOURCE.decode())
+            return other
+        return board
+
+    yield do
+    other.shutdown()
+    other.server_close()
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize("how", ["deleted", "identity", "server", "server with that id"])
+def test_a_submission_that_is_not_yours_here_is_made_again(send, move, clock, how, interrupted):
+    clock.interrupt = interrupted
+    send("leaderboard")
+    server = move(how)
+    before = len(server.submissions)
+    for _ in range(2):
+        assert (send("leaderboard").status, len(server.submissions)) == (0, before + 1)
+    assert len(recorded()) == (6 if interrupted else 12)
+
+
+@pytest.mark.parametrize(("how", "status"), [("server", 0), ("deleted", 1)])
+def test_a_failure_counts_only_on_its_own_server(board, send, move, how, status):
+    board.endings.append(([stage("test", False)], "succeeded", None))
+    send("test")
+    move(how)
+    assert send("test").status == status
+
+
+def test_an_imported_text_report_counts_while_the_server_has_its_upload(board, send, capsys):
+    run_command(capsys, "import", DATA / "reports/report_nbsp_rows.txt", "--target", "mine.py")
+    board.polls_to_finish = 0
+    board.accept(GEMM.name, "benchmark", "renamed.py", SOURCE.decode())
+    assert "already has" in send().stdout
+    board.deleted.add(700)
+    assert (send().status, len(board.submissions)) == (0, 2)
+
+
+def test_importing_what_submit_recorded_changes_nothing(board, send, capsys):
+    send()
+    before = recorded()
+    Path("saved.json").write_text(json.dumps(board.details(board.submissions[0])))
+    assert "Already recorded" in run_command(capsys, "import", "saved.json").stdout
+    assert recorded() == before
+
+
+@pytest.mark.parametrize(("blob_bytes", "uploads"), [(39_000, 1), (43_000, 0), (900_000, 0)])
+def test_a_file_too_large_for_the_board_is_not_uploaded(board, send, blob_bytes, uploads):
+    blob = base64.b16encode(random.Random(1).randbytes(blob_bytes * 7 // 8))
+    Path("mine.py").write_bytes(SOURCE + b"# " + blob)
+    result = send()
+    assert len(board.submissions) == uploads
+    assert ("file-size" in result.stdout) == (not uploads)

@@ -4,7 +4,8 @@ from harness.findings import Verdict, verdict_of
 from harness.preflight import guard
 from harness.preflight.banned_word import find_banned_word
 from harness.preflight.directives import check_directives, read_directives
-from harness.preflight.upload import MAX_BYTES, check_file
+from harness.preflight.size import MAX_BYTES
+from harness.preflight.upload import check_file
 
 BOARD = "amd-mxfp4-mm"
 HEADER = f"#!POPCORN leaderboard {BOARD}\n#!POPCORN gpu MI355X\n"

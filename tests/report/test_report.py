@@ -1,4 +1,5 @@
 import re
+import tracemalloc
 from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
@@ -123,3 +124,27 @@ def test_an_empty_workspace_an_unknown_board_and_a_torn_line_all_give_a_page(pag
     text = re.sub(r"\s+", " ", page_of().text)
     for words in ("a-new-board on MI355X", "No floor is known", "left out: 1", "Never run."):
         assert words in text
+
+
+def test_the_report_holds_one_whole_run_at_a_time(page_of, capsys):
+    cases = [
+        CaseRecord(case=case, verdict=Verdict.PASS, mean_ns=9000, samples_ns=[9000.5] * 100)
+        for case in GEMM.benchmarks
+    ]
+    page_of(run := run_of("a", 9000, cases=cases))
+    path = next(Path("results/runs").iterdir())
+    line = path.read_bytes()
+    path.write_bytes(b"".join(line.replace(run.id.encode(), b"%016x" % n) for n in range(3000)))
+    tracemalloc.start()
+    counted = run_command(capsys, "report", "--json").json["runs"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert counted == 3000
+    assert peak < 3000 * 4000
+
+
+def test_only_the_names_that_ran_last_are_listed(page_of, monkeypatch):
+    monkeypatch.setattr("harness.report.page.MOST_NAMES", 1)
+    page = page_of(*(run_of(name, 9000, notes=f"about {name}") for name in "aba"))
+    assert "about a" in page.text and "about b" not in page.text
+    assert "left out: 1" in page.text

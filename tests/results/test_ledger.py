@@ -1,8 +1,10 @@
 import json
 import multiprocessing
+import re
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -16,12 +18,12 @@ from harness.results.ledger import (
     Run,
     StoredPolicy,
     append,
-    append_new,
     problem_fields,
     read,
 )
-from harness.results.store import scan
+from harness.results.store import revising, scan
 from harness.workspace import BUNDLED, Workspace
+from tests.in_process import run_command
 from tests.paths import DATA
 
 
@@ -112,7 +114,9 @@ def test_format_1_stays_readable(workspace):
 def write_many(workspace, name):
     for number in range(25):
         append(workspace, a_run(target=f"{name}{number}"))
-        append_new(workspace, [a_run(id=f"report{number}", cases=[])])
+        with revising(workspace) as (ledger, write):
+            if b"report%d" % number not in [entry.id for entry in ledger.entries]:
+                write(a_run(id=f"report{number}", cases=[]), None)
 
 
 def test_concurrent_writers_lose_and_repeat_nothing(workspace):
@@ -217,3 +221,52 @@ def test_a_merge_never_unties_a_report_from_its_source(workspace, hashes):
 def test_a_problem_folder_is_recorded_from_the_workspace(workspace):
     shutil.copytree(BUNDLED / "examples/row-norm", "boards/norm")
     assert problem_fields(find_problem("boards/norm"))["problem_address"] == "boards/norm"
+
+
+@pytest.mark.parametrize("scores", [(None, 9.0), (9.0, None)])
+def test_a_merge_never_loses_a_reports_times(workspace, scores):
+    for score in scores:
+        append(workspace, a_run(id="imported", sha256="ab", score_ns=score))
+    assert [run.score_ns for run in read(workspace)[0]] == [9.0]
+
+
+def rewritten(line, old, new):
+    """The line with other details, and with `skip` and `end` to match."""
+    head, length, details = re.fullmatch(rb'(.*),"skip":(\d+),(.*),"end":\d+}\n', line).groups()
+    size = int(length) + len(new) - len(old)
+    return b'%s,"skip":%d,%s,"end":%d}\n' % (head, size, details.replace(old, new, 1), size)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda line: b"[" * 100_000 + b"\n",
+        lambda line: b'{"format":1,"a":' + b'{"a":' * 5000 + b"1" + b"}" * 5001 + b"\n",
+        lambda line: b'{"format":[]}\n',
+        lambda line: rewritten(line, b"16}", b"[" * 900 + b"]" * 900 + b"}"),
+        lambda line: rewritten(line, b"20000.0", b"NaN"),
+        lambda line: line.replace(b'"time":"2', b'"time":"x'),
+        lambda line: line.replace(b'"NVIDIA H100"', b"[]"),
+    ],
+)
+def test_a_line_of_nonsense_is_skipped_like_a_torn_one(workspace, capsys, damage):
+    run = a_run()
+    append(workspace, run)
+    line = runs_file(workspace).read_bytes()
+    runs_file(workspace).write_bytes(line + damage(line.replace(run.id.encode(), b"0" * 16)))
+    assert read(workspace) == ([run], [f"{runs_file(workspace)}:2: the line is torn or damaged"])
+    assert listed(capsys) == listed(capsys, "--device", "h100") == ["v1"]
+    assert run_command(capsys, "report", "--json").json["runs"] == 1
+
+
+@pytest.mark.parametrize("name", ["block_m", "policy", "mean_ns", "samples_ns", ',"policy":'])
+def test_a_run_read_without_its_samples_lacks_nothing_else(workspace, name):
+    policy = StoredPolicy(backend="b", knobs={"a": 1, name: [1]})
+    cases = [
+        CaseRecord(case={"m": 1, name: 2}, verdict="pass", policy=policy, samples_ns=[1.0]),
+        CaseRecord(case={"m": 2}, verdict="fail", errors=[name], mean_ns=3.0),
+    ]
+    append(workspace, run := a_run(cases=cases, notes=name))
+    ledger = scan(workspace)
+    lean = replace(run, cases=[replace(case, samples_ns=[]) for case in cases])
+    assert list(ledger.load(ledger.entries, samples=False)) == [lean]

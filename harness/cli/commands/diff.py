@@ -29,8 +29,8 @@ def command(
             (
                 format_spec(shape_of(one.case)),
                 _WORDS[one.same_code],
-                "\n".join(one.policy),
-                "\n".join(one.code),
+                one.policy,
+                one.code,
             )
             for one in result.cases
         ]

@@ -5,7 +5,7 @@ import typer
 
 from harness.cases import Case, format_spec, parse_spec, shape_of
 from harness.cli.options import CaseOption, JsonOption
-from harness.cli.output import print_finding, print_json, print_table, stdout
+from harness.cli.output import print_finding, print_json, print_quoted, print_table, stdout
 from harness.variants import Variant, load_variant
 from harness.variants.values import listing, shown
 from harness.workspace import Workspace
@@ -38,7 +38,8 @@ def command(
         return
     _print_header(variant)
     for described in cases:
-        stdout.print(f"\n{described['spec']}  ({', '.join(described['stages']) or 'not listed'})")
+        stdout.print()
+        stdout.print(f"{described['spec']}  ({', '.join(described['stages']) or 'not listed'})")
         origins = described["origins"]
         print_table(
             ["knob", "value", "set by"],
@@ -68,7 +69,7 @@ def _print_header(variant: Variant) -> None:
     parent = f", extends {variant.parent.name}" if variant.parent else ""
     stdout.print(f"{variant.name}: {variant.problem.name} on {variant.gpu}{scope}{parent}")
     if variant.notes:
-        stdout.print(variant.notes)
+        print_quoted(variant.notes)
     for name, node in variant.env_nodes.items():
         stdout.print(f"env {name}={node.value}  ({node.where})")
     for knob, values in variant.ranges.items():

@@ -1,4 +1,3 @@
-import gc
 import sys
 from dataclasses import asdict
 from datetime import datetime
@@ -13,7 +12,7 @@ from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.results.history import Filter, by_score
 from harness.results.runs import Run
-from harness.results.store import scan, stored_source
+from harness.results.store import collector_paused, scan, stored_source
 from harness.workspace import Workspace
 
 
@@ -39,11 +38,9 @@ def command(
     """List recorded runs, newest first, or get back the source of one."""
     if source and as_json:
         raise UsageError("--source prints a Python file, so it does not go with --json.")
-    gc.disable()  # Collections over a large ledger's summaries would double the time.
     workspace = Workspace()
-    ledger = scan(workspace)
-    gc.freeze()
-    gc.enable()
+    with collector_paused():
+        ledger = scan(workspace)
     wanted = Filter(target, problem, device, mode_of(mode), verdict, since)
     entries = wanted.apply(ledger.entries)[::-1]
     if not entries and (advice := wanted.misspelling(ledger.entries)):

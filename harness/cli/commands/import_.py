@@ -36,13 +36,14 @@ def command(
         find_problem(problem) if problem else None,
         resolve_target(target, workspace, problem) if target else None,
     )
-    runs = imported.runs
+    recorded, runs = imported.recorded, imported.recorded.runs
     if as_json:
         print_json(
             {
                 "problem": runs[0].problem if runs else None,
-                "added": imported.added,
-                "reassigned": imported.reassigned,
+                "added": recorded.added,
+                "reassigned": recorded.reassigned,
+                "updated": recorded.updated,
                 "remarks": imported.remarks,
                 "runs": [run_as_json(run, imported.problem) for run in runs],
             }
@@ -51,7 +52,7 @@ def command(
     print_runs(runs)
     for remark in imported.remarks:
         stdout.print(f"{file}: {remark}")
-    if count := imported.added + imported.reassigned:
+    if count := recorded.added + recorded.reassigned + recorded.updated:
         noun = "run" if count == 1 else "runs"
         stdout.print(f"Recorded {count} {noun} of {runs[0].target} on {runs[0].problem}.")
     else:

@@ -9,7 +9,7 @@ from harness.cli.output import print_json, stdout
 from harness.errors import UsageError
 from harness.files import write_atomically
 from harness.report.page import render_page
-from harness.results import ledger
+from harness.results.store import collector_paused, scan
 from harness.workspace import Workspace
 
 
@@ -24,10 +24,12 @@ def command(
     path = out or workspace.results / "report.html"
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out must name an .html file, not {path}.")
-    runs, skipped = ledger.read(workspace)
-    print_skipped(skipped)
-    write_atomically(path, render_page(workspace, runs, skipped).encode(errors="replace"))
+    with collector_paused():
+        ledger = scan(workspace)
+        page, runs = render_page(workspace, ledger)
+    print_skipped(ledger.skipped)
+    write_atomically(path, page.encode(errors="replace"))
     if as_json:
-        print_json({"path": str(path), "runs": len(runs), "skipped": skipped})
+        print_json({"path": str(path), "runs": runs, "skipped": ledger.skipped})
     else:
         stdout.print(str(path))

@@ -10,8 +10,8 @@ from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
 from harness.cli.output import print_finding, print_json, stderr, stdout, styled
 from harness.errors import UsageError, suggest
 from harness.findings import Finding, worst
+from harness.leaderboard.answer import MODES
 from harness.leaderboard.client import Client
-from harness.leaderboard.submissions import MODES
 from harness.leaderboard.submit import SubmitResult, Submitter, require_uploadable
 from harness.targets import Target, resolve_target
 from harness.workspace import Workspace
