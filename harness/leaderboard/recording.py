@@ -13,10 +13,11 @@ from datetime import UTC, datetime
 from itertools import product
 from typing import cast
 
+from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.files import content_hash
 from harness.findings import Verdict
-from harness.leaderboard.answer import MODES, BoardAnswer, BoardMode, Stage, is_same_code
+from harness.leaderboard.answer import MODES, BoardAnswer, BoardMode, Stage, is_same_code, read_case
 from harness.problems import find_problem
 from harness.problems.base import Problem
 from harness.results.ledger import (
@@ -224,7 +225,15 @@ def _stage_of(run: Run, problem: Problem | None, keeps_policies: bool) -> Stage:
         secret=run.secret,
         # The problem's own rule replaces a score that was computed without it.
         score_ns=None if problem and run.timed_cases else run.score_ns,
-        cases=[case if keeps_policies else replace(case, policy=None) for case in run.cases],
+        cases=[
+            # Kettle 0.1.0 stored the board's lists and booleans as text.
+            replace(
+                record,
+                case=read_case(format_spec(record.case)),
+                policy=record.policy if keeps_policies else None,
+            )
+            for record in run.cases
+        ],
         is_whole=run.score_ns is not None,
         errors=run.errors,
         versions=run.versions,

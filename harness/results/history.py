@@ -71,6 +71,14 @@ def by_score(entries: list[Entry]) -> list[Entry]:
     return entries
 
 
+def unscored_passes(entries: list[Entry], scored: list[Entry]) -> int:
+    """How many public runs passed where the scored ones ran, and have no score to rank them by."""
+    for key in ("problem", "device", "mode"):
+        entries = having(entries, key, values_of(scored[:1], key)[0]) if scored else []
+    entries = having(having(entries, "verdict", Verdict.PASS), "secret", False)
+    return len(having(entries, "score_ns", None))
+
+
 def require_one_setting(entries: list[Entry]) -> None:
     """Refuse runs whose times say nothing about each other."""
     for key in ("problem", "device", "mode"):

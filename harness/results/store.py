@@ -80,7 +80,7 @@ class Ledger:
             self.skipped.append(f"{entry.path}:{entry.line}: {reason}")
 
 
-def having(entries: list[Entry], key: str, value: str, prefix: bool = False) -> list[Entry]:
+def having(entries: list[Entry], key: str, value: object, prefix: bool = False) -> list[Entry]:
     """The entries whose summary has this value. Quotes in strings are escaped, so `in` will do."""
     member = lines.members({key: value})
     member = member[:-1] if prefix else member

@@ -3,6 +3,7 @@
 import json
 import shutil
 import statistics
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -162,3 +163,21 @@ def test_the_boards_own_rule_replaces_the_geomean_once_it_is_known(load):
     for more in ([], ["--problem", "norm"], []):
         load(benchmark(1, CASES, [1000, 4000]), *more)
     assert [(run.score_ns, run.problem_address) for run in recorded()] == [(2500, "norm")]
+
+
+def test_a_run_that_was_stored_with_its_values_as_text_gains_its_score(load, capsys):
+    write_board("geom")
+    load(benchmark(1, CASES, [4000, 9000]), "--problem", "norm")
+    load(saved := benchmark(2, CASES, [1000, 4000]), "--problem", "norm")
+    run = next(run for run in recorded() if run.target == "v2")
+    as_text = [
+        replace(record, case=record.case | {key: str(record.case[key]) for key in ("m", "nomask")})
+        for record in run.cases
+    ]
+    path = next(Path("results/runs").iterdir())
+    path.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
+    ledger.append(Workspace(), replace(run, cases=as_text, score_ns=None))
+    assert "not ranked: 1." in run_command(capsys, "history", "--fastest").stderr
+    del saved["runs"][0]["result"]
+    assert load(saved).json["runs"][0]["score_ns"] == pytest.approx(2000)
+    assert run_command(capsys, "history", "--fastest").stderr == ""

@@ -10,7 +10,7 @@ from harness.cli.options import JsonOption
 from harness.cli.output import microseconds, print_json, print_table, stderr, stdout, styled
 from harness.errors import UsageError
 from harness.findings import Verdict
-from harness.results.history import Filter, by_score
+from harness.results.history import Filter, by_score, unscored_passes
 from harness.results.runs import Run
 from harness.results.store import collector_paused, scan, stored_source
 from harness.workspace import Workspace
@@ -46,7 +46,10 @@ def command(
     if not entries and (advice := wanted.misspelling(ledger.entries)):
         stderr.print(f"note: {advice}")
     if fastest:
-        entries = by_score(entries)
+        scored = by_score(entries)
+        if count := unscored_passes(entries, scored):
+            stderr.print(f"note: passing runs that have no score, and so are not ranked: {count}.")
+        entries = scored
     runs = list(ledger.load(entries[: 1 if source else limit]))
     print_skipped(ledger.skipped)
     if source:
