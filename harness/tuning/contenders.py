@@ -12,11 +12,12 @@ from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.results.failures import describe_failure, failed_sources
 from harness.results.history import Filter, require_one_setting
-from harness.results.ledger import Run, StoredPolicy
+from harness.results.ledger import CaseRecord, Run, StoredPolicy
 from harness.results.statistics import Tally
 from harness.results.store import Entry, Ledger
 
 _NO_DEFAULT = object()
+_REMEMBERED = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +42,7 @@ class Contenders:
     def __init__(self, ledger: Ledger, wanted: Filter) -> None:
         self._ledger = ledger
         self._specs: dict[str, str] = {}
+        self._hashes: dict[int, tuple[int, StoredPolicy]] = {}
         self.by_shape: dict[str, dict[int, Contender]] = defaultdict(dict)
         """For each shape's spec, its contenders by `policy_key`."""
         self.lineups: dict[tuple[str, Lineup], None] = {}
@@ -74,28 +76,39 @@ class Contenders:
         by_id = {entry.id.decode(): entry for entry in entries}
         failures_on = cache(partial(failed_sources, self._ledger))
         settings: dict[tuple[str, str, str], Entry] = {}
-        for run in self._ledger.load(entries):
-            if not any(record.policy for record in run.timed_cases):
+        for run in self._ledger.load(entries, samples=False):
+            if not (timed := [record for record in run.timed_cases if record.policy]):
                 continue
             settings[run.problem, run.device, run.mode] = entry = by_id[run.id]
             if failure := failures_on(run.device).get(run.sha256):
                 reason = describe_failure(failure)
                 self.failed[run.sha256] = f"{run.target} is passed over: {reason}"
             else:
-                self._add(run, entry)
+                self._add(run, timed, entry)
         return settings
 
-    def _add(self, run: Run, entry: Entry) -> None:
-        lineup = []
-        for record in run.timed_cases:
-            if record.policy and record.mean_ns:
-                spec, key = self._spec_of(record.case), policy_key(record.policy, run.env)
-                if not (contender := self.by_shape[spec].get(key)):
-                    contender = self.by_shape[spec][key] = Contender(spec, entry)
-                contender.latest = entry
-                contender.times.add(record.mean_ns, record.error_ns or 0)
-                lineup.append(contender)
+    def _add(self, run: Run, timed: list[CaseRecord], entry: Entry) -> None:
+        lineup, env = [], _env_hash(run.env)
+        for record in timed:
+            assert record.policy and record.mean_ns
+            spec, key = self._spec_of(record.case), self._hash_of(record.policy) ^ env
+            if not (contender := self.by_shape[spec].get(key)):
+                contender = self.by_shape[spec][key] = Contender(spec, entry)
+            contender.latest = entry
+            contender.times.add(record.mean_ns, record.error_ns or 0)
+            lineup.append(contender)
         self.lineups[run.target, tuple(lineup)] = None
+
+    def _hash_of(self, policy: StoredPolicy) -> int:
+        """`_policy_hash`, worked out once for a policy that the ledger shares between runs."""
+        if id(policy) not in self._hashes:
+            if len(self._hashes) > _REMEMBERED:
+                self._hashes.clear()
+            self._hashes[id(policy)] = (
+                _policy_hash(policy),
+                policy,
+            )  # Held, so its id stays its own.
+        return self._hashes[id(policy)][0]
 
     def _spec_of(self, case: Case) -> str:
         """The spec of the case's shape, as one string that all its contenders share."""
@@ -105,15 +118,21 @@ class Contenders:
 
 
 def policy_key(policy: StoredPolicy, env: dict[str, str]) -> int:
-    """A 64-bit hash of what was run.
+    """A 64-bit hash of what was run."""
+    return _policy_hash(policy) ^ _env_hash(env)
 
-    Knobs at their default are left out, so that a knob added since a run changes nothing.
-    """
+
+def _env_hash(env: dict[str, str]) -> int:
+    return hash(frozenset(env.items()))
+
+
+def _policy_hash(policy: StoredPolicy) -> int:
+    """Hash the knobs that are not at their default, so that one added since changes nothing."""
     defaults = _defaults(policy.backend)
     stated = [
         pair for pair in policy.knobs.items() if pair[1] != defaults.get(pair[0], _NO_DEFAULT)
     ]
-    return hash(repr((policy.backend, policy.template, sorted(stated), sorted(env.items()))))
+    return hash(repr((policy.backend, policy.template, sorted(stated))))
 
 
 @cache

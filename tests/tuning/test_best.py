@@ -1,5 +1,7 @@
+import json
 import math
 import random
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -172,3 +174,24 @@ def test_lines_can_be_added_to_a_variant_that_pins_nothing(run):
     path = merged(run)[0].path
     path.write_text(path.read_text() + "env: {A: 1}\n")
     assert load_variant(path, Workspace()).env == {"A": "1"}
+
+
+def test_a_large_ledger_takes_little_memory_and_gives_few_warnings(run):
+    record("a", FUSED, [10] * 6)
+    [ledger] = Path("results/runs").iterdir()
+    line, stored = ledger.read_text(), json.loads(ledger.read_text())
+    with ledger.open("a") as file:
+        for number in range(3000):
+            copy = line.replace(stored["id"], f"{number:016x}").replace('"a"', f'"v{number}"')
+            if number < 100:  # Fifty sources that each pass, and then fail.
+                copy = copy.replace(stored["sha256"], f"{number // 2:064x}")
+                copy = copy.replace('"pass"', '"fail"', number % 2)
+            file.write(copy)
+    run("best")  # Imports are not the ledger's memory.
+    tracemalloc.start()
+    result = run("best", "--json").json
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000 * 2500  # 250 MB for 100,000 runs
+    assert result["cases"][0]["runs"] == 2901
+    assert result["warnings"][5:] == ["and 45 more like these."]

@@ -7,7 +7,7 @@ from harness.cli.ledger_options import DeviceOption, ModeOption, OutOption, mode
 from harness.cli.options import JsonOption
 from harness.cli.output import microseconds, print_json, print_table, stderr, stdout
 from harness.results.history import Filter
-from harness.results.store import scan
+from harness.results.store import collector_paused, scan
 from harness.tuning.best import Winner, merge_best
 from harness.tuning.naming import wanted_path
 from harness.variants import load_variant
@@ -32,11 +32,12 @@ def command(
     wanted = Filter(
         problem=base.problem.name if base else problem, device=device, mode=mode_of(mode)
     )
-    ledger = scan(workspace)
-    try:
-        merged = merge_best(workspace, ledger, wanted, path, base)
-    finally:
-        print_skipped(ledger.skipped)
+    with collector_paused():
+        ledger = scan(workspace)
+        try:
+            merged = merge_best(workspace, ledger, wanted, path, base)
+        finally:
+            print_skipped(ledger.skipped)
     for warning in merged.warnings:
         stderr.print(f"warning: {warning}")
     setting = merged.winners[0].latest
