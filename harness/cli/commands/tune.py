@@ -11,7 +11,7 @@ from harness.api.tuning import LARGEST_BATCH, MOST_JOBS, Effort, SearchSummary, 
 from harness.cli.comparisons import print_comparison
 from harness.cli.ledger_options import OutOption, print_skipped
 from harness.cli.options import CaseOption, JsonOption, TimeoutOption
-from harness.cli.output import print_finding, print_json, print_table, printable, stderr, stdout
+from harness.cli.output import print_finding, print_json, print_table, stderr, stdout
 from harness.tuning.batch import SIZE
 from harness.tuning.study import Status
 
@@ -65,7 +65,7 @@ def command(
             seed=seed,
             out=out,
             timeout=timeout,
-            progress=lambda text: stderr.print(printable(text)),
+            progress=stderr.print,
             stop=stop,
         )
     print_skipped(result.skipped)
@@ -138,4 +138,4 @@ def _print_trials(searches: list[SearchSummary]) -> None:
         ([one.spec, *(str(one.trials[status]) for status in statuses)] for one in searches),
     )
     if fault := next((one.first_fault for one in searches if one.first_fault), None):
-        stdout.print(f"The first candidate to be dropped: {printable(fault)}")
+        stdout.print(f"The first candidate to be dropped: {fault}")
