@@ -38,10 +38,16 @@ def shortlist(names: Sequence[str], separator: str = ", ") -> str:
     return separator.join(shown)
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that a word may be a misspelling of."""
+    folded = {name.casefold(): name for name in sorted(choices)}
+    close = get_close_matches(word.casefold(), folded, n=1, cutoff=0.5)
+    return folded[close[0]] if close else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows an unknown name: the nearest choice, or a list of them."""
     names = sorted(choices)
-    folded = {name.casefold(): name for name in names}
-    if close := get_close_matches(word.casefold(), folded, n=1, cutoff=0.5):
-        return f"Did you mean '{folded[close[0]]}'?"
+    if close := nearest(word, names):
+        return f"Did you mean '{close}'?"
     return f"Choose from: {shortlist(names)}." if names else "There are none to choose from."

@@ -43,7 +43,7 @@ def resolve_target(text: str, workspace: Workspace, problem: str | None = None) 
     if Path(text).suffix.lower() == ".py":
         return _python_target(Path(text), problem, workspace)
     variant = load_variant(text, workspace)
-    if problem and find_problem(problem).address != variant.problem.address:
+    if problem and find_problem(problem, workspace=workspace).address != variant.problem.address:
         raise UsageError(f"{variant.path} is for {variant.problem.address}. Leave out --problem.")
     [submission] = prepare_submissions([variant], workspace)
     write_submissions([submission])
@@ -92,13 +92,13 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
     text = source[:MAX_BYTES].decode("utf-8-sig", errors="replace")
     directives = read_directives(text)
     if problem_name:
-        problem = find_problem(problem_name)
+        problem = find_problem(problem_name, workspace=workspace)
     elif "leaderboard" in directives:
         try:
-            problem = find_problem(directives["leaderboard"])
+            problem = find_problem(directives["leaderboard"], workspace=workspace)
         except UsageError as error:
             raise UsageError(
-                f"{error.message} For another board, give its folder with --problem.",
+                f"{error.message} Or give its folder with --problem.",
                 Location(path, 1),
             ) from None
     else:

@@ -68,7 +68,7 @@ def compare(
     runs: int = live.RUNS,
     timeout: float | None = None,
     problem: str | Path | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> CompareResult:
     """Say whether each later target is faster than the first, slower, the same, or too close.
@@ -83,7 +83,7 @@ def compare(
         raise UsageError(f"there is no mode '{mode}'. {suggest(mode, get_args(RunMode))}")
     require_count("runs", runs, ENOUGH_RUNS, MOST_RUNS)
     require_timeout(timeout)
-    names, folder = list(map(str, targets)), Workspace(Path(workspace))
+    names, folder = list(map(str, targets)), Workspace.at(workspace)
     board = str(problem) if problem else None
     say = progress or (lambda text: None)
     if not (ledger or device or mode) and (files := _files(names, folder, board)):

@@ -47,7 +47,7 @@ def diff(
     cases: Iterable[str] | None = None,
     problem: str | Path | None = None,
     timeout: float | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
 ) -> DiffResult:
     """Say per shape which knobs differ, and whether the code or the launches do."""
     require_timeout(timeout)

@@ -66,7 +66,7 @@ def check(
     cases: Iterable[str] | None = None,
     problem: str | Path | None = None,
     timeout: float | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
     progress: Progress | None = None,
 ) -> EvaluationResult:
     """Apply the upload rules and compile every launch for the board's GPU. No kernel runs."""
@@ -82,7 +82,7 @@ def evaluate(
     cases: Iterable[str] | None = None,
     problem: str | Path | None = None,
     timeout: float | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
     progress: Progress | None = None,
 ) -> EvaluationResult:
     """Check a file, run every case against the reference, time it on a GPU, and record the run."""
@@ -97,9 +97,11 @@ def evaluate(
     return result
 
 
-def as_target(target: str | Path, problem: str | Path | None, workspace: str | Path) -> Target:
+def as_target(
+    target: str | Path, problem: str | Path | None, workspace: str | Path | None
+) -> Target:
     board = None if problem is None else str(problem)
-    return resolve_target(str(target), Workspace(Path(workspace)), board)
+    return resolve_target(str(target), Workspace.at(workspace), board)
 
 
 def _in_case(finding: Finding, result: CaseResult) -> dict[str, Any]:

@@ -29,13 +29,13 @@ def render(
     *targets: str | Path,
     out: str | Path | None = None,
     check: bool = False,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
 ) -> RenderResult:
     """Write each variant's submission file; with no target, those of all variants.
 
     With `check`, write nothing and say whether each file is current.
     """
-    home = Workspace(Path(workspace))
+    home = Workspace.at(workspace)
     loader = Loader(home)
     variants = [loader.load(target) for target in targets or variant_files(home.variants)]
     if not variants:

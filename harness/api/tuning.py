@@ -124,7 +124,7 @@ def tune(
     seed: int | None = None,
     out: str | Path | None = None,
     timeout: float | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | None = None,
     progress: Callable[[str], None] | None = None,
     stop: Event | None = None,
 ) -> TuneResult:
@@ -145,7 +145,7 @@ def tune(
         raise UsageError(
             f"{target} has no knobs. Make it the `template` of a variant, and tune that."
         )
-    folder, say = Workspace(Path(workspace)), progress or (lambda text: None)
+    folder, say = Workspace.at(workspace), progress or (lambda text: None)
     start = TunableVariant(load_variant(str(target), folder), folder)
     chosen = start.problem.chosen_cases(cases)
     chosen = chosen or ranked_cases(start.problem)

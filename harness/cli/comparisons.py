@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from harness.cli.output import microseconds, print_table, stdout
+from harness.cli.output import microseconds, print_prose, print_table
 from harness.results.comparison import Comparison
 from harness.results.statistics import CONFIDENCE, SpeedVerdict
 
@@ -15,7 +15,7 @@ _STYLES = {
 
 def print_comparison(comparison: Comparison, setting: str) -> None:
     baseline, other = comparison.baseline, comparison.other
-    stdout.print(f"{other.name} against {baseline.name}, {setting}. Mean µs (median).")
+    print_prose(f"{other.name} against {baseline.name}, {setting}. Mean µs (median).")
     rows = [*comparison.shapes, comparison.geomean]
     reasons = list(dict.fromkeys(row.reason for row in rows if row.reason))
     print_table(
@@ -36,7 +36,7 @@ def print_comparison(comparison: Comparison, setting: str) -> None:
         ),
     )
     for number, reason in enumerate(reasons, start=1):
-        stdout.print(f"[{number}] {reason}")
+        print_prose(f"[{number}] {reason}")
 
 
 def _time(mean_ns: float | None, median_ns: float | None) -> str:

@@ -13,6 +13,7 @@ from harness.cli.output import (
     microseconds,
     print_finding,
     print_json,
+    print_prose,
     print_table,
     printable,
     stderr,
@@ -22,11 +23,16 @@ from harness.cli.output import (
 from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation
 from harness.findings import Finding, Verdict, verdict_of
-from harness.gpus import GPUS
+from harness.gpus import nearest_gpu
 from harness.targets import Target
 from harness.trace import Launch
 
 _PRINTED_LINES = 20
+_FIGURES = {
+    "amd": ["VGPRs", "spills", "LDS KiB", "waves /SIMD"],
+    "nvidia": ["regs", "spills", "shared KiB", "blocks /SM"],
+}
+_UNITS = {"amd": "CUs", "nvidia": "SMs"}
 
 
 @contextlib.contextmanager
@@ -116,19 +122,24 @@ def _what_ran(result: CaseResult) -> str:
 
 
 def _print_kernels(target: Target, evaluation: Evaluation) -> None:
-    gpu = GPUS.get(target.gpu)
-    units = f"/{gpu.compute_units} {'CUs' if gpu.vendor == 'amd' else 'SMs'}" if gpu else ""
-    figures = ["registers", "spills", "LDS KiB", "occupancy", "FP4 MMA"]
+    gpu = nearest_gpu(target.gpu)
+    launches = [launch for result in evaluation.cases for launch in result.launches]
+    builds = [launch.compiled for launch in launches if launch.compiled]
+    headers = ["case", "verdict", "kernel" if launches else "calls"]
+    headers += ["grid"] if any(launch.grid for launch in launches) else []
+    headers += _FIGURES[gpu.vendor] if builds else []
+    headers += ["FP4 MMA"] if any(build.fp4_matrix for build in builds) else []
     rows: list[list[str | Text]] = []
     for result in evaluation.cases:
         kernels = list(dict.fromkeys(tuple(_kernel_row(launch)) for launch in result.launches))
         for index, kernel in enumerate(kernels or [(_what_ran(result),)]):
             lead: list[str | Text] = [_label(result), styled(result.verdict)]
             rows.append([*(["", ""] if index else lead), *kernel])
-    print_table(["case", "verdict", "kernel", f"grid{units}", *figures], rows)
-    launches = [launch for result in evaluation.cases for launch in result.launches]
-    if any(launch.compiled and launch.compiled.inlines_stand_in for launch in launches):
-        stdout.print("* inlines a helper of the aiter stand-in, so the board's figures will differ")
+    print_table(headers, rows)
+    if builds:
+        stdout.print(f"The {gpu.name} has {gpu.compute_units} {_UNITS[gpu.vendor]}.")
+    if any(build.inlines_stand_in for build in builds):
+        print_prose("* inlines a helper of the aiter stand-in, so the board's figures will differ")
 
 
 def _kernel_row(launch: Launch) -> list[str]:
@@ -160,4 +171,4 @@ def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
     summary = f": {passed} of {len(evaluation.cases)} cases pass{detail}"
     if verdict_of(evaluation.findings) != Verdict.PASS:
         summary += ", but see the finding about the file above"
-    stdout.print(Text.assemble("verdict ", styled(evaluation.verdict), summary))
+    print_prose(Text.assemble("verdict ", styled(evaluation.verdict), summary))

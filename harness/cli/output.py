@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from harness.cli.tables import table_lines, wrapped
 from harness.findings import Finding
 
 Cell = str | Text | list[str]
@@ -56,14 +55,16 @@ def print_json(value: dict[str, Any]) -> None:
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for header in headers:
-        table.add_column(printable(header), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_escaped, row))
-    # A pipe has no width to fit, and folded cells are hard to search.
-    console = stdout if stdout.is_terminal else _LineConsole(width=1000)
-    console.print(table)
+    cells = [[Text.assemble(_escaped(cell)) for cell in row] for row in rows]
+    for line in table_lines(list(map(printable, headers)), cells, stdout.width):
+        stdout.print(line)
+
+
+def print_prose(text: str | Text, indent: str = "    ") -> None:
+    """Print sentences. A terminal would cut a word at its edge; a pipe keeps them on one line."""
+    text = Text.assemble(_escaped(text))
+    for line in wrapped(text, stdout.width, indent) if stdout.is_terminal else [text]:
+        stdout.print(line)
 
 
 def print_finding(finding: Finding, place: str = "") -> None:
@@ -71,7 +72,7 @@ def print_finding(finding: Finding, place: str = "") -> None:
     # A message may quote the submission, whose lines must not pass for lines of the report.
     first, *rest = finding.message.split("\n")
     message = printable(f" [{finding.code}] {prefix}{first}")
-    stdout.print(Text.assemble(styled(finding.severity), message))
+    print_prose(Text.assemble(styled(finding.severity), message))
     for line in rest:
         stdout.print(f"    | {line}")
 

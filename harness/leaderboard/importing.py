@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.leaderboard.answer import BoardAnswer, comparable, is_same_code, plain_text
 from harness.leaderboard.recording import Origin, Recorded, record
 from harness.leaderboard.saved_output import read_saved_output
-from harness.problems import built_in_problems
+from harness.problems import known_problems
 from harness.problems.base import Problem
 from harness.workspace import Workspace
 
@@ -34,7 +34,7 @@ def import_report(
     answer = read_saved_output(path)
     if not answer.stages:
         return Imported(problem, Recorded([]), answer.remarks)
-    problem = _problem_of(answer, path, target.problem if target else problem)
+    problem = _problem_of(answer, path, target.problem if target else problem, workspace)
     if target:
         _require_earned(answer, path, target)
     if not answer.code:  # The time beside the server's code tells one submission from another.
@@ -65,11 +65,14 @@ def _name(answer: BoardAnswer, path: Path) -> str:
     return path.stem if stem in ("", "submission") else stem
 
 
-def _problem_of(answer: BoardAnswer, path: Path, given: Problem | None) -> Problem | None:
+def _problem_of(
+    answer: BoardAnswer, path: Path, given: Problem | None, workspace: Workspace
+) -> Problem | None:
     if given and answer.board and answer.board != given.name:
         raise UsageError(f"{path} is a report from {answer.board}, not from {given.name}.")
     cases = [row.case for stage in answer.stages for row in stage.cases]
-    problem = given or built_in_problems().get(answer.board or "")
+    known = [given] if given else known_problems(workspace)
+    problem = given or next((one for one in known if one.name == answer.board), None)
     if problem:
         for case in cases:
             if not set(shape_of(case)) <= set(problem.shape_keys):
@@ -81,7 +84,7 @@ def _problem_of(answer: BoardAnswer, path: Path, given: Problem | None) -> Probl
     shapes = [shape_of(case) for case in cases]
     fitting = [
         problem
-        for problem in built_in_problems().values()
+        for problem in known
         if all(set(shape) == set(problem.shape_keys) for shape in shapes)
         and any(shape_of(case) in shapes for case in problem.cases)
     ]

@@ -18,7 +18,7 @@ from harness.errors import UsageError
 from harness.files import content_hash
 from harness.findings import Verdict
 from harness.leaderboard.answer import MODES, BoardAnswer, BoardMode, Stage, is_same_code, read_case
-from harness.problems import find_problem
+from harness.problems import recorded_problem
 from harness.problems.base import Problem
 from harness.results.ledger import (
     CaseRecord,
@@ -122,7 +122,7 @@ def _merged(
     problem = origin.problem or _problem_of(first)
     base, target = _file_of(workspace, answer, origin, first)
     if problem:
-        base = replace(base, **problem_fields(problem))
+        base = replace(base, **problem_fields(problem, workspace))
     stages = {
         key: _stage_of(run, problem, keeps_policies=run.sha256 == base.sha256)
         for key, run in earlier.items()
@@ -213,7 +213,8 @@ def _unchanged_variant(workspace: Workspace, run: Run) -> Target | None:
 
 def _problem_of(run: Run | None) -> Problem | None:
     with suppress(UsageError):
-        return find_problem(run.problem_address) if run and run.problem_address else None
+        if run and run.problem_address:
+            return recorded_problem(run.problem, run.problem_address, Workspace())
     return None
 
 

@@ -12,11 +12,12 @@ from typing import NamedTuple, cast
 from harness.cases import Case, shape_of
 from harness.errors import UsageError
 from harness.findings import Verdict
-from harness.problems import find_problem
+from harness.problems import recorded_problem
 from harness.problems.base import Problem
 from harness.report.floors import Floor, floor_of
 from harness.results.failures import FAULTS, Failures, describe_failure
 from harness.results.ledger import Run, Summary
+from harness.workspace import Workspace
 
 MOST_ROWS = 200
 _MOST_RUNS = 100
@@ -134,7 +135,7 @@ def _series(runs: list[Summary], failing: dict[str, Failures], details: Details)
     if not points and not table.shapes:
         return None
     last = runs[-1]
-    problem = _problem(table.address or last.problem)
+    problem = _problem(last.problem, table.address)
     shapes = [shape_of(case) for case in problem.benchmarks] if problem else list(table.shapes)
     columns = [table.column(shape) for shape in shapes]
     floor = floor_of(problem, last.device) if problem else None
@@ -183,9 +184,9 @@ class _Table:
         return self.shapes.index(shape)
 
 
-def _problem(address: str) -> Problem | None:
+def _problem(name: str, address: str | None) -> Problem | None:
     try:
-        return find_problem(address)
+        return recorded_problem(name, address, Workspace())
     except UsageError:  # A board known only by name, or a folder that has moved.
         return None
 

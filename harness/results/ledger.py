@@ -45,18 +45,19 @@ def read(
     return list(ledger.load(kept)), ledger.skipped
 
 
-def problem_fields(problem: Problem) -> dict[str, Any]:
+def problem_fields(problem: Problem, workspace: Workspace | None = None) -> dict[str, Any]:
     """The fields of a `Run` that name its problem.
 
     A folder is stored from the workspace, so that a clone finds it and no home folder shows.
     """
-    folder = None if problem.address == problem.name else os.path.relpath(problem.address)
+    root = (workspace or Workspace()).root.resolve()
+    folder = None if problem.address == problem.name else os.path.relpath(problem.address, root)
     return {"problem": problem.name, "problem_address": folder}
 
 
 def target_fields(target: Target) -> dict[str, Any]:
     """The fields of a `Run` that describe the file."""
-    fields = problem_fields(target.problem)
+    fields = problem_fields(target.problem, target.workspace)
     fields |= {"target": target.name, "sha256": target.sha256, "gpu": target.gpu}
     if variant := target.variant:
         parent = variant.parent.name if variant.parent else None

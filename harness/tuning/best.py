@@ -57,7 +57,7 @@ def merge_best(
     leaders = {contender.spec: contender for contender in standings[0][1]}
     if base is None and contenders.record_of(standings[0][1][0])[2].template:
         raise UsageError("the runs are of a template. Name a variant that uses it with --extends.")
-    problem = base.problem if base else find_problem(contenders.problem)
+    problem = base.problem if base else find_problem(contenders.problem, workspace=workspace)
     judge = _Judge(contenders, base)
     winners = [
         won for spec in contenders.by_shape if (won := judge.winner(spec, leaders.get(spec)))

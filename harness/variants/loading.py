@@ -23,7 +23,7 @@ from harness.variants.variant import Variant
 from harness.workspace import Workspace
 
 SUFFIXES = (".yaml", ".yml")
-NO_WORKSPACE = "Run Kettle in a workspace's top folder; `kettle init DIR` makes one."
+NO_WORKSPACE = "`kettle init DIR` makes a workspace, and `kettle new BOARD` a variant."
 
 Fields = dict[str, Node]
 
@@ -126,7 +126,8 @@ def build_variant(
     )
     if not backends:
         raise UsageError(
-            f"{problem.name} has no built-in backend. Name your own kernel with `template`.",
+            f"{problem.name} has no built-in backend. Name your own kernel with `template`; "
+            f"`kettle new {problem.name}` writes one to start from.",
             fields["problem"].where,
         )
     # Taking up a template is a change of backend, which drops the parent's knobs.
@@ -158,7 +159,7 @@ def _problem(path: Path, fields: Fields, parent: Variant | None, workspace: Work
         )
     name = node.text("'problem'")
     try:
-        problem = find_problem(name, _start_of(name, node.where, workspace))
+        problem = find_problem(name, _start_of(name, node.where, workspace), workspace)
     except UsageError as error:
         raise (error if error.where else UsageError(error.message, node.where)) from None
     if parent and problem.address != parent.problem.address:

@@ -13,6 +13,11 @@ import jinja2
 from harness.errors import Location, UsageError
 from harness.workspace import Workspace
 
+BRACES = (
+    "`{{`, `{%` and `{#` belong to Jinja. To write them as they are, as in an f-string or in C++, "
+    "put that code between `{% raw %}` and `{% endraw %}`."
+)
+
 
 def literal(value: Any) -> str:
     """Python source for a plain value, with the quotes that formatters use."""
@@ -54,7 +59,8 @@ def located_errors(name: str) -> Iterator[None]:
         yield
     except jinja2.TemplateSyntaxError as error:
         where = Location(Path(error.filename or name), error.lineno)
-        raise UsageError(error.message or "invalid template", where) from None
+        message = (error.message or "invalid template").rstrip(".")
+        raise UsageError(f"{message}. {BRACES}", where) from None
     except UnicodeDecodeError as error:
         where = Location(Path(name), error.object.count(b"\n", 0, error.start) + 1)
         raise UsageError("save the template as UTF-8.", where) from None
@@ -66,7 +72,9 @@ def located_errors(name: str) -> Iterator[None]:
             if "__jinja_exception__" in frame.f_globals:
                 where = Location(Path(frame.f_code.co_filename), line)
         cause = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
-        raise UsageError(f"{cause}{error}", where) from None
+        is_unknown_name = isinstance(error, jinja2.UndefinedError) and "undefined" in str(error)
+        advice = f". {BRACES}" if is_unknown_name else ""
+        raise UsageError(f"{cause}{error}{advice}", where) from None
 
 
 def render_template(jinja: jinja2.Environment, name: str, slots: dict[str, Any]) -> str:

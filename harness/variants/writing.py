@@ -9,7 +9,8 @@ import yaml
 
 from harness.errors import Location, UsageError
 from harness.files import write_new_file
-from harness.problems.base import BuiltInProblem, Problem
+from harness.problems import reference_to
+from harness.problems.base import Problem
 from harness.variants.loading import SUFFIXES, build_variant, read_fields
 from harness.variants.model import SCHEMA_FILE
 from harness.variants.nodes import Node
@@ -38,7 +39,7 @@ def write_variant(
     while rules and not rules[0]["when"]:
         for_all |= {key: value for key, value in rules.pop(0).items() if key != "when"}
     document = {
-        "problem": problem and _problem_reference(problem, path),
+        "problem": problem and reference_to(problem, path.parent, workspace),
         "extends": extends and _parent_reference(extends, path, workspace),
         "gpu": gpu,
         "notes": notes,
@@ -66,12 +67,6 @@ def _entry(key: str, value: Any) -> str:
     return yaml.safe_dump(
         {key: value}, sort_keys=False, allow_unicode=True, default_flow_style=flow
     )
-
-
-def _problem_reference(problem: Problem, path: Path) -> str:
-    if isinstance(problem, BuiltInProblem):
-        return problem.name
-    return os.path.relpath(problem.address, path.parent.resolve())
 
 
 def _parent_reference(parent: Variant, path: Path, workspace: Workspace) -> str:

@@ -112,3 +112,12 @@ def test_workspace_templates_come_before_the_packaged_ones(workspace, template, 
     Path("templates/pieces").mkdir()
     Path("templates/pieces/quantise.py.j2").write_text("def quantise_tile(mine): ...\n")
     assert "def quantise_tile(mine)" in render_source(load(""), workspace)
+
+
+@pytest.mark.parametrize("code", ['"int a[1][1] = {{1; 2}};"', 'f"{{name}}"', '"{#1"', '"{%d}"'])
+def test_code_with_braces_is_told_how_to_write_them(workspace, template, load, code):
+    template(f"TEXT = {code}\n")
+    with pytest.raises(UsageError, match=r"mine\.py\.j2:1: .*between `{% raw %}` and"):
+        render_source(load(VARIANT), workspace)
+    template(f"TEXT = {{% raw %}}{code}{{% endraw %}}\n")
+    assert render_source(load(VARIANT), workspace).endswith(f"TEXT = {code}\n")

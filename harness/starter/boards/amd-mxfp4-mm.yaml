@@ -1,0 +1,1 @@
+extends: mi355x
