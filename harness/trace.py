@@ -1,6 +1,7 @@
 """What ran inside a worker. Hooks and the aiter stand-in write here; the runner collects it."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
 from harness.findings import Code, Finding
@@ -42,6 +43,37 @@ class Launch:
     """The size of a Triton launch's tensors, as a measure of the interpreter's work."""
 
 
+class Order(StrEnum):
+    """How the interpreter runs the programs of a launch."""
+
+    FORWARD = "forward"
+    LATE = "late"
+    """Forward, with each write visible as late as its ordering allows."""
+    REVERSED = "reversed"
+    INTERLEAVED = "interleaved"
+    """Shuffled, and taking turns at each atomic and at loads of what they write."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """One way in which the board's GPU may run a call."""
+
+    order: Order = Order.FORWARD
+    configs: dict[str, str] = field(default_factory=dict)
+    """The config that wins each autotuning search."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Two accesses in no fixed order. `finding` holds if another order gives a wrong result."""
+
+    finding: Finding
+    lines: str
+    """The same for all pairs from the same two lines."""
+    atomic: bool
+    """Both are atomic, as in most kernels that take tickets or locks."""
+
+
 @dataclass
 class Trace:
     launches: list[Launch] = field(default_factory=list)
@@ -52,6 +84,11 @@ class Trace:
     """Something else did a kernel's work, so the call's time would mean nothing."""
     defined_kernels: bool = False
     """A Triton kernel was defined, launched or not."""
+    suspects: list[Suspect] = field(default_factory=list)
+    untried_configs: dict[str, list[str]] = field(default_factory=dict)
+    """For each autotuning search, the other configs that could win it."""
+    ran_trials: bool = False
+    """A search ran other configs on the call's tensors, which later calls will not do."""
 
 
 @dataclass
@@ -65,6 +102,7 @@ class HookSettings:
     """False under `kettle check`: record and compile each launch, but do not run it."""
     observe: bool = True
     """False while timing: no recording, compiling, poisoning or bounds checks."""
+    alternative: Alternative = field(default_factory=Alternative)
 
 
 mode = HookSettings()

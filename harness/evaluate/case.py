@@ -3,11 +3,13 @@
 import contextlib
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from harness.cases import Case, format_spec
+from harness.evaluate import alternatives
 from harness.evaluate.codes import (
     AFTER_SKIPPED_LAUNCH,
     CAUGHT_ERROR,
@@ -21,6 +23,7 @@ from harness.evaluate.codes import (
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import Call, CaseResult, Judgement
 from harness.findings import Finding, Severity, Verdict, verdict_of
+from harness.trace import Alternative, Trace
 
 _FAILED_BUILDS = ("hip-not-run", "hip-compile")
 SEED_STEP = 13
@@ -46,6 +49,7 @@ class CaseRun:
         self._problem = workers.problem
         self._output_file = workers.folder / "output.pt"
         self._calls_judged = 0
+        self._traces: list[Trace] = []
         self.result = CaseResult(case)
 
     def __enter__(self) -> Self:
@@ -54,6 +58,7 @@ class CaseRun:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, CallFailed):
             self._add([error.finding])
+        self._add(alternatives.races_behind(self.result.findings, self._traces))
         self.result.printed = self._workers.take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
             self._add([FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")])
@@ -80,6 +85,7 @@ class CaseRun:
         checked = [self._checked_call(case) for case in cases]
         if calls > 1:
             self._check_later_calls(checked[-1])
+        self._add(alternatives.faults(self._traces, self._attempt))
 
     def ranked_sample(self) -> None:
         """Time one call on new inputs and judge it, as the board's ranked stage does."""
@@ -112,6 +118,7 @@ class CaseRun:
 
     def _import(self, execute: bool) -> None:
         imported = self._workers.load(self._path, execute)
+        self._traces.append(imported.trace)
         self._add(self._findings_of(imported))
         self._add(self._workers.lasting_findings.get(self._path, []))
         if imported.raised:
@@ -137,6 +144,7 @@ class CaseRun:
         if execute:
             self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
         self._add(self._findings_of(call))
+        self._traces.append(call.trace)
         self.result.launches = self.result.launches or call.trace.launches
         self.result.torch_calls, self.result.env = call.torch_calls, call.env
         self.result.emulated |= call.trace.emulated
@@ -198,6 +206,19 @@ class CaseRun:
         if again is not None and (skipped := last.work - Counter(again)):
             names = ", ".join(skipped)
             self._add([SKIPS_WORK(f"when the same tensors come again it skips {names}.")])
+
+    def _attempt(self, ways: Iterable[Alternative], traces: list[Trace]) -> list[Finding]:
+        """Judge a call in each of these ways, on a new import and on two inputs in turn."""
+        cases = [self._case, reseeded(self._case)]
+        self._workers.judge_meanwhile.expect(cases)
+        with CaseRun(self._workers, self._path, self._case) as run:
+            run._traces = traces
+            for turn, way in enumerate(ways):
+                self._workers.submission().vary(self._path, way, afresh=not turn)
+                run._calls_judged = 0
+                run._checked_call(cases[turn % 2])
+        self._workers.submission().restore(self._path)
+        return run.result.findings
 
     def _add(self, findings: list[Finding]) -> None:
         for finding in findings:

@@ -57,6 +57,11 @@ def is_watched() -> bool:
     return trace.mode.observe
 
 
+def alternative() -> trace.Alternative:
+    """The order of programs and the autotune configs that the current call is to run with."""
+    return trace.mode.alternative
+
+
 def was_skipped() -> bool:
     """Whether a launch of the current call has not run."""
     return trace.current.skipped

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from harness.cases import Case
 from harness.evaluate.records import Call, Judgement, Machine, Rehearsal, StopRule, Timing
+from harness.trace import Alternative
 
 JobState = dict[str, dict[str, int]]
 
@@ -37,6 +38,12 @@ class SubmissionCalls(Protocol):
 
     def call(self, path: Path, execute: bool, output_file: Path | None = None) -> Call:
         """Call the submission while watching it, and save its output for the judge."""
+
+    def vary(self, path: Path, alternative: Alternative, afresh: bool) -> None:
+        """Make later calls run in another way, and perhaps on a new import of the file."""
+
+    def restore(self, path: Path) -> None:
+        """Undo `vary`, and go back to the first import."""
 
     def rehearse(self, path: Path) -> Rehearsal:
         """Call again on the same tensors, to see whether later calls do other work."""

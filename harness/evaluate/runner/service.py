@@ -4,6 +4,7 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -56,6 +57,7 @@ class Runner(RunnerCalls, SubmissionCalls):
         multiprocessing.current_process().daemon = self._rules.runs_in_pool
         self._env_at_start = set(os.environ.items())
         self._modules: dict[Path, ModuleType] = {}
+        self._first_imports: dict[Path, ModuleType] = {}
         self._inputs = Inputs(None)
         self._case: Case = {}
         self._inputs_changed = False
@@ -115,6 +117,17 @@ class Runner(RunnerCalls, SubmissionCalls):
                 call.raised = finding_for(error, path)
             rocm_probes.after_call(path, is_import=False)
         return call
+
+    def vary(self, path: Path, alternative: trace.Alternative, afresh: bool) -> None:
+        trace.mode.alternative = alternative
+        if afresh:
+            self._first_imports.setdefault(path, self._modules[path])
+            self.load(path, execute=True)  # a file that can be imported only once stays as it is
+
+    def restore(self, path: Path) -> None:
+        trace.mode.alternative = trace.Alternative()
+        if module := self._first_imports.pop(path, None):
+            self._modules[path] = sys.modules["submission"] = module
 
     def rehearse(self, path: Path) -> Rehearsal:
         # A CPU skips the launches to save time, which would spoil the file's state: hence a fork.

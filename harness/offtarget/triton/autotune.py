@@ -1,86 +1,188 @@
-"""`@triton.autotune`: every config is compiled for the target; only a GPU can choose among them."""
+"""`@triton.autotune`: every config that could win is compiled for the target, and can be made to.
+
+A call reports the configs that it did not run with. The judge then sees a call with each.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner, Config
 from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.jit import JITFunction
 
 from harness import trace
-from harness.findings import Code, Severity
+from harness.findings import Severity
+from harness.mxfp4 import POISON
 from harness.offtarget import compat, devices, launch
-
-AUTOTUNED = Code(
-    "triton-autotune",
-    Severity.WARNING,
-    "An autotuned kernel ran with one of its configs. The leaderboard's GPU may choose another.",
-    "Pin one config for each shape, which also keeps the search out of the job's time limit.",
-)
+from harness.offtarget.triton import lines
+from harness.offtarget.triton.interpreter import habits_of
 
 _NEVER = [math.inf] * 3
 _bench = compat.bench_config
+_prune = Autotuner.prune_configs
 _run = Autotuner.run
 
 
+class _Winners(dict[tuple, Config]):
+    """Stands in for an autotuner's cache, to learn the key of each launch."""
+
+    def __init__(self, forced: dict[str, str] | None = None) -> None:
+        self.forced = forced
+        self.key: Any = None
+        self.contenders: dict[Any, dict[str, Any]] = {}
+        """For each key, the configs that could win, each with what sets it apart here."""
+
+    def __contains__(self, key: object) -> bool:
+        self.key = key
+        return super().__contains__(key)
+
+
+@dataclass
+class _Search:
+    """One launch of an autotuned kernel, which searches unless its key has a winner."""
+
+    tuner: Autotuner
+    args: tuple
+    kwargs: dict[str, Any]
+    winner: Config | None = None
+    """Chosen without timing. None where a GPU searches as usual."""
+    trials: list[Config] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{self.tuner.base_fn.__name__} with the key {self.tuner.cache.key}"
+
+    def shortlist(self, configs: list[Config]) -> list[Config]:
+        """Return the configs for Triton to try, and choose the winner unless a GPU will."""
+        wanted = launch.alternative().configs.get(self.name)
+        # A key can cover several shapes, so its winner may be one that this shape would prune.
+        forced = [config for config in (*configs, *self.tuner.configs) if str(config) == wanted]
+        traits = {config: self._compile(config) for config in configs + forced[:1]}
+        valid = [config for config, trait in traits.items() if trait is not None]
+        cache = self.tuner.cache
+        cache.contenders[cache.key] = {str(config): traits[config] for config in valid}
+        if valid and not forced and not devices.on_cpu() and launch.runs_kernels():
+            return valid
+        self.winner = ([config for config in forced if config in valid] or valid or configs)[0]
+        if valid and launch.runs_kernels() and self._trial_leaves_a_mark():
+            self.trials = [valid[valid.index(self.winner) - 1]]
+        return [*self.trials, self.winner]
+
+    def _compile(self, config: Config) -> Any:
+        """Return what sets the config apart on this machine. None if Triton passes over it."""
+        settings = self.kwargs | config.all_kwargs() | {"warmup": False}
+        try:
+            with launch.recording(execute=False, observe=True) as dry_run:
+                kernel = self.tuner.fn.run(*self.args, **settings)
+        except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
+            return None
+        except Exception:
+            trace.report(*(found for found in dry_run.findings if found.severity == Severity.ERROR))
+            raise
+        if not devices.on_cpu() or "ttir" not in kernel.asm:
+            return str(config)
+        # Warps and stages reach the interpreter only through the barriers that they lead to.
+        (call,) = dry_run.launches
+        barriers = call.compiled and lines.barrier_lines(call.compiled.assembly)
+        one_warp = config.num_warps == 1
+        return config.kwargs, config.pre_hook, call.grid, kernel.asm["ttir"], barriers, one_warp
+
+    def _trial_leaves_a_mark(self) -> bool:
+        """False if the kernel is known to write only fresh tensors, so a trial can do no harm."""
+        function = self.tuner.fn
+        while not isinstance(function, JITFunction):
+            function = function.fn
+        arguments = self.tuner.nargs | self.kwargs
+        written = [arguments.get(name) for name in habits_of(function).writes]
+        return not written or not all(map(_is_fresh, written))
+
+    def time(self, config: Config) -> list[float]:
+        """Try a config on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
+        if self.winner is None:
+            return self._try(config)
+        if config in self.trials:
+            self.trials.remove(config)
+            self.tuner.do_bench = _once
+            try:
+                self._try(config)
+            finally:
+                del self.tuner.do_bench
+        return [0.0] * 3 if config is self.winner else _NEVER
+
+    def _try(self, config: Config) -> list[float]:
+        trace.current.ran_trials = True
+        # Trial launches are not the call's. Each config's faults show when it is made to win.
+        with launch.recording(observe=False):
+            try:
+                return _bench(self.tuner, *self.args, config=config, **self.kwargs)
+            except Exception:
+                if devices.is_on_target():
+                    raise
+                return _NEVER
+
+    def report_untried(self) -> None:
+        contenders = self.tuner.cache.contenders.get(self.tuner.cache.key, {})
+        tried = [contenders.get(str(self.tuner.best_config))]
+        for config, traits in contenders.items():
+            if traits not in tried:
+                tried.append(traits)
+                untried = trace.current.untried_configs.setdefault(self.name, [])
+                untried += [config] * (config not in untried)
+
+
 def install() -> None:
-    compat.replace("bench_config", _try_config)
+    compat.replace("bench_config", _time_config)
+    Autotuner.prune_configs = _shortlist
     Autotuner.run = _run_and_report
 
 
-def _try_config(tuner: Autotuner, *args: Any, config: Config, **kwargs: Any) -> list[float]:
-    # A config that Triton's search passes over is no fault, and trial launches are not the call's.
+def _shortlist(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Config]:
+    configs = list(_prune(tuner, kwargs))
+    return tuner.search.shortlist(configs) if getattr(tuner, "search", None) else configs
+
+
+def _time_config(tuner: Autotuner, *_args: Any, config: Config, **_kwargs: Any) -> list[float]:
+    return tuner.search.time(config)
+
+
+def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(tuner.cache, _Winners):
+        tuner.cache, tuner.cache_results = _Winners(), False  # the board's disk starts empty
+    usual = tuner.cache
+    tuner.cache, tuner.search = _cache_for_this_call(tuner), _Search(tuner, args, kwargs)
     try:
-        with launch.recording(observe=True) as trial:
-            tuner.fn.run(*args, grid=None, warmup=True, **_settings(kwargs, config))
-        if trial.findings or not launch.runs_kernels():
-            return [math.inf if trial.findings else 0.0] * 3
-        with launch.recording(observe=False) as trial:
-            if devices.on_cpu():
-                return _run_first_config(tuner, args, config, kwargs)
-            return _bench(tuner, *args, config=config, **kwargs)
-    except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
-        return _NEVER
-    except Exception:
-        trace.report(*trial.findings)
-        raise
+        kernel = _run(tuner, *args, **kwargs)
+        if launch.is_watched():
+            tuner.search.report_untried()
+    finally:
+        tuner.cache, tuner.search = usual, None
+    return kernel
 
 
-def _settings(kwargs: dict[str, Any], config: Config) -> dict[str, Any]:
-    given = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
-    return given | config.all_kwargs()
-
-
-def _run_first_config(
-    tuner: Autotuner, args: tuple, config: Config, kwargs: dict[str, Any]
-) -> list[float]:
-    """Try one config on the call's own tensors, which spoils a sum that lacks `reset_to_zero`."""
-    if not tuner.tried_a_config:
-        tuner.tried_a_config = True
-        tuner.do_bench = _once
-        _bench(tuner, *args, config=config, **kwargs)
-    return [0.0] * 3
+def _cache_for_this_call(tuner: Autotuner) -> _Winners:
+    """A winner that was forced, or chosen without running, must not reach ordinary calls."""
+    forced, cache = launch.alternative().configs, tuner.cache
+    if forced:
+        if getattr(tuner, "forced_cache", cache).forced != forced:
+            tuner.forced_cache = _Winners(forced)
+        cache = tuner.forced_cache
+    if launch.runs_kernels():
+        return cache
+    copy = _Winners()
+    copy.update(cache)
+    return copy
 
 
 def _once(trial: Callable[[], None], quantiles: tuple[float, ...]) -> None:
     trial()
 
 
-def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
-    tuner.tried_a_config = False
-    chosen = tuner.cache
-    if not launch.runs_kernels():
-        tuner.cache = dict(chosen)  # a choice made without running must not outlast this call
-    try:
-        kernel = _run(tuner, *args, **kwargs)
-    finally:
-        tuner.cache = chosen
-    if launch.is_watched() and launch.runs_kernels() and len(tuner.configs) > 1:
-        trace.report(
-            AUTOTUNED(
-                f"{tuner.base_fn.__name__} has {len(tuner.configs)} autotune configs, and only this"
-                f" one was checked for results: {tuner.best_config}."
-            )
-        )
-    return kernel
+def _is_fresh(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    with compat.DisableTorchFunction():
+        return bool((value.detach().flatten().contiguous().view(torch.uint8) == POISON).all())

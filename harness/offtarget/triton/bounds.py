@@ -12,7 +12,7 @@ from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
-from harness.offtarget.faults import STRAY_READ, STRAY_READ_USED, STRAY_WRITE
+from harness.offtarget.faults import FAR_READ, STRAY_READ, STRAY_READ_USED, stray_code
 
 _OTHER_GARBAGE = 0x5A
 """Finite and positive in every type, where POISON is NaN, negative or the largest code."""
@@ -66,23 +66,36 @@ def _used(read: Finding, reads: int) -> Finding:
 class Guard:
     """Reports each stray line of one launch once."""
 
-    def __init__(self, kernel: str, arguments: dict[str, Any], where: Callable[[], str]) -> None:
-        self.kernel = kernel
-        self.arguments = arguments
-        self.where = where
-        self.reported: set[tuple[str, str, bool]] = set()
+    def __init__(
+        self,
+        kernel: str,
+        arguments: dict[str, Any],
+        where: Callable[[], str],
+        is_compiled: Callable[[], bool],
+    ) -> None:
+        """`is_compiled` says whether the compiler has kept the line that is running."""
+        self.kernel, self.arguments = kernel, arguments
+        self.where, self.is_compiled = where, is_compiled
+        self.reported: set[tuple[str, str, str]] = set()
 
-    def report(self, name: str, tensor: torch.Tensor, offset: int, writing: bool) -> None:
+    def report(self, name: str, tensor: torch.Tensor, offsets: np.ndarray, writing: bool) -> None:
+        """Report accesses at these bytes from the tensor's start, all of which are outside it."""
+        in_storage = offsets + tensor.storage_offset() * tensor.element_size()
+        distances = np.maximum(-in_storage, in_storage - tensor.untyped_storage().nbytes())
+        code = stray_code(writing, int(distances.max()) if self.is_compiled() else 0)
         where = self.where()
-        if (where, name, writing) in self.reported:
+        if (where, name, code.name) in self.reported:
             return
-        self.reported.add((where, name, writing))
+        self.reported.add((where, name, code.name))
+        offset = int(offsets[distances.argmax() if code is FAR_READ else 0])
         side = "before the start" if offset < 0 else "past the end"
+        if code is FAR_READ:
+            side = f"{distances.max() / 2**20:,.1f} MiB {side}"
         message = (
             f"{where}: {self.kernel} {'writes' if writing else 'reads'} outside {name}, {side}:"
             f" element {offset // tensor.element_size():,} of a {list(tensor.shape)} tensor."
         )
-        trace.report((STRAY_WRITE if writing else STRAY_READ)(message + self._ragged_tiles()))
+        trace.report(code(message + self._ragged_tiles()))
 
     def _ragged_tiles(self) -> str:
         """Name the tiles that do not divide their size, going by names such as BLOCK_K and K."""

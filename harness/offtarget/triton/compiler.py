@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 import torch
@@ -20,6 +21,7 @@ from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat
 from harness.offtarget.compat import GluonASTSource
+from harness.offtarget.triton import lines
 from harness.offtarget.triton.errors import definition_of, explain
 from harness.offtarget.triton.figures import read_figures
 from harness.trace import Compiled
@@ -60,6 +62,14 @@ class Build:
     warnings: list[Finding]
     options: dict[str, Any]
     """The launch options as given, such as `num_warps`."""
+
+    @cached_property
+    def barrier_lines(self) -> set[lines.Line]:
+        return lines.barrier_lines(self.figures.assembly)
+
+    @cached_property
+    def live_lines(self) -> set[lines.Line]:
+        return lines.live_lines(self.kernel)
 
 
 class LaunchRefused(Exception):

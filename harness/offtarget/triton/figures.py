@@ -63,8 +63,15 @@ def _resource_usage(kernel: CompiledKernel) -> str:
 
 
 def blocks_per_sm(gpu: Gpu, warps: int, registers: int, shared: int) -> int:
+    """Return how many blocks an SM holds, by the rules of NVIDIA's `cuda_occupancy.h`."""
     most_warps, most_blocks = {"sm_75": (32, 16), "sm_89": (48, 24)}.get(gpu.arch, (64, 32))
-    # Registers are handed out eight a thread, and the driver takes 1 KiB from every block.
-    by_registers = 64 * KIB // (-(-registers // 8) * 8 * 32 * warps)
-    by_shared = (gpu.shared_bytes + KIB) // (shared + KIB)
+    # An SM has four partitions of 16 Ki registers, and a warp takes from one, 256 at a time.
+    by_registers = 16 * KIB // _round_up(max(registers, 1) * 32, 256) * 4 // warps
+    # After Turing, the driver keeps 1 KiB of each block's shared memory.
+    reserved, unit = (0, 256) if gpu.arch == "sm_75" else (KIB, 128)
+    by_shared = (gpu.shared_bytes + reserved) // _round_up(max(shared + reserved, 1), unit)
     return min(most_blocks, most_warps // warps, by_registers, by_shared)
+
+
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit

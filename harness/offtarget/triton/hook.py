@@ -13,13 +13,14 @@ from triton.runtime.jit import JITFunction
 from harness import overtime, trace
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
-from harness.offtarget import compat, devices, launch
+from harness.offtarget import compat, devices, faults, launch
 from harness.offtarget.launch import Engine
 from harness.offtarget.torch import host_tensors
+from harness.offtarget.triton import reuse
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
-from harness.offtarget.triton.errors import explain
-from harness.offtarget.triton.interpreter import interpret
+from harness.offtarget.triton.errors import definition_of, explain
+from harness.offtarget.triton.interpreter import Interpreter
 
 NOT_ON_THIS_CARD = Code(
     "triton-local-card",
@@ -32,12 +33,6 @@ UNKNOWN_GPU = Code(
     Severity.UNCHECKED,
     "The submission's GPU is not one that Kettle can compile for, so a similar one stood in.",
     "Name a known GPU in the `#!POPCORN gpu` line, or add this one to `harness/gpus.py`.",
-)
-REUSED_KERNEL = Code(
-    "triton-reused-kernel",
-    Severity.WARNING,
-    "A compiled kernel is launched directly, with arguments that it was not specialised for.",
-    "Keep one compiled kernel for each shape, or name the argument in `do_not_specialize`.",
 )
 
 _compiler = cache(Compiler)
@@ -148,7 +143,7 @@ class _Launcher:
         if self.native:
             self.native(*call)
         else:
-            interpret(self.build.kernel, grid, self._as_compiled(values))
+            _interpreter_of(self.build).launch(grid, self._as_compiled(values))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)
@@ -158,17 +153,16 @@ class _Launcher:
         constants = self.build.kernel.src.constants
         return tuple(constants.get((index,), value) for index, value in enumerate(values))
 
-    def _report_other_specialisation(self, values: tuple) -> None:
-        source = self.build.kernel.src
-        for index, (value, built) in enumerate(zip(values, self._as_compiled(values), strict=True)):
-            by_16 = ["tt.divisibility", 16] in source.attrs.get((index,), [])
-            if type(value) is int and (value != built or (by_16 and value % 16)):
-                trace.report(
-                    REUSED_KERNEL(
-                        f"{source.fn.__name__} is given {source.fn.arg_names[index]}={value}, but"
-                        f" was compiled for {'a multiple of 16' if by_16 else built}."
-                    )
-                )
+    def _refuse_oversized(self, grid: tuple[int, ...]) -> None:
+        kernel = self.build.kernel
+        threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
+        blocks = grid[0] * kernel.metadata.num_ctas, *grid[1:]
+        name = f"{definition_of(kernel.src.fn)}: {kernel.src.fn.__name__}"
+        if min(grid) > 0 and (
+            fault := faults.grid_fault(name, devices.target(), blocks, [threads])
+        ):
+            trace.report(fault)
+            raise RuntimeError("Triton Error: invalid argument")
 
     def _describe(self, grid: tuple[int, ...], values: tuple) -> trace.Launch:
         function = self.build.kernel.src.fn
@@ -177,7 +171,8 @@ class _Launcher:
                 f"the compiled {function.__name__} takes {len(function.params)} arguments,"
                 f" constexprs included, but was given {len(values)}"
             )
-        self._report_other_specialisation(values)
+        self._refuse_oversized(grid)
+        trace.report(*reuse.misfits(self.build.kernel.src, values))
         arguments: dict[str, str] = {}
         constants = {name: str(value) for name, value in self.build.options.items()}
         for parameter, value in zip(function.params, values, strict=True):
@@ -194,6 +189,12 @@ class _Launcher:
             compiled=self.build.figures,
             tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
         )
+
+
+def _interpreter_of(build: Build) -> Interpreter:
+    if "interpreter" not in vars(build.kernel):
+        build.kernel.interpreter = Interpreter(build)
+    return build.kernel.interpreter
 
 
 def _describe(value: Any) -> str:

@@ -243,14 +243,6 @@ def other_assembly(x):
 
 
 @triton.jit
-def waits_for_the_next(flag):
-    if tl.program_id(0) == 0:
-        while tl.load(flag, volatile=True) == 0:
-            pass
-    tl.store(flag, 1)
-
-
-@triton.jit
 def through_table(table):
     tl.store(tl.load(table).to(tl.pointer_type(tl.int32)), 1)
 
@@ -260,7 +252,6 @@ def test_what_the_interpreter_cannot_do_is_unchecked_by_name():
     x = torch.zeros(1, dtype=torch.int32)
     for kernel, argument, name in (
         (other_assembly, x, "v_bfrev_b32"),
-        (waits_for_the_next, x, "waits for a later program"),
         (through_table, torch.tensor([x.data_ptr()]), "no tensor argument"),
     ):
         kernel[(2,)](argument)
@@ -289,8 +280,9 @@ def tuned_sum(**options):
     kernel = triton.autotune(configs, key=["N"], **options)(kernel)
     out = torch.zeros(20, device="cuda")
     kernel[lambda meta: (triton.cdiv(20, meta["BLOCK"]),)](out, 20)
-    assert len(trace.current.launches) == 1
-    assert list(findings()) == ["triton-autotune"]
+    seen = trace.collect()
+    assert len(seen.launches) == 1 and not seen.findings
+    assert [len(untried) for untried in seen.untried_configs.values()] == [1]
     return out
 
 

@@ -1,4 +1,4 @@
-"""Run a Triton kernel on the CPU, one program after another.
+"""Run a Triton kernel on the CPU, one program at a time.
 
 Triton's own interpreter supplies the builder, which this package corrects and extends. The
 kernel's source is walked by the compiler's front end rather than executed by Python, so operators,
@@ -6,21 +6,29 @@ loops, constants and helpers mean exactly what they mean in a compiled kernel.
 """
 
 import math
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.compiler import CompiledKernel, make_backend
+from triton.compiler import make_backend
+from triton.runtime.jit import JITFunction
 
 from harness import overtime
-from harness.findings import Code, Severity
-from harness.offtarget import launch
+from harness.findings import Code, Finding, Severity
+from harness.offtarget import devices, faults, launch
 from harness.offtarget.compat import normalize_tuple
+from harness.offtarget.triton import bounds
+from harness.offtarget.triton.compiler import Build
 from harness.offtarget.triton.interpreter.builder import Builder
-from harness.offtarget.triton.interpreter.memory import Memory
+from harness.offtarget.triton.interpreter.memory import Habits, Memory, StartOver
+from harness.offtarget.triton.interpreter.ordering import Program
+from harness.offtarget.triton.interpreter.races import Detector
+from harness.offtarget.triton.interpreter.regions import Regions
+from harness.offtarget.triton.interpreter.scheduler import Deadlock, Scheduler
 from harness.offtarget.triton.interpreter.semantic import Semantic
 from harness.offtarget.triton.interpreter.walker import Walker
 
@@ -33,49 +41,126 @@ NOT_INTERPRETED = Code(
 _LONGEST_LAUNCH_S = overtime.MOST_S / 3
 _SAMPLE_S = 3
 
-
-def interpret(kernel: CompiledKernel, grid: tuple[int, ...], values: tuple) -> None:
-    function, metadata = kernel.src.fn, kernel.metadata
-    backend = make_backend(metadata.target)
-    options = backend.parse_options({"debug": metadata.debug})
-    builder = Builder(replace(options, sanitize_overflow=False), backend.get_module_map())
-    walker = Walker(Semantic(builder))
-    named = dict(zip(function.arg_names, values, strict=True))
-    builder.memory = Memory(function.__name__, named, walker.where)
-    builder.grid_dim = grid
-    try:
-        if function.is_gluon():
-            raise NotImplementedError("Gluon")
-        arguments = [
-            _argument(walker.semantic, name, kernel.src.signature[name], value)
-            for name, value in named.items()
-        ]
-        with np.errstate(all="ignore"):
-            for builder.grid_idx in _programs(grid):
-                walker.call_JitFunction(function, arguments, {})
-    except Exception as error:
-        # The kernel has compiled, so whatever went wrong here is not the submission's fault.
-        missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
-        where = walker.where() or function.__name__
-        launch.abandon(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
-    finally:
-        # The walker is a cycle, which would hold the tensors until the next collection.
-        del builder.memory
+_habits: dict[str, Habits] = {}
 
 
-def _programs(grid: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
-    """Yield each program's id. Its time is excused once it ends, so a hang still times out."""
-    count, (width, height, _) = math.prod(grid), grid
-    started = time.process_time()
-    for index in range(count):
-        before = time.monotonic()
-        yield index % width, index // width % height, index // (width * height)
-        overtime.add(time.monotonic() - before)
-        spent = time.process_time() - started
-        if spent > _SAMPLE_S and (needed := spent / (index + 1) * count) > _LONGEST_LAUNCH_S:
+def habits_of(function: JITFunction) -> Habits:
+    """Return what any launch of this source has been seen to do."""
+    return _habits.setdefault(function.cache_key, Habits())
+
+
+class Interpreter:
+    """Runs the launches of one compiled kernel."""
+
+    def __init__(self, build: Build) -> None:
+        self._build, self._function = build, build.kernel.src.fn
+        metadata = build.kernel.metadata
+        backend = make_backend(metadata.target)
+        options = replace(backend.parse_options({"debug": metadata.debug}), sanitize_overflow=False)
+        self._builder = Builder(options, backend.get_module_map())
+        self._walker = Walker(Semantic(self._builder), build.barrier_lines)
+        self._habits = habits_of(self._function)
+
+    def launch(self, grid: tuple[int, ...], values: tuple) -> None:
+        try:
+            if self._function.is_gluon():
+                raise NotImplementedError("Gluon")
+            while not self._attempt(grid, values):
+                pass
+        except Deadlock as deadlock:
+            launch.abandon(_explain(deadlock))
+        except Exception as error:
+            # The kernel has compiled, so whatever went wrong here is not the submission's fault.
+            missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
+            where = self._walker.where() or self._function.__name__
+            launch.abandon(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
+        finally:
+            self._walker.frames = []  # they would keep the last values alive
+
+    def _attempt(self, grid: tuple[int, ...], values: tuple) -> bool:
+        """Run the whole grid and return True, or undo what ran and return False."""
+        builder, walker, function = self._builder, self._walker, self._function
+        named = dict(zip(function.arg_names, values, strict=True))
+        builder.memory = memory = self._memory_for(grid, named)
+        builder.grid_dim = grid
+        signature = self._build.kernel.src.signature
+        arguments = [_argument(walker.semantic, x, signature[x], named[x]) for x in named]
+        memory.watch_known_writes()
+        pace, (width, height, _) = _Pace(math.prod(grid)), grid
+
+        def run(index: int) -> None:
+            builder.grid_idx = index % width, index // width % height, index // (width * height)
+            memory.program, memory.readings, walker.frames = Program(builder.grid_idx), None, []
+            walker.call_JitFunction(function, arguments, {})
+            pace.count_program()
+
+        def pause(ready: Callable[[], bool], stuck: bool) -> None:
+            state = builder.grid_idx, memory.program, memory.readings, walker.frames
+            who = memory.detector.name_of(memory.program)
+            waiter = f"{walker.where()}: in {function.__name__}, {who}" if stuck else None
+            scheduler.pause(ready, waiter)
+            builder.grid_idx, memory.program, memory.readings, walker.frames = state
+
+        builder.pause = pause
+        scheduler = Scheduler(pace.programs, memory.order, self._resident_programs(), run)
+        try:
+            with np.errstate(all="ignore"):
+                scheduler.run()
+                memory.settle()
+        except StartOver:
+            memory.restore()
+            return False
+        finally:
+            memory.forget()
+        return True
+
+    def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any]) -> Memory:
+        name, walker, build = self._function.__name__, self._walker, self._build
+        guard = bounds.Guard(
+            name, arguments, walker.where, lambda: walker.is_at_any(build.live_lines)
+        )
+        metadata = build.kernel.metadata
+        wave = metadata.target.warp_size if metadata.num_warps > 1 else sys.maxsize
+        detector = Detector(name, grid, wave, self._builder.amd, launch.alternative().order)
+        return Memory(Regions(guard), detector, self._habits)
+
+    def _resident_programs(self) -> int:
+        gpu, each = devices.target(), self._build.figures.occupancy or 1
+        if gpu.vendor == "amd":  # the figure is waves per SIMD, and a CU has four
+            each = max(1, each * 4 // self._build.kernel.metadata.num_warps)
+        return each * gpu.compute_units
+
+
+class _Pace:
+    """Excuses a program's time once it ends, so that a hang still times out."""
+
+    def __init__(self, programs: int) -> None:
+        self.programs, self._ended = programs, 0
+        self._started, self._excused = time.process_time(), time.monotonic()
+        self._first_s = 0.0
+
+    def count_program(self) -> None:
+        now, spent = time.monotonic(), time.process_time() - self._started
+        overtime.add(now - self._excused)
+        self._excused = now
+        # Where programs take turns, many have done most of their work before the first ends.
+        self._first_s = self._first_s or spent
+        each = (spent - self._first_s) / max(self._ended, 1)
+        self._ended += 1
+        if spent > _SAMPLE_S and (needed := each * self.programs) > _LONGEST_LAUNCH_S:
             raise NotImplementedError(
-                f"{count:,} such programs in under {needed / 60:,.0f} minutes. Try a smaller case"
+                f"{self.programs:,} such programs in under {needed / 60:,.0f} minutes."
+                " Try a smaller case"
             )
+
+
+def _explain(deadlock: Deadlock) -> Finding:
+    if not deadlock.unstarted:
+        return faults.DEADLOCK(f"{deadlock.waiter} waits for a value that it will never read.")
+    return faults.DEADLOCK(
+        f"{deadlock.waiter} waits, as do all {deadlock.running:,} programs that the"
+        f" {devices.target().name} holds at once, so the other {deadlock.unstarted:,} never start."
+    )
 
 
 def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> Any:

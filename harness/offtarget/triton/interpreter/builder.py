@@ -1,5 +1,6 @@
 """Triton's interpreter builder, with checked memory, atomics and the matrix operations."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -13,12 +14,16 @@ from harness.offtarget.compat import ir
 from harness.offtarget.triton.interpreter import matrices
 from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, Handle, unsigned
 from harness.offtarget.triton.interpreter.floats import storage_of
-from harness.offtarget.triton.interpreter.memory import Memory
+from harness.offtarget.triton.interpreter.memory import Change, Memory
+from harness.offtarget.triton.interpreter.races import Access, Kind
+from harness.offtarget.triton.interpreter.waiting import Pause
+from harness.trace import Order
 
-FALSE_ASSUMPTION = Code(
-    "triton-assume",
-    Severity.WARNING,
-    "A condition given to `tl.assume` is false, so the compiled kernel may compute anything.",
+FALSE_HINT = Code(
+    "triton-false-hint",
+    Severity.ERROR,
+    "What `tl.assume`, `multiple_of`, `max_contiguous` or `max_constancy` tells the compiler is"
+    " false, so the compiled kernel may compute anything.",
     "Remove the hint or correct it.",
 )
 FAILED_ASSERTION = Code(
@@ -36,6 +41,8 @@ _ATOMICS = {
     "UMIN": "minui",
     "UMAX": "maxui",
     "AND": "and",
+    "FMIN": "minnumf",
+    "FMAX": "maxnumf",
     "OR": "or",
     "XOR": "xor",
 }
@@ -43,14 +50,15 @@ _ATOMICS = {
 
 class Builder(Arithmetic):
     memory: Memory
+    pause: Pause
 
     def __init__(self, options: Any, module_map: dict[str, ModuleType]) -> None:
         super().__init__()
         self.options = options
         self.module_map = module_map
         self.amd = options.backend_name == "hip"
-        self.stores = self.polls = 0
-        """Counts that tell a loop which works from one which waits for another program."""
+        self.result_is_used = True
+        """Of the call that is being made."""
 
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
         shape, data = wanted.shape.values, scalar.data.reshape(1).copy()
@@ -81,15 +89,52 @@ class Builder(Arithmetic):
         return matrices.dot_scaled((a, a_scales, a_along_k), (b, b_scales, b_along_k), total)
 
     def create_addptr(self, pointer: Handle, offset: Handle) -> Handle:
-        size = max(1, pointer.dtype.element_ty.primitive_bitwidth // 8)
+        size = _size_at(pointer)
         steps = offset.data[tuple(slice(None if step else 1) for step in offset.data.strides)]
         return Handle(pointer.data + np.multiply(steps, size, dtype=np.int64), pointer.dtype)
 
-    def create_load(self, pointers: Handle, _cache: Any, _evict: Any, volatile: bool) -> Handle:
-        self.polls += volatile
-        dtype = pointers.dtype.element_ty
-        values = self.memory.load(_addresses(pointers).ravel(), storage_of(dtype))
-        return Handle(values.reshape(pointers.data.shape), dtype)
+    def create_barrier(self) -> None:
+        self.memory.program.barrier()
+
+    def _access(self, kind: Kind, pointers: Handle, **traits: Any) -> Access:
+        program, addresses = self.memory.program, pointers.data
+        lanes = addresses.size, addresses.item(0), addresses.item(-1)
+        stretch = program.stretch(scalar=self._is_one_warps(pointers))
+        where = self.memory.regions.guard.where()
+        return Access(kind, program, where, lanes, stretch, program.barriers, **traits)
+
+    def _is_one_warps(self, pointers: Handle) -> bool:
+        return bool(pointers.data.size <= self.memory.detector.wave)
+
+    def _release(self, access: Access, pointers: Handle) -> None:
+        if self.memory.habits.synchronises:
+            access.published = access.program.release(scalar=self._is_one_warps(pointers))
+
+    def _load(
+        self, pointers: Handle, addresses: np.ndarray, cache_modifier: Any, volatile: bool
+    ) -> np.ndarray:
+        def describe() -> Access:
+            if volatile:
+                return self._access(Kind.POLL, pointers, returns=True)
+            cached = getattr(cache_modifier, "name", None) not in ("CG", "CV")
+            return self._access(Kind.LOAD, pointers, cached=cached)
+
+        if volatile:
+            self.memory.expect_synchronisation()
+        values = self.memory.load(addresses, storage_of(pointers.dtype.element_ty), describe)
+        if self.memory.program.loads_since_barrier:
+            self._give_way()
+        return values
+
+    def _give_way(self) -> None:
+        if self.memory.order is Order.INTERLEAVED:
+            is_used = self.result_is_used
+            self.pause(lambda: True, False)
+            self.result_is_used = is_used
+
+    def create_load(self, pointers: Handle, cache: Any, _evict: Any, volatile: bool) -> Handle:
+        values = self._load(pointers, _addresses(pointers).ravel(), cache, volatile)
+        return Handle(values.reshape(pointers.data.shape), pointers.dtype.element_ty)
 
     def create_masked_load(
         self,
@@ -109,47 +154,99 @@ class Builder(Arithmetic):
         if other is not None:
             values[...] = other.data
         if lanes.any():
-            values[lanes] = self.memory.load(_addresses(pointers)[lanes], storage_of(dtype))
+            addresses = _addresses(pointers)[lanes]
+            values[lanes] = self._load(pointers, addresses, cache_modifier, is_volatile)
         return Handle(values, dtype)
 
+    def create_store(self, pointers: Handle, values: Handle, *hints: Any) -> None:
+        self.create_masked_store(pointers, values, np.ones(1, bool), *hints)
+
     def create_masked_store(
-        self, pointers: Handle, values: Handle, mask: Handle | np.ndarray, *_hints: Any
+        self, pointers: Handle, values: Handle, mask: Handle | np.ndarray, cache: Any, _evict: Any
     ) -> None:
-        self.stores += 1
         lanes = _lanes(mask)
-        if lanes.any():
-            self.memory.store(_addresses(pointers)[lanes], values.data[lanes])
+        if lanes.all():
+            addresses, stored = _addresses(pointers).ravel(), values.data.ravel()
+        elif lanes.any():
+            addresses, stored = _addresses(pointers)[lanes], values.data[lanes]
+        else:
+            return
+        access = self._access(Kind.STORE, pointers)
+        # On AMD a `.wt` store goes past every cache, so it needs no release to be seen.
+        if self.amd and getattr(cache, "name", None) == "WT":
+            access.program.writes_through = True
+            if pointers.data.size == 1:
+                self._release(access, pointers)
+        self.memory.store(addresses, stored, access)
 
     def create_atomic_rmw(
-        self, kind: Any, pointers: Handle, values: Handle, mask: Handle, *_ordering: Any
+        self, kind: Any, pointers: Handle, values: Handle, mask: Handle, order: Any, scope: Any
     ) -> Handle:
-        operands = values.data[mask.data]
+        return self._modify(kind.name, pointers, values, mask.data, order.name, scope.name)
+
+    def create_descriptor_reduce(
+        self, kind: Any, descriptor: TensorDescHandle, values: Handle, indices: list[Handle]
+    ) -> None:
+        name = kind.name
+        if values.dtype.is_floating():
+            name = f"F{name}"
+        elif descriptor.base.dtype.element_ty.is_int_unsigned() and name in ("MIN", "MAX"):
+            name = f"U{name}"
+        pointers, lanes = descriptor.materialize_pointers(indices)
+        self._modify(name, pointers, values, lanes, "RELAXED", "GPU")
+
+    def _modify(
+        self, name: str, pointers: Handle, values: Handle, mask: np.ndarray, *ordering: str
+    ) -> Handle:
+        operands = values.data[mask]
 
         def change(old: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-            if kind == ir.ATOMIC_OP.XCHG:
+            if name == "XCHG":
                 return operands[lanes]
-            combine = getattr(self, f"create_{_ATOMICS[kind.name]}")
+            combine = getattr(self, f"create_{_ATOMICS[name]}")
             return combine(Handle(old, values.dtype), Handle(operands[lanes], values.dtype)).data
 
         before = np.zeros_like(values.data)
         if operands.size:
-            addresses = _addresses(pointers)[mask.data]
-            before[mask.data] = self.memory.update(addresses, operands.dtype.type, change)
-        self.polls += 1
+            addresses, dtype = _addresses(pointers)[mask], operands.dtype.type
+            before[mask] = self._atomic(name, pointers, addresses, dtype, change, *ordering)
         return Handle(before, values.dtype)
 
     def create_atomic_cas(
-        self, pointers: Handle, expected: Handle, values: Handle, *_ordering: Any
+        self, pointers: Handle, expected: Handle, values: Handle, order: Any, scope: Any
     ) -> Handle:
         bits = np.dtype(f"i{values.data.itemsize}")
         old_bits, new_bits = (handle.data.ravel().view(bits) for handle in (expected, values))
-        before = self.memory.update(
-            _addresses(pointers).ravel(),
-            bits.type,
-            lambda old, lanes: np.where(old == old_bits[lanes], new_bits[lanes], old),
-        )
-        self.polls += 1
+
+        def change(old: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+            return np.where(old == old_bits[lanes], new_bits[lanes], old)
+
+        addresses = _addresses(pointers).ravel()
+        before = self._atomic("CAS", pointers, addresses, bits.type, change, order.name, scope.name)
         return Handle(before.view(values.data.dtype).reshape(values.data.shape), values.dtype)
+
+    def _atomic(
+        self,
+        operation: str,
+        pointers: Handle,
+        addresses: np.ndarray,
+        dtype: type,
+        change: Change,
+        order: str,
+        scope: str,
+    ) -> np.ndarray:
+        memory, returns = self.memory, self.result_is_used
+        if returns:
+            memory.expect_synchronisation()
+        access = self._access(Kind.ATOMIC, pointers, operation=operation, returns=returns)
+        access.acquires, access.private = "ACQUIRE" in order, scope == "CTA"
+        if ("RELEASE" in order or access.program.writes_through) and not access.private:
+            self._release(access, pointers)
+        before = memory.update(addresses, dtype, change, access)
+        if returns and pointers.data.size == 1:
+            access.program.barrier()  # the first thread hands the result to the others
+        self._give_way()
+        return before
 
     # Triton computes the addresses of block pointers and descriptors in unsigned arithmetic.
 
@@ -163,29 +260,49 @@ class Builder(Arithmetic):
     def create_tensor_pointer_load(
         self, block: BlockPointerHandle, checked: list[int], padding: Any, *hints: Any
     ) -> Handle:
-        return self._padded_load(padding, *block.materialize_pointers(checked))
+        return self._padded_load(padding, *block.materialize_pointers(checked), *hints)
 
     def create_descriptor_load(
         self, descriptor: TensorDescHandle, indices: list[Handle], *hints: Any
     ) -> Handle:
-        return self._padded_load(descriptor.padding, *descriptor.materialize_pointers(indices))
+        pointers, lanes = descriptor.materialize_pointers(indices)
+        return self._padded_load(descriptor.padding, pointers, lanes, None, None, False)
 
-    def _padded_load(self, padding: Any, pointers: Handle, lanes: np.ndarray) -> Handle:
+    def _padded_load(
+        self, padding: Any, pointers: Handle, lanes: np.ndarray, *hints: Any
+    ) -> Handle:
         nan = padding is not None and padding == ir.PADDING_OPTION.PAD_NAN
         other = self.constant(np.nan, pointers.dtype.element_ty) if nan else None
-        return self.create_masked_load(pointers, lanes, other, None, None, False)
+        return self.create_masked_load(pointers, lanes, other, *hints)
 
     def create_assume(self, condition: Handle) -> None:
         if not condition:
-            guard = self.memory.guard
+            self._report_false("assume", "")
+
+    def create_hint(self, contradiction: Callable, hinted: Handle, hint: list[int]) -> None:
+        values, step = hinted.data.astype(np.int64), 1
+        if hinted.dtype.is_ptr():
+            values, step = self.memory.regions.as_aligned_on_a_gpu(values), _size_at(hinted)
+        if cause := contradiction(values, hint, step):
+            self._report_false(contradiction.__name__, f": {cause}")
+
+    def _report_false(self, hint: str, cause: str) -> None:
+        guard = self.memory.regions.guard
+        if (key := (guard.where(), hint, FALSE_HINT.name)) not in guard.reported:
+            guard.reported.add(key)
+            who = self.memory.detector.name_of(self.memory.program)
             trace.report(
-                FALSE_ASSUMPTION(f"{guard.where()}: tl.assume is false in {guard.kernel}.")
+                FALSE_HINT(f"{key[0]}: tl.{hint} is false in {guard.kernel}, {who}{cause}.")
             )
 
     def create_assert(self, condition: Handle, message: str) -> None:
         if not condition:
-            guard = self.memory.guard
+            guard = self.memory.regions.guard
             trace.report(FAILED_ASSERTION(f"{guard.where()}: {guard.kernel} asserts: {message}"))
+
+
+def _size_at(pointers: Handle) -> int:
+    return max(1, int(pointers.dtype.element_ty.primitive_bitwidth) // 8)
 
 
 def _addresses(pointers: Handle) -> np.ndarray:

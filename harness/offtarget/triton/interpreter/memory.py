@@ -1,115 +1,269 @@
-"""Loads and stores, each judged against the tensor that its pointer came from.
+"""Loads, stores and atomics, each shown to the race detector if the kernel writes its tensor.
 
-A pointer carries its tensor's number in its top bits. That survives arithmetic, `tl.where` and
-casts to integers, so an access that strays into another live tensor is still caught.
+In the order `LATE`, every write becomes visible as late as its ordering allows.
 """
 
-import ctypes
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
-import torch
 
 from harness.offtarget.triton import bounds
+from harness.offtarget.triton.interpreter.ordering import Program
+from harness.offtarget.triton.interpreter.races import COMMUTING, Access, Detector, History, Kind
+from harness.offtarget.triton.interpreter.regions import Region, Regions
+from harness.offtarget.triton.interpreter.shadow import Shadow
+from harness.trace import Order
 
-_TAG_SHIFT = 52
+Change = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Gives an atomic's new values from the old ones and their lanes."""
+Reading = tuple[np.ndarray, np.ndarray]
+"""Addresses, and the values that were read from them."""
+
+_MOST_DELAYED = 4096
+
+
+class StartOver(Exception):
+    """The launch has shown a habit that had to be watched for from its start."""
 
 
 @dataclass
-class Region:
-    """The bytes from a tensor's first element to its last."""
+class Habits:
+    """What a kernel has been seen to do. Watching for nothing else keeps most loads free."""
 
-    name: str
-    tensor: torch.Tensor
-    start: int
-    size: int
-    _views: dict[type, np.ndarray] = field(default_factory=dict)
+    writes: set[str] = field(default_factory=set)
+    synchronises: bool = False
 
-    def view(self, dtype: type) -> np.ndarray:
-        """Indexed by byte, so that a pointer may be of any type and alignment."""
-        if dtype not in self._views:
-            count = max(0, self.size - np.dtype(dtype).itemsize + 1)
-            buffer = memoryview((ctypes.c_char * self.size).from_address(self.tensor.data_ptr()))
-            self._views[dtype] = np.ndarray(count, dtype, buffer if count else None, strides=(1,))
-        return self._views[dtype]
+
+@dataclass(eq=False)
+class _Delayed:
+    access: Access
+    low: int
+    high: int
+    apply: Callable[[], object]
 
 
 class Memory:
-    def __init__(self, kernel: str, arguments: dict[str, Any], where: Callable[[], str]) -> None:
-        self.guard = bounds.Guard(kernel, arguments, where)
-        self.regions: list[Region] = []
+    def __init__(self, regions: Regions, detector: Detector, habits: Habits) -> None:
+        self.regions, self.detector, self.habits = regions, detector, habits
+        self.order = detector.order
+        detector.synchronises = habits.synchronises
+        self.program = Program((0, 0, 0))
+        self.readings: list[Reading] | None = None
+        """Collected while a `while` loop runs."""
+        self._delayed: deque[_Delayed] = deque()
 
-    def admit(self, name: str, tensor: torch.Tensor) -> int:
-        """The address at which the kernel sees this tensor."""
-        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        size = (last + 1) * tensor.element_size() if tensor.numel() else 0
-        start = ((len(self.regions) + 1) << _TAG_SHIFT) + tensor.data_ptr()
-        self.regions.append(Region(name, tensor, start, size))
-        return start
+    def watch_known_writes(self) -> None:
+        for region in self.regions:
+            if region.name in self.habits.writes:
+                self._watch(region)
 
-    def load(self, addresses: np.ndarray, dtype: type) -> np.ndarray:
+    def restore(self) -> None:
+        """Undo the launch so far."""
+        for span in {region.span for region in self.regions}:
+            if span.at_launch is not None:
+                span.data[:] = span.at_launch
+
+    def forget(self) -> None:
+        """Let go of the tensors now. The launch's closures are a cycle, which is collected late."""
+        self.regions.clear()
+        self.regions.guard.arguments.clear()
+        self._delayed.clear()
+        self.detector.place = str
+
+    def expect_synchronisation(self) -> None:
+        if not self.habits.synchronises:
+            self.habits.synchronises = True
+            raise StartOver
+
+    def load(
+        self, addresses: np.ndarray, dtype: type, describe: Callable[[], Access]
+    ) -> np.ndarray:
         """Read the values at `addresses`, which is flat and not empty."""
-        values = None
-        for view, offsets, lanes in self.resolve(addresses, dtype, writing=False):
-            if lanes is None:
-                return view[offsets]
-            if values is None:
-                values = bounds.garbage(addresses.size, dtype)
-            values[lanes] = view[offsets]
-        return bounds.garbage(addresses.size, dtype) if values is None else values
+        parts = self.regions.resolve(addresses, dtype, writing=False)
+        if len(parts) == 1 and parts[0][2] is None:
+            values = self._load(*parts[0][:2], dtype, describe)
+        else:
+            values = bounds.garbage(addresses.size, dtype)
+            for region, offsets, lanes in parts:
+                values[lanes] = self._load(region, offsets, dtype, describe)
+        if self.readings is not None:
+            self.readings.append((addresses, values))
+        return values
 
-    def store(self, addresses: np.ndarray, values: np.ndarray) -> None:
-        for view, offsets, lanes in self.resolve(addresses, values.dtype.type, writing=True):
-            view[offsets] = values if lanes is None else values[lanes]
+    def _load(
+        self, region: Region, offsets: np.ndarray, dtype: type, describe: Callable[[], Access]
+    ) -> np.ndarray:
+        span = region.span
+        if span.shadow is None:
+            span.was_read = True
+            return region.view(dtype)[offsets]
+        access = describe()
+        access.program.loads_since_barrier = True
+        self._catch_up(region, offsets, access)
+        values = region.view(dtype)[offsets]
+        step = self.detector.poll if access.kind is Kind.POLL else self.detector.load
+        raced = self._show(region, offsets, values.itemsize, step, access)
+        if raced is not None and span.earlier is not None:
+            values[raced] = region.view_of(span.earlier, dtype)[offsets[raced]]
+        return values
+
+    def store(self, addresses: np.ndarray, values: np.ndarray, access: Access) -> None:
+        bits = values.view(f"u{values.itemsize}")
+        for region, offsets, lanes in self.regions.resolve(addresses, bits.dtype.type, True):
+            self._store(region, offsets, bits if lanes is None else bits[lanes], access)
+
+    def _store(self, region: Region, offsets: np.ndarray, bits: np.ndarray, store: Access) -> None:
+        self._watch(region)
+        self._catch_up(region, offsets, store)
+        view, width, late = region.view(bits.dtype.type), bits.itemsize, self.order is Order.LATE
+        old = view[offsets]
+        changed = old != bits
+        if store.program.loads_since_barrier:
+            early = self._show(region, offsets, width, self.detector.overtakes, store, changed)
+            if late and early is not None:  # what the other warp then computes cannot be known
+                bits = np.where(early, bounds.garbage(len(bits), bits.dtype.type), bits)
+        lost = self._show(region, offsets, width, self.detector.store, store, changed)
+        if lost is not None:
+            bits = np.where(lost, old, bits)
+        self._write(region, offsets, bits, old)
+        if len(bits) > 1 and (overruled := view[offsets] != bits).any():
+            self.detector.place = partial(region.element, int(offsets[overruled][0]))
+            self.detector.suspect(store, store)
+            if late:
+                view[offsets[overruled]] = bits[overruled]
+        store.program.changes += bool(changed.any())
 
     def update(
-        self, addresses: np.ndarray, dtype: type, change: Callable[..., np.ndarray]
+        self, addresses: np.ndarray, dtype: type, change: Change, atomic: Access
     ) -> np.ndarray:
         """Atomically replace each value by `change(old, lanes)`, and return the old ones."""
         before = bounds.garbage(addresses.size, dtype)
-        for view, offsets, lanes in self.resolve(addresses, dtype, writing=True):
-            waiting = np.arange(addresses.size) if lanes is None else lanes
-            # Lanes that share an address take turns.
-            while offsets.size:
-                places, turn = np.unique(offsets, return_index=True)
-                before[waiting[turn]] = old = view[places]
-                view[places] = change(old, waiting[turn])
-                offsets, waiting = np.delete(offsets, turn), np.delete(waiting, turn)
+        for region, offsets, some in self.regions.resolve(addresses, dtype, writing=True):
+            self._watch(region)
+            lanes = np.arange(addresses.size) if some is None else some
+            if self.order is Order.REVERSED:
+                offsets, lanes = offsets[::-1], lanes[::-1]
+            apply = partial(self._update, region, offsets, lanes, change, before, atomic)
+            show = partial(self._show, region, offsets, before.itemsize)
+            if self.order is Order.LATE and not atomic.returns and atomic.operation in COMMUTING:
+                if show(self.detector.atomic, atomic) is None:
+                    self._delay(_Delayed(atomic, *_extent(region, offsets), apply))
+                continue
+            self._catch_up(region, offsets, atomic)
+            if apply() or not atomic.returns:
+                torn = show(self.detector.atomic, atomic)
+                if torn is not None and self.order is Order.LATE:
+                    region.view(dtype)[offsets[torn]] = before[lanes[torn]]
+            else:
+                show(self.detector.poll, replace(atomic, kind=Kind.POLL))
+        if self.readings is not None and atomic.returns:
+            self.readings.append((addresses, before))
         return before
 
-    def resolve(
-        self, addresses: np.ndarray, dtype: type, writing: bool
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
-        """A view, offsets into it and their lanes (None for all). Stray lanes are left out."""
-        tag = int(addresses[0]) >> _TAG_SHIFT
-        if 0 < tag <= len(self.regions):
-            region = self.regions[tag - 1]
-            view, offsets = region.view(dtype), addresses - region.start
-            if offsets.view(np.uint64).max() < len(view):
-                yield view, offsets, None
-                return
-        addresses = self._tagged(addresses)
-        tags = _nearest_tag(addresses).clip(1, len(self.regions))
-        for tag in np.unique(tags):
-            region, lanes = self.regions[tag - 1], np.flatnonzero(tags == tag)
-            view, offsets = region.view(dtype), addresses[lanes] - region.start
-            inside = offsets.view(np.uint64) < len(view)
-            if not inside.all():
-                self.guard.report(region.name, region.tensor, int(offsets[~inside][0]), writing)
-            yield view, offsets[inside], lanes[inside]
+    def _update(
+        self,
+        region: Region,
+        offsets: np.ndarray,
+        lanes: np.ndarray,
+        change: Change,
+        before: np.ndarray,
+        atomic: Access,
+    ) -> bool:
+        """Carry an atomic out, and return whether it changed anything."""
+        view, changed = region.view(before.dtype.type), False
+        turns = _turns(offsets)
+        for turn in turns:
+            places = offsets[turn]
+            before[lanes[turn]] = old = view[places]
+            new = change(old, lanes[turn])
+            changed = changed or old.tobytes() != new.tobytes()
+            self._write(region, places, new, old)
+        if len(turns) > 1 and (atomic.returns or atomic.operation not in COMMUTING):
+            self.detector.place = partial(region.element, int(offsets[turns[1]][0]))
+            self.detector.suspect(atomic, atomic, atomic=True)
+        atomic.program.changes += changed
+        return changed
 
-    def _tagged(self, addresses: np.ndarray) -> np.ndarray:
-        """Tag the addresses that the host passed as numbers, by the tensor that they lie in."""
-        for region in self.regions:
-            offsets = addresses - region.tensor.data_ptr()
-            inside = offsets.view(np.uint64) < region.size
-            addresses = np.where(inside, offsets + region.start, addresses)
-        if (_nearest_tag(addresses) == 0).any():
-            raise NotImplementedError("an access through an address that is in no tensor argument")
-        return addresses
+    def _write(self, region: Region, offsets: np.ndarray, new: np.ndarray, old: np.ndarray) -> None:
+        if region.span.earlier is not None:
+            changed = old != new
+            region.view_of(region.span.earlier, old.dtype.type)[offsets[changed]] = old[changed]
+        region.view(old.dtype.type)[offsets] = new
+
+    def _watch(self, region: Region) -> None:
+        span = region.span
+        if span.shadow is None:
+            self.habits.writes.add(region.name)
+            if span.was_read:
+                raise StartOver
+            span.shadow, span.at_launch = Shadow(span.size), span.data.copy()
+            span.earlier = span.data.copy() if self.order is Order.LATE else None
+
+    def _show(
+        self,
+        region: Region,
+        offsets: np.ndarray,
+        width: int,
+        step: Callable[[History, Access, bool], tuple[History, bool]],
+        access: Access,
+        changed: np.ndarray | None = None,
+    ) -> np.ndarray | None:
+        """Take an access through a step of the detector, and return the lanes that raced."""
+
+        def step_at(past: History, changes: bool, lane: int) -> tuple[History, bool]:
+            self.detector.place = partial(region.element, int(offsets[lane]))
+            return step(past, access, changes)
+
+        shadow = region.span.shadow
+        assert shadow
+        cells = shadow.cells_of(offsets + region.lead if region.lead else offsets, width)
+        return shadow.advance(cells, len(offsets), step_at, changed)
+
+    # Atomics whose result is unused are held back in the order `LATE`.
+
+    def _delay(self, delayed: _Delayed) -> None:
+        self._delayed.append(delayed)
+        if len(self._delayed) > _MOST_DELAYED:
+            self._delayed.popleft().apply()
+
+    def _catch_up(self, region: Region, offsets: np.ndarray, access: Access | None) -> None:
+        """Apply the delayed atomics near these offsets that must come before `access`, or all."""
+        if not self._delayed:
+            return
+        low, high = _extent(region, offsets)
+        for delayed in [one for one in self._delayed if one.low <= high and low <= one.high]:
+            if access is None or self.detector.comes_before(delayed.access, access):
+                self._delayed.remove(delayed)
+                delayed.apply()
+
+    def settle(self) -> None:
+        while self._delayed:
+            self._delayed.popleft().apply()
+
+    def differs(self, readings: list[Reading]) -> bool:
+        """Whether a program that waits would now read something else."""
+        for addresses, values in readings:
+            for region, offsets, lanes in self.regions.resolve(addresses, values.dtype.type, False):
+                self._catch_up(region, offsets, None)
+                seen = values if lanes is None else values[lanes]
+                if region.view(values.dtype.type)[offsets].tobytes() != seen.tobytes():
+                    return True
+        return False
 
 
-def _nearest_tag(addresses: np.ndarray) -> np.ndarray:
-    return (addresses + (1 << _TAG_SHIFT - 1)) >> _TAG_SHIFT
+def _extent(region: Region, offsets: np.ndarray) -> tuple[int, int]:
+    start = region.span.address + region.lead
+    return start + int(offsets.min()), start + int(offsets.max())
+
+
+def _turns(offsets: np.ndarray) -> list[np.ndarray | slice]:
+    """Split lanes into groups that share no address, keeping their order at each address."""
+    if len(offsets) == 1 or (offsets[1:] > offsets[:-1]).all():
+        return [slice(None)]
+    order = offsets.argsort(kind="stable")
+    ranks = np.arange(len(offsets)) - np.searchsorted(offsets[order], offsets[order])
+    by_rank = order[ranks.argsort(kind="stable")]
+    return list(np.split(by_rank, np.bincount(ranks).cumsum()[:-1]))

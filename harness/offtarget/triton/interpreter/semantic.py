@@ -9,6 +9,8 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import TensorHandle
 
+from harness.offtarget.triton.interpreter import hints
+
 Columns = list[np.ndarray]
 
 
@@ -37,7 +39,7 @@ class Semantic(TritonSemantic):
     def pointer(self, name: str, value: Any, dtype: tl.pointer_type) -> tl.tensor:
         tensor = value if isinstance(value, torch.Tensor | int | None) else value.base
         is_tensor = isinstance(tensor, torch.Tensor)
-        address = self.builder.memory.admit(name, tensor) if is_tensor else tensor or 0
+        address = self.builder.memory.regions.admit(name, tensor) if is_tensor else tensor or 0
         return tl.tensor(TensorHandle(np.array([address]), dtype.to_ir(self.builder)), dtype)
 
     def reduction(
@@ -88,9 +90,18 @@ class Semantic(TritonSemantic):
         return [np.broadcast_to(result.data, operands[0].shape) for result in region.results]
 
     def multiple_of(self, x: tl.tensor, values: list[int]) -> tl.tensor:
-        return x
+        return self._hinted(hints.multiple_of, x, values)
 
-    max_contiguous = max_constancy = multiple_of
+    def max_contiguous(self, x: tl.tensor, values: list[int]) -> tl.tensor:
+        return self._hinted(hints.max_contiguous, x, values)
+
+    def max_constancy(self, x: tl.tensor, values: list[int]) -> tl.tensor:
+        return self._hinted(hints.max_constancy, x, values)
+
+    def _hinted(self, contradiction: Callable, x: tl.tensor, values: list[int]) -> tl.tensor:
+        if type(x.handle) is TensorHandle and not x.dtype.is_floating():
+            self.builder.create_hint(contradiction, x.handle, values)
+        return x
 
 
 _REGION_METHODS = (

@@ -26,17 +26,40 @@ from harness.offtarget.triton import assembly
 from harness.offtarget.triton.errors import is_library
 from harness.offtarget.triton.interpreter.replay import Replayer, holding
 from harness.offtarget.triton.interpreter.semantic import Semantic
+from harness.offtarget.triton.interpreter.waiting import Loop
+from harness.offtarget.triton.lines import Line
 
 _RETURNS_CONSTANTS = compat.returns_constants()
-_MOST_POLLS = 10_000
 _RESHAPES = (tl.reshape, tl.tensor.reshape)
 
 
 @dataclass
-class _Frame:
+class _Source:
+    """A Triton function, parsed."""
+
     function: JITFunction
+    body: list[ast.stmt]
     globals: dict[str, Any]
-    locals: dict[str, Any] = field(default_factory=dict)
+    file: str
+    lines_before: int
+    is_own: bool
+    """False for Triton's and Kettle's helpers, whose lines would not help the author."""
+    barriers: set[ast.AST] = field(default_factory=set)
+    """The statements at which the compiled code has all warps meet."""
+
+    def lines_of(self, statement: ast.stmt) -> set[Line]:
+        """Return a statement's lines, without those of its body."""
+        body = getattr(statement, "body", None)
+        end = body[0].lineno - 1 if body else statement.end_lineno or 0
+        numbers = range(statement.lineno, max(statement.lineno, end) + 1)
+        return {(self.file, self.lines_before + number) for number in numbers}
+
+
+@dataclass(slots=True)
+class _Frame:
+    source: _Source
+    locals: dict[str, Any]
+    statement: Any = None
     line: int = 1
     returned: bool = False
     result: Any = None
@@ -45,12 +68,13 @@ class _Frame:
 class Walker(CodeGenerator):
     """Runs one program. The kernel has compiled, so none of the front end's checks is repeated."""
 
-    def __init__(self, semantic: Semantic) -> None:
+    def __init__(self, semantic: Semantic, barrier_lines: set[Line]) -> None:
+        self._barrier_lines = barrier_lines
         self.semantic = semantic
         self.builder = semantic.builder
         self.replayer = Replayer(semantic)
         self.frames: list[_Frame] = []
-        self._functions: dict[int, tuple[JITFunction, list[ast.stmt], dict[str, Any]]] = {}
+        self._sources: dict[int, _Source] = {}
         self._literals: dict[ast.AST, Any] = {}
         self._visitors = {
             kind: getattr(self, f"visit_{name}")
@@ -60,11 +84,12 @@ class Walker(CodeGenerator):
 
     def where(self) -> str:
         """The innermost line of the submission that is running."""
-        places: list[Any] = [
-            (*get_jit_fn_file_line(frame.function), frame.line) for frame in self.frames
-        ]
-        own = [place for place in places if not is_library(place[0])] or places
-        return "".join(f"{Path(file).name}:{first + line - 1}" for file, first, line in own[-1:])
+        own = [frame for frame in self.frames if frame.source.is_own] or self.frames
+        return "".join(f"{x.source.file}:{x.source.lines_before + x.line}" for x in own[-1:])
+
+    def is_at_any(self, lines: set[Line]) -> bool:
+        frame = self.frames[-1]
+        return not lines.isdisjoint(frame.source.lines_of(frame.statement))
 
     def visit(self, node: ast.AST | None) -> Any:
         return None if node is None else self._visitors[type(node)](node)
@@ -72,10 +97,15 @@ class Walker(CodeGenerator):
     def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
         frame = self.frames[-1]
         for statement in statements:
-            frame.line = statement.lineno
+            self._enter(frame, statement)
             self.visit(statement)
             if frame.returned:
                 break
+
+    def _enter(self, frame: _Frame, statement: ast.stmt) -> None:
+        frame.statement, frame.line = statement, statement.lineno
+        if statement in frame.source.barriers:
+            self.builder.create_barrier()
 
     # Names
 
@@ -99,7 +129,7 @@ class Walker(CodeGenerator):
         if type(node.ctx) is ast.Store:
             return node.id
         frame = self.frames[-1]
-        return frame.locals[node.id] if node.id in frame.locals else frame.globals[node.id]
+        return frame.locals[node.id] if node.id in frame.locals else frame.source.globals[node.id]
 
     def set_value(self, name: str, value: Any) -> None:
         self.frames[-1].locals[name] = value
@@ -154,14 +184,12 @@ class Walker(CodeGenerator):
         return self._as_variable(value) if isinstance(test, tl.tensor) else value
 
     def visit_While(self, node: ast.While) -> None:
-        builder, waits = self.builder, 0
-        stores, polls = builder.stores, builder.polls
+        frame, loop = self.frames[-1], Loop(self.builder.memory, self.builder.pause)
         while self._holds(self.visit(node.test)):
             self.visit_compound_statement(node.body)
-            waits = waits + 1 if builder.stores == stores and builder.polls > polls else 0
-            stores, polls = builder.stores, builder.polls
-            if waits > _MOST_POLLS:
-                raise NotImplementedError("a loop that waits for a later program")
+            self._enter(frame, node)
+            loop.end_round(frame.locals)
+        loop.end()
 
     def visit_For(self, node: Any) -> None:
         kind = self.visit(node.iter.func)
@@ -186,6 +214,7 @@ class Walker(CodeGenerator):
             self.visit_compound_statement(node.body)
             if self.frames[-1].returned:
                 break
+            self._enter(self.frames[-1], node)
 
     def _integer(self, value: Any) -> int:
         if isinstance(value, tl.tensor):
@@ -211,7 +240,9 @@ class Walker(CodeGenerator):
         for arg in node.args:
             args += self.visit(arg.value) if isinstance(arg, ast.Starred) else [self.visit(arg)]
         kwargs = dict(map(self.visit, node.keywords))
-        self.frames[-1].line = node.lineno
+        frame = self.frames[-1]
+        frame.line, statement = node.lineno, frame.statement
+        self.builder.result_is_used = type(statement) is not ast.Expr or statement.value is not node
         return self.call_Function(node, function, args, kwargs)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -257,25 +288,36 @@ class Walker(CodeGenerator):
         elif isinstance(function, MethodType) and type(function.__self__) is tl.constexpr:
             result = function(*args, **kwargs)
         else:
-            self.jit_fn = self.frames[-1].function
+            self.jit_fn = self.frames[-1].source.function
             return super().call_Function(node, function, args, kwargs)
         return tl.tuple(result) if isinstance(result, tuple) else result
 
     def call_JitFunction(self, fn: JITFunction, args: Any, kwargs: dict[str, Any]) -> Any:
-        if id(fn) not in self._functions:
-            self._functions[id(fn)] = fn, fn.parse().body[0].body, self._scope_of(fn)
-        _, body, scope = self._functions[id(fn)]
+        if id(fn) not in self._sources:
+            self._sources[id(fn)] = self._parse(fn)
+        source = self._sources[id(fn)]
         given = dict(zip(fn.arg_names, args, strict=False)) | kwargs
-        frame = _Frame(fn, scope)
+        frame = _Frame(source, {})
         for parameter in fn.params:
             value = given.get(parameter.name, parameter.default)
             is_value = isinstance(value, tl.core.base_value)
             frame.locals[parameter.name] = value if is_value else tl.constexpr(value)
         # A frame stays on the stack if it raises, so that `where` can still name its line.
         self.frames.append(frame)
-        self.visit_compound_statement(body)
+        self.visit_compound_statement(source.body)
         self.frames.pop()
         return frame.result
+
+    def _parse(self, function: JITFunction) -> _Source:
+        definition, (path, first) = function.parse().body[0], get_jit_fn_file_line(function)
+        scope, is_own = self._scope_of(function), not is_library(path)
+        source = _Source(function, definition.body, scope, Path(path).name, first - 1, is_own)
+        source.barriers = {
+            node
+            for node in ast.walk(definition)
+            if isinstance(node, ast.stmt) and source.lines_of(node) & self._barrier_lines
+        }
+        return source
 
     def _scope_of(self, function: JITFunction) -> dict[str, Any]:
         scope = self.builtin_namespace | function.get_capture_scope()

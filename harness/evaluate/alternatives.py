@@ -1,0 +1,98 @@
+"""Judge a case in the other ways that the board's GPU may run it.
+
+Another autotune config may win there, and a kernel's programs may run in another order. Only what a
+call's trace gives cause for is tried, so most files cost nothing here.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from harness.evaluate.codes import MISMATCH
+from harness.findings import Finding, Severity, Verdict, verdict_of
+from harness.offtarget.faults import DEADLOCK, RACE
+from harness.trace import Alternative, Order, Trace
+
+Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]
+"""Imports the file afresh and judges a call with each alternative, up to the first that is wrong.
+It adds each call's trace to the list, and returns the findings."""
+
+_MOST_RACES = 3
+_HOW = {
+    Order.LATE: "With each write seen as late as its ordering allows",
+    Order.REVERSED: "With the programs in reverse order",
+    Order.INTERLEAVED: "With the programs shuffled and taking turns",
+    Order.FORWARD: "In the call after one with the programs in another order",
+}
+
+
+def faults(traces: list[Trace], attempt: Attempt) -> list[Finding]:
+    """Return what goes wrong first, given the traces of a case's calls, which were right."""
+    gaps = _in_other_orders({}, traces, attempt)
+    for configs in _untried(traces):
+        if verdict_of(gaps) == Verdict.FAIL:
+            break
+        found = _with_configs(configs, attempt)
+        winners = "; ".join(f"{search}: {config}" for search, config in configs.items())
+        gaps += [
+            replace(one, message=f"{one.message} That is if autotuning picks, for {winners}.")
+            for one in found
+        ]
+    return gaps
+
+
+def races_behind(findings: list[Finding], traces: list[Trace]) -> list[Finding]:
+    """Return the races of a call that went wrong even with its programs in order."""
+    if not any(found.code in (MISMATCH.name, DEADLOCK.name) for found in findings):
+        return []
+    return _suspects(traces, atomic=False)
+
+
+def _untried(traces: list[Trace]) -> list[dict[str, str]]:
+    """Choose winners so that each config of each search wins once."""
+    searches = {name: configs for seen in traces for name, configs in seen.untried_configs.items()}
+    return [
+        {name: configs[turn] for name, configs in searches.items() if turn < len(configs)}
+        for turn in range(max(map(len, searches.values()), default=0))
+    ]
+
+
+def _with_configs(configs: dict[str, str], attempt: Attempt) -> list[Finding]:
+    traces: list[Trace] = []
+
+    def calls() -> Iterator[Alternative]:
+        yield Alternative(configs=configs)
+        # A trial may have left behind what the winner should have written.
+        if any(seen.ran_trials for seen in traces):
+            yield Alternative(configs=configs)
+
+    return _obstacles(attempt(calls(), traces)) or _in_other_orders(configs, traces, attempt)
+
+
+def _in_other_orders(
+    configs: dict[str, str], traces: list[Trace], attempt: Attempt
+) -> list[Finding]:
+    if not any(seen.suspects for seen in traces):
+        return []
+    orders = [Order.LATE, Order.REVERSED]
+    orders += [Order.INTERLEAVED] * bool(_suspects(traces, atomic=True))
+    # The last call is for what the others leave behind, such as a counter that was not reset.
+    orders.append(Order.FORWARD)
+    tried: list[Trace] = []
+    found = _obstacles(attempt([Alternative(order, configs) for order in orders], tried))
+    if verdict_of(found) != Verdict.FAIL:
+        return found
+    races = _suspects(traces + tried, atomic=False) or _suspects(traces, atomic=True)
+    symptom = next(one for one in found if one.severity == Severity.ERROR and one.code != RACE.name)
+    how = _HOW[orders[max(len(tried), 1) - 1]]
+    return [*races, replace(symptom, message=f"{how}: {symptom.message}")]
+
+
+def _suspects(traces: list[Trace], atomic: bool) -> list[Finding]:
+    by_lines: dict[str, Finding] = {}
+    for suspect in (one for seen in traces for one in seen.suspects if one.atomic == atomic):
+        by_lines.setdefault(suspect.lines, suspect.finding)
+    return list(by_lines.values())[:_MOST_RACES]
+
+
+def _obstacles(findings: list[Finding]) -> list[Finding]:
+    return [found for found in findings if found.severity.verdict != Verdict.PASS]

@@ -1,0 +1,70 @@
+"""Tell a `while` loop that waits for another program from one that works."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import triton.language as tl
+
+from harness.offtarget.triton.interpreter.memory import Memory, Reading
+
+Pause = Callable[[Callable[[], bool], bool], None]
+"""Lets other programs run until a condition holds. The flag says that nothing else can help."""
+
+_PATIENCE = 64
+_FAIRNESS = 1000
+_MOST_IDLE_ROUNDS = 10_000
+
+
+class Loop:
+    """One run of a loop. A round is idle if it changes no memory and reads what the last did."""
+
+    def __init__(self, memory: Memory, pause: Pause) -> None:
+        self._memory, self._pause = memory, pause
+        self._outer, memory.readings = memory.readings, []
+        self._readings: list[Reading] = []
+        self._variables: dict[str, Any] = {}
+        self._changes = memory.program.changes
+        self._rounds = self._idle_rounds = 0
+
+    def end_round(self, variables: dict[str, Any]) -> None:
+        memory = self._memory
+        readings, memory.readings = memory.readings or [], []
+        idle = memory.program.changes == self._changes and _same_readings(readings, self._readings)
+        self._rounds += 1
+        self._idle_rounds = self._idle_rounds + 1 if idle else 0
+        if self._idle_rounds > _MOST_IDLE_ROUNDS:
+            raise NotImplementedError("a loop that counts while it waits, and goes on so long")
+        stuck = idle and all(_same(x, self._variables.get(name)) for name, x in variables.items())
+        # A loop that counts its rounds may be waiting too, and so may one that changes memory.
+        may_wait = self._idle_rounds % _PATIENCE == 0 if idle else self._rounds % _FAIRNESS == 0
+        if stuck or (may_wait and memory.habits.synchronises):
+            # A stale load differs from memory for ever, so only a later change counts.
+            stale = stuck and self._idle_rounds > _PATIENCE and memory.differs(readings)
+            self._pause(bool if stale else partial(memory.differs, readings), stuck)
+        self._readings, self._variables = readings, dict(variables)
+        self._changes = memory.program.changes
+
+    def end(self) -> None:
+        if self._outer is not None:
+            self._outer += self._memory.readings or []
+        self._memory.readings = self._outer
+
+
+def _same_readings(these: list[Reading], those: list[Reading]) -> bool:
+    return 0 < len(these) == len(those) and all(
+        a[0] == b[0] and a.tobytes() == b.tobytes() and x.tobytes() == y.tobytes()
+        for (a, x), (b, y) in zip(these, those, strict=True)
+    )
+
+
+def _same(value: Any, other: Any) -> bool:
+    if value is other:
+        return True
+    if type(value) is not type(other) or type(value) not in (tl.tensor, tl.constexpr):
+        return False
+    if type(value) is tl.constexpr:
+        return bool(value.value == other.value)
+    return hasattr(value.handle, "data") and (
+        value.handle.data.tobytes() == other.handle.data.tobytes()
+    )
