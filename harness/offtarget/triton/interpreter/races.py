@@ -79,7 +79,9 @@ class History(NamedTuple):
 class Detector:
     """Each step takes an address's history, and returns the next and whether the access raced."""
 
-    def __init__(self, kernel: str, grid: tuple[int, ...], wave: int, amd: bool, order: Order) -> None:
+    def __init__(
+        self, kernel: str, grid: tuple[int, ...], wave: int, amd: bool, order: Order
+    ) -> None:
         """`wave` is the number of lanes that run in step: all of them, with a single warp."""
         self.kernel, self.wave, self.amd, self.order = kernel, wave, amd, order
         self.axes = max((axis + 1 for axis, size in enumerate(grid) if size > 1), default=1)
