@@ -37,11 +37,11 @@ def add(seconds: float) -> None:
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
+def compiling(granted_s: float = _COMPILE_S) -> Iterator[None]:
     """A compiler cannot report as it goes, so its time is granted ahead and settled after."""
     started = time.monotonic()
-    add(_COMPILE_S)
+    add(granted_s)
     try:
         yield
     finally:
-        add(time.monotonic() - started - _COMPILE_S)
+        add(time.monotonic() - started - granted_s)

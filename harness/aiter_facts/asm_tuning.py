@@ -1,22 +1,37 @@
 """The part of aiter's tuned GEMM table that touches the leaderboard's (n, k) pairs."""
 
+from typing import Any
+
 from harness.aiter_facts.asm_gemm import Tile
 
-# By (n, k), as m:kernel. `ck` marks a blockscale kernel. No row of the table splits K.
+# By (n, k), as m:kernel:µs. `ck` marks a blockscale kernel. No row of the table splits K.
 _ROWS = {
-    (2112, 7168): "1:32x128 8:32x128 3000:224x128 32768:160x384 65536:160x384",
-    (3072, 1536): """
-        1:32x128 2:32x128 4:32x128 8:128x128 16:32x128 32:64x128 64:32x128 128:32x128 256:32x128
-        512:ck64x128 1024:ck128x128 1536:ck96x128 2048:ck128x256 3000:160x256 4096:ck128x384
-        8192:ck128x384 16384:ck128x384 20480:ck128x384
+    (2112, 7168): """
+        1:32x128:12.3647 8:32x128:12.8435 3000:224x128:33.1164 32768:160x384:293.0219
+        65536:160x384:575.6528
     """,
-    (4096, 512): "60000:256x256",
+    (3072, 1536): """
+        1:32x128:5.7648 2:32x128:5.8068 4:32x128:5.7958 8:128x128:5.4682 16:32x128:6.009
+        32:64x128:6.1627 64:32x128:6.149 128:32x128:6.1683 256:32x128:6.1771 512:ck64x128:8.7335
+        1024:ck128x128:10.7099 1536:ck96x128:12.9268 2048:ck128x256:16.228 3000:160x256:15.3407
+        4096:ck128x384:28.6765 8192:ck128x384:50.2556 16384:ck128x384:97.6538
+        20480:ck128x384:118.3924
+    """,
+    (4096, 512): """
+        60000:256x256:165.0566
+    """,
     (7168, 2048): """
-        1:64x128 2:32x128 4:96x128 8:64x128 16:32x128 32:128x128 64:32x128 128:32x128 256:64x128
-        512:ck64x256 1024:ck128x128 1536:ck128x384 2048:ck128x256 3000:192x256 4096:ck128x384
-        8192:ck128x384 16384:ck128x384 20480:ck128x384
+        1:64x128:6.3797 2:32x128:6.2888 4:96x128:6.45 8:64x128:5.836 16:32x128:6.4858
+        32:128x128:6.821 64:32x128:6.8112 128:32x128:6.8857 256:64x128:7.8351 512:ck64x256:13.0804
+        1024:ck128x128:19.98 1536:ck128x384:26.9209 2048:ck128x256:40.0639 3000:192x256:37.8602
+        4096:ck128x384:77.5343 8192:ck128x384:135.959 16384:ck128x384:269.441
+        20480:ck128x384:333.465
     """,
 }
+_KERNEL_IDS = """
+    ck64x128:0 ck64x256:1 ck96x128:4 ck128x128:8 ck128x256:9 ck128x384:10 32x128:21 64x128:29
+    96x128:37 128x128:42 160x256:47 160x384:48 192x256:50 224x128:51 256x256:54
+"""
 # The other pairs that have rows, as n:k. A pair in neither list has none.
 _OTHER_PAIRS = """
     128:49920 128:322816 128:423168 192:1024 256:256 256:768 256:1024 256:19968 512:4096
@@ -38,13 +53,29 @@ _OTHER_PAIRS = """
 _BLOCKSCALE = "a4w4_blockscale_256x{}x128_16x16_16x16_8x32x1_8x32x1_1x32x1x8_8_2x2_intrawave_v3"
 
 
+def tuned_rows() -> list[dict[str, Any]]:
+    """The rows, with the table's columns. The rates are worked out from the time."""
+    ids = dict(pair.split(":") for pair in _KERNEL_IDS.split())
+    rows = []
+    for (n, k), listed in _ROWS.items():
+        for cells in (row.split(":") for row in listed.split()):
+            m, kernel, microseconds = int(cells[0]), cells[1], float(cells[2])
+            moved_bytes = (m + n) * k // 2 + 2 * m * n
+            rows.append(
+                {
+                    **{"cu_num": 256, "M": m, "N": n, "K": k, "kernelId": int(ids[kernel])},
+                    **{"splitK": 0, "us": microseconds, "kernelName": _full_name(kernel)},
+                    "tflops": round(2 * m * n * k / microseconds / 1e6, 2),
+                    "bw": round(moved_bytes / microseconds / 1e3, 2),
+                    "errRatio": 0.0,
+                }
+            )
+    return rows
+
+
 def tuned_kernels() -> dict[tuple[int, int, int], str]:
     """Full kernel names by (m, n, k)."""
-    return {
-        (int(m), n, k): _full_name(kernel)
-        for (n, k), rows in _ROWS.items()
-        for m, kernel in (row.split(":") for row in rows.split())
-    }
+    return {(row["M"], row["N"], row["K"]): row["kernelName"] for row in tuned_rows()}
 
 
 def has_rows_not_carried(n: int, k: int) -> bool:

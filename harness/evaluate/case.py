@@ -117,6 +117,9 @@ class CaseRun:
         self.result = before
 
     def _import(self, execute: bool) -> None:
+        if self._path in self._workers.interrupted:
+            # Its set-up may be half done and marked as done, so it starts again in a new runner.
+            self._workers.next_stage()
         imported = self._workers.load(self._path, execute)
         self._traces.append(imported.trace)
         self._add(self._findings_of(imported))
@@ -149,6 +152,8 @@ class CaseRun:
         self.result.torch_calls, self.result.env = call.torch_calls, call.env
         self.result.emulated |= call.trace.emulated
         self._workers.lasting_findings.setdefault(self._path, []).extend(_lasting(call))
+        if call.raised and self.result.verdict == Verdict.UNCHECKED:
+            self._workers.interrupted.add(self._path)
         return call
 
     def _findings_of(self, call: Call) -> list[Finding]:

@@ -4,7 +4,6 @@ The functions here import what they need, so that the command's process stays fr
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from harness.findings import Finding
 
@@ -36,14 +35,18 @@ def has_boards_libraries() -> bool:
     return not hook.is_stand_in()
 
 
-def gap_behind(error: BaseException, submission: Path, description: str) -> Finding | None:
+def gap_behind(error: BaseException, description: str) -> Finding | None:
     """Return an `unchecked` finding if the error comes from what stands in for the board."""
-    from harness.offtarget.aiter import hook
     from harness.offtarget.torch.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
 
-    if is_for_want_of_a_gpu(error):
-        return NEEDS_GPU(description)
-    return hook.gap_behind(error, submission, description)
+    return NEEDS_GPU(description) if is_for_want_of_a_gpu(error) else None
+
+
+def is_missing_on_the_board(module: str) -> bool:
+    """Whether this names a part of one of the board's libraries that it does not have."""
+    from harness.offtarget.aiter import hook
+
+    return hook.is_missing_on_the_board(module)
 
 
 def without_library_flags(environment: Mapping[str, str]) -> dict[str, str]:

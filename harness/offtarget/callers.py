@@ -29,7 +29,7 @@ _TORCH = Path(torch.__file__).parent
 _GO_BETWEENS = (
     _KETTLE / "offtarget/callers.py",
     _KETTLE / "offtarget/torch",
-    _KETTLE / "offtarget/aiter/hook.py",
+    *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
     _KETTLE / "offtarget/native/rocm_probes.py",
     _KETTLE / "evaluate/runner/torch_calls.py",
     *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),

@@ -38,6 +38,7 @@ PRIVATE_NAMES = {
     "libtriton": "triton._C.libtriton",
     "normalize_tuple": "triton.language.core:_normalize_tuple",
     "pack_args": "triton.runtime.jit:JITFunction._pack_args",
+    "triton_type_of": "triton._utils:canonicalize_dtype",
     "unwrap_if_constexpr": "triton.language.core:_unwrap_if_constexpr",
 }
 

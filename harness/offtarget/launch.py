@@ -18,6 +18,10 @@ class Engine(Enum):
     """Something that gives the kernel's result but not its time."""
 
 
+class NotCovered(NotImplementedError):
+    """A stand-in was asked for something that it cannot do, and has reported that."""
+
+
 def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None) -> bool:
     """Record a launch, and return whether the hook should now carry it out.
 

@@ -48,7 +48,7 @@ class Mxfp4Mm(BuiltInProblem):
     packed_files = 9_828
     tolerance = 1e-2
     shape_source = ("m, k = data[0].shape", "n = data[1].shape[0]")
-    board_imports = ("aiter", "aiter.ops.triton.quant", "aiter.utility.fp4_utils")
+    board_imports = ("aiter", "aiter.ops.shuffle", "aiter.ops.triton.quant")
 
     def why_invalid(self, case: Case) -> str | None:
         if reason := super().why_invalid(case):

@@ -47,6 +47,8 @@ class Workers:
         """Its calls return at once, with no result. `await_judge` waits for the last one."""
         self.lasting_findings: dict[Path, list[Finding]] = {}
         """What an earlier call of each file ran into, and which may shape its later calls."""
+        self.interrupted: set[Path] = set()
+        """Files with a call that stopped at something which cannot run here."""
         self._gpu = gpu
         self._env = _worker_env(device, device_index)
         self._scratch = tempfile.TemporaryDirectory(prefix="kettle-", ignore_cleanup_errors=True)
@@ -111,6 +113,7 @@ class Workers:
             if role == "runner":
                 self._imports.clear()
                 self.lasting_findings.clear()
+                self.interrupted.clear()
             folder = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))
             # A job on the board starts with an empty temporary folder too.
             env = self._env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
@@ -170,7 +173,8 @@ def _worker_env(device: str | None, device_index: int | None) -> dict[str, str]:
     if device == "cpu":
         env |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     elif device_index is not None:
-        visible = env.get("CUDA_VISIBLE_DEVICES")
-        chosen = visible.split(",")[device_index] if visible else str(device_index)
-        env["CUDA_VISIBLE_DEVICES"] = chosen
+        # ROCm reads both variables, and its own wins.
+        for name in {"CUDA_VISIBLE_DEVICES"} | ({"HIP_VISIBLE_DEVICES"} & env.keys()):
+            listed = env[name].split(",") if env.get(name) else []
+            env[name] = listed[device_index] if device_index < len(listed) else str(device_index)
     return env

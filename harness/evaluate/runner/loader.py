@@ -68,10 +68,11 @@ def watch_threads() -> None:
 def finding_for(error: BaseException, path: Path) -> Finding:
     text = _describe(error, path)
     if isinstance(error, ModuleNotFoundError):
-        return MISSING_MODULE(text)
+        is_certain = offtarget.is_missing_on_the_board(error.name or "")
+        return EXCEPTION(text) if is_certain else MISSING_MODULE(text)
     if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
         return MISSING_PATH(text)
-    if gap := offtarget.gap_behind(error, path, text):
+    if gap := offtarget.gap_behind(error, text):
         return gap
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return OUT_OF_MEMORY(text)

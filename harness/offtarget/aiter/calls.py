@@ -7,14 +7,14 @@ import torch
 
 from harness import trace
 from harness.findings import Code, Severity
-from harness.offtarget.launch import Engine, admit
+from harness.offtarget.launch import Engine, NotCovered, admit
 from harness.offtarget.torch import host_tensors
 
 UNCOVERED = Code(
     "aiter-uncovered",
     Severity.UNCHECKED,
     "The submission uses a part of aiter that the stand-in does not cover.",
-    "Check the spelling against docs/aiter.md, or evaluate on a ROCm machine that has aiter.",
+    "Use a part that docs/aiter.md lists, or evaluate on an MI355X that has aiter.",
 )
 UNKNOWN_ROW = Code(
     "aiter-tuning-unknown",
@@ -25,14 +25,19 @@ UNKNOWN_ROW = Code(
 )
 
 
-def launch(name: str, arguments: Mapping[str, Any], grid: tuple[int, ...] | None = None) -> bool:
+def launch(
+    name: str,
+    arguments: Mapping[str, Any],
+    grid: tuple[int, ...] | None = None,
+    engine: Engine = Engine.EMULATION,
+) -> bool:
     """Record one of aiter's kernels, and say whether to compute its result.
 
     Wrappers record nothing themselves, so two routes to one kernel compare as the same.
     """
     host_tensors.refuse(name, arguments.items())
     described = {key: _describe(value) for key, value in arguments.items()}
-    return admit(lambda: trace.Launch("aiter", name, described, grid), Engine.EMULATION)
+    return admit(lambda: trace.Launch("aiter", name, described, grid), engine)
 
 
 def _describe(value: Any) -> str:
@@ -46,7 +51,7 @@ def report_uncovered(what: str) -> None:
 def uncovered(what: str) -> NoReturn:
     """Stop at something that aiter can do and the stand-in cannot."""
     report_uncovered(what)
-    raise NotImplementedError(f"the aiter stand-in does not cover {what}")
+    raise NotCovered(f"the aiter stand-in does not cover {what}")
 
 
 def report_unknown_row(table: str, n: int, k: int) -> None:

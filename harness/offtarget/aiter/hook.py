@@ -1,79 +1,65 @@
 """Makes `import aiter` load the stand-in where AMD's library cannot run.
 
-Every file under stand_in/ is the aiter module of the same path. Any other module or name
-is reported as unchecked before its error is raised, so catching the error hides nothing.
+Every file under stand_in/ is the aiter module of the same path. aiter's other modules are
+imported too, and hold only the placeholders of `namespace`.
 """
 
-import re
 import sys
 from collections.abc import Sequence
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import find_spec
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
-from harness.findings import Finding
-from harness.offtarget import devices
-from harness.offtarget.aiter.calls import UNCOVERED, report_uncovered
-from harness.offtarget.callers import Caller, who_asks
+from harness.aiter_facts import names
+from harness.offtarget.aiter import install_folder, namespace, real, source_patches
+from harness.offtarget.aiter.calls import report_uncovered
 
-_PARENT = Path(__file__).parent
-_FOLDER = "stand_in"
+STAND_IN = Path(__file__).with_name("stand_in")
+_BUILT_MODULES = ("aiter.jit.module_", "aiter._version")
+"""Installing aiter makes these, so its source does not say which of them the board has."""
 
 
 def install() -> None:
-    if is_stand_in() and _FINDER not in sys.meta_path:
+    if not is_stand_in():
+        real.install()
+    elif _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-        # The real library also registers its functions as torch operators.
-        torch.ops.aiter = _Module("torch.ops.aiter")  # type: ignore[attr-defined]
+        torch.ops.aiter = namespace.Operators("torch.ops.aiter")  # type: ignore[attr-defined]
 
 
 def is_stand_in() -> bool:
-    if _FINDER in sys.meta_path or devices.local_vendor() != "amd":
-        return True
-    spec = find_spec("aiter")
-    folders = (spec and spec.submodule_search_locations) or ()
-    # PyPI's `aiter` is an unrelated package about async iterators.
-    return not any(Path(folder, "jit", "core.py").exists() for folder in folders)
+    return _FINDER in sys.meta_path or not real.can_run()
 
 
-def gap_behind(error: BaseException, submission: Path, description: str) -> Finding | None:
-    """Return a finding if a missing name may be one that a star import of aiter gives."""
-    star_import = re.search(rb"from aiter[\w.]* import \*", submission.read_bytes())
-    if isinstance(error, NameError) and star_import and is_stand_in():
-        doubt = "It may be a name of aiter's that the stand-in does not cover."
-        return UNCOVERED(f"{description}. {doubt}")
-    return None
-
-
-class _Module(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        # torch, `inspect` and `pickle` look names up in every module, whatever the submission does.
-        if who_asks() not in (Caller.TORCH, Caller.PYTHON) and not _is_known(self, name):
-            report_uncovered(f"{self.__name__}.{name}")
-        raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # The real library may read a name that nothing here does, so the patch would be lost.
-        if name not in vars(self) and not _is_known(self, name):
-            report_uncovered(f"{self.__name__}.{name}")
-        super().__setattr__(name, value)
-
-
-def _is_known(module: ModuleType, name: str) -> bool:
-    """Python's own attributes, and submodules that are covered but not imported yet."""
-    if name.startswith("__") and name.endswith("__"):
-        return True
-    return PathFinder.find_spec(name, vars(module).get("__path__", [])) is not None
+def is_missing_on_the_board(module: str) -> bool:
+    """Whether this is a module under `aiter` that the board's aiter lacks too."""
+    is_unknown = module.startswith(_BUILT_MODULES) or names.find(module)
+    return module.startswith("aiter.") and not is_unknown
 
 
 class _Loader(SourceFileLoader):
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Module(spec.name)
+        return namespace.Module(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ == "aiter":
+            install_folder.fill()
+            source_patches.watch()
+        if Path(self.path).exists():
+            super().exec_module(module)
+        namespace.hide_own_names(module)
+
+
+class _OldPathLoader(Loader):
+    def __init__(self, moved_to: str) -> None:
+        self._moved_to = moved_to
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(self._moved_to)
 
 
 class _Finder(MetaPathFinder):
@@ -83,17 +69,21 @@ class _Finder(MetaPathFinder):
         top, *rest = name.split(".")
         if top != "aiter":
             return None
-        stem = _PARENT.joinpath(_FOLDER, *rest)
-        for source in (stem / "__init__.py", stem.with_suffix(".py")):
-            if source.exists():
-                loader = _Loader(name, str(source))
-                spec = ModuleSpec(name, loader, origin=str(source), is_package=stem.is_dir())
-                spec.has_location = True
-                if spec.submodule_search_locations is not None:
-                    spec.submodule_search_locations.append(str(stem))
-                return spec
-        report_uncovered(name)
-        return None
+        listed = names.find(name)
+        if listed and listed.moved_to:
+            return ModuleSpec(name, _OldPathLoader(listed.moved_to))
+        is_package = bool(listed and listed.is_package)
+        file = Path(*rest, "__init__.py") if is_package else Path(*rest).with_suffix(".py")
+        if not listed and not (STAND_IN / file).exists():
+            if name.startswith(_BUILT_MODULES):
+                report_uncovered(name)
+            return None
+        # What a submission writes beside a module must land in the private folder.
+        origin = install_folder.package() / file
+        spec = ModuleSpec(name, _Loader(name, str(STAND_IN / file)), origin=str(origin))
+        spec.has_location = True
+        spec.submodule_search_locations = [str(origin.parent)] if is_package else None
+        return spec
 
 
 _FINDER = _Finder()

@@ -61,9 +61,15 @@ class Stage:
         with DisableTorchFunction():
             return slots, expert_products(self._rows(slots, 2 * width), experts, matrices, split)
 
-    def weighted_sum(self, sorted_weights: Tensor, topk: int) -> Tensor:
+    def weighted_products(self, sorted_weights: Tensor | None) -> tuple[Slots, Tensor]:
+        """The products, each times its routing weight if this stage is given those."""
         slots, terms = self.products()
-        terms *= sorted_weights[slots.positions, None]
+        if sorted_weights is not None:
+            terms *= sorted_weights[slots.positions, None]
+        return slots, terms
+
+    def weighted_sum(self, sorted_weights: Tensor | None, topk: int) -> Tensor:
+        slots, terms = self.weighted_products(sorted_weights)
         return reduced(terms, slots.rows(topk), len(self.x), topk)
 
     def _rows(self, slots: Slots, k: int) -> Tensor:

@@ -4,6 +4,7 @@ The kernels differ in whether A comes quantised and whether B comes shuffled. Ea
 through the strides that it is given, and writes only the tiles that its grid reaches.
 """
 
+import os
 from functools import partial
 
 import torch
@@ -12,13 +13,16 @@ from torch.nn.functional import pad
 
 from harness import mxfp4
 from harness.aiter_facts.triton_gemm import SHUFFLED_K_STEP, SHUFFLED_N_STEP
+from harness.aiter_facts.triton_lds import lds_range
 from harness.offtarget.aiter import memory
-from harness.offtarget.aiter.calls import uncovered
+from harness.offtarget.aiter.calls import report_uncovered, uncovered
 from harness.offtarget.aiter.triton_kernel import (
+    GPU,
     Arguments,
     StandInKernel,
     fail_to_compile,
     require_powers_of_two,
+    require_room,
 )
 from harness.offtarget.launch import runs_kernels
 
@@ -40,12 +44,14 @@ def gemm_kernel(family: str, *flags: str) -> StandInKernel:
         *("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim"),
         *(*flags, "cache_modifier"),
     ]
-    body = partial(_gemm, shuffled=shuffled)
+    body = partial(_gemm, family=family)
     return StandInKernel(f"_gemm_{family}_kernel", parameters, body, ("EVEN_K", "GRID_MN"))
 
 
-def _gemm(given: Arguments, shuffled: bool) -> None:
+def _gemm(given: Arguments, family: str) -> None:
+    shuffled = family.endswith("preshuffle")
     _check_config(given, shuffled)
+    _check_lds(given, family)
     m, n, k, width = given["M"], given["N"], 2 * given["K"], given["SPLITK_BLOCK_SIZE"]
     slices = min(given["NUM_KSPLIT"], -(-k // width))
     walked = mxfp4.round_up(width, given["BLOCK_SIZE_K"])
@@ -74,7 +80,7 @@ def _gemm(given: Arguments, shuffled: bool) -> None:
 
 
 def _check_config(given: Arguments, shuffled: bool) -> None:
-    require_powers_of_two(given, "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "num_warps")
+    require_powers_of_two(given, "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
     if given["cache_modifier"] not in _LOAD_MODIFIERS:
         fail_to_compile(given, f"a load cannot have the cache modifier {given['cache_modifier']}")
     if given["matrix_instr_nonkdim"] not in (0, 16, 32):
@@ -96,6 +102,17 @@ def _check_config(given: Arguments, shuffled: bool) -> None:
         fail_to_compile(
             given, f"K={k} is not whole slices of {width}, each of whole K tiles of {block_k}"
         )
+
+
+def _check_lds(given: Arguments, family: str) -> None:
+    options = given["options"]
+    least, most = lds_range(family, given | vars(options))
+    if os.environ.get("TRITON_HIP_USE_ASYNC_COPY", "0") != "0" and least:
+        # That pipeline keeps one more copy of each tile. How it lays them out is not modelled.
+        least, most = 0, most * options.num_stages // (options.num_stages - 1)
+    require_room(given, least, GPU.shared_bytes, "bytes of LDS")
+    if most > GPU.shared_bytes:
+        report_uncovered(f"whether these tiles of {given['kernel']} fit in LDS")
 
 
 def _read_a(given: Arguments, k: int, reach: int, shuffled: bool) -> tuple[Tensor, Tensor | None]:
@@ -142,13 +159,25 @@ def _tile_numbers(shape: tuple[int, int], given: Arguments, device: torch.device
     return row * -(-shape[1] // given["BLOCK_SIZE_N"]) + column
 
 
+_REDUCE_PARAMETERS = (
+    *("c_in_ptr", "c_out_ptr", "M", "N", "stride_c_in_k", "stride_c_in_m", "stride_c_in_n"),
+    *("stride_c_out_m", "stride_c_out_n", "BLOCK_SIZE_M", "BLOCK_SIZE_N"),
+    *("ACTUAL_KSPLIT", "MAX_KSPLIT"),
+)
+
+
 def reduce_kernel() -> StandInKernel:
-    parameters = [
-        *("c_in_ptr", "c_out_ptr", "M", "N", "stride_c_in_k", "stride_c_in_m", "stride_c_in_n"),
-        *("stride_c_out_m", "stride_c_out_n", "BLOCK_SIZE_M", "BLOCK_SIZE_N"),
-        *("ACTUAL_KSPLIT", "MAX_KSPLIT"),
-    ]
-    return StandInKernel("_gemm_afp4wfp4_reduce_kernel", parameters, _reduce)
+    return StandInKernel("_gemm_afp4wfp4_reduce_kernel", _REDUCE_PARAMETERS, _reduce)
+
+
+def gluon_reduce_kernel() -> StandInKernel:
+    return StandInKernel("gluon._gemm_afp4wfp4_reduce_kernel", _REDUCE_PARAMETERS, _gluon_reduce)
+
+
+def _gluon_reduce(given: Arguments) -> None:
+    if given["options"].num_warps != 4:
+        fail_to_compile(given, f"its layouts are for 4 warps, not {given['options'].num_warps}")
+    _reduce(given)
 
 
 def _reduce(given: Arguments) -> None:

@@ -7,21 +7,10 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from harness.aiter_facts import triton_gemm
-from harness.offtarget.aiter.calls import report_unknown_row
 from harness.offtarget.aiter.triton_kernel import StandInKernel
 
 Config = dict[str, Any]
 _REDUCE_TILE = (16, 64)
-
-
-def default_config(
-    family: str, m: int, n: int, packed_k: int, shuffled: bool
-) -> tuple[Config, bool]:
-    """The config, and whether it was tuned for this very shape."""
-    family += "_preshuffle" if shuffled else ""
-    if not triton_gemm.is_default_certain(family, n, 2 * packed_k):
-        report_unknown_row(f"gemm_{family}", n, 2 * packed_k)
-    return triton_gemm.default_config(family, m, n, 2 * packed_k)
 
 
 def fit_split(config: Config, k: int) -> None:
@@ -44,6 +33,7 @@ def run_gemm(
     dtype: torch.dtype,
     config: Config,
     skip_reduce: bool = False,
+    partials: torch.dtype = torch.float32,
 ) -> Tensor:
     """Launch a GEMM kernel on (x, w, scales...), then the reduction if K is split."""
     gemm, reduce = kernels
@@ -52,7 +42,7 @@ def run_gemm(
     slices = config["NUM_KSPLIT"]
     y = x.new_empty((m, n), dtype=dtype) if y is None else y
     split = slices > 1 and not config.get("ATOMIC_ADD")
-    target = x.new_empty((slices, m, n), dtype=torch.float32) if split else y
+    target = x.new_empty((slices, m, n), dtype=partials) if split else y
     programs = slices * cdiv(m, config["BLOCK_SIZE_M"]) * cdiv(n, config["BLOCK_SIZE_N"])
     gemm[(programs,)](
         *(x, w, target, *scales, m, n, packed_k, *x.stride(), *w.stride()),

@@ -22,6 +22,7 @@ from harness.gpus import Gpu
 from harness.offtarget import compat
 from harness.offtarget.compat import GluonASTSource
 from harness.offtarget.triton import lines
+from harness.offtarget.launch import NotCovered
 from harness.offtarget.triton.errors import definition_of, explain
 from harness.offtarget.triton.figures import read_figures
 from harness.trace import Compiled
@@ -143,6 +144,8 @@ class Compiler:
                     function, signature, constants, attributes
                 )
                 return triton.compile(source, target=self.target, options=options.__dict__)
+            except NotCovered:
+                raise
             except Exception as error:
                 printed.seek(0)
                 cause = explain(error, function, arguments, printed.read())
@@ -166,7 +169,7 @@ class Compiler:
 
 def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
-        if isinstance(value, torch.Tensor) and value.dtype in _PACKED_TYPES:
+        if isinstance(value, torch.Tensor) and _is_unknown_packed_type(value.dtype):
             message = (
                 f"{definition_of(function)}: {function.__name__} was given a {value.dtype} tensor"
                 f" as {name}. Triton has no such type: pass it with .view(torch.uint8)."
@@ -174,6 +177,15 @@ def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> 
             raise LaunchRefused(
                 PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch."))
             )
+
+
+def _is_unknown_packed_type(dtype: torch.dtype) -> bool:
+    """Triton is asked, since a submission may have added these types to its table."""
+    try:
+        compat.triton_type_of(dtype)
+    except KeyError:
+        return dtype in _PACKED_TYPES
+    return False
 
 
 def _refuse_changed_globals(function: JITFunction) -> None:

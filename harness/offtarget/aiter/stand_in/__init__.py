@@ -1,4 +1,4 @@
-"""A stand-in for AMD's aiter at commit f3be04a, imported as `aiter` through aiter_hook.
+"""A stand-in for AMD's aiter at commit f3be04a, imported as `aiter` through `hook`.
 
 It computes in plain torch from the bytes that it is given. docs/aiter.md lists what it covers.
 """
@@ -27,9 +27,6 @@ from .ops.quant import (
     per_1x32_f4_quant_triton,
 )
 from .utility import dtypes, fp4_utils
-
-# A submission that adds a table beside this file must write into the private folder.
-__file__ = f"{core.AITER_ROOT_DIR}/aiter/__init__.py"
 
 logger = logging.getLogger("aiter")
 

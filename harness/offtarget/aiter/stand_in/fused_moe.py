@@ -19,15 +19,13 @@ from harness.offtarget.aiter import moe_flags, moe_tables
 from harness.offtarget.aiter.calls import uncovered
 
 from ._moe_stages import _flydsl_stage2_wrapper, ck_moe_stage1, cktile_moe_stage1, cktile_moe_stage2
-from .jit.core import AITER_CONFIGS, AITER_ROOT_DIR
+from .jit.core import AITER_CONFIGS
 from .jit.utils.chip_info import get_cu_num
 from .ops.enum import ActivationType, QuantType
 from .ops.flydsl.utils import is_flydsl_available
 from .ops.quant import get_hip_quant as get_quant
 from .ops.triton.quant.fused_mxfp4_quant import fused_dynamic_mxfp4_quant_moe_sort
 from .utility import dtypes, fp4_utils
-
-__file__ = f"{AITER_ROOT_DIR}/aiter/fused_moe.py"
 
 BLOCK_SIZE_M = 32
 _SORTER_FLAG_AT_IMPORT = os.environ.get(moe_flags.SORTER_FLAG)
@@ -96,10 +94,11 @@ def get_2stage_cfgs(
     is_shuffled: bool = True,
 ) -> MOEMetadata:
     form = (dtype, q_dtype_a, q_dtype_w, q_type, use_g1u1, activation)
-    if form != _COVERED or doweight_stage1:
-        uncovered(f"fused_moe for {', '.join(map(str, form))}, {doweight_stage1=}")
+    if form != _COVERED:
+        uncovered(f"fused_moe for {', '.join(map(str, form))}")
     types = map(str, (activation, dtype, q_dtype_a, q_dtype_w, q_type))
-    row = _tuned_row((get_cu_num(), token, model_dim, inter_dim, expert, topk, *types, 1, 0))
+    sizes = (get_cu_num(), token, model_dim, inter_dim, expert, topk)
+    row = _tuned_row((*sizes, *types, use_g1u1, doweight_stage1))
     if row is None:
         block_m = get_block_size_M(token, topk, expert, inter_dim)
         split = get_ksplit(token, topk, expert, inter_dim, model_dim)
@@ -158,6 +157,25 @@ def moe_sorting(
     num_local_tokens: Tensor | None = None,
     dispatch_policy: int = 0,
 ) -> tuple[Tensor, ...]:
+    return _moe_sorting_impl(
+        *(topk_ids, topk_weights, num_experts, model_dim, moebuf_dtype, block_size),
+        *(expert_mask, num_local_tokens, dispatch_policy),
+        use_opus=_USE_OPUS_MOE_SORTING,
+    )
+
+
+def _moe_sorting_impl(
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    num_experts: int,
+    model_dim: int,
+    moebuf_dtype: torch.dtype,
+    block_size: int,
+    expert_mask: Tensor | None,
+    num_local_tokens: Tensor | None,
+    dispatch_policy: int,
+    use_opus: bool,
+) -> tuple[Tensor, ...]:
     tokens, topk = topk_ids.shape
     block = int(block_size)
     slots = (tokens - 1) * topk + num_experts * block
@@ -168,7 +186,7 @@ def moe_sorting(
         topk_ids.new_empty(2, dtype=dtypes.i32),
         topk_ids.new_empty((tokens, model_dim), dtype=moebuf_dtype),
     )
-    sort = aiter.moe_sorting_opus_fwd if _USE_OPUS_MOE_SORTING else aiter.moe_sorting_fwd
+    sort = aiter.moe_sorting_opus_fwd if use_opus else aiter.moe_sorting_fwd
     options = (expert_mask, num_local_tokens, dispatch_policy)
     sort(topk_ids, topk_weights, *outputs, num_experts, block, *options)
     return outputs
@@ -270,20 +288,20 @@ def fused_moe_2stages(
         *(moe_out.dtype, q_dtype_a, q_dtype_w, quant_type, isG1U1, activation, doweight_stage1),
         *(hidden_pad, intermediate_pad, shuffled),
     )
-    slots = (sorted_ids, num_valid_ids)
+    # Submissions replace the quantisers, so these get their arguments by name, as from aiter.
+    slots: dict[str, Any] = {"sorted_ids": sorted_ids, "num_valid_ids": num_valid_ids}
+    slots |= {"token_num": tokens, "block_size": block_size_M}
 
     def quantised(x: Tensor, scale: Tensor | None, per_token: int) -> tuple[Tensor, Tensor | None]:
         if metadata.ksplit > 1 and shuffled:
             return x.to(moe_out.dtype), None
         if tokens <= moe_dispatch.FUSED_QUANTISER_TOKENS:
-            return fused_dynamic_mxfp4_quant_moe_sort(
-                x, *slots, token_num=tokens, topk=per_token, block_size=block_size_M
-            )
+            return fused_dynamic_mxfp4_quant_moe_sort(x, **slots, topk=per_token)
         codes, scales = get_quant(quant_type)(
             x, scale=scale, quant_dtype=q_dtype_a, num_rows=num_local_tokens
         )
         scales = scales.view(tokens, per_token, -1).squeeze(1)
-        return codes, fp4_utils.moe_mxfp4_sort(scales, *slots, tokens, block_size_M)
+        return codes, fp4_utils.moe_mxfp4_sort(scales, **slots)
 
     operands = (w1, w2, sorted_ids, sorted_expert_ids, num_valid_ids)
     x, scales = quantised(hidden_states, a1_scale, 1)
@@ -292,7 +310,7 @@ def fused_moe_2stages(
         block_m=block_size_M,
         a1_scale=scales,
         w1_scale=w1_scale.view(dtypes.fp8_e8m0),
-        sorted_weights=None,
+        sorted_weights=sorted_weights if doweight_stage1 else None,
     )
     x, scales = quantised(intermediate.view(-1, inter), a2_scale, topk)
     metadata.stage2(
@@ -300,6 +318,6 @@ def fused_moe_2stages(
         w2_scale=w2_scale.view(dtypes.fp8_e8m0),
         a2_scale=scales,
         block_m=block_size_M,
-        sorted_weights=sorted_weights,
+        sorted_weights=None if doweight_stage1 else sorted_weights,
     )
     return moe_out

@@ -1,27 +1,35 @@
-"""Where aiter finds its tuned MoE table. The install folder is a private temporary one."""
+"""Where aiter finds its tuned tables."""
 
 import os
 from functools import lru_cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from harness.offtarget.aiter import moe_tables
+from harness.offtarget.aiter import csv_tables, gemm_tables, install_folder, moe_tables
 from harness.offtarget.aiter.calls import uncovered
 
-_folder = TemporaryDirectory(prefix="kettle-aiter-", ignore_cleanup_errors=True)
-AITER_ROOT_DIR = _folder.name
-__file__ = f"{AITER_ROOT_DIR}/aiter/jit/core.py"
-_CONFIGS = Path(AITER_ROOT_DIR, "aiter", "configs")
-Path(__file__).parent.mkdir(parents=True)
-moe_tables.write_shipped_tables(_CONFIGS)
+AITER_ROOT_DIR = str(install_folder.root())
+_CONFIGS = install_folder.package() / "configs"
+_KEY_BY_TABLE = {tables.TABLE: tables.KEY for tables in (gemm_tables, moe_tables)}
 
-AITER_CONFIG_FMOE = os.environ.get("AITER_CONFIG_FMOE", str(_CONFIGS / "tuned_fmoe.csv"))
+AITER_CONFIG_FMOE = os.environ.get("AITER_CONFIG_FMOE", f"{_CONFIGS}/{moe_tables.TABLE}.csv")
+AITER_CONFIG_GEMM_A4W4 = os.environ.get(
+    "AITER_CONFIG_GEMM_A4W4", f"{_CONFIGS}/{gemm_tables.TABLE}.csv"
+)
 
 
 class AITER_CONFIG:
     @property
     def AITER_CONFIG_FMOE_FILE(self) -> str:
-        return self.get_config_file("AITER_CONFIG_FMOE", AITER_CONFIG_FMOE, "tuned_fmoe")
+        return self.get_config_file("AITER_CONFIG_FMOE", AITER_CONFIG_FMOE, moe_tables.TABLE)
+
+    @property
+    def AITER_CONFIG_GEMM_A4W4_FILE(self) -> str:
+        variable = "AITER_CONFIG_GEMM_A4W4"
+        return self.get_config_file(variable, AITER_CONFIG_GEMM_A4W4, gemm_tables.TABLE)
+
+    def __getattr__(self, name: str) -> str:
+        if name.startswith("AITER_CONFIG_") and name.endswith("_FILE"):
+            uncovered(f"the table {name}")
+        raise AttributeError(f"'AITER_CONFIG' object has no attribute '{name}'")
 
     @lru_cache(maxsize=20)  # noqa: B019 (submissions clear this very cache)
     def get_config_file(self, env_name: str, default_file: str, tuned_file_name: str) -> str:
@@ -31,12 +39,12 @@ class AITER_CONFIG:
         return self.update_config_files(listed, tuned_file_name)
 
     def update_config_files(self, file_path: str, merge_name: str) -> str:
-        if merge_name != "tuned_fmoe":
+        if merge_name not in _KEY_BY_TABLE:
             uncovered(f"the table {merge_name}")
         if os.pathsep not in file_path:
             return file_path
-        merged = Path(AITER_ROOT_DIR, "merged", f"{merge_name}.csv")
-        moe_tables.merge(file_path.split(os.pathsep), merged)
+        merged = install_folder.MERGED_TABLES / f"{merge_name}.csv"
+        csv_tables.merge(file_path.split(os.pathsep), _KEY_BY_TABLE[merge_name], merged)
         return str(merged)
 
 

@@ -1,9 +1,7 @@
 """The fp4 by fp4 GEMM: the tuned table, the assembly kernels and CK's blockscale kernels."""
 
-import csv
 import os
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from harness import mxfp4
 from harness.aiter_facts import asm_gemm, asm_tuning
-from harness.offtarget.aiter import memory
+from harness.offtarget.aiter import gemm_tables, memory
 from harness.offtarget.aiter.builds import note_build
 from harness.offtarget.aiter.calls import (
     launch,
@@ -20,6 +18,7 @@ from harness.offtarget.aiter.calls import (
     uncovered,
 )
 
+from ..jit.core import AITER_CONFIGS
 from ..jit.utils.chip_info import get_cu_num
 from ..utility import dtypes
 from .gemm_op_common import get_padded_m
@@ -33,7 +32,7 @@ def get_GEMM_config(M: int, N: int, K: int) -> dict[str, Any] | None:
     # Submissions add rows through this attribute.
     state = vars(get_GEMM_config)
     if "gemm_dict" not in state:
-        state["gemm_dict"] = _read_table()
+        state["gemm_dict"] = gemm_tables.rows_by_key(AITER_CONFIGS.AITER_CONFIG_GEMM_A4W4_FILE)
     for level in (None, 0, 1):
         rows = M if level is None else get_padded_m(M, N, K, level)
         if row := state["gemm_dict"].get((get_cu_num(), rows, N, K)):
@@ -41,31 +40,6 @@ def get_GEMM_config(M: int, N: int, K: int) -> dict[str, Any] | None:
     if asm_tuning.has_rows_not_carried(N, K) and not os.environ.get(_TABLE_OVERRIDE):
         report_unknown_row("tuned a4w4", N, K)
     return None
-
-
-def _read_table() -> dict[tuple[int, ...], dict[str, Any]]:
-    if not (path := os.environ.get(_TABLE_OVERRIDE)):
-        kernels = asm_tuning.tuned_kernels().items()
-        return {(256, *shape): _Row(kernelName=name, splitK=0) for shape, name in kernels}
-    if os.pathsep in path:
-        uncovered(f"several tables in {_TABLE_OVERRIDE}")
-    table: dict[tuple[int, ...], dict[str, Any]] = {}
-    for line in csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()):
-        key = tuple(int(line[column]) for column in ("cu_num", "M", "N", "K"))
-        row = _Row(kernelName=line["kernelName"], splitK=int(line.get("splitK", 0)))
-        if table.setdefault(key, row) != row:
-            raise ValueError(f"{path} has two different rows for {key}")
-    return table
-
-
-class _Row(dict[str, Any]):
-    """The two columns that choose a kernel. aiter's rows also hold the tuner's measurements."""
-
-    def __missing__(self, column: str) -> Any:
-        uncovered(f"the column '{column}' of get_GEMM_config's rows")
-
-    def get(self, column: str, default: Any = None) -> Any:
-        return self[column]
 
 
 def gemm_a4w4(
@@ -144,7 +118,9 @@ def gemm_a4w4_blockscale(
         raise RuntimeError("gemm_a4w4_blockscale needs one dtype for codes and one for scales")
     if Out.dtype not in (dtypes.bf16, dtypes.fp16):
         raise RuntimeError(f"gemm_a4w4_blockscale cannot write {Out.dtype}")
-    _multiply("gemm_a4w4_blockscale", XQ, WQ, x_scale, w_scale, Out, splitK, None)
+    if splitK:
+        raise RuntimeError("This GEMM is not supported! gemm_a4w4_blockscale cannot split K")
+    _multiply("gemm_a4w4_blockscale", XQ, WQ, x_scale, w_scale, Out, 0, None)
     return Out
 
 

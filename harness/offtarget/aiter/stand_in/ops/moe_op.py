@@ -28,10 +28,15 @@ WRONG_STAGE = Code(
 
 _CK_BUILD_SECONDS = 113
 _CKTILE_BUILD_SECONDS = 99
-_CK_KERNELS = {
+_Catalogue = dict[str, tuple[int, str, int]]
+_CK_KERNELS: _Catalogue = {
     kernel.name: (stage, tile, kernel.block_m)
     for stage, catalogue in ((1, moe_kernels.STAGE1), (2, moe_kernels.CK_STAGE2))
     for tile, kernel in catalogue.items()
+}
+_WEIGHTS_FIRST_KERNELS: _Catalogue = {
+    name.replace(f"MulRoutedWeight{stage - 1}", f"MulRoutedWeight{2 - stage}"): (stage, tile, m)
+    for name, (stage, tile, m) in _CK_KERNELS.items()
 }
 
 
@@ -56,14 +61,15 @@ def ck_moe_stage1_fwd(
     dst_type: torch.dtype | None = None,
 ) -> Tensor:
     name, shuffled = "ck_moe_stage1", getattr(w1, "is_shuffled", False)
-    if sorted_weights is not None or (splitk or 1) > 1 or a1_scale is None:
-        uncovered(f"{name} with routing weights, with a split or without scales")
-    _enter_ck(quant_type, activation, shuffled)
-    tile, tile_m = _ck_tile(1, kernelName, block_m, w1.shape[1] // 2, shuffled)
+    if (splitk or 1) > 1 or a1_scale is None:
+        uncovered(f"{name} with a split or without scales")
+    kernels = _enter_ck(quant_type, activation, shuffled, weights_first=sorted_weights is not None)
+    tile, tile_m = _ck_tile(1, kernelName, kernels, block_m, w1.shape[1] // 2, shuffled)
     routing = (sorted_token_ids, sorted_expert_ids, num_valid_ids)
     stage = Stage(name, tile_m, hidden_states, a1_scale, w1, w1_scale, shuffled, *routing)
-    if stage.launch(out, kernel=tile):
-        slots, gate_up = stage.products()
+    if stage.launch(out, kernel=tile if sorted_weights is None else f"{tile} weighted"):
+        # CK weights the gate and the up half before the activation, which is not linear.
+        slots, gate_up = stage.weighted_products(sorted_weights)
         out.view(-1, out.shape[-1])[slots.rows(topk)] = gated(gate_up).bfloat16()
     return out
 
@@ -87,13 +93,13 @@ def ck_moe_stage2_fwd(
     use_non_temporal_load: bool | None = False,
 ) -> Tensor:
     name, shuffled = "ck_moe_stage2", getattr(w2, "is_shuffled", False)
-    if sorted_weights is None or a2_scale is None:
-        uncovered(f"{name} without routing weights or scales")
-    _enter_ck(quant_type, activation, shuffled)
-    tile, tile_m = _ck_tile(2, kernelName, block_m, 2 * w2.shape[2], shuffled)
+    if a2_scale is None:
+        uncovered(f"{name} without scales")
+    kernels = _enter_ck(quant_type, activation, shuffled, weights_first=sorted_weights is None)
+    tile, tile_m = _ck_tile(2, kernelName, kernels, block_m, 2 * w2.shape[2], shuffled)
     routing = (sorted_token_ids, sorted_expert_ids, num_valid_ids)
     stage = Stage(name, tile_m, inter_states, a2_scale, w2, w2_scale, shuffled, *routing)
-    if stage.launch(out, kernel=tile):
+    if stage.launch(out, kernel=f"{tile} unweighted" if sorted_weights is None else tile):
         out += stage.weighted_sum(sorted_weights, topk)
     return out
 
@@ -157,10 +163,15 @@ def moe_cktile2stages_gemm2(
     return Y
 
 
-def _enter_ck(quant_type: QuantType, activation: ActivationType, shuffled: bool) -> None:
+def _enter_ck(
+    quant_type: QuantType, activation: ActivationType, shuffled: bool, weights_first: bool
+) -> _Catalogue:
+    """Return the kernels of the module that aiter builds for these settings."""
     if (quant_type, activation) != (QuantType.per_1x32, ActivationType.Silu):
         uncovered(f"CK's MoE kernels for {quant_type} and {activation}")
-    note_build(f"module_moe_ck2stages_preshuffle_{'on' if shuffled else 'off'}", _CK_BUILD_SECONDS)
+    module = f"module_moe_ck2stages_preshuffle_{'on' if shuffled else 'off'}"
+    note_build(f"{module}_mulWeightStage1" if weights_first else module, _CK_BUILD_SECONDS)
+    return _WEIGHTS_FIRST_KERNELS if weights_first else _CK_KERNELS
 
 
 def _enter_cktile(block_m: int, padding: int | None, *absent: Tensor | None) -> None:
@@ -171,10 +182,12 @@ def _enter_cktile(block_m: int, padding: int | None, *absent: Tensor | None) -> 
         raise RuntimeError(f"CKTile has no MoE kernel for block_m {block_m}")
 
 
-def _ck_tile(stage: int, name: str, block_m: int, inter: int, shuffled: bool) -> tuple[str, int]:
+def _ck_tile(
+    stage: int, name: str, kernels: _Catalogue, block_m: int, inter: int, shuffled: bool
+) -> tuple[str, int]:
     """The kernel that really runs, and the rows of its tile."""
-    if shuffled and name in _CK_KERNELS:
-        own_stage, tile, tile_m = _CK_KERNELS[name]
+    if shuffled and name in kernels:
+        own_stage, tile, tile_m = kernels[name]
         if own_stage != stage:
             trace.report(WRONG_STAGE(f"Stage {stage} is given the kernel {name}."))
         return tile, tile_m

@@ -9,7 +9,7 @@ from torch import Tensor
 from harness import mxfp4
 from harness.offtarget.aiter.builds import note_build
 from harness.offtarget.aiter.calls import uncovered
-from harness.offtarget.aiter.memory import Pointer
+from harness.offtarget.aiter.memory import Pointer, as_bytes
 from harness.offtarget.aiter.quantise import run_quantiser
 
 from ..utility import dtypes, fp4_utils
@@ -54,6 +54,26 @@ def per_1x32_f4_quant_hip(
         uncovered(f"{name}'s faulty shuffle of rows that are not a multiple of 256")
     rows = Pointer(name, "x", x).read((m, n), (x.stride(0), 1))
     return _typed(*run_quantiser(name, rows, mxfp4.MOE_WEIGHTS, shuffle=shuffle), shuffle)
+
+
+def dynamic_per_group_scaled_quant_fp4(
+    out: Tensor,
+    input: Tensor,
+    scales: Tensor,
+    group_size: int = 32,
+    shuffle_scale: bool = True,
+    num_rows: Tensor | None = None,
+    num_rows_factor: int = 1,
+) -> None:
+    name = "dynamic_per_group_scaled_quant_fp4"
+    if group_size != mxfp4.GROUP or out.dtype != dtypes.fp4x2 or not input.is_contiguous():
+        uncovered(f"{name} other than from contiguous rows to fp4x2 in groups of 32")
+    rows = input.flatten(end_dim=-2)
+    codes, stored = per_1x32_f4_quant_hip(rows, shuffle=shuffle_scale, num_rows=num_rows)
+    written = stored[: mxfp4.round_up(len(rows), 32)]
+    for key, tensor, result in (("out", out, codes), ("scales", scales, written)):
+        target = Pointer(name, key, as_bytes(tensor)).target((result.numel(),), (1,))
+        target.copy_(result.view(torch.uint8).flatten())
 
 
 def per_1x32_f4_quant_triton(

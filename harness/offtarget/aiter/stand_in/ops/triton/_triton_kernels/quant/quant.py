@@ -1,10 +1,14 @@
-"""The reference quantiser as a Triton helper, which submissions inline in their own kernels.
+"""The reference quantiser as a kernel, and as a helper that submissions inline in their own.
 
-aiter's version relies on how gfx950 casts a negative float. This one is right on any device.
+aiter's helper relies on how gfx950 casts a negative float. This one is right on any device.
 """
 
 import triton
 import triton.language as tl
+
+from harness.offtarget.aiter.triton_quant import quant_kernel
+
+_dynamic_mxfp4_quant_kernel = quant_kernel()
 
 
 @triton.jit

@@ -36,7 +36,8 @@ def gemm_a16wfp4_(
         y = x.new_zeros((m, n), dtype=dtype) if y is None else y
     else:
         fit_split(chosen, 2 * packed_k)
-    chosen.update(BLOCK_SIZE_K=max(chosen["BLOCK_SIZE_K"], 64), ATOMIC_ADD=atomic_add)
+    chosen["BLOCK_SIZE_K"] = max(chosen["BLOCK_SIZE_K"], 64)
+    chosen = dict(**chosen, ATOMIC_ADD=atomic_add)
     kernels = (_gemm_a16wfp4_kernel, _gemm_afp4wfp4_reduce_kernel)
     return run_gemm(kernels, (x, w.T, w_scales), (m, n, packed_k), y, dtype, chosen)
 
@@ -69,7 +70,8 @@ def gemm_a16wfp4_preshuffle_(
     m, n, packed_k = shape = (m, 16 * groups, group_bytes // 16)
     chosen = _get_config(m, n, packed_k, True)[0] if config is None else deserialize_str(config)
     fit_split(chosen, 2 * packed_k)
-    chosen.update(BLOCK_SIZE_N=max(chosen["BLOCK_SIZE_N"], SHUFFLED_N_STEP), PREQUANT=prequant)
+    chosen["BLOCK_SIZE_N"] = max(chosen["BLOCK_SIZE_N"], SHUFFLED_N_STEP)
+    chosen = dict(**chosen, PREQUANT=prequant)
     kernels = (_gemm_a16wfp4_preshuffle_kernel, _gemm_afp4wfp4_reduce_kernel)
     return run_gemm(kernels, (x, w, w_scales), shape, y, dtype, chosen, skip_reduce)
 
@@ -84,5 +86,7 @@ def gemm_a16wfp4_preshuffle(
     config: Config | None = None,
     skip_reduce: bool = False,
 ) -> Tensor:
-    text = None if config is None else serialize_dict(config)
+    if config is None:
+        config = _get_config(len(x), 16 * len(w), w.shape[1] // 16, True)[0]
+    text = serialize_dict(config)
     return gemm_a16wfp4_preshuffle_(x, w, w_scales, prequant, dtype, y, text, skip_reduce)

@@ -1,5 +1,7 @@
 """Wrappers of the kernels for an A that is already quantised."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,18 @@ from ..._triton_kernels.gemm.basic.gemm_afp4wfp4 import (
     _get_config,
 )
 from ...utils.common_utils import deserialize_str, serialize_dict
+
+_USE_GEMM_SPLITK_BF16 = False
+
+
+def set_use_gemm_splitk_bf16(value: bool) -> None:
+    global _USE_GEMM_SPLITK_BF16
+    _USE_GEMM_SPLITK_BF16 = value
+
+
+def _partials_type(y: Any, slices: int) -> torch.dtype:
+    """With the flag set, a split needs the caller's `y`, and raises without one as aiter does."""
+    return y.dtype if _USE_GEMM_SPLITK_BF16 and slices > 1 else torch.float32
 
 
 def get_splitk(K: int, BLOCK_SIZE_K: int, NUM_KSPLIT: int) -> tuple[int, int, int]:
@@ -36,7 +50,8 @@ def gemm_afp4wfp4_(
     chosen["BLOCK_SIZE_K"] = max(chosen["BLOCK_SIZE_K"], 128)
     kernels = (_gemm_afp4wfp4_kernel, _gemm_afp4wfp4_reduce_kernel)
     operands = (x, w.T, x_scales, w_scales)
-    return run_gemm(kernels, operands, (m, n, packed_k), y, dtype, chosen, skip_reduce)
+    partials = _partials_type(y, chosen["NUM_KSPLIT"])
+    return run_gemm(kernels, operands, (m, n, packed_k), y, dtype, chosen, skip_reduce, partials)
 
 
 def gemm_afp4wfp4(
@@ -49,7 +64,7 @@ def gemm_afp4wfp4(
     config: Config | None = None,
     skip_reduce: bool = False,
 ) -> Tensor:
-    text = None if config is None else serialize_dict(config)
+    text = serialize_dict(_get_config(len(x), len(w), x.shape[1])[0] if config is None else config)
     return gemm_afp4wfp4_(x, w, x_scales, w_scales, dtype, y, text, skip_reduce)
 
 
@@ -77,4 +92,5 @@ def gemm_afp4wfp4_preshuffle(
         "so M and BLOCK_SIZE_M must be on the same side of 32"
     )
     kernels = (_gemm_afp4wfp4_preshuffle_kernel, _gemm_afp4wfp4_reduce_kernel)
-    return run_gemm(kernels, (x, w, x_scales, w_scales), shape, y, dtype, chosen, skip_reduce)
+    operands, partials = (x, w, x_scales, w_scales), _partials_type(y, asked)
+    return run_gemm(kernels, operands, shape, y, dtype, chosen, skip_reduce, partials)

@@ -1,0 +1,45 @@
+"""Sends this process's use of a shared folder to a private one."""
+
+import builtins
+import io
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+_ONE_PATH = ("open", "stat", "lstat", "access", "listdir", "scandir", "mkdir", "remove", "unlink")
+_TWO_PATHS = ("rename", "replace")
+
+_private_by_shared: dict[str, str] = {}
+
+
+def redirect(shared: Path, private: Path) -> None:
+    """From now on, Python's file functions use `private` for any path under `shared`."""
+    if not _private_by_shared:
+        builtins.open = io.open = _redirecting(io.open, 1)
+        for name in (*_ONE_PATH, "chmod", "utime", *_TWO_PATHS):
+            original = getattr(os, name)
+            setattr(os, name, _redirecting(original, 2 if name in _TWO_PATHS else 1))
+            # shutil looks functions up in these sets.
+            for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+                if original in able:
+                    able.add(getattr(os, name))
+    _private_by_shared[f"{shared}/"] = f"{private}/"
+
+
+def _redirecting(function: Callable[..., Any], paths: int) -> Callable[..., Any]:
+    @wraps(function)
+    def redirected(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(_private, args[:paths]), *args[paths:], **kwargs)
+
+    return redirected
+
+
+def _private(path: Any) -> Any:
+    if isinstance(path, str | Path):
+        text = f"{os.path.normpath(path)}/"
+        for shared, private in _private_by_shared.items():
+            if text.startswith(shared):
+                return (private + text.removeprefix(shared)).removesuffix("/")
+    return path
