@@ -1,10 +1,13 @@
-"""Write docs/findings.md and docs/knobs.md from the code. A test fails if either is stale."""
+"""Write docs/findings.md, docs/knobs.md and a table of docs/aiter.md. A test finds stale ones."""
 
 import ast
+import re
+import symtable
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from harness.aiter_facts import names
 from harness.backends import all_backends
 from harness.findings import Code, Severity
 
@@ -57,6 +60,27 @@ def knobs_page() -> str:
     return "\n\n".join(lines) + "\n"
 
 
+def aiter_page() -> str:
+    """The page as it is, with a new table between its two markers."""
+    stand_in, rows = ROOT / "harness/offtarget/aiter/stand_in", []
+    for file in sorted(stand_in.rglob("*.py")):
+        parts = [
+            part for part in file.relative_to(stand_in).with_suffix("").parts if part != "__init__"
+        ]
+        module = names.find(".".join(["aiter", *parts]))
+        if module and (covered := sorted(_bound_names(file) & module.defined.keys())):
+            path = f"`{'.'.join(parts)}`" if parts else "(top level)"
+            rows.append((path, ", ".join(f"`{name}`" for name in covered)))
+    table = _table(("module under `aiter`", "names"), rows)
+    page = (ROOT / "docs" / "aiter.md").read_text(encoding="utf-8")
+    return re.sub(r"(?s)(<!-- Generated.*?-->).*(<!-- End)", rf"\1\n\n{table}\n\n\2", page)
+
+
+def _bound_names(file: Path) -> set[str]:
+    scope = symtable.symtable(file.read_text(encoding="utf-8"), str(file), "exec")
+    return {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_local()}
+
+
 def _values(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         options = [option for option in schema["anyOf"] if option.get("type") != "null"]
@@ -86,7 +110,11 @@ def _table(headers: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
     return "\n".join([line(headers), "|" + "---|" * len(headers), *map(line, rows)])
 
 
-PAGES = {ROOT / "docs" / "findings.md": findings_page, ROOT / "docs" / "knobs.md": knobs_page}
+PAGES = {
+    ROOT / "docs" / "findings.md": findings_page,
+    ROOT / "docs" / "knobs.md": knobs_page,
+    ROOT / "docs" / "aiter.md": aiter_page,
+}
 
 if __name__ == "__main__":
     for page, text in PAGES.items():

@@ -4,12 +4,13 @@ Importing or looking up a name is never reported. Using an uncovered one is, bef
 raised, so catching the error hides nothing.
 """
 
-import contextlib
 import sys
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
+
+from torch import Tensor
 
 from harness.aiter_facts import names
 from harness.offtarget.aiter.calls import report_uncovered, uncovered
@@ -96,13 +97,18 @@ class Operators(ModuleType):
     """`torch.ops.aiter`, where each module registers its operators as it is imported."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in dir(self):
+        if not (owner := _operator_owners().get(name)):
             raise AttributeError(f"'_OpNamespace' 'aiter' object has no attribute '{name}'")
-        return _placeholder(self.__name__, name, "operators")
+        function = getattr(import_module(owner), name)
+        # An operator whose function does not start with a tensor has one more parameter.
+        if not isinstance(function, FunctionType) or _first_annotation(function) is not Tensor:
+            return _placeholder(self.__name__, name, "operators")
+        operator: Any = partial(function)
+        operator.default = operator
+        return operator
 
     def __dir__(self) -> list[str]:
-        defined = (module.defined.items() for module in _loaded().values())
-        return [name for items in defined for name, kind in items if kind == "operators"]
+        return list(_operator_owners())
 
 
 def hide_own_names(module: ModuleType) -> None:
@@ -123,16 +129,30 @@ def _placeholder(module: str, name: str, kind: names.Kind) -> Placeholder:
 
 
 def _imported(source: str, name: str) -> Any:
-    with contextlib.suppress(ModuleNotFoundError):  # only the board has FlyDSL, for one
-        module = import_module(source)
-        return getattr(module, name) if name else module
-    return _placeholder(source, name, "functions")
+    try:
+        module = __import__(source, fromlist=[name or "__name__"])
+    except ModuleNotFoundError:  # only the board has FlyDSL, for one
+        return _placeholder(source, name, "functions")
+    return getattr(module, name) if name else module
 
 
 def _is_attribute(submodule: str) -> bool:
     """Whether the board has this submodule with no `import` of it by the submission."""
     listed = names.find(submodule)
     return listed is not None and (listed.moved_to is not None or submodule in _loaded())
+
+
+def _operator_owners() -> dict[str, str]:
+    return {
+        name: owner
+        for owner, module in _loaded().items()
+        for name, kind in module.defined.items()
+        if kind == "operators"
+    }
+
+
+def _first_annotation(function: FunctionType) -> object:
+    return next(iter(function.__annotations__.values()), None)
 
 
 def _loaded() -> dict[str, names.Module]:

@@ -31,7 +31,13 @@ def redirect(shared: Path, private: Path) -> None:
 def _redirecting(function: Callable[..., Any], paths: int) -> Callable[..., Any]:
     @wraps(function)
     def redirected(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(_private, args[:paths]), *args[paths:], **kwargs)
+        private = [_private(path) for path in args[:paths]]
+        try:
+            return function(*private, *args[paths:], **kwargs)
+        except OSError as error:
+            if private and private[0] is not args[0] and error.filename == private[0]:
+                error.filename = str(args[0])  # the path that the caller knows
+            raise
 
     return redirected
 

@@ -15,7 +15,6 @@ from harness.gpus import GPUS
 from harness.offtarget import compat
 from harness.offtarget.aiter.calls import launch, uncovered
 from harness.offtarget.aiter.memory import Pointer
-from harness.offtarget.callers import Caller, who_asks
 
 WILL_NOT_COMPILE = Code(
     "aiter-config",
@@ -33,6 +32,7 @@ TOO_LARGE = Code(
 
 Arguments = dict[str, Any]
 GPU = GPUS["MI355X"]
+_NAMES_OF_HEURISTICS = ("fn", "values", "arg_names", "run", "warmup")
 _MOST_THREADS = 1024
 _BACKEND = make_backend(GPUTarget("hip", GPU.arch, GPU.wave_size))
 
@@ -59,7 +59,8 @@ class StandInKernel:
         self._derived = derived
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or who_asks() in (Caller.TORCH, Caller.PYTHON):
+        # A kernel with derived arguments is wrapped in `triton.heuristics`, which has few names.
+        if name.startswith("_") or (self._derived and name not in _NAMES_OF_HEURISTICS):
             raise AttributeError(name)
         uncovered(f"{self.__name__}.{name}")
 

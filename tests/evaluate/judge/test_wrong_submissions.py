@@ -239,10 +239,11 @@ def test_a_module_that_only_the_board_may_have_is_unchecked_even_if_caught(run):
     assert "matched" in messages(result)["partly-checked"]
 
 
-def test_a_name_that_a_star_import_of_aiter_may_give_is_unchecked(run):
+def test_a_name_that_a_star_import_of_aiter_gives_is_unchecked(run):
     kernel = "def custom_kernel(data): return gemm_a8w8(*data)"
     assert run(f"from aiter import *\n{kernel}").verdict == "unchecked"
     assert run(kernel).verdict == "fail"
+    assert run(f"from aiter import *\n{kernel.replace('a8w8', 'a9w9')}").verdict == "fail"
 
 
 @pytest.mark.parametrize(

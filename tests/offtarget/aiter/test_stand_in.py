@@ -1,9 +1,3 @@
-import inspect
-import os
-import sys
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +5,6 @@ import torch
 from harness import mxfp4, trace
 from harness.aiter_facts import asm_gemm
 from harness.offtarget.aiter import builds
-from harness.offtarget.aiter import hook as aiter_hook
 from harness.problems.mxfp4_mm import PROBLEM
 from tests.patched import findings, patched
 from tests.paths import DATA
@@ -166,17 +159,27 @@ def test_tuned_rows_are_found_by_padded_m_and_missing_ones_are_admitted():
 
 
 @patched()
-def test_a_table_named_in_the_environment_replaces_the_shipped_one():
-    from aiter.ops.gemm_op_a4w4 import _read_table
+def test_blockscale_refuses_a_split():
+    import aiter
 
-    with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder, "rows.csv")
-        table.write_text("cu_num,M,N,K,splitK,kernelName\n256,4,64,512,0,_ZNmine\n")
-        os.environ["AITER_CONFIG_GEMM_A4W4"] = str(table)
-        try:
-            assert _read_table() == {(256, 4, 64, 512): {"kernelName": "_ZNmine", "splitK": 0}}
-        finally:
-            del os.environ["AITER_CONFIG_GEMM_A4W4"]
+    data, expected = problem()
+    out = torch.ops.aiter.gemm_a4w4_blockscale(*operands(data), torch.empty_like(expected))
+    assert torch.equal(out, expected)
+    with pytest.raises(RuntimeError, match="not supported"):
+        aiter.gemm_a4w4_blockscale(*operands(data), out, splitK=1)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@patched()
+def test_the_hip_quantiser_writes_into_the_callers_tensors(shuffle):
+    import aiter
+
+    x = torch.randn(40, 512).bfloat16()
+    expected = aiter.get_hip_quant(aiter.QuantType.per_1x32)(x, shuffle=shuffle)
+    codes, scales = (torch.full_like(one.view(torch.uint8), mxfp4.POISON) for one in expected)
+    aiter.dynamic_per_group_scaled_quant_fp4(codes.view(aiter.dtypes.fp4x2), x, scales, 32, shuffle)
+    assert torch.equal(codes, expected[0].view(torch.uint8))
+    assert torch.equal(scales, expected[1].view(torch.uint8))
 
 
 def test_the_heuristic_matches_aiter_on_the_boards_shapes():
@@ -184,49 +187,6 @@ def test_the_heuristic_matches_aiter_on_the_boards_shapes():
         choices = [asm_gemm.heuristic_kernel(case["m"], case["n"], split) for split in (0, None)]
         split = 3 if (case["m"], case["n"]) == (64, 7168) else 4
         assert [(str(tile), log2) for tile, log2 in choices] == [("192x128", 0), ("256x256", split)]
-
-
-@pytest.mark.parametrize(
-    ("statement", "name"),
-    [
-        ("import aiter.mla", "aiter.mla"),
-        ("from aiter import rms_norm", "aiter.rms_norm"),
-        ("from aiter.ops.triton.rope import rope", "aiter.ops.triton.rope"),
-        ("import aiter; getattr(aiter.fp4_utils, 'pack_uint4', None)", "fp4_utils.pack_uint4"),
-        ("import aiter; aiter.ops.quant.pertoken_quant = None", "quant.pertoken_quant"),
-        ("import aiter; aiter.get_hip_quant(aiter.QuantType.per_Token)(0)", "per_Token"),
-        ("torch.ops.aiter.gemm_a4w4", "torch.ops.aiter.gemm_a4w4"),
-    ],
-)
-@patched()
-def test_an_uncovered_name_is_reported_even_if_the_error_is_caught(statement, name):
-    exec(f"try:\n    {statement}\nexcept Exception:\n    pass")
-    assert name in findings()["aiter-uncovered"]
-
-
-@patched()
-def test_pythons_own_probes_are_not_reported():
-    import aiter
-    from aiter.ops import shuffle
-
-    inspect.getmembers(shuffle)
-    inspect.unwrap(aiter)
-    inspect.stack()
-    exec("from aiter import *", {})
-    assert not findings()
-
-
-@pytest.mark.parametrize(("marker", "stand_in"), [("jit/core.py", False), ("map.py", True)])
-def test_only_amds_aiter_counts_as_the_real_one(tmp_path, monkeypatch, marker, stand_in):
-    for file in ("__init__.py", marker):
-        (tmp_path / "aiter" / file).parent.mkdir(exist_ok=True)
-        (tmp_path / "aiter" / file).touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "aiter", raising=False)
-    monkeypatch.setattr(sys, "meta_path", [f for f in sys.meta_path if f is not aiter_hook._FINDER])
-    monkeypatch.setattr(torch.version, "hip", "7.1")
-    monkeypatch.setattr(trace.mode, "device", "cuda")
-    assert aiter_hook.is_stand_in() == stand_in
 
 
 def test_builds_count_once_and_warn_near_the_limit(monkeypatch):

@@ -115,6 +115,20 @@ def test_what_breaks_aiter_fails(run_moe, messages, body, code, words):
     assert words in messages(result, code)
 
 
+def test_routing_weights_in_stage_one_go_through_the_activation(run_moe, messages):
+    weighted = "custom_kernel = lambda data: through_aiter(data, doweight_stage1=True)"
+    result = run_moe(weighted)
+    assert result.verdict == "fail" and messages(result, "mismatch")
+    # With weights of 1 the stage makes no difference.
+    result = run_moe("""
+        def custom_kernel(data):
+            ones = (*data[:9], torch.ones_like(data[9]), *data[10:])
+            assert torch.equal(through_aiter(ones, doweight_stage1=True), through_aiter(ones))
+            return through_aiter(data)
+    """)
+    assert result.verdict == "pass"
+
+
 def test_an_unknown_ck_kernel_falls_back_with_a_warning(run_moe, messages, choices):
     result = run_moe(with_table(row(stage2="moe_ck2stages_gemm2_typo")))
     assert (result.verdict, choices(result)[3]) == ("pass", "64x64x128")
@@ -140,14 +154,13 @@ def test_a_flag_with_no_effect_is_reported(run_moe, messages, choices, body, fla
 @pytest.mark.parametrize(
     "body",
     [
-        "custom_kernel = lambda data: through_aiter(data, doweight_stage1=True)",
         "custom_kernel = lambda data: through_aiter(data, activation=aiter.ActivationType.Swiglu)",
         "custom_kernel = lambda data: through_aiter(data, expert_mask=torch.ones(9))",
         "custom_kernel = through_aiter; os.environ['AITER_KSPLIT'] = '3'",
         "custom_kernel = through_aiter; os.environ['AITER_ONLINE_TUNE'] = '1'",
         with_table(row(one=1)),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_what_is_not_covered_is_unchecked(run_moe, messages, body):
     result = run_moe(body)
