@@ -13,6 +13,7 @@ from harness import mxfp4, trace
 from harness.findings import Code, Severity
 from harness.offtarget.aiter.builds import note_build
 from harness.offtarget.aiter.calls import launch, uncovered
+from harness.offtarget.aiter.memory import Pointer
 from harness.offtarget.launch import runs_kernels
 
 BLOCK_MISMATCH = Code(
@@ -61,15 +62,19 @@ def sort_tokens(
     sorted_ids, sorted_weights, sorted_experts, num_valid_ids, moe_buf = outputs
     if expert_parallel:
         uncovered(f"{name} with an expert mask or a count of local tokens")
-    for tensor, dtype in ((topk_ids, torch.int32), (topk_weights, torch.float32)):
-        if tensor.dtype != dtype or not tensor.is_contiguous():
-            uncovered(f"{name} on routing that is not contiguous int32 and float32")
+    if topk_weights.dtype != torch.float32:
+        raise RuntimeError(f"{name} needs float32 routing weights, not {topk_weights.dtype}")
+    if topk_ids.dtype != torch.int32:
+        uncovered(f"{name} on expert ids as {topk_ids.dtype}")
     note_build(f"module_{name.removesuffix('_fwd')}")
     setattr(sorted_experts, _SORTED_BLOCK, block)
     if not launch(name, {"topk_ids": topk_ids, "experts": experts, "block_m": block}):
         return
     tokens, topk = topk_ids.shape
-    chosen, order = topk_ids.flatten().long().sort(stable=True)
+    # The sorters get only addresses, so they read a slice of the routing as if it were contiguous.
+    ids = Pointer(name, "topk_ids", topk_ids).read((tokens * topk,), (1,))
+    weights = Pointer(name, "topk_weights", topk_weights).read((tokens * topk,), (1,))
+    chosen, order = ids.long().sort(stable=True)
     if chosen[0] < 0 or chosen[-1] >= experts:
         uncovered(f"{name} on expert ids outside 0 to {experts - 1}")
     counts = chosen.bincount(minlength=experts)
@@ -82,7 +87,7 @@ def sort_tokens(
     sorted_ids[:used] = tokens | topk << _CHOICE_SHIFT
     sorted_ids[positions] = (order // topk | order % topk << _CHOICE_SHIFT).int()
     sorted_weights[:used] = 0
-    sorted_weights[positions] = topk_weights.flatten()[order]
+    sorted_weights[positions] = weights[order]
     sorted_experts[: len(owners)] = owners
     num_valid_ids[0], num_valid_ids[1:] = used, tokens
     moe_buf.zero_()

@@ -131,9 +131,11 @@ def _placeholder(module: str, name: str, kind: names.Kind) -> Placeholder:
 def _imported(source: str, name: str) -> Any:
     try:
         module = __import__(source, fromlist=[name or "__name__"])
-    except ModuleNotFoundError:  # only the board has FlyDSL, for one
-        return _placeholder(source, name, "functions")
-    return getattr(module, name) if name else module
+        return getattr(module, name) if name else module
+    except (ModuleNotFoundError, AttributeError):
+        if names.find(source):
+            raise
+        return _placeholder(source, name, "functions")  # only the board has FlyDSL, for one
 
 
 def _is_attribute(submodule: str) -> bool:

@@ -129,6 +129,41 @@ def test_routing_weights_in_stage_one_go_through_the_activation(run_moe, message
     assert result.verdict == "pass"
 
 
+def test_unsplit_cktile_takes_gate_and_up_rows_to_alternate(run_moe):
+    result = run_moe("""
+        from aiter.ops.shuffle import shuffle_weight
+
+        def alternating(rows):
+            return rows.view(torch.uint8).view(9, 2, 16, 16, -1).transpose(1, 2).reshape(rows.shape)
+
+        def custom_kernel(data):
+            ids, _, experts, valid, _ = moe.moe_sorting(data[10], data[9], 9, 512, torch.bfloat16)
+
+            def stage1(w1, scales, split):
+                rest = (data[6], ids, experts, valid, None, 3, 32, None, scales)
+                return moe.cktile_moe_stage1(data[0], w1, *rest, split_k=split)
+
+            def is_right(result):
+                return torch.allclose(result, stage1(data[5], data[7], 2), rtol=0.05, atol=0.05)
+
+            w1 = shuffle_weight(alternating(data[1])).view(data[1].dtype)
+            assert is_right(stage1(w1, aiter.fp4_utils.e8m0_shuffle(alternating(data[3])), 1))
+            assert not is_right(stage1(data[5], data[7], 1))
+            return through_aiter(data)
+    """)
+    assert result.verdict == "pass"
+
+
+def test_the_sorter_reads_a_slice_of_the_routing_as_if_it_were_contiguous(run_moe):
+    body = """
+        def custom_kernel(data):
+            wide = [torch.cat([one, one], dim=1)[:, :3] for one in data[9:11]]
+            return through_aiter((*data[:9], *(one{} for one in wide), data[11]))
+    """
+    assert run_moe(body.format(".contiguous()")).verdict == "pass"
+    assert run_moe(body.format("")).verdict == "fail"
+
+
 def test_an_unknown_ck_kernel_falls_back_with_a_warning(run_moe, messages, choices):
     result = run_moe(with_table(row(stage2="moe_ck2stages_gemm2_typo")))
     assert (result.verdict, choices(result)[3]) == ("pass", "64x64x128")

@@ -68,14 +68,15 @@ def cktile_moe_stage1(
     if activation != ActivationType.Silu:
         uncovered(f"cktile_moe_stage1 for {activation}")
     tokens, width = len(hidden_states), w1.shape[1]
-    gate_up = hidden_states.new_zeros((tokens, topk, width))
+    result = hidden_states.new_empty((tokens, topk, width // 2), dtype=dtype)
+    target = hidden_states.new_zeros((tokens, topk, width)) if split_k > 1 else result
     aiter.moe_cktile2stages_gemm1(
-        *(hidden_states, w1, gate_up, sorted_token_ids, sorted_expert_ids, num_valid_ids, topk),
+        *(hidden_states, w1, target, sorted_token_ids, sorted_expert_ids, num_valid_ids, topk),
         *(n_pad_zeros, k_pad_zeros, sorted_weights, a1_scale, w1_scale, bias1, activation),
         *(block_m, split_k),
     )
-    result = hidden_states.new_empty((tokens, topk, width // 2), dtype=dtype)
-    aiter.silu_and_mul(result, gate_up)
+    if split_k > 1:
+        aiter.silu_and_mul(result, target)
     return result
 
 

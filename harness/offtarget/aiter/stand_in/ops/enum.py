@@ -1,9 +1,9 @@
 """aiter's two C++ enums. They convert to int but never equal one."""
 
-from enum import Enum
+import enum
 
 
-class _NativeEnum(Enum):
+class _NativeEnum(enum.Enum):
     def __index__(self) -> int:
         return self.value
 

@@ -1,5 +1,8 @@
 """The stage kernels of CK, on fp4 activations, and of CKTile, on bf16 ones."""
 
+import operator
+from typing import SupportsIndex
+
 import torch
 from torch import Tensor
 
@@ -118,19 +121,27 @@ def moe_cktile2stages_gemm1(
     x_scale: Tensor | None = None,
     w_scale: Tensor | None = None,
     exp_bias: Tensor | None = None,
-    activation: object = 0,
+    activation: SupportsIndex | None = 0,
     block_m: int = 32,
     split_k: int = 1,
 ) -> Tensor:
     name = "cktile_moe_gemm1"
     _enter_cktile(block_m, n_padded_zeros or k_padded_zeros, x_scale, exp_bias, topk_weight)
-    if split_k not in moe_dispatch.splits(XQ.shape[1]):
-        uncovered(f"{name} cutting K={XQ.shape[1]} into {split_k} (not two or more whole tiles)")
+    if split_k not in (1, *moe_dispatch.splits(XQ.shape[1])):
+        uncovered(f"{name} cutting K={XQ.shape[1]} into {split_k} slices that are not whole tiles")
+    if split_k == 1 and operator.index(activation or 0) != ActivationType.Silu.value:
+        uncovered(f"{name} for {activation}")
     routing = (sorted_ids, sorted_expert_ids, max_token_ids)
     stage = Stage(name, block_m, XQ, None, WQ, w_scale, True, *routing)
     if stage.launch(Y, split_k=split_k):
         slots, gate_up = stage.products(split_k)
-        Y.view(-1, Y.shape[-1])[slots.rows(topk)] += gate_up.bfloat16()
+        rows = Y.view(-1, Y.shape[-1])
+        if split_k > 1:
+            rows[slots.rows(topk)] += gate_up.bfloat16()
+        else:
+            # This kernel applies the activation, and takes gate and up rows to alternate by 16.
+            halves = gate_up.unflatten(1, (-1, 2, 16)).transpose(1, 2).flatten(1)
+            rows[slots.rows(topk)] = gated(halves).bfloat16()
     return Y
 
 
