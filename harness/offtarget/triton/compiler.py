@@ -21,8 +21,8 @@ from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat
 from harness.offtarget.compat import GluonASTSource
-from harness.offtarget.triton import lines
 from harness.offtarget.launch import NotCovered
+from harness.offtarget.triton import lines
 from harness.offtarget.triton.errors import definition_of, explain
 from harness.offtarget.triton.figures import read_figures
 from harness.trace import Compiled
