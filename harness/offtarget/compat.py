@@ -53,11 +53,11 @@ def __getattr__(name: str) -> Any:
     return pkgutil.resolve_name(PRIVATE_NAMES[name])
 
 
-def replace(name: str, value: Any, owner: type | None = None) -> None:
-    """Patch a private name where its library keeps it, or override it in the subclass `owner`."""
+def replace(name: str, value: Any) -> None:
+    """Patch a private name where its library keeps it."""
     module, _, path = PRIVATE_NAMES[name].partition(":")
     holder, _, attribute = path.rpartition(".")
-    setattr(owner or pkgutil.resolve_name(f"{module}:{holder}"), attribute, value)
+    setattr(pkgutil.resolve_name(f"{module}:{holder}"), attribute, value)
 
 
 def storage_id(tensor: Any) -> int:

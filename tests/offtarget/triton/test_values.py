@@ -170,6 +170,40 @@ def test_loops_take_tensor_bounds():
 
 
 @triton.jit
+def larger(x, y):
+    if x > y:
+        return x
+    return y
+
+
+@triton.jit
+def varies_by_program(x, out):
+    me = tl.program_id(0)
+    a = me
+    b = a
+    block = tl.make_block_ptr(x, (16,), (1,), (0,), (2,), (0,))
+    for step in range(3):
+        pair = a * 10 + b, tl.sum(tl.load(block))
+        a, b = b + step, larger(a, me * 0 + 2)
+        block = tl.advance(block, (2,))
+        tl.store(out + me * 3 + step, pair[0] * pair[1])
+
+
+@patched("any")
+def test_a_repeated_piece_of_code_follows_its_own_values():
+    x, out = torch.arange(16, device="cuda"), torch.zeros(4, 3, device="cuda")
+    expected = torch.zeros(4, 3)
+    for me in range(4):
+        a = b = me
+        for step in range(3):
+            expected[me, step] = (a * 10 + b) * (4 * step + 1)
+            a, b = b + step, max(a, 2)
+    for factor in (1, 2):
+        varies_by_program[(4,)](x * factor, out)
+        same(out, expected * factor)
+
+
+@triton.jit
 def blocks(x, out, N: tl.constexpr):
     source = tl.make_block_ptr(x, (3, 3), (3, 1), (0, 0), (N, N), (1, 0))
     tile = tl.load(tl.advance(source, (1, 0)), boundary_check=(0, 1), padding_option="zero")

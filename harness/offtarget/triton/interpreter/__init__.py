@@ -72,7 +72,11 @@ class Interpreter:
         except Exception as error:
             # The kernel has compiled, so whatever went wrong here is not the submission's fault.
             missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
-            where = self._walker.where() or self._function.__name__
+            where = (
+                self._builder.site.where
+                if hasattr(self._builder, "site")
+                else self._function.__name__
+            )
             launch.abandon(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
         finally:
             self._walker.frames = []  # they would keep the last values alive
@@ -95,11 +99,12 @@ class Interpreter:
             pace.count_program()
 
         def pause(ready: Callable[[], bool], stuck: bool) -> None:
-            state = builder.grid_idx, memory.program, memory.readings, walker.frames
-            who = memory.detector.name_of(memory.program)
-            waiter = f"{walker.where()}: in {function.__name__}, {who}" if stuck else None
-            scheduler.pause(ready, waiter)
-            builder.grid_idx, memory.program, memory.readings, walker.frames = state
+            walker.recorder.give_up()
+            site, state = builder.site, (memory.program, memory.readings, walker.frames)
+            who = f"{site.where}: in {function.__name__}, {memory.detector.name_of(memory.program)}"
+            scheduler.pause(ready, who if stuck else None)
+            memory.program, memory.readings, walker.frames = state
+            builder.grid_idx, builder.site = memory.program.id, site
 
         builder.pause = pause
         scheduler = Scheduler(pace.programs, memory.order, self._resident_programs(), run)
@@ -115,10 +120,12 @@ class Interpreter:
         return True
 
     def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any]) -> Memory:
-        name, walker, build = self._function.__name__, self._walker, self._build
-        guard = bounds.Guard(
-            name, arguments, walker.where, lambda: walker.is_at_any(build.live_lines)
-        )
+        name, builder, build = self._function.__name__, self._builder, self._build
+
+        def is_compiled() -> bool:
+            return bool(builder.site.source.lines_of(builder.site.statement) & build.live_lines)
+
+        guard = bounds.Guard(name, arguments, lambda: builder.site.where, is_compiled)
         metadata = build.kernel.metadata
         wave = metadata.target.warp_size if metadata.num_warps > 1 else sys.maxsize
         detector = Detector(name, grid, wave, self._builder.amd, launch.alternative().order)

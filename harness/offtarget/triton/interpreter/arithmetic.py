@@ -3,21 +3,21 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder
 
 from harness.offtarget.compat import ir
-from harness.offtarget.triton.interpreter.floats import decode, encode, storage_of
+from harness.offtarget.triton.interpreter.floats import Handle, decode, encode, storage_of
 
-Handle: TypeAlias = TensorHandle
 Operation = Callable[..., Any]
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def unsigned(data: np.ndarray) -> np.ndarray:
-    return data if data.dtype == np.bool_ else data.view(f"u{data.itemsize}")
+    return data if data.dtype.kind in "bu" else data.view(_UNSIGNED[data.itemsize])
 
 
 def _signed(data: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ def _in_fp64(operation: Operation) -> Operation:
 def _on_integers(operation: Operation, read: Operation = _signed) -> Operation:
     def apply(_: Any, lhs: Handle, rhs: Handle) -> Handle:
         a, b = read(lhs.data), read(rhs.data)
-        if a.dtype == np.bool_:
+        if a.dtype.kind == "b":
             return Handle((operation(a.view(np.int8), b.view(np.int8)) & 1).view(bool), lhs.dtype)
         return Handle(operation(a, b).view(lhs.data.dtype), lhs.dtype)
 
@@ -102,6 +102,9 @@ class Arithmetic(InterpreterBuilder):
     create_minimumf = _on_floats(np.minimum)
     create_maximumf = _on_floats(np.maximum)
 
+    create_and = _on_integers(np.bitwise_and)
+    create_or = _on_integers(np.bitwise_or)
+    create_xor = _on_integers(np.bitwise_xor)
     create_add = _on_integers(np.add)
     create_sub = _on_integers(np.subtract)
     create_mul = _on_integers(np.multiply)

@@ -12,10 +12,11 @@ from harness import trace
 from harness.findings import Code, Severity
 from harness.offtarget.compat import ir
 from harness.offtarget.triton.interpreter import matrices
-from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, Handle, unsigned
-from harness.offtarget.triton.interpreter.floats import storage_of
+from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, unsigned
+from harness.offtarget.triton.interpreter.floats import Handle, storage_of
 from harness.offtarget.triton.interpreter.memory import Change, Memory
 from harness.offtarget.triton.interpreter.races import Access, Kind
+from harness.offtarget.triton.interpreter.source import Site
 from harness.offtarget.triton.interpreter.waiting import Pause
 from harness.trace import Order
 
@@ -51,14 +52,17 @@ _ATOMICS = {
 class Builder(Arithmetic):
     memory: Memory
     pause: Pause
+    site: Site
 
     def __init__(self, options: Any, module_map: dict[str, ModuleType]) -> None:
         super().__init__()
         self.options = options
         self.module_map = module_map
         self.amd = options.backend_name == "hip"
-        self.result_is_used = True
-        """Of the call that is being made."""
+
+    def create_step(self, step: Callable[..., list[Handle]], *inputs: Handle) -> list[Handle]:
+        """Run what Triton has no method of the builder for, such that a recording sees it."""
+        return step(*inputs)
 
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
         shape, data = wanted.shape.values, scalar.data.reshape(1).copy()
@@ -100,8 +104,7 @@ class Builder(Arithmetic):
         program, addresses = self.memory.program, pointers.data
         lanes = addresses.size, addresses.item(0), addresses.item(-1)
         stretch = program.stretch(scalar=self._is_one_warps(pointers))
-        where = self.memory.regions.guard.where()
-        return Access(kind, program, where, lanes, stretch, program.barriers, **traits)
+        return Access(kind, program, self.site.where, lanes, stretch, program.barriers, **traits)
 
     def _is_one_warps(self, pointers: Handle) -> bool:
         return bool(pointers.data.size <= self.memory.detector.wave)
@@ -128,9 +131,7 @@ class Builder(Arithmetic):
 
     def _give_way(self) -> None:
         if self.memory.order is Order.INTERLEAVED:
-            is_used = self.result_is_used
             self.pause(lambda: True, False)
-            self.result_is_used = is_used
 
     def create_load(self, pointers: Handle, cache: Any, _evict: Any, volatile: bool) -> Handle:
         values = self._load(pointers, _addresses(pointers).ravel(), cache, volatile)
@@ -150,7 +151,7 @@ class Builder(Arithmetic):
             return self.create_load(pointers, cache_modifier, eviction_policy, is_volatile)
         dtype = pointers.dtype.element_ty
         # Triton leaves lanes with no `other` undefined; both backends in fact give zero.
-        values = np.zeros(pointers.data.shape, storage_of(dtype))
+        values: np.ndarray = np.zeros(pointers.data.shape, storage_of(dtype))
         if other is not None:
             values[...] = other.data
         if lanes.any():
@@ -235,7 +236,7 @@ class Builder(Arithmetic):
         order: str,
         scope: str,
     ) -> np.ndarray:
-        memory, returns = self.memory, self.result_is_used
+        memory, returns = self.memory, self.site.result_is_used
         if returns:
             memory.expect_synchronisation()
         access = self._access(Kind.ATOMIC, pointers, operation=operation, returns=returns)

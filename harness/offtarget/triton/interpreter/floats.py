@@ -16,12 +16,19 @@ STORAGE: dict[str, type] = {
 """Integers have no sign of their own, as in LLVM: each operation says how it reads them."""
 
 
+class Handle(TensorHandle):
+    """A value. Triton's own class checks each new one, which costs as much as a step."""
+
+    def __init__(self, data: np.ndarray, dtype: tl.dtype) -> None:
+        self.data, self.dtype = data, dtype
+
+
 def storage_of(dtype: tl.dtype) -> type:
     """Return the numpy type that holds a Triton type. A pointer is an int64."""
     return STORAGE.get(dtype.name, np.int64)
 
 
-def decode(handle: TensorHandle) -> np.ndarray:
+def decode(handle: Handle) -> np.ndarray:
     """The values as fp32, or as fp64 if that is what they are."""
     name = handle.dtype.name
     if name == "bf16":
@@ -31,20 +38,20 @@ def decode(handle: TensorHandle) -> np.ndarray:
     return handle.data.astype(np.float32) if name == "fp16" else handle.data
 
 
-def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> TensorHandle:
+def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> Handle:
     """Round to the nearest value of `dtype`, with ties to even."""
     if dtype.name.startswith("fp8"):
-        return TensorHandle(_to_fp8(values, dtype.name, toward_zero), dtype)
+        return Handle(_to_fp8(values, dtype.name, toward_zero), dtype)
     if dtype.name == "bf16":
         bits = values.astype(np.float32, copy=False).view(np.uint32)
         high = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        rounded = TensorHandle(np.where(np.isnan(values), 0x7FFF, high).astype(np.uint16), dtype)
+        rounded = Handle(np.where(np.isnan(values), 0x7FFF, high).astype(np.uint16), dtype)
     else:
-        rounded = TensorHandle(values.astype(STORAGE[dtype.name], copy=False), dtype)
+        rounded = Handle(values.astype(STORAGE[dtype.name], copy=False), dtype)
     if toward_zero:
         bits = rounded.data.view(f"u{rounded.data.itemsize}")
         too_far = np.abs(decode(rounded)) > np.abs(values)
-        return TensorHandle((bits - too_far).view(rounded.data.dtype), dtype)
+        return Handle((bits - too_far).view(rounded.data.dtype), dtype)
     return rounded
 
 

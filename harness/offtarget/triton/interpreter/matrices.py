@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
 
 from harness.offtarget.compat import ir
-from harness.offtarget.triton.interpreter.floats import decode, encode
+from harness.offtarget.triton.interpreter.floats import Handle, decode, encode
 
 _MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 _CODES = np.concatenate([_MAGNITUDES, -_MAGNITUDES])
@@ -19,10 +18,10 @@ _SAFE_SCALES = range(127 - 48, 127 + 48)
 """Between these, neither a scaled fp4 value nor a product of two leaves fp32's range."""
 
 
-def dot(a: TensorHandle, b: TensorHandle, total: TensorHandle, precision: Any) -> TensorHandle:
+def dot(a: Handle, b: Handle, total: Handle, precision: Any) -> Handle:
     if total.dtype.is_int():
         product = a.data.astype(np.float64) @ b.data.astype(np.float64)
-        return TensorHandle(product.astype(np.int64).astype(np.int32) + total.data, total.dtype)
+        return Handle(product.astype(np.int64).astype(np.int32) + total.data, total.dtype)
     lhs, rhs = decode(a), decode(b)
     if precision == ir.INPUT_PRECISION.TF32 and a.dtype.is_fp32():
         lhs, rhs = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (lhs, rhs))
@@ -30,13 +29,13 @@ def dot(a: TensorHandle, b: TensorHandle, total: TensorHandle, precision: Any) -
 
 
 def dot_scaled(
-    lhs: tuple[TensorHandle, TensorHandle | None, bool],
-    rhs: tuple[TensorHandle, TensorHandle | None, bool],
-    total: TensorHandle,
-) -> TensorHandle:
+    lhs: tuple[Handle, Handle | None, bool],
+    rhs: tuple[Handle, Handle | None, bool],
+    total: Handle,
+) -> Handle:
     """Multiply two sides, each its values, its scales and whether fp4 pairs lie along K."""
     (a, a_scales, a_along_k), (b, b_scales, b_along_k) = lhs, rhs
-    b = TensorHandle(b.data.swapaxes(-1, -2), b.dtype)
+    b = Handle(b.data.swapaxes(-1, -2), b.dtype)
     wide = not all(map(_stays_in_range, (a_scales, b_scales)))
     rows = _scaled(_unpack(a, a_along_k), a_scales, wide)
     columns = _scaled(_unpack(b, b_along_k), b_scales, wide)
@@ -49,14 +48,14 @@ def _product(lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     return lhs @ rhs
 
 
-def _stays_in_range(scales: TensorHandle | None) -> bool:
+def _stays_in_range(scales: Handle | None) -> bool:
     if scales is None or scales.dtype.is_floating():
         return True
     exponents = scales.data.view(np.uint8)
     return int(exponents.min()) in _SAFE_SCALES and int(exponents.max()) in _SAFE_SCALES
 
 
-def _unpack(matrix: TensorHandle, along_k: bool) -> np.ndarray:
+def _unpack(matrix: Handle, along_k: bool) -> np.ndarray:
     """[rows, K] in fp32. Only fp4 arrives as an integer type, with its first value low."""
     if matrix.dtype.is_floating():
         return decode(matrix)
@@ -66,7 +65,7 @@ def _unpack(matrix: TensorHandle, along_k: bool) -> np.ndarray:
     return _PAIRS.take(codes.swapaxes(-1, -2)).view(np.float32).swapaxes(-1, -2)
 
 
-def _scaled(values: np.ndarray, scales: TensorHandle | None, wide: bool) -> np.ndarray:
+def _scaled(values: np.ndarray, scales: Handle | None, wide: bool) -> np.ndarray:
     if wide:
         values = values.astype(np.float64)
     if scales is None:

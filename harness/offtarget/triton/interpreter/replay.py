@@ -1,129 +1,184 @@
-"""Type-check each operation once.
+"""Walk and type-check each piece of a kernel once.
 
-What a builtin asks of the builder depends only on its arguments' types and constants, and working
-that out costs far more than numpy's part. So the first call is recorded, and later calls with the
-same types repeat its builder calls on their own values.
+What code asks of the builder depends only on its variables' types and constants, unless it branches
+on a value. Working that out costs far more than numpy's part. So the builder's calls are recorded
+the first time, and become a Python function that later runs call on their own values.
 """
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
 
-_SHAPING = {"create_splat", "create_make_range", "create_broadcast", "create_expand_dims"}
+_EFFECTS = ("load", "store", "atomic", "descriptor_", "barrier", "hint", "assume", "assert")
+_VARIES = (*_EFFECTS, "print", "program", "step")
+"""A builder's method with one of these in its name is no function of its arguments alone."""
+
+
+class Unkeyed(Exception):
+    """A value is of a kind whose type and constants cannot be told apart from its contents."""
 
 
 @dataclass(frozen=True)
 class _Step:
     method: Callable[..., Any]
-    arguments: list[Any]
-    slots: list[tuple[int, int]]
-    """Which arguments to replace, and by which earlier value."""
+    arguments: tuple
+    results: Any
+    site: Any
 
 
 class _Recording:
-    """Stands in for the builder during a first call."""
+    """Stands in for the builder during a first run."""
 
-    def __init__(self, builder: Any, inputs: list[TensorHandle]) -> None:
-        self.builder = builder
-        self.values = list(inputs)
+    def __init__(self, builder: Any, inputs: list[Any]) -> None:
+        self.builder, self.inputs = builder, inputs
         self.steps: list[_Step] = []
-        self.repeatable = True
-
-    def slot_of(self, value: Any) -> int | None:
-        return next((i for i, known in enumerate(self.values) if known is value), None)
+        self.variables = {id(handle) for handle in inputs}
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self.builder, name)
         if not name.startswith("create_"):
             return method
+        varies = any(word in name for word in _VARIES)
 
         def record(*arguments: Any) -> Any:
-            result = method(*arguments)
-            found = (
-                (i, self.slot_of(x)) for i, x in enumerate(arguments) if type(x) is TensorHandle
-            )
-            slots = [(i, slot) for i, slot in found if slot is not None]
-            nested = any(type(x) is list and x and type(x[0]) is TensorHandle for x in arguments)
-            if nested or not isinstance(result, TensorHandle | None):
-                self.repeatable = False
-            if slots or name not in _SHAPING:
-                blanks = dict.fromkeys(position for position, _ in slots)
-                fixed = [blanks.get(i, x) for i, x in enumerate(arguments)]
-                self.steps.append(_Step(method, fixed, slots))
-                self.values.append(result)
-            return result
+            site = self.builder.site if varies else None
+            results = method(*arguments)
+            if varies or any(id(leaf) in self.variables for leaf in _leaves(arguments)):
+                self.steps.append(_Step(method, arguments, results, site))
+                self.variables.update(id(leaf) for leaf in _leaves(results) if leaf is not None)
+            return results
 
         return record
 
+    def as_function(self, outputs: list[Any]) -> Callable[..., tuple]:
+        """Return a function from handles like the inputs to handles like `outputs`."""
+        scope: dict[str, Any] = {"builder": self.builder}
 
-class Replayer:
+        def text(value: Any) -> str:
+            if id(value) in self.variables:
+                return f"v{id(value)}"
+            if type(value) in (list, tuple) and self.variables & set(map(id, _leaves(value))):
+                return f"[{', '.join(map(text, value))}]"
+            scope[f"c{id(value)}"] = value
+            return f"c{id(value)}"
+
+        lines = [f"return ({''.join(f'{text(handle)}, ' for handle in outputs)})"]
+        needed = set(map(id, outputs))
+        for step in reversed(self.steps):
+            # Freeing a tile at its last use keeps the next one in the cache.
+            used = {id(leaf) for leaf in _leaves(step.arguments)} & self.variables
+            lines += [f"del v{number}" for number in used - needed]
+            needed |= used
+            call = f"{text(step.method)}({', '.join(map(text, step.arguments))})"
+            lines.append(call if step.results is None else f"{text(step.results)} = {call}")
+            if step.site:
+                lines.append(f"builder.site = {text(step.site)}")
+        lines.append(f"def replay({', '.join(map(text, self.inputs))}):")
+        exec("\n    ".join(reversed(lines)), scope)
+        return scope["replay"]
+
+
+class Recorder:
+    """Decides whether the semantic's builder is the real one or a recording of it."""
+
     def __init__(self, semantic: Any) -> None:
-        self.semantic = semantic
-        self.known: dict[tuple, tuple[list[_Step], tl.tensor, int | None] | None] = {}
+        self._semantic, self._builder = semantic, semantic.builder
 
-    def call(self, builtin: Callable, args: list, kwargs: dict[str, Any]) -> Any:
-        parts: list[Any] = [builtin, *kwargs]
-        values = []
-        for argument in (*args, *kwargs.values()):
-            if type(argument) is tl.tensor and type(argument.handle) is TensorHandle:
-                parts.append(argument.type.name)
-                values.append(argument.handle)
-            elif (constant := _constant_key(argument)) is not None:
-                parts.append(constant)
-            else:
-                return builtin(*args, **kwargs, _semantic=self.semantic)
-        key = tuple(parts)
-        if key not in self.known:
-            return self._record(key, builtin, args, kwargs)
-        if (known := self.known[key]) is None:
-            return builtin(*args, **kwargs, _semantic=self.semantic)
-        steps, first_result, result_slot = known
-        for step in steps:
-            arguments = step.arguments.copy()
-            for position, slot in step.slots:
-                arguments[position] = values[slot]
-            values.append(step.method(*arguments))
-        return first_result if result_slot is None else holding(first_result, values[result_slot])
+    @property
+    def is_recording(self) -> bool:
+        return self._semantic.builder is not self._builder
 
-    def _record(self, key: tuple, builtin: Callable, args: list, kwargs: dict[str, Any]) -> Any:
-        # Fresh handles keep `x * x` from recording both operands as the first.
-        args = [_fresh(value) for value in args]
-        kwargs = {name: _fresh(value) for name, value in kwargs.items()}
-        inputs = [x.handle for x in (*args, *kwargs.values()) if type(x) is tl.tensor]
-        recording = _Recording(self.semantic.builder, inputs)
-        result = builtin(*args, **kwargs, _semantic=type(self.semantic)(recording))
-        self.known[key] = None
-        if recording.repeatable and type(result) is tl.tensor:
-            self.known[key] = recording.steps, result, recording.slot_of(result.handle)
-        return result
+    def give_up(self) -> None:
+        """Note that what comes next depends on a value, so this run cannot be repeated."""
+        self._semantic.builder = self._builder
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        builder, self._semantic.builder = self._semantic.builder, self._builder
+        try:
+            yield
+        finally:
+            self._semantic.builder = builder
+
+    def record(self, run: Callable[[], Any], inputs: list[Any]) -> tuple[Any, "Replay | None"]:
+        """Return what `run` does, and a way to repeat it if there is one. No input comes twice."""
+        self._semantic.builder = recording = _Recording(self._builder, inputs)
+        try:
+            result = run()
+            repeatable = self._semantic.builder is recording
+        finally:
+            self.give_up()
+        outputs: list[Any] = []
+        try:
+            key_of(result, outputs)
+        except Unkeyed:
+            repeatable = False
+        return result, Replay(recording.as_function(outputs), result) if repeatable else None
 
 
-def holding(template: tl.tensor, handle: TensorHandle) -> tl.tensor:
-    """A tensor of the same type. The constructor would build its shape afresh."""
-    tensor = object.__new__(tl.tensor)
-    tensor.__dict__.update(template.__dict__)
-    tensor.handle = handle
-    return tensor
+class Replay:
+    def __init__(self, function: Callable[..., tuple], result: Any) -> None:
+        self.on_handles = function
+        self._template = holding(result, lambda _: None)
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        outputs = iter(self.on_handles(*inputs))
+        return holding(self._template, lambda _: next(outputs))
 
 
-def _fresh(value: Any) -> Any:
-    if type(value) is not tl.tensor:
+def key_of(value: Any, handles: list[Any]) -> Any:
+    """Return what code can know of a value before it runs, and add the rest to `handles`."""
+    kind = type(value)
+    if kind is tl.tensor:
+        handles.append(value.handle)
+        return value.type.name
+    if kind is tl.constexpr:
+        return kind, key_of(value.value, handles)
+    if kind is int or value is None:
         return value
-    return holding(value, TensorHandle(value.handle.data, value.handle.dtype))
+    if kind is tuple or kind is list:
+        return kind, *[key_of(item, handles) for item in value]
+    if kind is tl.tuple:
+        return kind, str(value.type.fields), key_of(value.values, handles)
+    if isinstance(value, float | bool | str | tl.dtype | tl.PropagateNan):
+        return kind, str(value)  # 1, 1.0, True and -0.0 all differ
+    if kind is tl.core.slice:
+        return kind, *[key_of(end, []) for end in (value.start, value.stop, value.step)]
+    if callable(value) and not hasattr(value, "__self__"):
+        return value
+    raise Unkeyed
 
 
-def _constant_key(value: Any) -> Any:
-    """Return a key for a compile-time constant, else None. 1, 1.0, True and -0.0 all differ."""
-    if type(value) is tl.constexpr:
-        value = value.value
-    if value is None or isinstance(value, int | float | str | tl.dtype | tl.PropagateNan):
-        return type(value), str(value)
-    if isinstance(value, tl.core.slice):
-        return slice, *map(_constant_key, (value.start, value.stop, value.step))
-    if isinstance(value, tl.tuple):
-        keys = tuple(map(_constant_key, value.values))
-        return None if None in keys else keys
-    return None
+def holding(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """Return a value of the same type, with each handle replaced in the order of `key_of`."""
+    kind = type(value)
+    if kind is tl.tensor:
+        tensor = object.__new__(tl.tensor)  # the constructor would build its shape afresh
+        tensor.__dict__ = {**value.__dict__, "handle": replace(value.handle)}
+        return tensor
+    if kind is tuple or kind is list:
+        return kind([holding(item, replace) for item in value])
+    if kind is tl.tuple:
+        twin = object.__new__(tl.tuple)
+        twin.__dict__.update(value.__dict__, values=holding(value.values, replace))
+        return twin
+    if kind is tl.constexpr and type(value.value) in (tl.tensor, tl.tuple, tuple, list):
+        return tl.constexpr(holding(value.value, replace))
+    return value
+
+
+def with_own_handles(value: Any) -> Any:
+    """Return a copy in which no two tensors share a handle, as `x` and `y` do after `y = x`."""
+    return holding(value, copy.copy)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if type(value) in (list, tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value

@@ -1,15 +1,17 @@
 """Triton's typing rules over real values: reductions, scans and hints."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
-from triton.runtime.interpreter import TensorHandle
 
 from harness.offtarget.triton.interpreter import hints
+from harness.offtarget.triton.interpreter.floats import Handle
+from harness.offtarget.triton.interpreter.replay import Recorder, Replay
 
 Columns = list[np.ndarray]
 
@@ -20,11 +22,11 @@ class _Region:
     The block's scalar arguments hold whole arrays, so one pass combines many pairs at once.
     """
 
-    def __init__(self, arguments: list[TensorHandle]) -> None:
+    def __init__(self, arguments: list[Handle]) -> None:
         self.arg = arguments.__getitem__
-        self.results: Sequence[TensorHandle] = ()
+        self.results: Sequence[Handle] = ()
 
-    def create_reduce_ret(self, *results: TensorHandle) -> None:
+    def create_reduce_ret(self, *results: Handle) -> None:
         self.results = results
 
     create_scan_ret = create_reduce_ret
@@ -35,59 +37,86 @@ class _Region:
     get_region = create_block_with_parent = get_insertion_point = restore_insertion_point = _itself
 
 
+class _Combiner:
+    """A reduction's or a scan's combining function, over whole arrays."""
+
+    def __init__(self, semantic: "Semantic", inputs: Sequence[tl.tensor], build: Callable) -> None:
+        self._semantic, self._build = semantic, build
+        self._dtypes = [x.handle.dtype for x in inputs] * 2
+        self._replay: Replay | None = None
+
+    def __call__(self, operands: Columns) -> Columns:
+        handles = list(map(Handle, operands, self._dtypes))
+        if self._replay:
+            results = self._replay.on_handles(*handles)
+        else:
+            with self._semantic.recorder.set_aside():
+                run = partial(self._walk, handles)
+                tensors, self._replay = self._semantic.recorder.record(run, handles)
+            results = tuple(tensor.handle for tensor in tensors)
+        shape = operands[0].shape
+        return [
+            x.data if x.data.shape == shape else np.broadcast_to(x.data, shape) for x in results
+        ]
+
+    def _walk(self, handles: list[Handle]) -> list[tl.tensor]:
+        region, recording = _Region(handles), self._semantic.builder
+        for name in _REGION_METHODS:
+            for builder in (recording, recording.builder):
+                setattr(builder, name, getattr(region, name))
+        self._build(region)
+        return [tl.tensor(result, result.dtype) for result in region.results]
+
+
+def _reduce(combine: _Combiner, axis: int | None, *inputs: Handle) -> list[Handle]:
+    """Reduce in a tree of neighbours, rounding at every step as a GPU does."""
+    columns = [x.data.ravel() if axis is None else np.moveaxis(x.data, axis, 0) for x in inputs]
+    # With the axis outermost, each step works on long rows.
+    columns = [np.ascontiguousarray(column) for column in columns]
+    while len(columns[0]) > 1:
+        columns = combine([column[start::2] for start in (0, 1) for column in columns])
+    shape = columns[0].shape[1:] or 1
+    return [Handle(c.reshape(shape), x.dtype) for x, c in zip(inputs, columns, strict=True)]
+
+
+def _scan(combine: _Combiner, axis: int, reverse: bool, *inputs: Handle) -> list[Handle]:
+    order = slice(None, None, -1 if reverse else 1)
+    columns = [np.moveaxis(x.data, axis, 0)[order] for x in inputs]
+    reach = 1
+    while reach < len(columns[0]):
+        tails = combine([c[:-reach] for c in columns] + [c[reach:] for c in columns])
+        columns = [np.concatenate([c[:reach], t]) for c, t in zip(columns, tails, strict=True)]
+        reach *= 2
+    pairs = zip(inputs, columns, strict=True)
+    return [Handle(np.moveaxis(column[order], 0, axis), x.dtype) for x, column in pairs]
+
+
 class Semantic(TritonSemantic):
+    def __init__(self, builder: Any) -> None:
+        super().__init__(builder)
+        self.recorder = Recorder(self)
+
     def pointer(self, name: str, value: Any, dtype: tl.pointer_type) -> tl.tensor:
         tensor = value if isinstance(value, torch.Tensor | int | None) else value.base
         is_tensor = isinstance(tensor, torch.Tensor)
         address = self.builder.memory.regions.admit(name, tensor) if is_tensor else tensor or 0
-        return tl.tensor(TensorHandle(np.array([address]), dtype.to_ir(self.builder)), dtype)
+        return tl.tensor(Handle(np.array([address]), dtype.to_ir(self.builder)), dtype)
 
     def reduction(
         self, inputs: Sequence[tl.tensor], axis: int | None, build_region: Callable
     ) -> tuple[tl.tensor, ...]:
-        """Reduce in a tree of neighbours, rounding at every step as a GPU does."""
-        columns = [
-            x.handle.data.ravel() if axis is None else np.moveaxis(x.handle.data, axis, 0)
-            for x in inputs
-        ]
-        # With the axis outermost, each step works on long rows.
-        columns = [np.ascontiguousarray(column) for column in columns]
-        while len(columns[0]) > 1:
-            halves = [column[start::2] for start in (0, 1) for column in columns]
-            columns = self._combine(inputs, halves, build_region)
-        shape = list(columns[0].shape[1:])
-        return tuple(
-            self.wrap_tensor(
-                TensorHandle(column.reshape(shape or 1), x.handle.dtype), x.dtype, shape
-            )
-            for x, column in zip(inputs, columns, strict=True)
-        )
+        step = partial(_reduce, _Combiner(self, inputs, build_region), axis)
+        results = self.builder.create_step(step, *(x.handle for x in inputs))
+        shape = [] if axis is None else np.delete(inputs[0].handle.data.shape, axis).tolist()
+        pairs = zip(inputs, results, strict=True)
+        return tuple(self.wrap_tensor(result, x.dtype, shape) for x, result in pairs)
 
     def associative_scan(
         self, inputs: Sequence[tl.tensor], axis: int, build_region: Callable, reverse: bool
     ) -> tuple[tl.tensor, ...]:
-        order = slice(None, None, -1 if reverse else 1)
-        columns = [np.moveaxis(x.handle.data, axis, 0)[order] for x in inputs]
-        reach = 1
-        while reach < len(columns[0]):
-            pairs = [c[:-reach] for c in columns] + [c[reach:] for c in columns]
-            tails = self._combine(inputs, pairs, build_region)
-            columns = [np.concatenate([c[:reach], t]) for c, t in zip(columns, tails, strict=True)]
-            reach *= 2
-        return tuple(
-            tl.tensor(TensorHandle(np.moveaxis(column[order], 0, axis), x.handle.dtype), x.type)
-            for x, column in zip(inputs, columns, strict=True)
-        )
-
-    def _combine(
-        self, inputs: Sequence[tl.tensor], operands: Columns, build_region: Callable
-    ) -> Columns:
-        dtypes = [x.handle.dtype for x in inputs] * 2
-        region = _Region([TensorHandle(*pair) for pair in zip(operands, dtypes, strict=True)])
-        for name in _REGION_METHODS:
-            setattr(self.builder, name, getattr(region, name))
-        build_region(region)
-        return [np.broadcast_to(result.data, operands[0].shape) for result in region.results]
+        step = partial(_scan, _Combiner(self, inputs, build_region), axis, reverse)
+        results = self.builder.create_step(step, *(x.handle for x in inputs))
+        return tuple(tl.tensor(result, x.type) for x, result in zip(inputs, results, strict=True))
 
     def multiple_of(self, x: tl.tensor, values: list[int]) -> tl.tensor:
         return self._hinted(hints.multiple_of, x, values)
@@ -99,7 +128,7 @@ class Semantic(TritonSemantic):
         return self._hinted(hints.max_constancy, x, values)
 
     def _hinted(self, contradiction: Callable, x: tl.tensor, values: list[int]) -> tl.tensor:
-        if type(x.handle) is TensorHandle and not x.dtype.is_floating():
+        if hasattr(x.handle, "data") and not x.dtype.is_floating():
             self.builder.create_hint(contradiction, x.handle, values)
         return x
 

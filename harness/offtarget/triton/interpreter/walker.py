@@ -4,15 +4,14 @@ import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from types import MethodType
 from typing import Any
 
 import triton.language as tl
 from triton.compiler.code_generator import BoundJITMethod, CodeGenerator
 from triton.language.core import is_builtin
-from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+from triton.runtime.jit import JITFunction
 
 from harness.offtarget import compat
 from harness.offtarget.compat import (
@@ -23,46 +22,46 @@ from harness.offtarget.compat import (
     unwrap_if_constexpr,
 )
 from harness.offtarget.triton import assembly
-from harness.offtarget.triton.errors import is_library
-from harness.offtarget.triton.interpreter.replay import Replayer, holding
+from harness.offtarget.triton.interpreter.replay import (
+    Replay,
+    Unkeyed,
+    holding,
+    key_of,
+    with_own_handles,
+)
 from harness.offtarget.triton.interpreter.semantic import Semantic
+from harness.offtarget.triton.interpreter.source import (
+    Run,
+    Site,
+    Source,
+    has_loop,
+    names_read_by,
+    pieces_of,
+)
 from harness.offtarget.triton.interpreter.waiting import Loop
 from harness.offtarget.triton.lines import Line
 
 _RETURNS_CONSTANTS = compat.returns_constants()
-_RESHAPES = (tl.reshape, tl.tensor.reshape)
-
-
-@dataclass
-class _Source:
-    """A Triton function, parsed."""
-
-    function: JITFunction
-    body: list[ast.stmt]
-    globals: dict[str, Any]
-    file: str
-    lines_before: int
-    is_own: bool
-    """False for Triton's and Kettle's helpers, whose lines would not help the author."""
-    barriers: set[ast.AST] = field(default_factory=set)
-    """The statements at which the compiled code has all warps meet."""
-
-    def lines_of(self, statement: ast.stmt) -> set[Line]:
-        """Return a statement's lines, without those of its body."""
-        body = getattr(statement, "body", None)
-        end = body[0].lineno - 1 if body else statement.end_lineno or 0
-        numbers = range(statement.lineno, max(statement.lineno, end) + 1)
-        return {(self.file, self.lines_before + number) for number in numbers}
+_REPEATED = (Run, ast.Assign, ast.AugAssign, ast.If, ast.Call, ast.BinOp, ast.BoolOp, ast.Compare)
 
 
 @dataclass(slots=True)
 class _Frame:
-    source: _Source
+    source: Source
     locals: dict[str, Any]
+    called_from: str
+    """Where a library's function was called. Empty for the submission's own."""
     statement: Any = None
-    line: int = 1
     returned: bool = False
     result: Any = None
+
+
+@dataclass(slots=True)
+class _Replays:
+    """Of one piece of code, by the types and constants of the variables that it reads."""
+
+    names: list[str]
+    known: dict[Any, Replay | None] = field(default_factory=dict)
 
 
 class Walker(CodeGenerator):
@@ -72,55 +71,95 @@ class Walker(CodeGenerator):
         self._barrier_lines = barrier_lines
         self.semantic = semantic
         self.builder = semantic.builder
-        self.replayer = Replayer(semantic)
+        self.recorder = semantic.recorder
         self.frames: list[_Frame] = []
-        self._sources: dict[int, _Source] = {}
-        self._literals: dict[ast.AST, Any] = {}
-        self._visitors = {
+        self._sources: dict[int, Source] = {}
+        self._pieces: dict[int, list[Any]] = {}
+        self._replays: dict[ast.AST, _Replays | None] = {}
+        self._visitors: dict[type, Callable[[Any], Any]] = {
             kind: getattr(self, f"visit_{name}")
             for name, kind in vars(ast).items()
             if hasattr(self, f"visit_{name}")
-        }
-
-    def where(self) -> str:
-        """The innermost line of the submission that is running."""
-        own = [frame for frame in self.frames if frame.source.is_own] or self.frames
-        return "".join(f"{x.source.file}:{x.source.lines_before + x.line}" for x in own[-1:])
-
-    def is_at_any(self, lines: set[Line]) -> bool:
-        frame = self.frames[-1]
-        return not lines.isdisjoint(frame.source.lines_of(frame.statement))
+        } | {Run: self._visit_run}
 
     def visit(self, node: ast.AST | None) -> Any:
-        return None if node is None else self._visitors[type(node)](node)
+        if node is None:
+            return None
+        if type(node) not in _REPEATED or self.recorder.is_recording:
+            return self._visitors[type(node)](node)
+        if node not in self._replays:
+            self._replays[node] = None if has_loop(node) else _Replays(names_read_by(node))
+        replays = self._replays[node]
+        return self._replay(node, replays) if replays else self._visitors[type(node)](node)
+
+    def _replay(self, node: ast.AST, replays: _Replays) -> Any:
+        """Repeat what the node did with variables like these, or walk it and record that."""
+        frame, handles = self.frames[-1], list[Any]()
+        names = [name for name in replays.names if name in frame.locals]
+        try:
+            key = frame.called_from, *names, *[key_of(frame.locals[x], handles) for x in names]
+        except Unkeyed:
+            return self._visitors[type(node)](node)
+        if key not in replays.known:
+            outcome, replays.known[key] = self._record(node, names)
+        elif replay := replays.known[key]:
+            outcome = replay(handles)
+        else:
+            return self._visitors[type(node)](node)
+        value, assigned, values, frame.returned, frame.result = outcome
+        frame.locals.update(zip(assigned, values, strict=True))
+        return value
+
+    def _record(self, node: ast.AST, names: list[str]) -> tuple[Any, Replay | None]:
+        frame, handles = self.frames[-1], list[Any]()
+        outer = frame.locals
+        given = {name: with_own_handles(outer[name]) for name in names}
+        key_of(list(given.values()), handles)
+
+        def walk() -> Any:
+            frame.locals = dict(given)
+            value = self._visitors[type(node)](node)
+            new = {name: x for name, x in frame.locals.items() if x is not given.get(name, given)}
+            frame.locals = outer
+            return value, list(new), list(new.values()), frame.returned, frame.result
+
+        return self.recorder.record(walk, handles)
 
     def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
+        if id(statements) not in self._pieces:
+            self._pieces[id(statements)] = pieces_of(statements)
+        self._visit_each(self._pieces[id(statements)])
+
+    def _visit_run(self, run: Run) -> None:
+        self._visit_each(run.body)
+
+    def _visit_each(self, pieces: list[Any]) -> None:
         frame = self.frames[-1]
-        for statement in statements:
-            self._enter(frame, statement)
-            self.visit(statement)
+        for piece in pieces:
+            if type(piece) is not Run:
+                self._enter(frame, piece)
+            self.visit(piece)
             if frame.returned:
                 break
 
     def _enter(self, frame: _Frame, statement: ast.stmt) -> None:
-        frame.statement, frame.line = statement, statement.lineno
+        frame.statement = statement
+        self._move_to(frame, statement.lineno)
         if statement in frame.source.barriers:
-            self.builder.create_barrier()
+            self.semantic.builder.create_barrier()
+
+    def _move_to(self, frame: _Frame, line: int, result_is_used: bool = True) -> None:
+        source = frame.source
+        where = frame.called_from or f"{source.file}:{source.lines_before + line}"
+        self.builder.site = Site(where, source, frame.statement, result_is_used)
 
     # Names
 
     def visit_Constant(self, node: ast.Constant) -> tl.constexpr:
-        if node not in self._literals:
-            self._literals[node] = tl.constexpr(node.value)
-        return self._literals[node]
+        return tl.constexpr(node.value)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        """Index a value. Constant indices are kept: `[:, None]` is common and slow to build."""
-        value = self.visit(node.value)
-        if (index := self._literals.get(node.slice)) is None:
-            index = self.visit(node.slice)
-            if not any(isinstance(part, ast.Name) for part in ast.walk(node.slice)):
-                self._literals[node.slice] = index
+        value, index = self.visit(node.value), self.visit(node.slice)
         if isinstance(value, tl.core.base_value):
             return self.call_Method(node, value.__getitem__, value, [index], {})
         return value[index]
@@ -148,7 +187,7 @@ class Walker(CodeGenerator):
         name = self.visit(node.target)
         method = binary_methods[type(node.op)]
         old = self.visit_Name(ast.Name(name, ast.Load()))
-        new = self.apply_operator(node, method, old, self.visit(node.value))
+        new = apply_binary_method(self, node, method, old, self.visit(node.value))
         self.set_value(name, self._as_variable(new))
 
     def _as_variable(self, value: Any) -> Any:
@@ -159,7 +198,7 @@ class Walker(CodeGenerator):
             return apply_to_tuple_values(value, self._as_variable)
         value = unwrap_if_constexpr(value)
         if isinstance(value, int | float):
-            return self.replayer.call(tl.core.to_tensor, [value], {})
+            return self.semantic.to_tensor(value)
         return value
 
     # Control flow
@@ -169,6 +208,7 @@ class Walker(CodeGenerator):
             value = value.condition
         if not isinstance(value, tl.tensor):
             return bool(unwrap_if_constexpr(value))
+        self.recorder.give_up()
         lanes = self.semantic.cast(value, tl.int1).handle.data
         if lanes.size > 1:
             raise NotImplementedError("a branch in the combining function of a reduction or scan")
@@ -184,6 +224,7 @@ class Walker(CodeGenerator):
         return self._as_variable(value) if isinstance(test, tl.tensor) else value
 
     def visit_While(self, node: ast.While) -> None:
+        self.recorder.give_up()
         frame, loop = self.frames[-1], Loop(self.builder.memory, self.builder.pause)
         while self._holds(self.visit(node.test)):
             self.visit_compound_statement(node.body)
@@ -192,6 +233,7 @@ class Walker(CodeGenerator):
         loop.end()
 
     def visit_For(self, node: Any) -> None:
+        self.recorder.give_up()
         kind = self.visit(node.iter.func)
         args = [self.visit(arg) for arg in node.iter.args]
         kwargs = dict(map(self.visit, node.iter.keywords))
@@ -209,12 +251,15 @@ class Walker(CodeGenerator):
             if kind is tl.static_range:
                 counter = tl.constexpr(index)
             else:
-                counter = holding(first, self.builder.constant(index, first.handle.dtype))
+                counter = holding(first, partial(self._constant_like, index))
             self.set_value(node.target.id, counter)
             self.visit_compound_statement(node.body)
             if self.frames[-1].returned:
                 break
             self._enter(self.frames[-1], node)
+
+    def _constant_like(self, value: int, handle: Any) -> Any:
+        return self.builder.constant(value, handle.dtype)
 
     def _integer(self, value: Any) -> int:
         if isinstance(value, tl.tensor):
@@ -241,8 +286,8 @@ class Walker(CodeGenerator):
             args += self.visit(arg.value) if isinstance(arg, ast.Starred) else [self.visit(arg)]
         kwargs = dict(map(self.visit, node.keywords))
         frame = self.frames[-1]
-        frame.line, statement = node.lineno, frame.statement
-        self.builder.result_is_used = type(statement) is not ast.Expr or statement.value is not node
+        is_discarded = type(frame.statement) is ast.Expr and frame.statement.value is node
+        self._move_to(frame, node.lineno, not is_discarded)
         return self.call_Function(node, function, args, kwargs)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -256,15 +301,8 @@ class Walker(CodeGenerator):
                 return value
         combine = getattr(tl.tensor, boolean_methods[type(node.op)])
         while len(tensors) > 1:
-            tensors[-2:] = [self.replayer.call(combine, tensors[-2:], {})]
+            tensors[-2:] = [combine(*tensors[-2:], _semantic=self.semantic)]
         return tensors[0] if tensors else value
-
-    def apply_operator(self, node: ast.AST, method: str, lhs: Any, rhs: Any) -> Any:
-        if type(lhs) is tl.tensor:
-            return self.replayer.call(getattr(tl.tensor, method), [lhs, rhs], {})
-        if type(rhs) is tl.tensor:
-            return self.replayer.call(getattr(tl.tensor, f"__r{method[2:]}"), [rhs, lhs], {})
-        return apply_binary_method(self, node, method, lhs, rhs)
 
     def call_Function(self, node: ast.AST, function: Any, args: list, kwargs: dict) -> Any:
         # Some methods, such as `floor`, are not marked as the builtins that they are.
@@ -279,12 +317,10 @@ class Walker(CodeGenerator):
         if function is tl.map_elementwise:
             raise NotImplementedError("tl.map_elementwise")
         wants = _parameters(getattr(function, "__func__", function)) if builtin else ()
-        # `reshape` needs the front end only to make a scalar.
-        reshapes = builtin and function in _RESHAPES and args and args[0].numel.value > 1
-        if "_generator" in wants and not reshapes:
+        if "_generator" in wants:
             result = function(*args, **kwargs, _semantic=self.semantic, _generator=self)
         elif "_semantic" in wants and not isinstance(function, MethodType):
-            result = self.replayer.call(function, args, kwargs)
+            result = function(*args, **kwargs, _semantic=self.semantic)
         elif isinstance(function, MethodType) and type(function.__self__) is tl.constexpr:
             result = function(*args, **kwargs)
         else:
@@ -294,30 +330,19 @@ class Walker(CodeGenerator):
 
     def call_JitFunction(self, fn: JITFunction, args: Any, kwargs: dict[str, Any]) -> Any:
         if id(fn) not in self._sources:
-            self._sources[id(fn)] = self._parse(fn)
+            self._sources[id(fn)] = Source(fn, self._scope_of(fn), self._barrier_lines)
         source = self._sources[id(fn)]
         given = dict(zip(fn.arg_names, args, strict=False)) | kwargs
-        frame = _Frame(source, {})
+        is_called_helper = self.frames and not source.is_own
+        frame = _Frame(source, {}, self.builder.site.where if is_called_helper else "")
         for parameter in fn.params:
             value = given.get(parameter.name, parameter.default)
             is_value = isinstance(value, tl.core.base_value)
             frame.locals[parameter.name] = value if is_value else tl.constexpr(value)
-        # A frame stays on the stack if it raises, so that `where` can still name its line.
         self.frames.append(frame)
         self.visit_compound_statement(source.body)
         self.frames.pop()
         return frame.result
-
-    def _parse(self, function: JITFunction) -> _Source:
-        definition, (path, first) = function.parse().body[0], get_jit_fn_file_line(function)
-        scope, is_own = self._scope_of(function), not is_library(path)
-        source = _Source(function, definition.body, scope, Path(path).name, first - 1, is_own)
-        source.barriers = {
-            node
-            for node in ast.walk(definition)
-            if isinstance(node, ast.stmt) and source.lines_of(node) & self._barrier_lines
-        }
-        return source
 
     def _scope_of(self, function: JITFunction) -> dict[str, Any]:
         scope = self.builtin_namespace | function.get_capture_scope()
@@ -326,9 +351,6 @@ class Walker(CodeGenerator):
             if backend_module := self.builder.module_map.get(getattr(value, "__module__", "")):
                 scope[name] = getattr(backend_module, value.__name__)
         return scope
-
-
-compat.replace("apply_binary_method", Walker.apply_operator, owner=Walker)
 
 
 @cache
