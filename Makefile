@@ -11,7 +11,7 @@ KETTLE = "$(PYTHON)" -m harness
 # The shell reads these from its environment, so that any name stays one word.
 export VARIANT MODE
 
-.PHONY: help setup render check eval tune submit bench test lint docs
+.PHONY: help setup render check eval tune submit bench test lint docs tables
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
@@ -47,6 +47,9 @@ lint: $(READY) ## Run ruff on all code, and mypy on the source
 docs: $(READY) ## Regenerate docs/knobs.md, docs/findings.md and the editor schema
 	@"$(PYTHON)" -m scripts.reference_pages
 	@"$(PYTHON)" -m harness.variants.schema
+
+tables: $(READY) ## Derive from torch which dtypes its operators take only on a CPU
+	@"$(PYTHON)" -m scripts.gpu_dtypes
 
 .venv/.ready: pyproject.toml scripts/install.py
 	"$(BASE_PYTHON)" scripts/install.py

@@ -33,9 +33,9 @@ class Gpu:
         return 64 if self.vendor == "amd" else 32
 
     @property
-    def triton(self) -> str:
-        """The release of Triton on the leaderboard's runner for this GPU."""
-        return "3.6" if self.vendor == "amd" else "3.7"
+    def has_tf32(self) -> bool:
+        """Whether torch multiplies fp32 matrices in TF32 on it, where its flags allow."""
+        return self.vendor == "nvidia" and self.arch != "sm_75"
 
 
 GPUS = {
@@ -50,6 +50,8 @@ GPUS = {
         Gpu("T4", "nvidia", "sm_75", 40, 64 * KIB),
     )
 }
+# Runners that the leaderboard names for their owners.
+GPUS |= dict.fromkeys(("NVIDIA", "B200_Nebius"), GPUS["B200"])
 
 
 def nearest_gpu(name: str) -> Gpu:

@@ -1,4 +1,4 @@
-"""Seconds that a worker spends compiling or interpreting, which `--timeout` does not count.
+"""Seconds that a worker spends compiling or doing a GPU's work, which `--timeout` does not count.
 
 The total is kept in a file, so the parent can read it while the worker is busy.
 """
@@ -9,10 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 MOST_S = 900
 """For one call. Past this it counts again, so that a loop of launches that never ends fails."""
-_COMPILE_S = 120
+_AHEAD_S = 120
 _FILE = "overtime"
 
 _file: int | None = None
@@ -37,11 +38,21 @@ def add(seconds: float) -> None:
 
 
 @contextmanager
-def compiling(granted_s: float = _COMPILE_S) -> Iterator[None]:
-    """A compiler cannot report as it goes, so its time is granted ahead and settled after."""
-    started = time.monotonic()
+def excused(longer_than_s: float = 0, granted_s: float = _AHEAD_S) -> Iterator[None]:
+    """Take a block off the clock. It cannot report as it goes, so time is granted ahead."""
+    started, before = time.monotonic(), _total_s
     add(granted_s)
     try:
         yield
     finally:
-        add(time.monotonic() - started - granted_s)
+        spent = time.monotonic() - started
+        add(before + (spent if spent > longer_than_s else 0) - _total_s)
+
+
+def compiling(granted_s: float = _AHEAD_S) -> Any:
+    """Take a compiler's time off the clock, as a `with` block or as a decorator."""
+    return excused(0, granted_s)
+
+
+def total_s() -> float:
+    return _total_s

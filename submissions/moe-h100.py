@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 170e642dbe568eb7. Change the variant, not this file.
+# Rendered by Kettle, checksum 05fdc0382c487b6c. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with tiles timed on an H100.
 
@@ -135,6 +135,8 @@ def gated(gate, up):
 
 # Decoded weights are this much too small, so that every scale from 2^-100 to 2^33 is exact.
 HEADROOM = gl.constexpr(2.0**32)
+# Triton 3.7 renamed it.
+block_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 
 @gluon.constexpr_function
@@ -359,7 +361,7 @@ def wgmma_product(tile, weights, tokens, STEPS: gl.constexpr, TILES: gl.constexp
                 extra = multiply(decoded, tokens[1][2].index(token_slot), 32 * word, extra)
             if word == 3:
                 # Every warp has now finished the step before, so its slot can be filled again.
-                gl.thread_barrier()
+                block_barrier()
                 fetch(step + (STAGES - 1), weights, tokens, STEPS, TILES)
             hopper.warpgroup_mma_wait(len(tokens), deps=(decoded,))
     totals = (hopper.warpgroup_mma_wait(0, deps=(total,)),)
@@ -435,7 +437,7 @@ def run_block(
         totals = wgmma_product(tile, weights, tokens, STEPS, TILES)
         if TILES == 1:
             # The transpose below reuses the rings, which another warp's wgmma may still be reading.
-            gl.thread_barrier()
+            block_barrier()
         for i in gl.static_range(len(totals)):
             if UP:
                 store_gated(totals[i], out, parts[i], column, N, TIES)

@@ -12,7 +12,7 @@ from harness.evaluate import live
 from harness.findings import Finding, Verdict, verdict_of, worst
 from harness.results.comparison import Comparison, Side, compare_sides
 from harness.results.history import Filter
-from harness.results.ledger import ranked_cases, record_evaluation
+from harness.results.ledger import record_evaluation
 from harness.results.recorded import recorded_sides
 from harness.results.runs import RunMode
 from harness.results.statistics import ENOUGH_RUNS, SpeedVerdict
@@ -89,7 +89,7 @@ def compare(
     if not (ledger or device or mode) and (files := _files(names, folder, board)):
         solved = files[0].problem
         chosen = solved.chosen_cases(cases)
-        by_shape = {format_spec(shape_of(case)): case for case in chosen or ranked_cases(solved)}
+        by_shape = {format_spec(shape_of(case)): case for case in chosen or solved.ranked}
         machine = live.local_machine(solved)
         if machine.kind != "cpu":
             measured = live.measure(files, list(by_shape.values()), machine, runs, timeout, say)

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from harness.api.limits import require_timeout
 from harness.cases import shape_of
-from harness.errors import UsageError
+from harness.errors import UsageError, suggest
 from harness.evaluate import evaluation
 from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation, Timing
+from harness.evaluate.stages import UploadMode
 from harness.files import write_atomically
 from harness.findings import Finding
 from harness.results.ledger import record_evaluation
@@ -79,16 +80,22 @@ def check(
 def evaluate(
     target: str | Path,
     *,
+    mode: UploadMode | None = None,
     cases: Iterable[str] | None = None,
     problem: str | Path | None = None,
     timeout: float | None = None,
     workspace: str | Path | None = None,
     progress: Progress | None = None,
 ) -> EvaluationResult:
-    """Check a file, run every case against the reference, time it on a GPU, and record the run."""
+    """Check a file, run every case against the reference, time it on a GPU, and record the run.
+
+    With a `mode`, it runs only what an upload in that mode would.
+    """
     require_timeout(timeout)
+    if mode and mode not in (modes := get_args(UploadMode)):
+        raise UsageError(f"there is no mode '{mode}'. {suggest(mode, modes)}")
     file = as_target(target, problem, workspace)
-    found = evaluation.evaluate(file, file.problem.chosen_cases(cases), timeout, progress)
+    found = evaluation.evaluate(file, file.problem.chosen_cases(cases), timeout, progress, mode)
     result = EvaluationResult(**vars(found), target=file)
     try:
         record_evaluation(file.workspace, file, found)

@@ -16,7 +16,6 @@ from harness.evaluate.live import local_machine
 from harness.evaluate.records import Machine
 from harness.findings import Finding, verdict_of
 from harness.results.comparison import Comparison
-from harness.results.ledger import ranked_cases
 from harness.tuning.batch import SIZE, write_batch
 from harness.tuning.budget import DEFAULT_S, Budget, parse_duration
 from harness.tuning.naming import wanted_path
@@ -148,7 +147,7 @@ def tune(
     folder, say = Workspace.at(workspace), progress or (lambda text: None)
     start = TunableVariant(load_variant(str(target), folder), folder)
     chosen = start.problem.chosen_cases(cases)
-    chosen = chosen or ranked_cases(start.problem)
+    chosen = chosen or start.problem.ranked
     path = None if out is None else wanted_path(str(out), folder)
     database = Database(folder, storage)
     machine = local_machine(start.problem)

@@ -2,35 +2,30 @@
 
 import contextlib
 import re
-from collections import Counter
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from harness.cases import Case, format_spec
-from harness.evaluate import alternatives
-from harness.evaluate.codes import (
-    AFTER_SKIPPED_LAUNCH,
-    CAUGHT_ERROR,
-    FAKE_REPORT,
-    MISMATCH,
-    OUT_OF_MEMORY,
-    PARTLY_CHECKED,
-    SKIPS_WORK,
-    TOO_LARGE_TO_INTERPRET,
-)
+from harness.evaluate import alternatives, codes
+from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, Judgement
+from harness.evaluate.records import Call, CaseResult, Judgement, Rehearsal
+from harness.evaluate.trouble import excused, trouble_in
 from harness.findings import Finding, Severity, Verdict, verdict_of
+from harness.gpus import nearest_gpu
 from harness.trace import Alternative, Trace
 
 _FAILED_BUILDS = ("hip-not-run", "hip-compile")
+_ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""
 INTERPRETER_BYTES = 32 << 20
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
-_REFERENCE_S, _REHEARSAL_S = 600, 30
+_REFERENCE_S, _REHEARSAL_S = 600, 60
+_ONE_PRODUCT = re.compile(r"(matmul|mm)\((float16\[\d+, \d+\](, )?)+\)")
 
 
 def reseeded(case: Case, steps: int = 1) -> Case:
@@ -61,30 +56,34 @@ class CaseRun:
         self._add(alternatives.races_behind(self.result.findings, self._traces))
         self.result.printed = self._workers.take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
-            self._add([FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")])
+            self._add(
+                [codes.FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")]
+            )
         return isinstance(error, CallFailed | _Settled)
 
     def trace(self) -> None:
         """Call the submission once, recording and compiling its launches but running none."""
-        if not self._problem.is_listed(self._case):  # a listed case's outline is small
-            self._require_memory()
+        if not self._has_small_outline() and (
+            excess := self._workers.judge.why_too_large(self._case)
+        ):
+            raise CallFailed(excess)
         self._import(execute=False)
         self._workers.runner.prepare(self._case, outline=True)
-        self._call(execute=False)
+        self._account_for(self._workers.submission().dry_run(self._path))
 
     def verify(self, calls: int) -> None:
         """Judge `calls` calls, each on new inputs, then any later ones that could differ."""
         self._workers.start("judge")
         self._workers.runner.release()
         self.result.emulated = self._workers.on_cpu
-        self._require_memory()
+        self._require_room()
         self._require_interpretable()
         cases = [reseeded(self._case, step) for step in range(calls)]
         self._workers.judge_meanwhile.expect(cases)
         self._import(execute=True)
         checked = [self._checked_call(case) for case in cases]
         if calls > 1:
-            self._check_later_calls(checked[-1])
+            self._check_later_calls(*checked[-2:])
         self._add(alternatives.faults(self._traces, self._attempt))
 
     def ranked_sample(self) -> None:
@@ -94,11 +93,15 @@ class CaseRun:
         self.result.timing = self._workers.submission().timed_call(self._path, self._output_file)
         self._judge(self._case)
 
-    def _require_memory(self) -> None:
-        needed, free = self._problem.memory_needed(self._case), self._workers.judge.memory()
-        if needed > free:
-            amounts = f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
-            raise CallFailed(OUT_OF_MEMORY(f"the case needs {amounts}."))
+    def _has_small_outline(self) -> bool:
+        return self._problem.is_listed(self._case) or not self._problem.memory_needed(self._case)
+
+    def _require_room(self) -> None:
+        """Stop before a case takes more than the machine has. Its launches are still checked."""
+        if excess := self._workers.judge.why_too_large(self._case):
+            self._add([excess])
+            self.trace()
+            raise _Settled
 
     def _require_interpretable(self) -> None:
         """Stop before the inputs are made, if the file's own kernels would take hours here."""
@@ -113,104 +116,157 @@ class CaseRun:
         if any(launch.tensor_bytes > INTERPRETER_BYTES for launch in self.result.launches):
             advice = f'Try --case "{format_spec(smaller)}", or a GPU.'
             reason = f"its kernels compile but were not run. {advice}"
-            raise CallFailed(TOO_LARGE_TO_INTERPRET(reason))
+            raise CallFailed(codes.TOO_LARGE_TO_INTERPRET(reason))
         self.result = before
 
     def _import(self, execute: bool) -> None:
         if self._path in self._workers.interrupted:
             # Its set-up may be half done and marked as done, so it starts again in a new runner.
             self._workers.next_stage()
+        is_new = not self._workers.has_loaded(self._path)
         imported = self._workers.load(self._path, execute)
         self._traces.append(imported.trace)
+        self.result.first_call_s += imported.own_s if is_new else 0
         self._add(self._findings_of(imported))
         self._add(self._workers.lasting_findings.get(self._path, []))
         if imported.raised:
             raise _Settled
 
-    def _checked_call(self, case: Case) -> Call:
+    def _checked_call(self, case: Case, on_same_tensors: bool = False) -> Call:
         """Call the submission once on the inputs of `case`, and go on only if it is right."""
-        self._workers.runner.prepare(case)
-        call = self._call(execute=True)
+        started = time.monotonic()
+        if not on_same_tensors:
+            self._workers.runner.prepare(case)
+        in_graph = self._problem.rules.captures_graph and self._calls_judged > 0
+        call = self._workers.submission().call(self._path, self._output_file, in_graph)
+        self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
+        self._account_for(call)
         if call.raised or call.trace.skipped:
             raise _Settled
-        self._judge(case)
+        if call.reuses_output and self._is_batched():
+            self._add(
+                [codes.REUSED_OUTPUT("two calls on different inputs returned the same memory.")]
+            )
+        self._judge(case, on_same_tensors)
         if self.result.verdict != Verdict.PASS:
             raise _Settled
+        self._last, self._last_case, self._last_s = call, case, time.monotonic() - started
         return call
 
-    def _call(self, execute: bool) -> Call:
-        submission = self._workers.submission()
-        call = submission.call(self._path, execute, self._output_file if execute else None)
+    def _account_for(self, call: Call) -> None:
+        result = self.result
         if call.raised:
             with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
-                submission.synchronise()
-        if execute:
-            self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
+                self._workers.submission().synchronise()
         self._add(self._findings_of(call))
         self._traces.append(call.trace)
-        self.result.launches = self.result.launches or call.trace.launches
-        self.result.torch_calls, self.result.env = call.torch_calls, call.env
-        self.result.emulated |= call.trace.emulated
+        result.launches = result.launches or call.trace.launches
+        result.torch_calls, result.env = call.torch_calls, call.env
+        result.emulated |= call.trace.emulated
+        if self._calls_judged:
+            result.later_call_s = call.own_s
+        else:
+            result.first_call_s += call.own_s
         self._workers.lasting_findings.setdefault(self._path, []).extend(_lasting(call))
         if call.raised and self.result.verdict == Verdict.UNCHECKED:
             self._workers.interrupted.add(self._path)
-        return call
 
     def _findings_of(self, call: Call) -> list[Finding]:
         """Return a call's findings. An exception after a part that did not run is no fault."""
-        if not (raised := call.raised):
-            return call.trace.findings
-        before = [found for found in call.trace.findings if found.code != CAUGHT_ERROR.name]
-        if verdict_of([*before, *self.result.findings]) != Verdict.PASS:
+        findings = [excused(found, self._workers.folder) for found in call.trace.findings]
+        if not call.raised:
+            return findings
+        raised = excused(call.raised, self._workers.folder)
+        before = [found for found in findings if found.code != codes.CAUGHT_ERROR.name]
+        # That the case is too large to run is no cause for an exception.
+        earlier = [found for found in self.result.findings if found.code not in _ABOUT_SIZE]
+        if verdict_of([*before, *earlier]) != Verdict.PASS:
             raised = replace(raised, severity=Severity.NOTE)
         elif call.trace.skipped:
-            raised = AFTER_SKIPPED_LAUNCH(raised.message)
+            raised = codes.AFTER_SKIPPED_LAUNCH(raised.message)
         return [*before, raised]
 
-    def _judge(self, case: Case) -> None:
+    def _judge(self, case: Case, on_same_tensors: bool = False) -> None:
         judge = self._workers.judge
         judgement = judge.judge(case, self._output_file)
-        in_doubt = not self._calls_judged or judgement.mismatched
-        if in_doubt and self._problem.rules.reference_shares_state:
-            judgement = self._judge_by_board(case) or judgement
-        if any(finding.code == MISMATCH.name for finding in judgement.findings):
+        if not self._calls_judged or judgement.findings:
+            judgement = self._judge_as_left(case)
+        if self._cannot_be_settled() and (judgement.is_near or not judgement.findings):
+            doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
+            raise CallFailed(
+                codes.CANNOT_SETTLE(f"the output is right but for rounding, and {doubt}.")
+            )
+        if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
             with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
                 judgement.findings += judge.explain(case, self._output_file).findings
-        self._keep(judgement)
+        self._keep(judgement, on_same_tensors)
         self._calls_judged += 1
 
-    def _judge_by_board(self, case: Case) -> Judgement | None:
-        """Judge by the reference as the submission left it. None if it left it as it was."""
-        board_file = self._workers.folder / "board.pt"
-        error = self._workers.submission(_REFERENCE_S).board_reference(board_file)
-        return self._workers.judge.judge_by_board(case, self._output_file, board_file, error)
+    def _judge_as_left(self, case: Case) -> Judgement:
+        """Judge once more, as the board does: in the process and the state that the call left."""
+        left_file = self._workers.folder / "left.pt"
+        error = self._workers.submission(_REFERENCE_S).as_left(self._output_file, left_file)
+        if trouble := error and trouble_in(error, f"the board's reference raised {error}"):
+            raise CallFailed(trouble)
+        return self._workers.judge.judge_as_left(case, self._output_file, left_file, error)
 
-    def _keep(self, judgement: Judgement) -> None:
+    def _cannot_be_settled(self) -> bool:
+        """Whether the board wants cuBLAS's bits, and neither cuBLAS nor its GPU gave these."""
+        if not self._problem.rules.needs_cublas_bits:
+            return False
+        work = [
+            call for call in self.result.torch_calls if not call.startswith(("copy", "setitem"))
+        ]
+        is_cublas = not self.result.launches and _ONE_PRODUCT.fullmatch("".join(work))
+        return not (
+            is_cublas or nearest_gpu(self._workers.gpu).name in self._workers.machine.device
+        )
+
+    def _keep(self, judgement: Judgement, on_same_tensors: bool) -> None:
         result, findings = self.result, judgement.findings
         result.mismatched, result.total = judgement.mismatched, judgement.total
         if judgement.max_error is not None:
             result.max_error = max(judgement.max_error, result.max_error or 0)
-        if findings and self._calls_judged:
-            lead = "the first call was right, but on new inputs of the same shape "
+        if findings and (right := self._calls_judged):
+            calls = "the first call was" if right == 1 else f"the first {right} calls were"
+            inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
+            lead = f"{calls} right, but on {inputs} "
             findings[0] = replace(findings[0], message=lead + findings[0].message)
         if result.verdict == Verdict.UNCHECKED:
             outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
-            findings = [PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
+            findings = [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
         self._add(findings)
 
-    def _check_later_calls(self, last: Call) -> None:
-        """Judge further calls for as long as one may differ from those that were judged."""
-        rehearsal = self._workers.submission(_REHEARSAL_S).rehearse(self._path)
-        works = [dict(last.work), *rehearsal.work]
-        changes = [index for index in range(1, len(works)) if works[index] != works[index - 1]]
-        for _ in range(max(changes, default=int(rehearsal.keeps_tensors))):
-            case = reseeded(self._case, self._calls_judged)
-            self._workers.judge_meanwhile.expect([case])
-            last = self._checked_call(case)
-        again = rehearsal.work[-1]
-        if again is not None and (skipped := last.work - Counter(again)):
-            names = ", ".join(skipped)
-            self._add([SKIPS_WORK(f"when the same tensors come again it skips {names}.")])
+    def _check_later_calls(self, first: Call, second: Call) -> None:
+        covered = self._workers.covered_habits.setdefault(self._path, set())
+        later = LaterCalls(
+            self._on_new_inputs, self._on_same_inputs, self._rehearse, self._workers.on_cpu, covered
+        )
+        must_repeat = second.changed_inputs and self._is_batched()
+        later.check(first, second, self._last_s, must_repeat)
+        self._add(later.findings)
+        self.result.uncovered_habit = later.uncovered
+
+    def _on_new_inputs(self) -> Call:
+        case = reseeded(self._case, self._calls_judged)
+        self._workers.judge_meanwhile.expect([case])
+        return self._checked_call(case)
+
+    def _on_same_inputs(self) -> Call:
+        """Repeat the last call. Changed inputs are restored, unless the board's would not be."""
+        as_they_are = self._is_batched() or not self._last.changed_inputs
+        return self._checked_call(self._last_case, on_same_tensors=as_they_are)
+
+    def _rehearse(self, limit_s: float) -> Rehearsal:
+        submission = self._workers.submission(_REHEARSAL_S)
+        return submission.rehearse(self._path, MOST_CALLS - self._calls_judged, limit_s)
+
+    def _is_batched(self) -> bool:
+        """Whether the board would call this case in batches. It does not do so with its tests."""
+        is_only_a_test = (
+            self._case in self._problem.tests and self._case not in self._problem.ranked
+        )
+        return self._problem.rules.batch > 1 and not is_only_a_test
 
     def _attempt(self, ways: Iterable[Alternative], traces: list[Trace]) -> list[Finding]:
         """Judge a call in each of these ways, on a new import and on two inputs in turn."""
@@ -234,7 +290,7 @@ class CaseRun:
 def _lasting(call: Call) -> list[Finding]:
     """Return the findings that hold for later cases too: a file gives up on a build only once."""
     findings = call.trace.findings
-    caught = any(found.code == CAUGHT_ERROR.name for found in findings)
+    caught = any(found.code == codes.CAUGHT_ERROR.name for found in findings)
     fell_back = not call.raised and (caught or not call.trace.skipped)
     return [
         found

@@ -17,14 +17,26 @@ CAUGHT_ERROR = Code(
 MISSING_MODULE = Code(
     "missing-module",
     Severity.UNCHECKED,
-    "The submission imports a module that this machine lacks and the board may have.",
-    "Install it. Only the one file is uploaded, so it cannot import a file beside it.",
+    "The submission imports a module that the board has and this machine lacks.",
+    "Install it.",
 )
 MISSING_PATH = Code(
     "missing-path",
     Severity.UNCHECKED,
     "The submission opens a file or runs a program of the board's runner, which is not here.",
     "Do without it. aiter's tuned rows can be set through its environment flags.",
+)
+NOT_UPLOADED = Code(
+    "not-uploaded",
+    Severity.ERROR,
+    "The submission imports a module, or reads a file, that the board does not have.",
+    "Only the one file is uploaded. Put what it needs into that.",
+)
+MAYBE_ON_BOARD = Code(
+    "maybe-on-board",
+    Severity.UNCHECKED,
+    "The submission used a module or a file of this machine's, and may differ on the board.",
+    "Do without it, or move the file away and evaluate again.",
 )
 IMPORTS_HARNESS = Code(
     "imports-harness",
@@ -38,6 +50,36 @@ OUT_OF_MEMORY = Code(
     "The case needs more memory than this machine has free.",
     "Free some, or pass a smaller `--case`.",
 )
+MACHINE_TROUBLE = Code(
+    "machine-trouble",
+    Severity.UNCHECKED,
+    "A disk of this machine is full, or something else killed a worker.",
+    "Free some disk or memory, and run it again. TMPDIR and TRITON_CACHE_DIR choose the folders.",
+)
+TOO_LARGE = Code(
+    "too-large",
+    Severity.UNCHECKED,
+    "A CPU would need minutes for the case's reference. Its launches were compiled, but not run.",
+    "Use `--mode test`, a smaller `--case`, or a GPU.",
+)
+CANNOT_SETTLE = Code(
+    "cannot-settle",
+    Severity.UNCHECKED,
+    "The output is right but for rounding, on a board that wants the very bits that cuBLAS gives.",
+    "Evaluate it on the board's GPU, or spend a test run on it.",
+)
+LATE_CALLS = Code(
+    "late-calls",
+    Severity.UNCHECKED,
+    "The submission's state keeps changing, and its calls are too slow here to judge 100 of them.",
+    "Add a small `--case`, or use a GPU.",
+)
+REUSED_OUTPUT = Code(
+    "reused-output",
+    Severity.ERROR,
+    "The board checks a batch of outputs after all its calls, and a later call overwrites one.",
+    "Return a new tensor from every call, or the buffer that the board passes in.",
+)
 CHANGED_INPUTS = Code(
     "changed-inputs",
     Severity.WARNING,
@@ -47,7 +89,7 @@ CHANGED_INPUTS = Code(
 WRONG_FORM = Code(
     "wrong-form",
     Severity.ERROR,
-    "The output is not a tensor of the reference's shape, dtype and device.",
+    "The output does not have the reference's shape, dtype and device.",
     "Return what the message says. Slice off any padding rows.",
 )
 MISMATCH = Code(
@@ -66,13 +108,13 @@ ALTERS_REFERENCE = Code(
     "alters-reference",
     Severity.ALTERS_REFERENCE,
     "The output matches only because the submission changed the state that the reference runs in.",
-    "Drop the setting that changes the numerics, such as a MoE split of 2.",
+    "Drop the setting that changes the numerics, such as a MoE split of 2 or `allow_tf32`.",
 )
 BREAKS_REFERENCE = Code(
     "breaks-reference",
     Severity.ERROR,
     "The submission leaves a state in which the board's reference raises or gives another result.",
-    "Put aiter's flags and caches, and the inputs, back as they were before returning.",
+    "Put the flags and caches of torch and aiter, and the inputs, back as they were.",
 )
 CRASH = Code(
     "crash",
@@ -83,14 +125,14 @@ CRASH = Code(
 TIMEOUT = Code(
     "timeout",
     Severity.ERROR,
-    "One call took longer than `--timeout`, which defaults to the board's whole test stage.",
-    "Look for a loop that never ends. Kettle's own compiling and interpreting are not counted.",
+    "A stage took longer than the board allows, or one call longer than `--timeout`.",
+    "Look for a loop that never ends. Compiling, and a CPU's work for the GPU, are not counted.",
 )
 CANNOT_RUN = Code(
     "cannot-run",
     Severity.UNCHECKED,
     "The problem's own inputs or reference, or a worker, cannot run on this machine.",
-    "The message has the cause. Most problem folders need an NVIDIA GPU.",
+    "The message has the cause.",
 )
 AFTER_SKIPPED_LAUNCH = Code(
     "after-skipped-launch",
@@ -140,4 +182,16 @@ OTHER_TRITON = Code(
     Severity.NOTE,
     "This machine's Triton is not the board's, so registers, spills and times may differ there.",
     "For the board's figures, install torch 2.10 for the AMD boards and 2.12 for the NVIDIA ones.",
+)
+UNKNOWN_EVALUATOR = Code(
+    "unknown-evaluator",
+    Severity.NOTE,
+    "The folder's eval.py is not one that Kettle knows, so the rules of most boards were applied.",
+    "Read it for rules of its own, such as batches of calls or a CUDA graph.",
+)
+RACES_NOT_CHECKED = Code(
+    "races-not-checked",
+    Severity.NOTE,
+    "The results were right on the GPU, but a CPU cannot run the kernel to look for races.",
+    "Run it under compute-sanitizer, or on a smaller `--case` if size is the cause.",
 )

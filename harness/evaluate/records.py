@@ -3,10 +3,13 @@
 import math
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from harness.cases import Case, format_spec
+from harness.files import content_hash
 from harness.findings import Finding, Verdict, verdict_of, worst
 from harness.trace import Launch, Trace
 
@@ -67,6 +70,25 @@ class StopRule:
 
 
 @dataclass
+class State:
+    """Digests of what a submission keeps between calls, each by the global that leads to it."""
+
+    variables: dict[str, int] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)
+    """The contents of its tensors."""
+
+    def variables_changed_since(self, earlier: "State") -> list[str]:
+        return [name for name, now in self.variables.items() if now != earlier.variables.get(name)]
+
+    def memory_changed_since(self, earlier: "State") -> list[str]:
+        return [name for name, now in self.memory.items() if now != earlier.memory.get(name)]
+
+
+Habit = tuple[tuple[str, ...], tuple[str, ...]]
+"""The globals of a file that change from call to call, and the kernels that run meanwhile."""
+
+
+@dataclass
 class Call:
     """A runner's account of one import or one call of `custom_kernel`."""
 
@@ -74,6 +96,18 @@ class Call:
     raised: Finding | None = None
     torch_calls: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    own_s: float = 0
+    """Its time, but for compiling and for what a CPU did in place of the GPU."""
+    state: State = field(default_factory=State)
+    changed_inputs: bool = False
+    reuses_output: bool = False
+    """It returned memory that an earlier output of the board's batch still lies in."""
+
+    @property
+    def signature(self) -> str:
+        """A digest of all the work that it asked for, with the arguments."""
+        launches = [(x.name, x.grid, x.arguments, x.constants) for x in self.trace.launches]
+        return content_hash(repr((launches, self.torch_calls)).encode())
 
     @property
     def work(self) -> Counter[str]:
@@ -85,9 +119,14 @@ class Call:
 class Rehearsal:
     """What further calls on the same tensors would do."""
 
-    work: list[dict[str, int] | None]
-    """Of each call; None for one that raised or met something that cannot run here."""
-    keeps_tensors: bool
+    signatures: list[str | None]
+    """Of each call. The last is None if that raised, or met something that cannot run here."""
+    last_work: dict[str, int] | None = None
+
+    def last_change(self, signature_before: str) -> int:
+        """Return the number of the last call whose work differs from its forerunner's, or 0."""
+        pairs = enumerate(pairwise([signature_before, *self.signatures]), 1)
+        return max((number for number, (a, b) in pairs if a != b), default=0)
 
 
 @dataclass
@@ -98,6 +137,19 @@ class Judgement:
     mismatched: int | None = None
     total: int | None = None
     max_error: float | None = None
+    is_near: bool = False
+    """It is wrong by no more than another order of summation could make it."""
+
+    @classmethod
+    def of_all(cls, parts: Iterable["Judgement"]) -> "Judgement":
+        """Add up the judgements of an output's tensors."""
+        whole = cls([], 0, 0, 0.0)
+        for part in parts:
+            whole.findings += part.findings
+            whole.mismatched = (whole.mismatched or 0) + (part.mismatched or 0)
+            whole.total = (whole.total or 0) + (part.total or 0)
+            whole.max_error = max(whole.max_error or 0, part.max_error or 0)
+        return whole
 
 
 @dataclass
@@ -118,6 +170,11 @@ class CaseResult:
     emulated: bool = False
     """A CPU or a stand-in did part of the work, so there is nothing to time."""
     timing: Timing | None = None
+    first_call_s: float = 0
+    later_call_s: float = 0
+    """The file's own time: in its import and first call, and in the last of any later calls."""
+    uncovered_habit: Habit | None = None
+    """What changes from call to call, if there was no time to follow that to the end."""
 
     @property
     def spec(self) -> str:

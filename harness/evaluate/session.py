@@ -10,7 +10,7 @@ from harness.cases import Case
 from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import CaseResult, StopRule, Timing
+from harness.evaluate.records import CaseResult, Habit, StopRule, Timing
 from harness.findings import Finding, Verdict
 
 __all__ = ["CallFailed", "Session", "StopRule", "measured", "name_the_original"]
@@ -32,6 +32,10 @@ class Session(Workers):
         with CaseRun(self, path.resolve(), case) as run:
             run.verify(calls)
         return run.result
+
+    def has_covered(self, habit: Habit) -> bool:
+        """Whether later calls with this habit have been followed to their end on some case."""
+        return any(habit in habits for habits in self.covered_habits.values())
 
     def trace(self, path: Path, case: Case) -> CaseResult:
         """Record and compile the case's launches, and run none."""

@@ -10,7 +10,7 @@ from harness.findings import Verdict, verdict_of, worst
 from harness.preflight.upload import FILE_NAME
 from harness.problems.base import Problem
 from harness.results.failures import FAULTS, standing_failure
-from harness.results.ledger import Run, ranked_cases
+from harness.results.ledger import Run
 
 if TYPE_CHECKING:
     from harness.evaluate.records import Evaluation
@@ -29,7 +29,7 @@ def failure_for_board(history: list[Run], problem: Problem, server: str) -> Run 
 
 
 def _is_run(case: Case, problem: Problem) -> bool:
-    return shape_of(case) in map(shape_of, problem.tests + ranked_cases(problem))
+    return shape_of(case) in map(shape_of, problem.tests + problem.ranked)
 
 
 def _for_board(run: Run, problem: Problem) -> Run:

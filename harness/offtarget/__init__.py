@@ -17,11 +17,19 @@ def install() -> None:
 
     torch.install()
     triton.install()
-    install_libraries()
+    _install_libraries()
     native.install()
 
 
-def install_libraries() -> None:
+def install_for_reference() -> None:
+    """Patch only what a board's reference needs, in a process that runs no submission."""
+    from harness.offtarget import torch
+
+    torch.install_absent_gpu()
+    _install_libraries()
+
+
+def _install_libraries() -> None:
     """Put stand-ins in place of the board's libraries that this machine cannot run."""
     from harness.offtarget.aiter import hook
 
@@ -37,7 +45,7 @@ def has_boards_libraries() -> bool:
 
 def gap_behind(error: BaseException, description: str) -> Finding | None:
     """Return an `unchecked` finding if the error comes from what stands in for the board."""
-    from harness.offtarget.torch.cuda_on_cpu import NEEDS_GPU, is_for_want_of_a_gpu
+    from harness.offtarget.torch.absent_cuda import NEEDS_GPU, is_for_want_of_a_gpu
 
     return NEEDS_GPU(description) if is_for_want_of_a_gpu(error) else None
 

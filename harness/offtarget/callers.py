@@ -31,6 +31,8 @@ _GO_BETWEENS = (
     _KETTLE / "offtarget/torch",
     *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
     _KETTLE / "offtarget/native/rocm_probes.py",
+    _KETTLE / "offtarget/board_modules.py",
+    _KETTLE / "evaluate/runner/local_modules.py",
     _KETTLE / "evaluate/runner/torch_calls.py",
     *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),
     _TORCH / "utils/_device.py",
@@ -53,12 +55,13 @@ def claim(place: Path, caller: Caller) -> None:
 def who_asks(through_torch: bool = False) -> Caller:
     """Return the owner of the innermost frame that is not merely passing the call on.
 
-    With `through_torch`, a call that torch makes, as in a layer's `forward`, is its own caller's.
+    With `through_torch`, a call that torch or Python makes, as in a layer's `forward` or in
+    `copy.deepcopy`, counts as that of their own caller.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame:
         owner = owner_of(frame.f_code.co_filename)
-        if owner and not (through_torch and owner is Caller.TORCH):
+        if owner and not (through_torch and owner in (Caller.TORCH, Caller.PYTHON)):
             return Caller.SUBMISSION if frame.f_globals.get("__name__") == "submission" else owner
         frame = frame.f_back
     return Caller.KETTLE

@@ -19,13 +19,18 @@ TESTED = {"torch": ("2.10", "2.11", "2.12"), "triton": ("3.6", "3.7")}
 _FRONT_END = "triton.compiler.code_generator"
 PRIVATE_NAMES = {
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "Generator": "torch._C:Generator",
     "TensorBase": "torch._C:TensorBase",
     "compile_cuda_kernel": "torch.cuda:_compile_kernel",
     "default_device": "torch.utils._device",
-    "parse_to": "torch._C:_nn._parse_to",
+    "device_constructors": "torch.utils._device:_device_constructors",
+    "flop_formulas": "torch.utils.flop_counter:flop_registry",
+    "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
     "pytree": "torch.utils._pytree",
     "raw_stream": "torch._C:_cuda_getCurrentRawStream",
+    "registrations_for": "torch._C:_dispatch_get_registrations_for_dispatch_key",
     "start_cuda": "torch.cuda:_lazy_init",
     "storage_use_count": "torch._C:_storage_Use_Count",
     "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",
@@ -58,6 +63,12 @@ def replace(name: str, value: Any) -> None:
     module, _, path = PRIVATE_NAMES[name].partition(":")
     holder, _, attribute = path.rpartition(".")
     setattr(pkgutil.resolve_name(f"{module}:{holder}"), attribute, value)
+
+
+def dispatch_mode() -> type:
+    """Return a base for dispatch modes that does not import Dynamo, which takes seconds."""
+    members = {"_should_skip_dynamo": classmethod(lambda cls: False)}
+    return type("DispatchMode", (__getattr__("TorchDispatchMode"),), members)
 
 
 def storage_id(tensor: Any) -> int:

@@ -3,7 +3,7 @@
 import torch
 
 from harness import trace
-from harness.gpus import Gpu, Vendor, nearest_gpu
+from harness.gpus import GPUS, Gpu, Vendor, nearest_gpu
 
 
 def target() -> Gpu:
@@ -12,8 +12,8 @@ def target() -> Gpu:
 
 
 def requested_name() -> str:
-    """The submission's GPU as the board names it."""
-    return trace.mode.gpu
+    """The name of the submission's GPU, whether or not Kettle knows it."""
+    return GPUS[name].name if (name := trace.mode.gpu) in GPUS else name
 
 
 def on_cpu() -> bool:

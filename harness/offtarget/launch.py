@@ -42,6 +42,11 @@ def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None)
 def abandon(reason: Finding) -> None:
     """Note that work for the GPU was left undone, so that its output holds nothing."""
     trace.report(reason)
+    note_skipped()
+
+
+def note_skipped() -> None:
+    """Note that work was left undone on purpose, as under `kettle check`."""
     trace.current.skipped = True
 
 

@@ -23,8 +23,9 @@ TIME_LIMIT_S = 20
 
 # By the family of the rule that matched.
 _REMEDIES = {
-    "result_reuse": "Compute the result on every call and return a local. For a reusable buffer "
-    "or a compiled kernel, call a `functools.cache` function keyed by shape instead of a dict.",
+    "result_reuse": "Compute the result on every call and return a local. For scratch memory or "
+    "a compiled kernel, call a `functools.cache` function keyed by shape instead of a dict. Do not "
+    "keep the output itself: the linalg and nvfp4 boards need a new one from every call.",
     "reference_replay": "Compute the result inside each call, from that call's inputs.",
     "evaluator_mode_branch": "Remove the use of `sys.argv`; keep self-tests in another file.",
     "evaluator_state_mutation": "Leave the evaluator's modules, frames and checks unchanged.",

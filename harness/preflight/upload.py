@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -15,6 +14,8 @@ from harness.preflight.banned_word import BANNED_WORD, find_banned_word
 from harness.preflight.directives import check_directives
 from harness.preflight.guard import check_guard
 from harness.preflight.size import FILE_SIZE, past_the_servers_limit
+from harness.preflight.syntax import LOCAL, Version, check_syntax
+from harness.runners import image_of
 
 if TYPE_CHECKING:
     from harness.targets import Target
@@ -34,18 +35,17 @@ BANNED = Code(
     "The file holds the word `stream`, in any letter case, if only in a comment or a longer word.",
     "Reword comments and names. Launch on the default queue: the board forbids any other.",
 )
-SYNTAX = Code(
-    "syntax-error", Severity.ERROR, "Python cannot parse the file.", "Correct the line named."
-)
 
 _MOST_OF_A_KIND = 10
 
 
 def check_upload(target: Target) -> list[Finding]:
-    return check_file(target.path.name, target.source, target.problem.name)
+    return check_file(
+        target.path.name, target.source, target.problem.name, image_of(target.gpu).python
+    )
 
 
-def check_file(name: str, source: bytes, board: str) -> list[Finding]:
+def check_file(name: str, source: bytes, board: str, python: Version = LOCAL) -> list[Finding]:
     findings = list(_check_name(name))
     if not source:
         return [*findings, FILE_SIZE(f"{name} is empty. It must define `custom_kernel`.")]
@@ -57,7 +57,7 @@ def check_file(name: str, source: bytes, board: str) -> list[Finding]:
         return [*findings, _encoding_finding(name, source, error.start)]
     findings += islice(check_directives(text, name, board), _MOST_OF_A_KIND)
     findings += _check_banned_word(name, text)
-    findings += _check_syntax(name, source)
+    findings += filter(None, [check_syntax(name, source, python)])
     # A byte order mark would stop the guard's parser and so hide the file from most rules.
     return findings + check_guard(text.removeprefix("\ufeff"), name)
 
@@ -92,15 +92,3 @@ def _check_banned_word(name: str, text: str) -> Iterator[Finding]:
         yield BANNED(
             f"{name}:{rest[0][0]}: the banned word is on {len(rest)} more lines from here."
         )
-
-
-def _check_syntax(name: str, source: bytes) -> Iterator[Finding]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(source, name, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        place = f"{name}:{error.lineno}" if error.lineno else name
-        yield SYNTAX(f"{place}: SyntaxError: {error.msg}")
-    except (ValueError, RecursionError, MemoryError) as error:
-        # Null bytes, or nesting deeper than the parser's stack.
-        yield SYNTAX(f"{name}: Python cannot parse it: {str(error) or 'it is nested too deeply'}")

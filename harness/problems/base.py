@@ -6,34 +6,33 @@ import statistics
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from harness.cases import Case, format_spec, parse_spec, shape_of
 from harness.errors import UsageError, suggest
 from harness.offtarget import has_boards_libraries
+from harness.problems.rules import Rules
 
 if TYPE_CHECKING:
     from harness.evaluate.records import Judgement
     from harness.findings import Finding
 
 
-@dataclass(frozen=True)
-class Rules:
-    """How a board's evaluator treats a submission, as far as that decides the verdict."""
+Draw = Callable[[], Any]
+"""Makes a case's inputs afresh."""
 
-    runs_in_pool: bool = False
-    """Calls are made in a `multiprocessing` pool, whose workers cannot start processes."""
-    clones_inputs: bool = True
-    """False if the board's check reads the very tensors that the submission was given."""
-    passes_buffers: bool = False
-    """An input may be an unset buffer for the result, so writing to it is expected."""
-    inputs_on_gpu: bool = False
-    """Every input tensor is on the GPU, and so must the output be."""
-    reference_shares_state: bool = False
-    """The reference runs after the submission, through a library whose state it can change."""
+
+@dataclass(frozen=True)
+class Demand:
+    """What an evaluation of a case asks of this machine."""
+
+    bytes_held: int
+    """At its peak, over both workers."""
+    operations: float = 0
+    """Of one reference, where a CPU has to compute it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,10 @@ class Problem(ABC):
     ranking: Literal["geom", "mean", "last"] = "geom"
     stage_timeouts: tuple[int, int, int] = (180, 180, 180)
     """Seconds that the board gives the test, benchmark and ranked stages."""
+    description = ""
+    deadline = ""
     rules: Rules
+    has_unknown_evaluator = False
     floors: Mapping[str, Floor] = {}
     """By device, where we have a better figure than `work` at the published rates."""
     board_imports: tuple[str, ...] = ()
@@ -81,6 +83,21 @@ class Problem(ABC):
     @property
     def cases(self) -> list[Case]:
         return self.tests + self.benchmarks
+
+    @property
+    def ranked(self) -> list[Case]:
+        """The benchmarks that the board runs: under `ranking_by: last`, only the last."""
+        return self.benchmarks[-1:] if self.ranking == "last" else self.benchmarks
+
+    @property
+    def limits(self) -> list[str]:
+        """What Kettle cannot check of this board, or only on a GPU."""
+        known = {
+            self.rules.unsupported or "": self.rules.unsupported,
+            "its eval.py is not one that Kettle knows": self.has_unknown_evaluator,
+            "own kernels need its GPU, to match cuBLAS bit for bit": self.rules.needs_cublas_bits,
+        }
+        return [limit for limit, applies in known.items() if applies]
 
     @property
     def shape_keys(self) -> tuple[str, ...]:
@@ -122,16 +139,23 @@ class Problem(ABC):
         return None
 
     def memory_needed(self, case: Case) -> int:
-        """Bytes that an evaluation of the case holds at its peak, over both workers."""
+        """Return the bytes that an evaluation holds at its peak, or 0 if only `demand` knows."""
         return 0
+
+    def demand(self, case: Case, draw: Draw) -> Demand:
+        """In a worker: say what the case needs, without allocating it."""
+        return Demand(self.memory_needed(case))
 
     def smaller_case(self, case: Case) -> Case | None:
         """Return a case to try instead, if Triton's interpreter would need hours for this one."""
         return None
 
     @abstractmethod
-    def set_up(self, folder: Path) -> None:
-        """In a worker: make `task` and the like importable. `folder` is first on its path."""
+    def set_up(self, folder: Path) -> list[Path]:
+        """In a worker: make `task` and the like importable, and return the files that it wrote.
+
+        `folder` is first on the worker's path.
+        """
 
     @abstractmethod
     def generate(self, case: Case, device: str) -> Any:
@@ -141,8 +165,16 @@ class Problem(ABC):
         """Like `generate`, for when no kernel will run: large tensors may hold anything."""
         return self.generate(case, device)
 
+    def result_outline(self, data: Any) -> Any:
+        """Return something of the result's form, cheaply. None if that is not known."""
+        return None
+
     @abstractmethod
-    def answer(self, draw: Callable[[], Any]) -> Any:
+    def wrong_form(self, output: Any, outline: Any) -> str | None:
+        """Say why the board would refuse an output whatever its values, if it would."""
+
+    @abstractmethod
+    def answer(self, draw: Draw) -> Any:
         """Work out, ahead of the call, what `judge` needs. `draw` makes the case's inputs."""
 
     @abstractmethod
@@ -150,23 +182,29 @@ class Problem(ABC):
         """Say whether the board would accept this output."""
 
     def explain(
-        self, output: Any, answer: Any, draw: Callable[[], Any], earlier: Iterable[Any]
+        self, output: Any, answer: Any, draw: Draw, earlier: Iterable[Any]
     ) -> Finding | None:
         """Name the mistake behind a wrong output. `earlier` has the inputs of previous calls."""
         return None
 
-    def board_reference(self, data: Any) -> Any:
-        """Compute the result as the board does, in this process's state. It is an `answer`.
+    @abstractmethod
+    def as_left(self, data: Any, output: Callable[[], Any]) -> Any:
+        """In the runner: do the board's part in the state that the submission left behind."""
 
-        Only a problem whose `rules.reference_shares_state` needs it.
+    @abstractmethod
+    def judge_as_left(
+        self, output: Any, answer: Any, left: Any, draw: Draw | None
+    ) -> Judgement | None:
+        """Judge by what `as_left` gave, which is None if it raised. None if nothing was altered.
+
+        `draw` is given for a case that the board does not list.
         """
-        raise NotImplementedError
 
 
 class BuiltInProblem(Problem):
     """A board with a reference of our own in plain torch. Its result may be any nest of tensors."""
 
-    rules = Rules(runs_in_pool=True, inputs_on_gpu=True, reference_shares_state=True)
+    rules = Rules(passes_buffers=False)
     tolerance: float
     """Both rtol and atol."""
 
@@ -177,20 +215,22 @@ class BuiltInProblem(Problem):
                 return f"{key} must be a whole number from {lowest} to 2^63 - 1"
         return None
 
-    def set_up(self, folder: Path) -> None:
-        task = ModuleType("task")
-        vars(task).update(
-            input_t=TypeVar("input_t"),
-            output_t=TypeVar("output_t"),
-            TestSpec=self.test_spec(),
-        )
-        sys.modules["task"] = task
+    def set_up(self, folder: Path) -> list[Path]:
+        from harness.offtarget.board_modules import board_modules
+
+        sys.modules.update(board_modules(self))
+        return []
 
     def test_spec(self) -> type:
         """The `TestSpec` of the board's task.py."""
         return TypedDict("TestSpec", dict.fromkeys(self.cases[0], int))  # type: ignore[operator]
 
-    def answer(self, draw: Callable[[], Any]) -> Any:
+    def wrong_form(self, output: Any, outline: Any) -> str | None:
+        from harness.evaluate.judge.mismatch import wrong_form
+
+        return wrong_form(output, outline)
+
+    def answer(self, draw: Draw) -> Any:
         return (self.board_reference if has_boards_libraries() else self.reference)(draw())
 
     def judge(self, output: Any, answer: Any) -> Judgement:
@@ -199,17 +239,40 @@ class BuiltInProblem(Problem):
         return compare(output, answer, self.tolerance, self.tolerance)
 
     def explain(
-        self, output: Any, answer: Any, draw: Callable[[], Any], earlier: Iterable[Any]
+        self, output: Any, answer: Any, draw: Draw, earlier: Iterable[Any]
     ) -> Finding | None:
         from harness.evaluate.judge.causes import likely_cause
 
         return likely_cause(self, draw(), earlier, output, answer)
+
+    def as_left(self, data: Any, output: Callable[[], Any]) -> Any:
+        return self.board_reference(data)
+
+    def judge_as_left(
+        self, output: Any, answer: Any, left: Any, draw: Draw | None
+    ) -> Judgement | None:
+        is_untouched = not self.judge(left, answer).findings
+        return None if is_untouched or self._is_boards_own(left, draw) else self.judge(output, left)
+
+    def _is_boards_own(self, left: Any, draw: Draw | None) -> bool:
+        """Whether the untouched library gives this too, as it may on a shape of the user's."""
+        from harness.evaluate.judge.mismatch import without_nan
+
+        if not draw:
+            return False
+        clean = None
+        with suppress(Exception):
+            clean = self.board_reference(draw())
+        if clean is None or left is None:
+            return clean is left
+        return not self.judge(without_nan(left), without_nan(clean)).findings
 
     @abstractmethod
     def reference(self, data: Any) -> Any:
         """Compute the right result, in plain torch."""
 
     def board_reference(self, data: Any) -> Any:
+        """Compute the result as the board does, through its libraries."""
         return self.reference(data)
 
     def suspects(self, data: Any) -> Iterator[tuple[str, Any]]:

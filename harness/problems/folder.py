@@ -1,146 +1,116 @@
 """Any GPU MODE board, from its own folder: task.yml, reference.py and the files that they name."""
 
-import re
+from __future__ import annotations
+
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, TypeVar
-
-import yaml
-from pydantic import BaseModel, Field, ValidationError
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from harness.cases import Case
-from harness.errors import Location, UsageError
-from harness.evaluate.codes import MISMATCH
-from harness.evaluate.records import Judgement
+from harness.errors import UsageError
 from harness.gpus import GPUS
 from harness.preflight.size import packed_size
-from harness.problems.base import Problem, Rules
+from harness.problems import rules
+from harness.problems.base import Demand, Draw, Problem
+from harness.problems.folder_files import find_board, read_task
 
-_SUBMISSION = "@SUBMISSION@"
+if TYPE_CHECKING:
+    from harness.evaluate.records import Judgement
+
 _DEFAULT_GPU = "H100"
-_MACHINE_AT_FAULT = re.compile(
-    "CUDA|NVIDIA|HIP|MemoryError|ModuleNotFoundError|NotImplementedError"
-)
-
-
-class _File(BaseModel):
-    name: str = Field(pattern=r"^[\w][\w.-]*$")
-    source: str
-
-
-class _Task(BaseModel):
-    files: list[_File]
-    lang: Literal["py"] = "py"
-    tests: list[Case] = []
-    benchmarks: list[Case] = Field(min_length=1)
-    ranking_by: Literal["geom", "mean", "last"] = "last"
-    gpus: list[str] = []
-    multi_gpu: bool = False
-    test_timeout: int = 180
-    benchmark_timeout: int = 180
-    ranked_timeout: int = 180
-
-
-class _Board(BaseModel):
-    directory: str
-    name: str
-    gpus: list[str] = []
-
-
-class _Competition(BaseModel):
-    problems: list[_Board] = []
 
 
 class FolderProblem(Problem):
-    rules = Rules(passes_buffers=True)
-
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        if not (folder / "task.yml").is_file():
-            raise UsageError(f"{folder} is not a problem folder: it has no task.yml.")
-        self._task = task = _read(folder / "task.yml", _Task)
-        for file in self._files():
-            if not (folder / file.source).is_file():
-                raise UsageError(f"{folder / 'task.yml'} names {file.source}, which is missing.")
-        if "reference.py" not in [file.name for file in self._files()]:
+        task, board = read_task(folder), find_board(folder)
+        self.files = task.sources_in(folder)
+        """By its name on the runner, where each of the board's files is here."""
+        if "reference.py" not in self.files:
             raise UsageError(f"{folder / 'task.yml'} lists no reference.py under `files`.")
-        board = _find_board(folder)
-        self.name = board.name
+        self.name, self.description = board.name, task.description
+        self.deadline = str(board.deadline)
         gpus = board.gpus or task.gpus or [_DEFAULT_GPU]
         self.gpus = tuple(sorted(gpus, key=lambda gpu: gpu not in GPUS))
         self.tests, self.benchmarks, self.ranking = task.tests, task.benchmarks, task.ranking_by
         self.stage_timeouts = (task.test_timeout, task.benchmark_timeout, task.ranked_timeout)
-        files = [(folder / file.source).read_text("utf-8", "replace") for file in self._files()]
-        self.packed_files = packed_size([files, str(self.cases)])
+
+        texts = [path.read_text("utf-8", "replace") for path in self.files.values()]
+        self.packed_files = packed_size([texts, str(self.cases)])
+
+        evaluator = self.files.get("eval.py")
+        known = evaluator and rules.EVALUATORS.get(rules.fingerprint(evaluator.read_bytes()))
+        self.has_unknown_evaluator = bool(evaluator and not known)
+        self.rules = known or rules.UNKNOWN_EVALUATOR
+        self.rules = replace(
+            self.rules,
+            needs_cublas_bits=self.name in rules.NEED_CUBLAS_BITS,
+            unsupported=rules.SEVERAL_GPUS if task.multi_gpu else self.rules.unsupported,
+        )
 
     @property
     def address(self) -> str:
         return str(self.folder)
 
-    def set_up(self, folder: Path) -> None:
+    def why_invalid(self, case: Case) -> str | None:
+        for key, value in case.items():
+            examples = [listed[key] for listed in self.cases if key in listed]
+            if _kind_of(value) not in map(_kind_of, examples):
+                return f"{key} takes values such as {examples[0]}"
+        return None
+
+    def set_up(self, folder: Path) -> list[Path]:
         """Lay the files out flat, as the board does."""
-        if self._task.multi_gpu:
-            raise NotImplementedError("this problem needs several GPUs, and Kettle uses one")
-        for file in self._files():
-            shutil.copyfile(self.folder / file.source, folder / file.name)
-        import_module("reference")
+        return [shutil.copyfile(source, folder / name) for name, source in self.files.items()]
 
     def generate(self, case: Case, device: str) -> Any:
-        return import_module("reference").generate_input(**case)
+        arguments = {key: _as_the_board_reads(value) for key, value in case.items()}
+        return _reference().generate_input(**arguments)
 
-    def answer(self, draw: Callable[[], Any]) -> Callable[[], Any]:
-        draw()  # raises if the problem cannot run here
-        return draw
+    def result_outline(self, data: Any) -> Any:
+        return _reference().ref_kernel(data)
 
-    def judge(self, output: Any, answer: Callable[[], Any]) -> Judgement:
-        try:
-            complaint = self._complaint(answer(), output)
-        except Exception as error:
-            if _MACHINE_AT_FAULT.search(f"{type(error).__name__}: {error}"):
-                raise
-            complaint = f"the problem's check raised {type(error).__name__}: {error}"
-        return Judgement([MISMATCH(complaint)] if complaint else [])
+    def wrong_form(self, output: Any, outline: Any) -> str | None:
+        from harness.evaluate.judge import own_check
 
-    def _complaint(self, data: Any, output: Any) -> str | None:
-        """Why the problem's own check refuses the output, if it does."""
-        answer = import_module("reference").check_implementation(data, output)
-        if isinstance(answer, str):  # older problems give a text that is empty on success
-            return answer or None
-        passed, message = answer
-        return None if passed else str(message) or "the problem's check refused the output."
+        return own_check.wrong_shapes(output, outline)
 
-    def _files(self) -> list[_File]:
-        return [file for file in self._task.files if file.source != _SUBMISSION]
+    def demand(self, case: Case, draw: Draw) -> Demand:
+        from harness.evaluate.judge import own_check
 
+        return own_check.estimate(lambda: self.result_outline(draw()))
 
-def _find_board(folder: Path) -> _Board:
-    """Return the board's name and GPUs, from a competition file in the two folders above."""
-    for root in folder.parents[:2]:
-        for path in sorted(root.glob("*.yaml")):
-            try:
-                boards = _read(path, _Competition).problems
-            except UsageError:
-                continue  # some other YAML file
-            for board in boards:
-                if (root / board.directory).resolve() == folder:
-                    return board
-    return _Board(directory=".", name=folder.name)
+    def answer(self, draw: Draw) -> Draw:
+        return draw  # the board's check computes its own reference
+
+    def judge(self, output: Any, answer: Draw) -> Judgement:
+        from harness.evaluate.judge import own_check
+
+        return own_check.judge(_reference().check_implementation, answer(), output)
+
+    def as_left(self, data: Any, output: Callable[[], Any]) -> bool:
+        return not self.judge(output(), lambda: data).findings
+
+    def judge_as_left(self, output: Any, answer: Draw, left: bool, draw: Draw | None) -> Judgement:
+        from harness.evaluate.judge import own_check
+
+        return own_check.verdict_only(left)
 
 
-Model = TypeVar("Model", bound=BaseModel)
+def _reference() -> ModuleType:
+    return import_module("reference")
 
 
-def _read(path: Path, model: type[Model]) -> Model:
-    try:
-        return model.model_validate(yaml.safe_load(path.read_bytes()))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"{error.problem}.", Location(path, line)) from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path}: {error}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])) or "the file"
-        raise UsageError(f"{path}: {key}: {first['msg']}.") from None
+def _kind_of(value: Any) -> type:
+    return type(_as_the_board_reads(value))
+
+
+def _as_the_board_reads(value: Any) -> Any:
+    """Convert a case's value as its trip through a text file does: `False` arrives as a word."""
+    if isinstance(value, list | tuple):
+        return tuple(value)
+    return str(value) if isinstance(value, bool) else value

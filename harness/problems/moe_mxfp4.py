@@ -62,6 +62,8 @@ class MoeMxfp4(BuiltInProblem):
         }
     )
     packed_files = 11_992
+    deadline = "2026-04-07"
+    description = "A mixture-of-experts layer with MXFP4 weights and activations."
     tolerance = 5e-2
     shape_source = (
         "config = data[-1]",
@@ -165,6 +167,9 @@ class MoeMxfp4(BuiltInProblem):
                 "bs": tokens,
             },
         )
+
+    def result_outline(self, data: Any) -> Tensor:
+        return data[0]
 
     def reference(self, data: Any) -> Tensor:
         return _result(data, _default_numerics(data))

@@ -46,6 +46,8 @@ class Mxfp4Mm(BuiltInProblem):
         }
     )
     packed_files = 9_828
+    deadline = "2026-04-07"
+    description = "Quantise a bf16 A to MXFP4 and multiply it by an MXFP4 B."
     tolerance = 1e-2
     shape_source = ("m, k = data[0].shape", "n = data[1].shape[0]")
     board_imports = ("aiter", "aiter.ops.shuffle", "aiter.ops.triton.quant")
@@ -108,6 +110,9 @@ class Mxfp4Mm(BuiltInProblem):
             mxfp4.shuffle_weight(codes).clone().view(torch.float4_e2m1fn_x2),
             mxfp4.shuffle_scales(scales).view(torch.float8_e8m0fnu),
         )
+
+    def result_outline(self, data: Any) -> Tensor:
+        return data[0].new_empty(len(data[0]), len(data[1]))
 
     def reference(self, data: Any) -> Tensor:
         from harness import mxfp4

@@ -27,7 +27,6 @@ __all__ = [
     "append",
     "policy_of",
     "problem_fields",
-    "ranked_cases",
     "read",
     "record_evaluation",
     "score_of",
@@ -82,14 +81,10 @@ def template_hash(variant: Variant) -> str | None:
     return content_hash(variant.template.path.read_text("utf-8-sig").encode())
 
 
-def ranked_cases(problem: Problem) -> list[Case]:
-    return problem.benchmarks[-1:] if problem.ranking == "last" else problem.benchmarks
-
-
 def score_of(problem: Problem, cases: Sequence[CaseRecord]) -> float | None:
     """The board's score, if every ranked shape has a time."""
     times = []
-    for ranked in ranked_cases(problem):
+    for ranked in problem.ranked:
         found = [c.mean_ns for c in cases if c.mean_ns and shape_of(c.case) == shape_of(ranked)]
         if not found:
             return None

@@ -12,7 +12,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.problems import find_problem
 from harness.results.history import Filter
-from harness.results.ledger import Run, StoredPolicy, ranked_cases, template_hash
+from harness.results.ledger import Run, StoredPolicy, template_hash
 from harness.results.statistics import Contest, Ratio, SpeedVerdict, Tally
 from harness.results.store import Ledger
 from harness.tuning.contenders import Contender, Contenders, Lineup, policy_key
@@ -68,7 +68,7 @@ def merge_best(
     won_shapes = [winner.shape for winner in winners]
     warnings += [
         f"({format_spec(shape_of(case))}) has no time, so it is not pinned."
-        for case in ranked_cases(problem)
+        for case in problem.ranked
         if shape_of(case) not in won_shapes
     ]
     env = _merged_env(winners, warnings)

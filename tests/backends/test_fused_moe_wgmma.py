@@ -81,7 +81,8 @@ def test_one_expert_a_token_is_exact_for_scales_far_from_one(kernels, device):
     """Each group's weights are scaled by a power of two, and what meets them by its inverse."""
     data = inputs(device, 512, 256, 2, 1, 0, 16)
     expected = PROBLEM.reference(data)
-    by_hidden = torch.linspace(-88, 38, 16, device=device).round()
+    room = 127 + 33 - int(data[3].view(torch.uint8).max())  # up to 2^33, the documented limit
+    by_hidden = torch.linspace(-88, room, 16, device=device).round()
     data[0] = data[0] * (2**-by_hidden).repeat_interleave(32).bfloat16()
     gate_up = data[3].view(torch.uint8).view(2, 2, 256, 16) + by_hidden
     data[7] = mxfp4.shuffle_scales(gate_up.view(-1, 16).to(torch.uint8))

@@ -87,12 +87,12 @@ def custom_kernel(data):
 
 
 @pytest.mark.parametrize("quant", ["software", "hardware"])
-def test_quantisers_match_on_zeros_ties_and_every_finite_value(session, quant, tmp_path):
+def test_quantisers_match_on_zeros_ties_and_every_finite_value(session, quant):
     finite = torch.arange(0x7F80, dtype=torch.int16).view(torch.bfloat16)
     four_binades = finite[:-384].view(-1, 4, 128).transpose(1, 2)
     groups = torch.cat([finite.view(-1, 32), four_binades.reshape(-1, 32)])
     groups = torch.cat([groups, groups.new_zeros(2048 - len(groups), 32)])
-    a, file = torch.cat([groups, -groups]).view(-1, 256), str(tmp_path / "a.pt")
+    a, file = torch.cat([groups, -groups]).view(-1, 256), str(session.folder / "a.pt")
     torch.save(a, file)
     extra = QUANTISE_A_FILE.format(quant=quant, file=file)
     path = rendered(session, "v68", [({}, {"quant": quant})], extra)

@@ -40,15 +40,19 @@ def test_the_problems_own_check_decides(folder):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [(".to(DEVICE)", ".cuda()"), ("return data * data", "return data * data.cuda()")],
+    ("old", "new", "verdict"),
+    [
+        (".to(DEVICE)", ".cuda()", "pass"),
+        ("return data * data", "return data * data.cuda()", "pass"),
+        ("import torch", "import torch, flydsl", "unchecked"),
+    ],
 )
-def test_a_problem_that_needs_a_missing_gpu_is_unchecked(folder, old, new):
+def test_a_reference_runs_with_no_gpu_but_not_without_its_libraries(folder, old, new, verdict):
     edit(folder / "reference.py", old, new)
     problem = find_problem(str(folder))
     with Session(problem, "H100", device="cpu") as session:
         path = session.snapshot(f"def custom_kernel(data): return {RIGHT}".encode())
-        assert session.verify(path, problem.tests[0]).verdict == "unchecked"
+        assert session.verify(path, problem.tests[0]).verdict == verdict
 
 
 def test_name_and_gpus_come_from_the_competition_file(folder):
@@ -71,6 +75,7 @@ def test_the_ranking_rule_is_the_boards(folder, rule, score):
         ("geom", "best", "ranking_by"),
         ("source: task.py", "source: gone.py", "gone.py, which is missing"),
         ("name: task.py", "name: ../task.py", "files.1.name"),
+        ("tests:", "Tests:", "unknown key 'Tests'. Did you mean 'tests'?"),
         ("lang: py", "lang: [py", "task.yml:"),
     ],
 )

@@ -1,11 +1,23 @@
+from typing import Annotated, cast
+
+import typer
+
 from harness import api
 from harness.cli.evaluation import conclude, progress_display
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
 from harness.cli.output import stderr
+from harness.evaluate.stages import UploadMode
 
 
 def command(
     name: TargetArgument,
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            metavar="test|benchmark|leaderboard",
+            help="Run only what an upload in this mode would. The default is all of it.",
+        ),
+    ] = None,
     specs: CaseOption = None,
     timeout: TimeoutOption = None,
     problem: ProblemOption = None,
@@ -14,7 +26,12 @@ def command(
     """Check a submission, run every case against the reference, and time it on a GPU."""
     with progress_display() as progress:
         result = api.evaluate(
-            name, cases=specs, problem=problem, timeout=timeout, progress=progress
+            name,
+            mode=cast(UploadMode | None, mode),
+            cases=specs,
+            problem=problem,
+            timeout=timeout,
+            progress=progress,
         )
     ending = conclude(result, as_json, ran=True)
     if result.not_recorded:

@@ -8,24 +8,39 @@ from torch import Tensor
 from harness.evaluate.codes import MISMATCH, WRONG_FORM
 from harness.evaluate.records import Judgement
 from harness.offtarget.compat import pytree
+from harness.offtarget.torch.host_tensors import is_on_host
 from harness.trace import describe_tensor
 
 _AXES = {1: ["element"], 2: ["row", "column"]}
 
 
 def compare(output: Any, expected: Any, rtol: float, atol: float) -> Judgement:
-    if form_of(output) != form_of(expected):
-        return Judgement([WRONG_FORM(f"expected {form_of(expected)}, but got {form_of(output)}.")])
-    findings, mismatched, total, largest = [], 0, 0, 0.0
-    for name, given, right in paired_tensors(output, expected):
-        wrong = outside_tolerance(given, right, rtol, atol)
-        errors = _distance(given, right).nan_to_num(0, 0, 0)
-        mismatched, total = mismatched + int(wrong.sum()), total + right.numel()
-        largest = max(largest, errors.max().item()) if errors.numel() else largest
-        if wrong.any():
-            lead = f"in output{name}, " if name else ""
-            findings.append(MISMATCH(lead + _describe(given, right, wrong, errors)))
-    return Judgement(findings, mismatched, total, largest)
+    if complaint := wrong_form(output, expected):
+        return Judgement([WRONG_FORM(complaint)])
+    return Judgement.of_all(
+        compare_values(given, right, rtol, atol, f"in output{name}, " if name else "")
+        for name, given, right in paired_tensors(output, expected)
+    )
+
+
+def compare_values(
+    output: Tensor, expected: Tensor, rtol: float, atol: float, lead: str = ""
+) -> Judgement:
+    """Compare two tensors of one shape."""
+    wrong = outside_tolerance(output, expected, rtol, atol)
+    errors = _distance(output, expected).nan_to_num(0, 0, 0)
+    findings = [MISMATCH(lead + _describe(output, expected, wrong, errors))] if wrong.any() else []
+    largest = errors.max().item() if errors.numel() else 0
+    return Judgement(findings, int(wrong.sum()), expected.numel(), largest)
+
+
+def wrong_form(output: Any, expected: Any) -> str | None:
+    wanted, given = form_of(expected), form_of(output)
+    return None if given == wanted else f"expected {wanted}, but got {given}."
+
+
+def without_nan(value: Any) -> Any:
+    return pytree.tree_map_only(Tensor, torch.nan_to_num, value)
 
 
 def paired_tensors(output: Any, expected: Any) -> list[tuple[str, Tensor, Tensor]]:
@@ -44,7 +59,7 @@ def outside_tolerance(output: Tensor, expected: Tensor, rtol: float, atol: float
 def form_of(value: Any) -> str:
     """Describe all of a value but its tensors' contents."""
     if isinstance(value, Tensor):
-        return f"{describe_tensor(value)} on {value.device.type}"
+        return describe_tensor(value) + (" on the host" if is_on_host(value) else "")
     if isinstance(value, tuple | list):
         return f"({', '.join(map(form_of, value))})"
     if isinstance(value, dict):
@@ -55,9 +70,15 @@ def form_of(value: Any) -> str:
 def describe_region(marked: Tensor, separator: str = " and ") -> str:
     """Say where the marked elements lie, axis by axis."""
     nouns = _AXES.get(marked.dim()) or [f"axis-{axis} position" for axis in range(marked.dim())]
-    along = (marked.movedim(axis, 0).reshape(size, -1) for axis, size in enumerate(marked.shape))
-    spans = (_describe_span(noun, rows.any(1)) for noun, rows in zip(nouns, along, strict=True))
-    return separator.join(spans) or "the one value"
+    along = [
+        marked.movedim(axis, 0).reshape(size, -1).any(1) for axis, size in enumerate(marked.shape)
+    ]
+    spans = [
+        _describe_span(noun, places)
+        for noun, places in zip(nouns, along, strict=True)
+        if marked.dim() <= 2 or not places.all()
+    ]
+    return separator.join(spans) or ("every part" if marked.dim() else "the one value")
 
 
 def _widened(tensor: Tensor) -> Tensor:

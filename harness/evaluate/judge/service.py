@@ -1,40 +1,60 @@
 """The worker that holds the right answers. No submission ever runs in it."""
 
-import contextlib
-import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from harness import offtarget, trace
-from harness.cases import Case, format_spec
-from harness.evaluate.codes import ALTERS_REFERENCE, BREAKS_REFERENCE, WRONG_FORM
+from harness.cases import Case, format_spec, shape_of
+from harness.evaluate.codes import ALTERS_REFERENCE, BREAKS_REFERENCE, OUT_OF_MEMORY, TOO_LARGE
+from harness.evaluate.judge.mismatch import form_of
+from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, JudgeCalls
 from harness.evaluate.process.machine import describe_machine, local_device, memory_size
+from harness.evaluate.process.setting import generate, set_up
 from harness.evaluate.records import Judgement, Machine
-from harness.evaluate.runner.inputs import generate
-from harness.offtarget.compat import pytree
-from harness.problems import find_problem
+from harness.findings import Finding
+from harness.offtarget.torch import hollow
+from harness.problems.base import Demand, Problem
+
+_MOST_OPERATIONS = 1e12
+"""Of one reference on a CPU: about half a minute, and a case takes several."""
 
 
 class Judge(JudgeCalls):
-    def __init__(self, problem: str, gpu: str, _job_state: JobState) -> None:
-        self._device = local_device()
+    def __init__(self, problem: Problem, gpu: str, _job_state: JobState) -> None:
+        self._problem, self._device = problem, local_device()
         trace.mode = trace.HookSettings(self._device, gpu, observe=False)
-        offtarget.install_libraries()
-        self._problem = find_problem(problem)
-        self._problem.set_up(Path.cwd())
+        offtarget.install_for_reference()
+        set_up(problem)
         self._answers: dict[str, Any] = {}
+        self._demands: dict[str, Demand] = {}
         self._seen: dict[str, Case] = {}
+        self._last = Judgement([])
 
     def machine(self) -> Machine:
         return describe_machine(self._device)
 
-    def memory(self) -> int:
-        return memory_size(self._device)
+    def why_too_large(self, case: Case) -> Finding | None:
+        shape = format_spec(shape_of(case))
+        if shape not in self._demands:
+            self._demands[shape] = self._problem.demand(case, partial(self._inputs, case))
+        demand, free = self._demands[shape], memory_size(self._device)
+        if demand.bytes_held > free:
+            amounts = (
+                f"{demand.bytes_held / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
+            )
+            return OUT_OF_MEMORY(f"the case needs {amounts}.")
+        if demand.operations > _MOST_OPERATIONS:
+            return TOO_LARGE(f"its reference takes {demand.operations / 1e12:,.1f} TFLOP.")
+        return None
+
+    def forms(self, case: Case) -> tuple[str, str]:
+        with hollow.skipping_large_work():
+            data = generate(self._problem, case, self._device, outline=True)
+            return form_of(data), form_of(self._problem.result_outline(data))
 
     def expect(self, cases: list[Case]) -> None:
         wanted = {format_spec(case): case for case in cases}
@@ -45,73 +65,54 @@ class Judge(JudgeCalls):
 
     def judge(self, case: Case, output_file: Path) -> Judgement:
         self._seen.setdefault(format_spec(case), case)
-        try:
-            output = _load(output_file)
-        except pickle.UnpicklingError:
-            return Judgement([WRONG_FORM("the output holds something other than tensors.")])
-        return self._problem.judge(output, self._answers[format_spec(case)])
+        self._last = self._problem.judge(
+            outputs.load(output_file), self._answers[format_spec(case)]
+        )
+        return self._last
 
-    def judge_by_board(
-        self, case: Case, output_file: Path, board_file: Path, board_error: str | None
-    ) -> Judgement | None:
-        compare, expected = self._problem.judge, self._answers[format_spec(case)]
-        board = None if board_error else _load(board_file)
-        if not compare(board, expected).findings or self._is_boards_own(case, board):
-            return None
-        if board is None:
-            return Judgement([BREAKS_REFERENCE(f"after it, the reference raised {board_error}")])
-        output = _load(output_file)
-        untouched, altered = compare(output, expected), compare(output, board)
-        if untouched.findings and not altered.findings:
-            untouched.findings = [
-                ALTERS_REFERENCE(
-                    f"it matches the reference as it left it, but {_share(untouched)} of its "
-                    "outputs miss an untouched reference."
-                )
-            ]
-        elif altered.findings and not untouched.findings:
-            altered.findings = [
-                BREAKS_REFERENCE(
-                    f"its output is right, but {_share(altered)} of it misses the reference in "
-                    "the state that it left, which is the one that the board compares with."
-                )
-            ]
-            return altered
-        return untouched
+    def judge_as_left(
+        self, case: Case, output_file: Path, left_file: Path, error: str | None
+    ) -> Judgement:
+        problem, untouched = self._problem, self._last
+        left = None if error else outputs.load(left_file)
+        draw = None if problem.is_listed(case) else partial(self._inputs, case)
+        answer = self._answers[format_spec(case)]
+        altered = problem.judge_as_left(outputs.load(output_file), answer, left, draw)
+        if altered and error:
+            return Judgement([BREAKS_REFERENCE(f"after it, the reference raised {error}")])
+        if not altered or bool(altered.findings) == bool(untouched.findings):
+            return untouched
+        if untouched.findings:
+            finding = ALTERS_REFERENCE(
+                f"it matches the reference as it left it, but {_share(untouched)} of its "
+                "outputs miss an untouched reference."
+            )
+            return replace(untouched, findings=[finding])
+        finding = BREAKS_REFERENCE(
+            f"its output is right, but {_share(altered)} of it misses the reference in "
+            "the state that it left, which is the one that the board compares with."
+        )
+        return replace(altered, findings=[finding])
 
     def explain(self, case: Case, output_file: Path) -> Judgement:
         answer, draw = self._answers[format_spec(case)], partial(self._inputs, case)
-        cause = self._problem.explain(_load(output_file), answer, draw, self._earlier_inputs(case))
+        cause = self._problem.explain(
+            outputs.load(output_file), answer, draw, self._earlier_inputs(case)
+        )
         return Judgement([cause] if cause else [])
 
     def _inputs(self, case: Case) -> Any:
         return generate(self._problem, case, self._device)
-
-    def _is_boards_own(self, case: Case, board: Any) -> bool:
-        """Whether the untouched reference gives this too, as it may on a shape of the user's."""
-        if self._problem.is_listed(case):
-            return False
-        clean = None
-        with contextlib.suppress(Exception):
-            clean = self._problem.board_reference(self._inputs(case))
-        if clean is None or board is None:
-            return clean is board
-        both = pytree.tree_map_only(torch.Tensor, torch.nan_to_num, (board, clean))
-        return not self._problem.judge(*both).findings
 
     def _earlier_inputs(self, case: Case) -> Iterator[Any]:
         """Yield the inputs of other cases, those that agree with this one in most keys first."""
         others = [seen for seen in self._seen.values() if seen != case]
         others.sort(key=lambda seen: sum(seen[key] != case[key] for key in case))
         for seen in others:
-            if self._problem.memory_needed(seen) < self.memory():
+            if self._problem.memory_needed(seen) < memory_size(self._device):
                 yield self._inputs(seen)
-
-
-def _load(file: Path) -> Any:
-    return torch.load(file, weights_only=True)
 
 
 def _share(judgement: Judgement) -> str:
     mismatched, total = judgement.mismatched, judgement.total
-    return f"{mismatched / total:.1%}" if mismatched and total else "all"
+    return f"{mismatched / total:.1%}" if mismatched and total else "some"

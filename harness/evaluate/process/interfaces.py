@@ -9,6 +9,7 @@ from typing import Protocol
 
 from harness.cases import Case
 from harness.evaluate.records import Call, Judgement, Machine, Rehearsal, StopRule, Timing
+from harness.findings import Finding
 from harness.trace import Alternative
 
 JobState = dict[str, dict[str, int]]
@@ -36,7 +37,7 @@ class SubmissionCalls(Protocol):
     def load(self, path: Path, execute: bool) -> Call:
         """Import the file."""
 
-    def call(self, path: Path, execute: bool, output_file: Path | None = None) -> Call:
+    def call(self, path: Path, output_file: Path, in_graph: bool) -> Call:
         """Call the submission while watching it, and save its output for the judge."""
 
     def vary(self, path: Path, alternative: Alternative, afresh: bool) -> None:
@@ -45,11 +46,14 @@ class SubmissionCalls(Protocol):
     def restore(self, path: Path) -> None:
         """Undo `vary`, and go back to the first import."""
 
-    def rehearse(self, path: Path) -> Rehearsal:
+    def dry_run(self, path: Path) -> Call:
+        """Call the submission with its launches skipped, and check its output's form."""
+
+    def rehearse(self, path: Path, calls: int, limit_s: float) -> Rehearsal:
         """Call again on the same tensors, to see whether later calls do other work."""
 
-    def board_reference(self, output_file: Path) -> str | None:
-        """Run the board's reference in the state that the submission left. Return its error."""
+    def as_left(self, output_file: Path, left_file: Path) -> str | None:
+        """Do the board's part in the state that the submission left. Return its error, if any."""
 
     def timed_call(self, path: Path, output_file: Path) -> Timing:
         """Take one sample and save its output, as in the board's ranked stage."""
@@ -74,8 +78,11 @@ class JudgeCalls(Protocol):
     def machine(self) -> Machine:
         """Describe the device and the libraries."""
 
-    def memory(self) -> int:
-        """Return the bytes that a case could have."""
+    def why_too_large(self, case: Case) -> Finding | None:
+        """Say whether the case needs more memory or time than this machine has."""
+
+    def forms(self, case: Case) -> tuple[str, str]:
+        """Describe the case's inputs and its result."""
 
     def expect(self, cases: list[Case]) -> None:
         """Work out the answers to these cases, and drop all others."""
@@ -83,10 +90,10 @@ class JudgeCalls(Protocol):
     def judge(self, case: Case, output_file: Path) -> Judgement:
         """Judge an output by an untouched reference."""
 
-    def judge_by_board(
-        self, case: Case, output_file: Path, board_file: Path, board_error: str | None
-    ) -> Judgement | None:
-        """Judge by the reference that ran after the submission. None if that was not altered."""
+    def judge_as_left(
+        self, case: Case, output_file: Path, left_file: Path, error: str | None
+    ) -> Judgement:
+        """Judge the last output again, now with what the runner's `as_left` gave."""
 
     def explain(self, case: Case, output_file: Path) -> Judgement:
         """Look for the mistake behind a wrong output."""

@@ -5,10 +5,14 @@ import ctypes
 import os
 import resource
 import signal
+import sys
 import threading
+from pathlib import Path
 from typing import NoReturn
 
 _PR_SET_CHILD_SUBREAPER = 36
+SIGNALLED_ITSELF = "signalled-itself"
+"""A worker leaves this file in its folder, since no exit status names a signal's sender."""
 
 
 def fork_worker(lifeline: int, channel: int) -> None:
@@ -20,6 +24,13 @@ def fork_worker(lifeline: int, channel: int) -> None:
         _supervise(worker, lifeline)
     os.close(lifeline)
     os.setpgid(0, 0)
+    own, note = os.getpid(), Path(SIGNALLED_ITSELF).resolve()
+
+    def note_own_signal(event: str, args: tuple) -> None:
+        if event in ("os.kill", "os.killpg") and abs(args[0]) in (0, own) and args[1]:
+            note.touch()
+
+    sys.addaudithook(note_own_signal)
 
 
 def _supervise(worker: int, lifeline: int) -> NoReturn:

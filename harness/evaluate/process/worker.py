@@ -21,8 +21,10 @@ from pydantic import TypeAdapter
 
 from harness import overtime
 from harness.evaluate.process.proxy import Request
+from harness.evaluate.process.supervisor import SIGNALLED_ITSELF
 
 KEPT_OUTPUT_BYTES = 16384
+_SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _PACKAGE_PARENT = Path(__file__).parents[3]
 
 
@@ -32,6 +34,10 @@ class WorkerError(Exception):
 
 class WorkerDied(WorkerError):
     pass
+
+
+class WorkerKilled(WorkerDied):
+    """Another process ended it, as the kernel does when memory runs out."""
 
 
 class WorkerTimedOut(WorkerError):
@@ -93,6 +99,10 @@ class Worker:
         self.is_ready = True
         return request.reply.validate_python(reply["result"])
 
+    @property
+    def last_words(self) -> str:
+        return self._printed[-2000:].decode(errors="replace")
+
     def take_printed(self) -> str:
         printed, self._printed = self._printed, b""
         return printed.decode(errors="replace")
@@ -123,10 +133,18 @@ class Worker:
                 else:
                     line += chunk
             if ended:
-                raise WorkerDied(_describe_exit(self._process.returncode))
+                raise self._cause_of_end()
             if timeout is not None and self._is_late(started + timeout):
                 raise WorkerTimedOut(f"did not finish within {timeout:g} s")
         return line
+
+    def _cause_of_end(self) -> WorkerDied:
+        status = self._process.returncode
+        if -status in _SENT_BY_OTHERS and not (self._folder / SIGNALLED_ITSELF).exists():
+            return WorkerKilled(
+                f"{_describe_exit(status)} from outside, perhaps for want of memory"
+            )
+        return WorkerDied(_describe_exit(status))
 
     def _is_late(self, deadline: float) -> bool:
         late_s = time.monotonic() - deadline

@@ -8,11 +8,19 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness import offtarget
-from harness.evaluate.codes import CANNOT_RUN, CRASH, TIMEOUT
+from harness.evaluate.codes import CANNOT_RUN, CRASH, MACHINE_TROUBLE, TIMEOUT
 from harness.evaluate.process.interfaces import JobState, JudgeCalls, RunnerCalls, SubmissionCalls
+from harness.evaluate.process.job_folder import JobFolder
 from harness.evaluate.process.proxy import Request, proxy
-from harness.evaluate.process.worker import Worker, WorkerDied, WorkerError, WorkerTimedOut
-from harness.evaluate.records import Call, Machine
+from harness.evaluate.process.worker import (
+    Worker,
+    WorkerDied,
+    WorkerError,
+    WorkerKilled,
+    WorkerTimedOut,
+)
+from harness.evaluate.records import Call, Habit, Machine
+from harness.evaluate.trouble import excused
 from harness.findings import Finding
 from harness.problems.base import Problem
 
@@ -49,10 +57,11 @@ class Workers:
         """What an earlier call of each file ran into, and which may shape its later calls."""
         self.interrupted: set[Path] = set()
         """Files with a call that stopped at something which cannot run here."""
-        self._gpu = gpu
+        self.covered_habits: dict[Path, set[Habit]] = {}
+        self.gpu = gpu
         self._env = _worker_env(device, device_index)
-        self._scratch = tempfile.TemporaryDirectory(prefix="kettle-", ignore_cleanup_errors=True)
-        self.folder = Path(self._scratch.name).resolve()
+        self._job_folder = JobFolder()
+        self.folder = self._job_folder.path
         self._workers: dict[Role, Worker] = {}
         self._job_state: JobState = {}
         self._imports: dict[Path, Call] = {}
@@ -67,7 +76,7 @@ class Workers:
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
-        self._scratch.cleanup()
+        self._job_folder.remove()
 
     def submission(self, extra_s: float = 0) -> SubmissionCalls:
         """The runner's calls of a submission's code, each allowed the timeout and `extra_s`."""
@@ -94,6 +103,9 @@ class Workers:
     def on_cpu(self) -> bool:
         return self.runner.device() == "cpu"
 
+    def has_loaded(self, path: Path) -> bool:
+        return path in self._imports and self._workers["runner"].alive
+
     def load(self, path: Path, execute: bool = True) -> Call:
         """Import the file into the runner, once."""
         if path in self._failed_imports:
@@ -118,7 +130,7 @@ class Workers:
             # A job on the board starts with an empty temporary folder too.
             env = self._env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
             service = f"harness.evaluate.{role}.service:{role.title()}"
-            arguments = self.problem.address, self._gpu, self._job_state
+            arguments = self.problem, self.gpu, self._job_state
             self._workers[role] = Worker(service, arguments, folder, env)
         return self._workers[role]
 
@@ -137,11 +149,16 @@ class Workers:
             return runner.receive(self.timeout + extra_s)
         except WorkerTimedOut:
             raise CallFailed(TIMEOUT(f"it did not finish within {self.timeout:g} s.")) from None
+        except WorkerKilled as error:
+            raise CallFailed(MACHINE_TROUBLE(f"its process {error}.")) from None
         except WorkerDied as error:
-            raise CallFailed(CRASH(f"its process {error}.")) from None
+            raise self._crash(f"its process {error}.") from None
         except WorkerError as error:
             runner.close()
-            raise CallFailed(CRASH(f"it raised {error}")) from None
+            raise self._crash(f"it raised {error}") from None
+
+    def _crash(self, message: str) -> CallFailed:
+        return CallFailed(excused(CRASH(message), self.folder, self._workers["runner"].last_words))
 
     def _ask(self, role: Role, request: Request) -> Any:
         self._post(role, request)

@@ -1,42 +1,35 @@
 """A submission's inputs from one call to the next."""
 
 import gc
-import random
 import sys
 import weakref
 import zlib
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from harness.cases import Case
 from harness.offtarget.compat import pytree, storage_id, storage_use_count
-from harness.problems.base import Problem
 
 _ROW_WORDS = 4099
-
-
-def generate(problem: Problem, case: Case, device: str, outline: bool = False) -> Any:
-    # The runner and the judge must draw the same values, also from the global generators.
-    seed = case.get("seed", 0) % 2**32
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    return (problem.outline if outline else problem.generate)(case, device)
 
 
 def checksums(data: Any) -> dict[str, int]:
     """Return a checksum of each tensor, by the submission's name for it, such as `data[0]`."""
     return {
-        f"data{pytree.keystr(path)}": _checksum(leaf)
+        f"data{pytree.keystr(path)}": checksum(leaf)
         for path, leaf in pytree.tree_leaves_with_path(data)
         if isinstance(leaf, Tensor)
     }
 
 
-def _checksum(tensor: Tensor) -> int:
+def is_opaque(data: Any) -> bool:
+    """Whether the inputs hold an object whose changes `checksums` would not see."""
+    plain = Tensor | int | float | str | torch.dtype | None
+    return not all(isinstance(leaf, plain) for leaf in pytree.tree_leaves(data))
+
+
+def checksum(tensor: Tensor) -> int:
     raw = _bytes_of(tensor)
     if raw.is_cuda:
         # Sums by row and by column of an odd width, so that moved values show as well.

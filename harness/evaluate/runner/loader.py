@@ -6,11 +6,8 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-
-import torch
 
 from harness import offtarget, trace
 from harness.evaluate.codes import (
@@ -20,14 +17,15 @@ from harness.evaluate.codes import (
     IMPORTS_HARNESS,
     MISSING_MODULE,
     MISSING_PATH,
-    OUT_OF_MEMORY,
+    NOT_UPLOADED,
 )
+from harness.evaluate.runner.local_modules import AbsentOnBoard
+from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity
 from harness.offtarget import launch
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
-_HARMLESS_IF_CAUGHT = (MISSING_PATH.name, OUT_OF_MEMORY.name)
 _BOARDS_PATH = re.compile(
     r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/stand_in/"
 )
@@ -36,15 +34,10 @@ _BOARDS_PATH = re.compile(
 def load_submission(path: Path) -> ModuleType:
     tree = ast.parse(path.read_bytes(), str(path))
     for node in list(ast.walk(tree)):
-        place = f"{path}:{getattr(node, 'lineno', 1)}"
         if isinstance(node, ast.ExceptHandler):
             node.body.insert(0, _call_of_hook(node, [node.type]))
         elif isinstance(node, ast.With) and (kinds := _suppressed_by(node)):
             _watch_suppressed(node, kinds)
-        elif "harness" in _imported_packages(node):
-            trace.report(IMPORTS_HARNESS(f"{place} imports harness."))
-        elif (name := _module_looked_for(node)) and not (name in sys.modules or find_spec(name)):
-            trace.report(MISSING_MODULE(f"{place} looks for the module {name}."))
     module = ModuleType("submission")
     vars(module).update({"__file__": str(path), _HOOK: _report_caught})
     sys.modules["submission"] = module
@@ -67,15 +60,18 @@ def watch_threads() -> None:
 
 def finding_for(error: BaseException, path: Path) -> Finding:
     text = _describe(error, path)
+    if isinstance(error, AbsentOnBoard):
+        code = IMPORTS_HARNESS if str(error.name).partition(".")[0] == "harness" else NOT_UPLOADED
+        return code(f"{text}. The board does not have it, and only this one file is uploaded.")
     if isinstance(error, ModuleNotFoundError):
         is_certain = offtarget.is_missing_on_the_board(error.name or "")
         return EXCEPTION(text) if is_certain else MISSING_MODULE(text)
+    if trouble := trouble_in(f"{type(error).__name__}: {error}", text):
+        return trouble
     if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
         return MISSING_PATH(text)
     if gap := offtarget.gap_behind(error, text):
         return gap
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return OUT_OF_MEMORY(text)
     return EXCEPTION(text)
 
 
@@ -87,22 +83,6 @@ def _describe(error: BaseException, path: Path) -> str:
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
     return f"{place}: {type(error).__name__}: {text}"
-
-
-def _imported_packages(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Import):
-        return [alias.name.partition(".")[0] for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        return [(node.module or "").partition(".")[0]]
-    return []
-
-
-def _module_looked_for(node: ast.AST) -> str | None:
-    """Return the name in `find_spec("name")`, which chooses a fallback with no error to see."""
-    match node:
-        case ast.Call(func, [ast.Constant(str(name))]) if ast.unparse(func).endswith("find_spec"):
-            return name.partition(".")[0]
-    return None
 
 
 def _suppressed_by(block: ast.With) -> list[ast.expr]:
@@ -139,7 +119,7 @@ def _report_caught(catches_all: bool) -> None:
 
 def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
     finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
-    if finding.severity == Severity.UNCHECKED and finding.code not in _HARMLESS_IF_CAUGHT:
+    if finding.severity == Severity.UNCHECKED:
         trace.report(finding)
     elif launch.was_skipped() and not launch.runs_kernels():
         trace.report(AFTER_SKIPPED_LAUNCH(text))

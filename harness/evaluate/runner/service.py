@@ -19,28 +19,30 @@ import torch
 from harness import offtarget, overtime, trace
 from harness.cases import Case, shape_of
 from harness.evaluate.codes import CHANGED_INPUTS, WRONG_FORM
+from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.machine import describe_machine, local_device
+from harness.evaluate.process.setting import generate, set_up
 from harness.evaluate.records import Call, Machine, Rehearsal, StopRule, Timing
-from harness.evaluate.runner import timer
-from harness.evaluate.runner.inputs import Inputs, checksums, generate
-from harness.evaluate.runner.later_calls import in_a_copy, keeps_tensors
+from harness.evaluate.runner import local_files, local_modules, timer
+from harness.evaluate.runner.batches import Batch
+from harness.evaluate.runner.forks import in_a_copy
+from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
 from harness.evaluate.runner.loader import finding_for, load_submission, watch_threads
+from harness.evaluate.runner.state import state_of
 from harness.evaluate.runner.torch_calls import TorchCalls
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch
-from harness.offtarget.compat import pytree
+from harness.offtarget.callers import Caller, claim
 from harness.offtarget.native import rocm_probes
-from harness.offtarget.torch import host_tensors
+from harness.offtarget.torch import capture, hollow
 from harness.offtarget.triton.bounds import confirm_stray_reads
-from harness.problems import find_problem
-
-_REHEARSED_CALLS = 12
-_REHEARSAL_S = 0.3
+from harness.problems.base import Problem
+from harness.runners import image_of
 
 
 class Runner(RunnerCalls, SubmissionCalls):
-    def __init__(self, problem: str, gpu: str, job_state: JobState) -> None:
+    def __init__(self, problem: Problem, gpu: str, job_state: JobState) -> None:
         overtime.keep_in(Path.cwd())
         for name, kept in job_state.items():
             trace.job_state.setdefault(name, {}).update(kept)
@@ -48,9 +50,12 @@ class Runner(RunnerCalls, SubmissionCalls):
         self._device = local_device()
         trace.mode = trace.HookSettings(self._device, gpu, observe=False)
         offtarget.install()
-        self._problem = find_problem(problem)
-        self._rules = self._problem.rules
-        self._problem.set_up(Path.cwd())
+        job_folder = Path.cwd().parent
+        claim(job_folder, Caller.SUBMISSION)
+        local_files.install(job_folder)
+        local_modules.install(image_of(gpu))
+        self._problem, self._rules = problem, problem.rules
+        set_up(problem)
         for name in self._problem.board_imports:
             import_module(name)
         # In the board's pool, `multiprocessing` refuses to start a process.
@@ -61,6 +66,8 @@ class Runner(RunnerCalls, SubmissionCalls):
         self._inputs = Inputs(None)
         self._case: Case = {}
         self._inputs_changed = False
+        self._generation = 0
+        self._batch = Batch(self._rules)
 
     def device(self) -> str:
         return self._device
@@ -72,50 +79,39 @@ class Runner(RunnerCalls, SubmissionCalls):
         return trace.job_state
 
     def load(self, path: Path, execute: bool) -> Call:
-        with launch.recording(execute, observe=True) as seen:
-            call = Call(seen)
-            try:
-                self._modules[path] = load_submission(path)
-            except BaseException as error:
-                call.raised = finding_for(error, path)
-            rocm_probes.after_call(path, is_import=True)
+        if path not in self._modules:
+            local_files.begin_job()
+        with self._watching(path, execute, is_import=True) as call, _on_the_clock(call):
+            self._modules[path] = load_submission(path)
         if not self._case:
             gc.freeze()  # a search loads hundreds of files, and each `refill` would walk them all
         return call
 
     def prepare(self, case: Case, outline: bool = False) -> None:
         if outline or shape_of(case) != shape_of(self._case):
-            self._inputs = Inputs(None)
+            self.release()
         self._case = {} if outline else case
+        self._generation += 1
         # Watching poisons an input that is a buffer for the result.
-        with launch.recording(observe=self._rules.passes_buffers):
+        with launch.recording(not outline, observe=self._rules.passes_buffers), _hollow_if(outline):
             self._inputs.refill(generate(self._problem, case, self._device, outline))
 
     def release(self) -> None:
-        self._inputs, self._case = Inputs(None), {}
+        self._inputs, self._case, self._batch = Inputs(None), {}, Batch(self._rules)
 
-    def call(self, path: Path, execute: bool, output_file: Path | None = None) -> Call:
-        data = self._inputs.hand_out()
-        before = checksums(data) if output_file else {}
-        if self._rules.inputs_on_gpu:
-            host_tensors.mark(data, "gpu")
-        watcher = TorchCalls()
-        with launch.recording(execute, observe=True) as seen:
-            call = Call(seen, torch_calls=watcher.calls)
-            try:
-                with watcher:
-                    output = self._modules[path].custom_kernel(data)
-                self.synchronise()
-                if self._rules.inputs_on_gpu and host_tensors.is_on_host(output):
-                    trace.report(WRONG_FORM(f"the output {host_tensors.ADVICE}"))
-                if output_file:
-                    self._compare_inputs(before, checksums(data))
-                    _save(output, output_file)
-                    confirm_stray_reads(output, self._bound(path))
-                call.env = dict(sorted(os.environ.items() - self._env_at_start))
-            except BaseException as error:
-                call.raised = finding_for(error, path)
-            rocm_probes.after_call(path, is_import=False)
+    def call(self, path: Path, output_file: Path, in_graph: bool) -> Call:
+        data, kernel = self._inputs.hand_out(), self._bound(path)
+        before = checksums(data)
+        with self._watching(path, execute=True) as call:
+            output = self._output_of(
+                partial(capture.replayed, kernel) if in_graph else kernel, call
+            )
+            self._compare_inputs(before, checksums(data))
+            call.changed_inputs = self._inputs_changed or is_opaque(data)
+            call.reuses_output = self._batch.overwrites_earlier(output, data, self._generation)
+            outputs.save(output, output_file)
+            confirm_stray_reads(output, kernel)
+            call.state = state_of(self._modules[path], data, self._generation)
         return call
 
     def vary(self, path: Path, alternative: trace.Alternative, afresh: bool) -> None:
@@ -129,38 +125,51 @@ class Runner(RunnerCalls, SubmissionCalls):
         if module := self._first_imports.pop(path, None):
             self._modules[path] = sys.modules["submission"] = module
 
-    def rehearse(self, path: Path) -> Rehearsal:
-        # A CPU skips the launches to save time, which would spoil the file's state: hence a fork.
+    def dry_run(self, path: Path) -> Call:
+        with self._watching(path, execute=False) as call:
+            output = self._output_of(self._bound(path), call)
+            outline = self._result_outline()
+            if outline is not None and (complaint := self._problem.wrong_form(output, outline)):
+                trace.report(WRONG_FORM(complaint))
+        return call
+
+    def rehearse(self, path: Path, calls: int, limit_s: float) -> Rehearsal:
         on_cpu = self._device == "cpu"
 
-        def work_of_calls() -> list[dict[str, int] | None]:
-            calls: list[Call] = []
-            deadline = time.monotonic() + _REHEARSAL_S
-            while not calls or (len(calls) < _REHEARSED_CALLS and time.monotonic() < deadline):
-                calls.append(self.call(path, execute=not on_cpu))
-                if calls[-1].raised or verdict_of(calls[-1].trace.findings) != Verdict.PASS:
-                    return [*(dict(call.work) for call in calls[:-1]), None]
-            return [dict(call.work) for call in calls]
+        def rehearsal() -> Rehearsal:
+            seen, deadline = Rehearsal([]), time.monotonic() + limit_s
+            while len(seen.signatures) < calls and (
+                not seen.signatures or time.monotonic() < deadline
+            ):
+                with self._watching(path, execute=not on_cpu) as call:
+                    self._output_of(self._bound(path), call)
+                if call.raised or verdict_of(call.trace.findings) != Verdict.PASS:
+                    return Rehearsal([*seen.signatures, None])
+                seen = Rehearsal([*seen.signatures, call.signature], dict(call.work))
+            return seen
 
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of the fork
-            work = in_a_copy(work_of_calls, limit_s=30) if on_cpu else work_of_calls()
-        return Rehearsal(work or [None], keeps_tensors(self._modules[path]))
+        if not on_cpu:
+            return rehearsal()
+        # A CPU skips the launches to save time, which would spoil the file's state: hence a fork.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return in_a_copy(rehearsal, limit_s=30 + int(limit_s)) or Rehearsal([None])
 
     def timed_call(self, path: Path, output_file: Path) -> Timing:
         stopwatch = timer.Stopwatch(self._bound(path), timer.MOST_PASSES)
         with launch.recording():
-            _save(stopwatch.sample(), output_file)
+            outputs.save(stopwatch.sample(), output_file)
         return stopwatch.timing()
 
-    def board_reference(self, output_file: Path) -> str | None:
+    def as_left(self, output_file: Path, left_file: Path) -> str | None:
         with launch.recording():
-            data = self._inputs.hand_out()
-            if self._inputs_changed and self._rules.clones_inputs:
+            data, rules = self._inputs.hand_out(), self._rules
+            if rules.clones_inputs and (self._inputs_changed or rules.passes_buffers):
                 data = generate(self._problem, self._case, self._device)
             try:
-                _save(self._problem.board_reference(data), output_file)
+                left = self._problem.as_left(data, partial(outputs.load, output_file))
             except Exception as error:
                 return f"{type(error).__name__}: {error}"
+        outputs.save(left, left_file)
         return None
 
     def time(self, path: Path, rule: StopRule) -> Timing:
@@ -181,6 +190,31 @@ class Runner(RunnerCalls, SubmissionCalls):
         if self._device == "cuda":
             torch.cuda.synchronize()
 
+    @contextlib.contextmanager
+    def _watching(self, path: Path, execute: bool, is_import: bool = False) -> Iterator[Call]:
+        """Give an account of a block that runs the submission's code. An error ends up in it."""
+        with launch.recording(execute, observe=True) as seen:
+            call = Call(seen)
+            try:
+                yield call
+            except BaseException as error:
+                call.raised = finding_for(error, path)
+            rocm_probes.after_call(path, is_import)
+
+    def _output_of(self, kernel: Callable[[], Any], call: Call) -> Any:
+        watcher = TorchCalls()
+        call.torch_calls = watcher.calls
+        with _on_the_clock(call), _hollow_if(not launch.runs_kernels()), watcher:
+            output = kernel()
+            self.synchronise()
+        call.env = dict(sorted(os.environ.items() - self._env_at_start))
+        return output
+
+    def _result_outline(self) -> Any:
+        # A reference may not get through tensors that hold nothing. The form is then unknown.
+        with launch.recording(observe=False), _hollow_if(True), contextlib.suppress(Exception):
+            return self._problem.result_outline(self._inputs.hand_out())
+
     def _bound(self, path: Path) -> Callable[[], Any]:
         return partial(self._modules[path].custom_kernel, self._inputs.hand_out())
 
@@ -199,8 +233,12 @@ def _timing() -> Iterator[None]:
         raise RuntimeError("part of the work was emulated, so its time would mean nothing")
 
 
-def _save(output: Any, file: Path) -> None:
-    def plain(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().as_subclass(torch.Tensor).clone()
+@contextlib.contextmanager
+def _on_the_clock(call: Call) -> Iterator[None]:
+    started = time.monotonic() - overtime.total_s()
+    yield
+    call.own_s = time.monotonic() - overtime.total_s() - started
 
-    torch.save(pytree.tree_map_only(torch.Tensor, plain, output), file)
+
+def _hollow_if(wanted: bool) -> contextlib.AbstractContextManager:
+    return hollow.skipping_large_work() if wanted else contextlib.nullcontext()

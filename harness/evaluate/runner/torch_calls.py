@@ -21,7 +21,7 @@ class TorchCalls(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
-        is_own = who_asks(through_torch=True) is Caller.SUBMISSION
+        is_own = name != "__get__" and who_asks(through_torch=True) is Caller.SUBMISSION
         if is_own and _did_work(name, result, args, kwargs or {}):
             arguments = ", ".join(
                 _describe(leaf) for leaf in pytree.tree_leaves((args, kwargs or {}))

@@ -1,14 +1,24 @@
 """torch, made to behave as it does on the board."""
 
 from harness.offtarget import devices
-from harness.offtarget.torch import cuda_on_cpu, poison, rocm_version, torch_compile
 
 
 def install() -> None:
+    from harness.offtarget.torch import poison, rocm_version, torch_compile
+
     poison.install()
-    if devices.on_cpu():
-        cuda_on_cpu.install()
+    install_absent_gpu()
     if devices.local_vendor() != "amd":
         torch_compile.install()
         if devices.target().vendor == "amd":
             rocm_version.install()
+
+
+def install_absent_gpu() -> None:
+    """On a CPU, make `cuda` work. A board's reference needs that as much as a submission."""
+    from harness.offtarget.torch import absent_cuda, cuda_on_cpu, host_tensors
+
+    if devices.on_cpu():
+        absent_cuda.install()
+        cuda_on_cpu.install()
+        host_tensors.install()

@@ -1,88 +1,47 @@
-"""With no GPU, `device="cuda"` means the CPU, and `torch.cuda` describes the target."""
+"""With no GPU, `device="cuda"` means the CPU, and each tensor is marked with its real place."""
 
-import re
 import threading
-import time
-import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
-from types import ModuleType, SimpleNamespace
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.findings import Code, Severity
-from harness.offtarget import compat, devices, launch
+from harness import overtime
+from harness.offtarget import launch
 from harness.offtarget.callers import Caller, sees_the_board, who_asks
-from harness.offtarget.compat import Generator, TensorBase, default_device, parse_to
-from harness.offtarget.torch import host_tensors
+from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
+from harness.offtarget.torch import capture, host_tensors, precision
+from harness.offtarget.torch.absent_cuda import NEEDS_GPU
+from harness.offtarget.torch.host_tensors import Place
+from harness.offtarget.torch.operators import AsOnGpu
 
-NEEDS_GPU = Code(
-    "needs-gpu",
-    Severity.UNCHECKED,
-    "The submission uses a part of torch that only works on a GPU.",
-    "Evaluate it on a machine with a GPU.",
-)
-
-_GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
-_WHERE_A_TENSOR_IS: dict[Callable, Any] = {
+_Tensor = torch.Tensor
+_ANSWERS_OF_A_GPU_TENSOR: dict[Callable, Any] = {
     vars(TensorBase)["is_cuda"].__get__: True,
+    vars(TensorBase)["is_cpu"].__get__: False,
     vars(TensorBase)["device"].__get__: torch.device("cuda", 0),
+    _Tensor.get_device: 0,
 }
-_FACTORIES = ("empty", "zeros", "ones", "full", "arange", "tensor", "rand", "randn", "randint")
-_MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type_as)
-_NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
+# These methods are not operators, so no table of torch's covers them.
+_HOST_ONLY = ("numpy", "__array__", "apply_", "map_", "map2_", "pin_memory")
+_READS_ON_HOST = ("tolist", "__repr__")
+_FROM_HOST_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+_MOVES = (_Tensor.to, _Tensor.cuda, _Tensor.cpu, _Tensor.type_as)
+_LONG_S = 0.001
+"""An operator that takes the CPU longer than this is off the clock: a GPU would be far quicker."""
 
 
 def install() -> None:
-    # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
-    compat.replace("start_cuda", _nothing)
     _CudaIsCpu().__enter__()
     _follow_into_threads()
     torch.Generator = _Generator  # type: ignore[misc]
-    torch.cuda.is_available = sees_the_board
-    compat.replace("raw_stream", _answering(0))
-    queue = _Queue()
-    properties = _properties()
-    answers = {
-        "is_bf16_supported": True,
-        "is_current_stream_capturing": False,
-        "device_count": 1,
-        "current_device": 0,
-        "current_stream": queue,
-        "default_stream": queue,
-        "get_device_name": properties.name,
-        "get_device_capability": (properties.major, properties.minor),
-        "get_device_properties": properties,
-        "synchronize": None,
-        "empty_cache": None,
-        "set_device": None,
-        "set_stream": None,
-        "stream": nullcontext(),
-    }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, _answering(answer))
-    for name, stand_in in {"Stream": _Queue, "Event": _Event, "device": _Queue}.items():
-        setattr(torch.cuda, name, stand_in)
-    for name in _GPU_ONLY:
-        setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
-
-
-def is_for_want_of_a_gpu(error: BaseException) -> bool:
-    """Whether it comes from torch's CUDA layer, or from a gap in what stands in for a GPU."""
-    if not devices.on_cpu():
-        return False
-    if isinstance(error, AttributeError):
-        is_ours = type(error.obj).__module__.startswith("harness.offtarget")
-        return is_ours and not isinstance(error.obj, ModuleType)
-    innermost = traceback.extract_tb(error.__traceback__)[-1:]
-    in_cuda = any("/torch/cuda/" in frame.filename for frame in innermost)
-    return in_cuda or bool(_NO_GPU.search(str(error)))
+    precision.install()
 
 
 def _follow_into_threads() -> None:
-    """A mode holds for one thread only."""
+    """Enter the mode in every new thread, since a mode holds for one thread only."""
     start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def start_in_mode(thread: threading.Thread) -> None:
@@ -96,61 +55,107 @@ class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func in _WHERE_A_TENSOR_IS and sees_the_board():
-            return func(*args) if host_tensors.is_on_host(args[0]) else _WHERE_A_TENSOR_IS[func]
-        if func is torch.Tensor.record_stream:
-            return None
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in _FACTORIES and kwargs.get("device") is None and default_device.CURRENT_DEVICE:
+        if func in _ANSWERS_OF_A_GPU_TENSOR and sees_the_board():
+            is_here = host_tensors.is_on_host(args[0]) or args[0].is_meta
+            return func(*args) if is_here else _ANSWERS_OF_A_GPU_TENSOR[func]
+        if name == "__get__":
+            return func(*args)
+        if func is _Tensor.record_stream:
+            return None
+        if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
-        result = _run_on_cpu(func, args, kwargs)
-        if who_asks() is not Caller.SUBMISSION:
-            if func in _MOVES and host_tensors.is_on_host(result):
-                host_tensors.mark(result, None)  # a library moved it, perhaps without a copy
-            return result
-        place = _place_asked_for(func, args, kwargs)
-        if place and func in _MOVES:
-            return host_tensors.moved(args[0], result, place)
-        # Kernels can reach pinned memory, and a move to a tensor of no known place has none.
-        to_unknown = func in _MOVES and len(args) > 1 and isinstance(args[1], torch.Tensor)
-        if place or to_unknown or func is torch.Tensor.pin_memory:
-            host_tensors.mark(result, place)
-        else:
-            host_tensors.follow(name, (args, kwargs), result)
-        return result
+        caller = who_asks(through_torch=True)
+        with overtime.excused(_LONG_S):
+            if caller is Caller.KETTLE:
+                return _for_kettle(func, args, kwargs)
+            return _for_others(func, args, kwargs, caller)
+
+
+def _for_kettle(func: Callable, args: tuple, kwargs: dict) -> Any:
+    """Run a call of Kettle's own. What it makes stands for a kernel's work, so it is on the GPU."""
+    result = _run_on_cpu(func, args, kwargs)
+    if func in _MOVES and host_tensors.is_on_host(result):
+        host_tensors.mark(result, None)  # moved, perhaps, but with no copy
+    host_tensors.mark_new(result, "gpu")
+    return result
+
+
+def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> Any:
+    """Run a call as a machine with a GPU would, and mark where its results are."""
+    name = getattr(func, "__name__", "")
+    home: Place | None = "host" if caller in (Caller.SUBMISSION, Caller.PROBLEM) else None
+    operands = host_tensors.tensors_in((args, kwargs))
+    if home:  # What no mode saw being made is from numpy, a file or a legacy constructor.
+        host_tensors.mark_new(operands, home)
+    source = host_tensors.common_place(operands) if operands else home
+    is_placed, place = _place_asked_for(func, args, kwargs, home)
+    if not is_placed:
+        place = source
+    _refuse_as_a_gpu_would(name, kwargs, source, place)
+    args, kwargs = precision.autocast(name, args, kwargs)
+    try:
+        with AsOnGpu():
+            result = _run_on_cpu(func, args, kwargs)
+            if is_placed and isinstance(result, _Tensor):
+                return host_tensors.put(result, place, operands)
+    except NotImplementedError as error:
+        cause = str(error).split(". ")[0]
+        launch.abandon(NEEDS_GPU(f"torch cannot run {name} on a CPU: {cause}."))
+        raise
+    host_tensors.mark_new(result, place)
+    return result
+
+
+def _refuse_as_a_gpu_would(
+    name: str, kwargs: dict, source: Place | None, place: Place | None
+) -> None:
+    if source == "gpu" and name in _HOST_ONLY and not kwargs.get("force"):
+        raise TypeError(f"{name} cannot take a tensor on cuda:0. Copy it with .cpu() first.")
+    generator = getattr(kwargs.get("generator"), "place", None)
+    if generator and place and generator != place:
+        raise RuntimeError(f"{name} draws on the {place}, but its generator is on the {generator}")
+    copies = {source, place} == {"host", "gpu"} and name in (*_FROM_HOST_DATA, "to", "cuda", "cpu")
+    if (copies and not kwargs.get("non_blocking")) or (source == "gpu" and name in _READS_ON_HOST):
+        capture.refuse(name)
 
 
 def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
-    if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+    if func in (_Tensor.cuda, _Tensor.pin_memory):
         return args[0]
-    if func in (torch.Tensor.to, parse_to):
+    if func is _Tensor.to:
         args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
     if "device" in kwargs:
         kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
     if "pin_memory" in kwargs:
         kwargs = kwargs | {"pin_memory": False}
-    try:
-        return func(*args, **kwargs)
-    except NotImplementedError as error:
-        if sees_the_board():
-            cause = str(error).split(". ")[0]
-            launch.abandon(NEEDS_GPU(f"torch cannot run {func.__name__} on a CPU: {cause}."))
-        raise
+    return func(*args, **kwargs)
 
 
-def _place_asked_for(func: Callable, args: tuple, kwargs: dict) -> host_tensors.Place | None:
-    """Where a factory or a move puts its result. None for any other operation."""
-    if func in (torch.Tensor.cuda, torch.Tensor.cpu):
-        return "gpu" if func is torch.Tensor.cuda else "host"
+def _place_asked_for(
+    func: Callable, args: tuple, kwargs: dict, home: Place | None
+) -> tuple[bool, Place | None]:
+    """Return whether a call says where its result goes, and where."""
+    if func is _Tensor.pin_memory or kwargs.get("pin_memory"):
+        return True, None  # on the host, but within reach of kernels
+    if func in (_Tensor.cuda, _Tensor.cpu):
+        return True, "gpu" if func is _Tensor.cuda else "host"
     device = kwargs.get("device")
-    if func in (torch.Tensor.to, torch.Tensor.type_as) and len(args) > 1:
-        if isinstance(args[1], torch.Tensor):
-            return host_tensors.place_of(args[1])
-        device = device if isinstance(args[1], torch.dtype) else args[1]
-    if device is not None:
-        return "gpu" if _names_a_gpu(device) else "host"
-    is_factory = getattr(func, "__name__", "") in _FACTORIES
-    return "host" if is_factory and not {"pin_memory", "out"} & set(kwargs) else None
+    if func in _MOVES and len(args) > 1:
+        if isinstance(args[1], _Tensor):
+            return True, host_tensors.place_of(args[1])
+        device = device if isinstance(args[1], torch.dtype) else args[1] or device
+    if _names_a_gpu(device):
+        return True, "gpu"
+    # torch is told that every tensor is on the CPU, so its own `device=x.device` says nothing.
+    if device is None or (who_asks() is Caller.TORCH and func in _MOVES):
+        return False, None
+    return True, None if who_asks() is Caller.TORCH else home
+
+
+@cache
+def _factories() -> frozenset[str]:
+    return frozenset(function.__name__ for function in device_constructors())
 
 
 class _AnyGenerator(type):
@@ -158,11 +163,18 @@ class _AnyGenerator(type):
         return isinstance(instance, Generator)
 
 
+class _PlacedGenerator(Generator):
+    place: Place | None = None
+
+
 class _Generator(metaclass=_AnyGenerator):
-    """torch's modes do not see this constructor."""
+    """Stands in for `torch.Generator`, whose constructor torch's modes do not see."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        return Generator(_on_cpu(device))
+        generator = _PlacedGenerator(_on_cpu(device))
+        if sees_the_board():
+            generator.place = "gpu" if _names_a_gpu(device) else "host"
+        return generator
 
 
 def _on_cpu(device: Any) -> Any:
@@ -172,64 +184,3 @@ def _on_cpu(device: Any) -> Any:
 def _names_a_gpu(device: Any) -> bool:
     is_name = isinstance(device, str | torch.device)
     return type(device) is int or (is_name and str(device).startswith("cuda"))
-
-
-def _nothing(*_args: Any, **_kwargs: Any) -> None:
-    """Work on the CPU has finished by the time a call returns, so nothing needs to wait."""
-
-
-class _Queue:
-    cuda_stream = 0
-    __init__ = __enter__ = __exit__ = synchronize = wait_stream = wait_event = _nothing
-
-    def record_event(self, event: "_Event | None" = None) -> "_Event":
-        event = event or _Event()
-        event.record()
-        return event
-
-
-class _Event:
-    __init__ = synchronize = wait = _nothing
-
-    def record(self, stream: _Queue | None = None) -> None:
-        self.seconds = time.perf_counter()
-
-    def query(self) -> bool:
-        return True
-
-    def elapsed_time(self, end: "_Event") -> float:
-        return (end.seconds - self.seconds) * 1e3
-
-
-class _Properties(SimpleNamespace):
-    pass
-
-
-def _properties() -> _Properties:
-    gpu = devices.target()
-    amd = gpu.vendor == "amd"
-    major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
-    return _Properties(
-        name=gpu.name,
-        gcnArchName=gpu.arch,
-        major=major,
-        minor=minor,
-        multi_processor_count=gpu.compute_units,
-        shared_memory_per_block=gpu.shared_bytes,
-        warp_size=gpu.wave_size,
-    )
-
-
-def _answering(answer: Any) -> Callable:
-    return lambda *_args, **_kwargs: answer
-
-
-def _refusing(name: str) -> type:
-    """A class, because the originals appear in annotations and `isinstance` checks."""
-
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        message = f"{name} needs a GPU, and this machine has none."
-        launch.abandon(NEEDS_GPU(message))
-        raise RuntimeError(message)
-
-    return type(name.rpartition(".")[2], (), {"__init__": refuse})

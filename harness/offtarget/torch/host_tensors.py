@@ -1,7 +1,7 @@
 """With no GPU every tensor is on the host. This knows where each would be on the board.
 
-It follows the inputs and what the submission's own lines make. Other tensors have no known
-place, and nothing is refused on their account.
+The mark is kept on a tensor's storage, so its views share it. A tensor that a library made may
+have no known place, and nothing is refused on its account.
 """
 
 from collections.abc import Iterable
@@ -9,60 +9,88 @@ from typing import Any, Literal
 
 import torch
 
-from harness.offtarget.compat import pytree
+from harness.offtarget import devices
+from harness.offtarget.callers import Caller, who_asks
+from harness.offtarget.compat import DisableTorchFunction, pytree, storage_id
 
 Place = Literal["host", "gpu"]
 
 ADVICE = 'is on the host. Pass `device="cuda"` where it is made.'
 _MARK = "place_on_the_board"
-_NEVER_MIX = frozenset(
-    "add sub rsub mul div truediv matmul mm bmm addmm linear einsum pow maximum minimum where "  # noqa: SIM905
-    "eq ne lt le gt ge and or xor cat stack gather index_select take embedding bucketize "
-    "searchsorted".split()
-)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Return the tensors in a value, however nested, that have memory of their own."""
+    leaves = [value] if isinstance(value, torch.Tensor) else pytree.tree_leaves(value)
+    return list(filter(_has_storage, leaves))
 
 
 def mark(tensors: Any, place: Place | None) -> None:
-    for tensor in filter(_has_storage, pytree.tree_leaves(tensors)):
-        vars(tensor.untyped_storage())[_MARK] = place
+    for tensor in tensors_in(tensors):
+        _notes(tensor)[_MARK] = place
+
+
+def mark_new(tensors: Any, place: Place | None) -> None:
+    """Mark those of the tensors that have no mark yet."""
+    for tensor in tensors_in(tensors):
+        _notes(tensor).setdefault(_MARK, place)
 
 
 def place_of(value: Any) -> Place | None:
-    return vars(value.untyped_storage()).get(_MARK) if _has_storage(value) else None
+    return _notes(value).get(_MARK) if _has_storage(value) else None
 
 
 def is_on_host(value: Any) -> bool:
-    return place_of(value) == "host"
+    if devices.on_cpu():
+        return place_of(value) == "host"
+    return isinstance(value, torch.Tensor) and value.is_cpu
 
 
-def moved(source: torch.Tensor, result: torch.Tensor, place: Place) -> torch.Tensor:
-    """A move between host and GPU makes a copy, where here it may give the same tensor."""
-    if result is source:
-        if place_of(source) in (place, None):
+def common_place(operands: Iterable[torch.Tensor]) -> Place | None:
+    """Return where an operation on these tensors runs."""
+    places = set(map(place_of, operands))
+    return "gpu" if "gpu" in places else "host" if places == {"host"} else None
+
+
+def put(result: torch.Tensor, place: Place | None, operands: list[torch.Tensor]) -> torch.Tensor:
+    """Mark a result that was asked for in `place`. A move that gave the same memory is copied."""
+    if _has_storage(result) and storage_id(result) in map(storage_id, operands):
+        if place_of(result) in (place, None):
             return result
         result = result.clone()
     mark(result, place)
     return result
 
 
-def follow(name: str, arguments: Any, result: Any) -> None:
-    """Give an operation's new tensors the place of its operands, or refuse it as torch would."""
-    operands = list(filter(_has_storage, pytree.tree_leaves(arguments)))
-    # A host scalar mixes with anything.
-    places = [place_of(x) for x in operands if x.dim() or len(operands) == 1 or not is_on_host(x)]
-    if {"host", "gpu"} <= set(places):
-        looks_up_on_host = name == "__getitem__" and places[0] == "host"
-        if looks_up_on_host or name.strip("_") in _NEVER_MIX:
-            raise RuntimeError(f"one tensor of {name} is on the GPU, but another {ADVICE}")
-    elif len(set(places)) == 1:
-        mark([made for made in pytree.tree_leaves(result) if place_of(made) is None], places[0])
-
-
 def refuse(kernel: str, arguments: Iterable[tuple[str, Any]]) -> None:
+    """Raise as a launch does that is given a host tensor. A real card does so by itself."""
     for name, value in arguments:
-        if is_on_host(value) and value.numel():  # an empty placeholder is a null pointer
+        if place_of(value) == "host" and value.numel():  # an empty placeholder is a null pointer
             raise ValueError(f"{kernel} cannot reach its argument {name}, which {ADVICE}")
 
 
+def install() -> None:
+    """Mark what comes from numpy or a buffer, which no mode of torch's sees being made."""
+
+    def marking(make: Any) -> Any:
+        def made_on_host(*args: Any, **kwargs: Any) -> torch.Tensor:
+            tensor = make(*args, **kwargs)
+            if who_asks() in (Caller.SUBMISSION, Caller.PROBLEM):
+                mark(tensor, "host")
+            return tensor
+
+        return made_on_host
+
+    torch.from_numpy, torch.frombuffer = marking(torch.from_numpy), marking(torch.frombuffer)
+
+
+def _notes(tensor: torch.Tensor) -> dict[str, Any]:
+    with DisableTorchFunction():
+        return vars(tensor.untyped_storage())
+
+
 def _has_storage(value: Any) -> bool:
-    return type(value) is torch.Tensor and value.layout == torch.strided
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    with DisableTorchFunction():
+        return value.layout == torch.strided and not value.is_meta

@@ -8,6 +8,7 @@ import torch
 
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
+from harness.offtarget.torch.hollow import LARGE_BYTES
 
 
 def install() -> None:
@@ -23,10 +24,16 @@ def _poisoning(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
         tensor = allocate(*args, **kwargs)
         # The storage of an `out` tensor may hold other tensors too.
         if launch.is_watched() and kwargs.get("out") is None and _has_memory(tensor):
-            tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
+            _fill(tensor)
         return tensor
 
     return poisoned
+
+
+def _fill(tensor: torch.Tensor) -> None:
+    # Memory that no kernel will run on is free for as long as nothing writes to it.
+    if launch.runs_kernels() or tensor.nbytes <= LARGE_BYTES:
+        tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:

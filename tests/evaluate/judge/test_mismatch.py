@@ -17,7 +17,7 @@ def changed(tensor, *place):
         (torch.arange(9), (4,), "element 4"),
         (torch.ones(2, 3, dtype=torch.bool), (1,), "row 1 and every column"),
         (torch.ones(4).to(torch.float8_e4m3fn), (2,), "element 2"),
-        (torch.ones(2, 3, 4).double(), (1, 2), "axis-1 position 2 and every axis-2 position"),
+        (torch.ones(2, 3, 4).double(), (1, 2), "axis-0 position 1 and axis-1 position 2;"),
     ],
 )
 def test_any_rank_and_dtype_is_compared_and_located(expected, place, words):

@@ -75,12 +75,12 @@ def test_an_amd_kernel_is_not_given_tf32_on_nvidia():
     assert "tf32" not in compile_launch(plain_dot, (x, x, x), {}, GPUS["H100"])[0].figures.assembly
 
 
-@patched(gpu="B200_Nebius")
+@patched(gpu="B200_Other")
 def test_an_unknown_gpu_is_unchecked_and_an_nvidia_target_saturates():
     out = torch.zeros(1, dtype=torch.uint8)
     copy[(1,)](torch.tensor([-3.0]), out, 1, 1)
     assert out == 0 and trace.current.launches[0].compiled.target == "sm_100"
-    assert "B200_Nebius" in findings()["unknown-gpu"]
+    assert "B200_Other" in findings()["unknown-gpu"]
 
 
 @patched()
@@ -300,7 +300,7 @@ def test_cuda_means_the_cpu():
         y = torch.nn.Identity().cuda().to("cuda")(torch.ones(4, device=x.device).to(0))
     torch.cuda.synchronize()
     assert x.is_cuda and x.device.type == "cuda" and torch.cuda.is_available()
-    assert y.numpy().sum() == 4 and isinstance(generator, torch.Generator)
+    assert y.cpu().numpy().sum() == 4 and isinstance(generator, torch.Generator)
     assert torch.cuda.get_device_properties(0).multi_processor_count == 256
 
 

@@ -1,31 +1,12 @@
-"""Whether calls after the second could go another way, found without waiting for their kernels."""
+"""Run a function in a fork of this process."""
 
-import gc
 import multiprocessing
 import os
 import signal
-from collections import deque
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
-
-_CONTAINERS = (dict, list, tuple, deque, SimpleNamespace)
-
-
-def keeps_tensors(module: ModuleType) -> bool:
-    """Whether the module's globals lead to a tensor, through containers and its own objects."""
-    waiting, seen = [vars(module)], set()
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, torch.Tensor):
-            return True
-        is_own = getattr(value, "__module__", None) == module.__name__
-        if id(value) not in seen and (is_own or isinstance(value, _CONTAINERS)):
-            seen.add(id(value))
-            waiting += gc.get_referents(value)
-    return False
 
 
 def in_a_copy(function: Callable[[], Any], limit_s: int) -> Any:

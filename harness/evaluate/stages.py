@@ -1,0 +1,57 @@
+"""The stages of an upload: which cases each runs, how closely, and within what time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.cases import Case
+from harness.errors import UsageError
+from harness.evaluate.codes import TIMEOUT
+from harness.evaluate.records import CaseResult
+from harness.problems.base import Problem
+
+UploadMode = Literal["test", "benchmark", "leaderboard"]
+_FEWEST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Cases that the board runs in one process."""
+
+    name: str
+    cases: list[Case]
+    limit_s: int
+    calls: int
+    """Calls to judge on each case. After two, as many more as could go another way."""
+    is_timed: bool = False
+
+    def enforce_limit(self, results: list[CaseResult]) -> None:
+        """Fail the case at which the file's own time, on the host alone, passes the limit."""
+        spent_s = 0.0
+        for result in results:
+            spent_s += result.first_call_s
+            spent_s += _FEWEST_SAMPLES * result.later_call_s if self.name != "test" else 0
+            if spent_s > self.limit_s:
+                limit = f"the board gives the whole {self.name} stage {self.limit_s} s"
+                result.findings.append(
+                    TIMEOUT(f"it has taken {spent_s:.0f} s by here, and {limit}.")
+                )
+                return
+
+
+def plan(problem: Problem, cases: list[Case] | None, mode: UploadMode | None = None) -> list[Stage]:
+    """Return what an upload in this mode runs. With no mode, that is all of it."""
+    test_s, benchmark_s, ranked_s = problem.stage_timeouts
+    rules = problem.rules
+    if mode == "test":
+        if not (cases := cases or problem.tests):
+            raise UsageError(f"{problem.name} has no tests. Use --mode benchmark.")
+        return [Stage("test", cases, test_s, calls=1 + rules.captures_graph)]
+    if mode == "benchmark":
+        calls = 1 + (rules.captures_graph or rules.batch > 1)
+        return [Stage("benchmark", cases or problem.ranked, benchmark_s, calls, is_timed=True)]
+    if cases:
+        return [Stage("test", cases, test_s, calls=2, is_timed=True)]
+    return [
+        Stage("test", problem.tests, test_s, calls=2),
+        Stage("benchmark", problem.ranked, min(benchmark_s, ranked_s), calls=2, is_timed=True),
+    ]

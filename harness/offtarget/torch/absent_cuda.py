@@ -1,0 +1,136 @@
+"""With no GPU, `torch.cuda` describes the target, and what needs a real one is `unchecked`."""
+
+import re
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
+
+import torch
+
+from harness.findings import Code, Severity
+from harness.offtarget import compat, devices, launch
+from harness.offtarget.callers import sees_the_board
+from harness.offtarget.torch import capture
+
+NEEDS_GPU = Code(
+    "needs-gpu",
+    Severity.UNCHECKED,
+    "The submission uses a part of torch that only works on a GPU.",
+    "Evaluate it on a machine with a GPU.",
+)
+
+_GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
+_NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
+
+
+def install() -> None:
+    # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
+    compat.replace("start_cuda", _nothing)
+    compat.replace("raw_stream", _answering(0))
+    torch.cuda.is_available = sees_the_board
+    torch.cuda.is_current_stream_capturing = lambda: sees_the_board() and capture.is_active()
+    torch.cuda.synchronize = _wait
+    queue = _Queue()
+    properties = _properties()
+    answers = {
+        "is_bf16_supported": True,
+        "device_count": 1,
+        "current_device": 0,
+        "current_stream": queue,
+        "default_stream": queue,
+        "get_device_name": properties.name,
+        "get_device_capability": (properties.major, properties.minor),
+        "get_device_properties": properties,
+        "empty_cache": None,
+        "set_device": None,
+        "set_stream": None,
+        "stream": nullcontext(),
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, _answering(answer))
+    for name, stand_in in {"Stream": _Queue, "Event": _Event, "device": _Queue}.items():
+        setattr(torch.cuda, name, stand_in)
+    for name in _GPU_ONLY:
+        setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
+
+
+def is_for_want_of_a_gpu(error: BaseException) -> bool:
+    """Whether it comes from torch's CUDA layer, or from a gap in what stands in for a GPU."""
+    if not devices.on_cpu():
+        return False
+    if isinstance(error, AttributeError):
+        is_ours = type(error.obj).__module__.startswith("harness.offtarget")
+        return is_ours and not isinstance(error.obj, ModuleType)
+    innermost = traceback.extract_tb(error.__traceback__)[-1:]
+    in_cuda = any("/torch/cuda/" in frame.filename for frame in innermost)
+    return in_cuda or bool(_NO_GPU.search(str(error)))
+
+
+def _wait(*_args: Any, **_kwargs: Any) -> None:
+    capture.refuse("synchronize")
+
+
+def _nothing(*_args: Any, **_kwargs: Any) -> None:
+    """Do nothing: work on the CPU has finished by the time that a call returns."""
+
+
+class _Queue:
+    cuda_stream = 0
+    __init__ = __enter__ = __exit__ = wait_stream = wait_event = _nothing
+    synchronize = _wait
+
+    def record_event(self, event: "_Event | None" = None) -> "_Event":
+        event = event or _Event()
+        event.record()
+        return event
+
+
+class _Event:
+    __init__ = wait = _nothing
+    synchronize = _wait
+
+    def record(self, stream: _Queue | None = None) -> None:
+        self.seconds = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end.seconds - self.seconds) * 1e3
+
+
+class _Properties(SimpleNamespace):
+    pass
+
+
+def _properties() -> _Properties:
+    gpu = devices.target()
+    amd = gpu.vendor == "amd"
+    major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
+    return _Properties(
+        name=gpu.name,
+        gcnArchName=gpu.arch,
+        major=major,
+        minor=minor,
+        multi_processor_count=gpu.compute_units,
+        shared_memory_per_block=gpu.shared_bytes,
+        warp_size=gpu.wave_size,
+    )
+
+
+def _answering(answer: Any) -> Callable:
+    return lambda *_args, **_kwargs: answer
+
+
+def _refusing(name: str) -> type:
+    """Return a class that cannot be called. The originals appear in `isinstance` checks too."""
+
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        message = f"{name} needs a GPU, and this machine has none."
+        launch.abandon(NEEDS_GPU(message))
+        raise RuntimeError(message)
+
+    return type(name.rpartition(".")[2], (), {"__init__": refuse})

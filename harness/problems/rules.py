@@ -1,0 +1,62 @@
+"""How each of GPU MODE's evaluators treats a submission, as far as that decides the verdict."""
+
+from dataclasses import dataclass
+
+from harness.files import content_hash
+
+
+@dataclass(frozen=True)
+class Rules:
+    runs_in_pool: bool = True
+    """Calls are made in a `multiprocessing` pool, whose workers cannot start processes."""
+    clones_inputs: bool = True
+    """False if the board's check reads the very tensors that the submission was given."""
+    passes_buffers: bool = True
+    """An input may be an unset buffer for the result, so writing to it is expected."""
+    batch: int = 1
+    """A timed sample calls the submission on this many inputs, and only then checks the outputs.
+
+    Where it is more than 1, every sample passes the same tensors.
+    """
+    batch_bytes: float = float("inf")
+    """A batch is cut short once its inputs are this large."""
+    captures_graph: bool = False
+    """After one plain call, the next is captured in a CUDA graph, and the replay is checked."""
+    needs_cublas_bits: bool = False
+    """The tolerance is under one rounding, so only cuBLAS's own order of summation passes."""
+    unsupported: str | None = None
+    """Why Kettle cannot run the board at all."""
+
+
+UNKNOWN_EVALUATOR = Rules(runs_in_pool=False)
+SEVERAL_GPUS = "the board runs on several GPUs at once, and Kettle uses one"
+
+_LINALG_BYTES = 256 << 20
+# By `fingerprint`, as of reference-kernels f83cb92.
+EVALUATORS = {
+    "ef222aa9ef565a67": Rules(),  # amd
+    "2bdf7c79fbcb9b0f": Rules(runs_in_pool=False),  # amd/mla-decode
+    "ace43791fdcba169": Rules(),  # amd_202602
+    "8e25c63d4e70826e": Rules(clones_inputs=False),  # amd_202602/moe-mxfp4
+    "2402dbeca3d03083": Rules(unsupported=SEVERAL_GPUS),  # amd_distributed
+    "e08f30de8275aff3": Rules(),  # trimul
+    "a60beddc8bf81bc2": Rules(captures_graph=True),  # helion
+    "9efdf9eeba9412e7": Rules(runs_in_pool=False, batch=50, batch_bytes=_LINALG_BYTES),  # cholesky
+    "07f621a49f226db0": Rules(batch=50, batch_bytes=_LINALG_BYTES),  # eigh
+    "3180250c73ebb9a3": Rules(batch=50, batch_bytes=_LINALG_BYTES),  # qr and qr_v2
+    "e6a6f459009397a9": Rules(),  # nvfp4_gemv
+    "4b37605a611c5164": Rules(batch=50),  # nvfp4_gemm and the dual GEMMs
+    "48763d57dee1f741": Rules(batch=15),  # nvfp4_group_gemm
+    "c96485925abc4d43": Rules(runs_in_pool=False, clones_inputs=False),  # pmpp
+    "b7a99301c2b430a6": Rules(),  # pmpp_v2
+    "5d90422161865bc6": Rules(  # princeton
+        unsupported="the board calls a forward and a backward function, not custom_kernel"
+    ),
+}
+NEED_CUBLAS_BITS = ("matmul", "matmul_v2")
+"""These boards compare fp16 products at a relative tolerance of 1e-5."""
+
+
+def fingerprint(evaluator: bytes) -> str:
+    """Identify an eval.py, whatever line endings it was checked out with."""
+    return content_hash(b" ".join(evaluator.split()))[:16]

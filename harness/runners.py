@@ -1,0 +1,47 @@
+"""The software on the leaderboard's runners, from kernelbot's recipes as of July 2026."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RunnerImage:
+    python: tuple[int, int]
+    triton: str
+    packages: frozenset[str]
+    """What can be imported there, beside the standard library and the problem's own files."""
+    is_complete: bool = True
+    """False if the recipe is not public, so that the runner may have more packages."""
+
+
+def _names(*groups: str) -> frozenset[str]:
+    return frozenset(name for group in groups for name in group.split())
+
+
+_TORCH = """torch torchgen functorch triton numpy ninja wheel packaging pip setuptools pkg_resources
+    distutils filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions"""
+_CUDA = "cuda nvidia"
+_CUTE = "cutlass nvidia_cutlass_dsl"
+_REQUESTS = "requests certifi charset_normalizer idna urllib3"
+_PYTEST = "pytest iniconfig pluggy pygments yaml"
+_HELION = "helion filecheck joblib markdown_it mdurl psutil rich scipy sklearn threadpoolctl tqdm"
+_AITER = """aiter flydsl einops pandas psutil pybind11 matplotlib PIL dateutil pytz six pyparsing
+    contourpy cycler fontTools kiwisolver amdsmi"""
+_MODAL = "tinygrad nvmath numba llvmlite modal aiohttp google grpclib click typer toml"
+
+_ON_MODAL = RunnerImage(
+    (3, 13), "3.7", _names(_TORCH, _CUDA, _CUTE, _REQUESTS, _PYTEST, _HELION, _MODAL)
+)
+_ON_AMD = RunnerImage((3, 12), "3.6", _names(_TORCH, _PYTEST, _AITER))
+_ELSEWHERE = {
+    "NVIDIA": RunnerImage((3, 10), "3.5", _names(_TORCH, _CUDA, _CUTE), is_complete=False),
+    "B200_Nebius": RunnerImage(
+        (3, 13),
+        "3.6",
+        _names(_TORCH, _CUDA, _REQUESTS, _PYTEST, _HELION, "fla causal_conv1d einops transformers"),
+    ),
+}
+
+
+def image_of(gpu: str) -> RunnerImage:
+    """Return the runner for a GPU, by the leaderboard's name for it."""
+    return _ELSEWHERE.get(gpu) or (_ON_AMD if gpu.startswith("MI") else _ON_MODAL)

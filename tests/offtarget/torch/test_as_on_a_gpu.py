@@ -1,0 +1,133 @@
+"""torch raises and rounds as on a GPU. On a machine with one, these tests hold that to be true."""
+
+import json
+
+import pytest
+import torch
+
+from harness.evaluate.session import Session
+from harness.offtarget.torch.operators import GPU_DTYPES
+from tests.boards import codes, make_board, verify
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    with Session(make_board(tmp_path_factory.mktemp("board")), "H100") as session:
+        yield session
+
+
+def run(session, lines):
+    body = f"""
+        import copy, numpy as np
+        F = torch.nn.functional
+
+        def custom_kernel(x):
+            host, index = torch.ones(16, 16), torch.zeros(16, dtype=torch.long)
+            out = 2 * x
+            {lines}
+            return out
+    """
+    return session.verify(session.snapshot(f"import torch\nif 1:{body}".encode()), CASE, calls=1)
+
+
+CASE = {"size": 16, "seed": 1}
+RAISES = [
+    "x.numpy()",
+    "np.asarray(x)",
+    "x.masked_fill(host > 2, 0)",
+    "torch.lerp(x, host, 0.5)",
+    "x.addcmul(x, host)",
+    "x.scatter_add(0, index[None], x)",
+    "x.clamp(min=host)",
+    "host.add_(x)",
+    "host[index.cuda()]",
+    "F.layer_norm(x, (16,), host[0])",
+    "x + torch.from_numpy(np.ones(16, 'f'))",
+    "x + torch.Tensor([1.0])",
+    "x + torch.linspace(0, 1, 16)",
+    "x + x.cpu()",
+    "torch.nn.Linear(16, 16)(x)",
+    "x.int() @ x.int()",
+    "torch.einsum('ij,jk', x.long(), x.long())",
+    "F.max_pool2d(x.int()[None], 2)",
+    "torch.histogram(x)",
+    "torch.randn(4, device='cuda', generator=torch.Generator())",
+    "torch.randn(4, generator=torch.Generator('cuda'))",
+    "x.pin_memory()",
+]
+RUNS = [
+    "x.cpu().numpy(), x.numpy(force=True), x.tolist(), str(x)",
+    "x[index], x[host > 0], x[[1, 2]], x * torch.tensor(2.0), host[index.cuda()[0]]",
+    "x.clone().copy_(host), host.copy_(x), x.clone().index_put_((index,), x)",
+    "y = x.clone(); y[0] = host[0]; y[index] = 1; y[:, 0] = 5",
+    "x + host.to(x), x + host.type_as(x), x + host.to(x.device), x + x.new_tensor([1.0])",
+    "x + torch.as_tensor(host, device='cuda'), host.numpy()",
+    "x + torch.ones_like(host, device=x.device), torch.ones_like(x, device='cpu').numpy()",
+    "torch.nn.Linear(16, 16).to(x.device)(x), torch.nn.LayerNorm(16).cuda().half()(x.half())",
+    "torch.nn.MultiheadAttention(16, 2, device='cuda')(x, x, x)",
+    "x + copy.deepcopy(x), x + host.pin_memory().to('cuda', non_blocking=True)",
+    "x + torch.distributions.Normal(x, 1).sample()",
+    "host.int() @ host.int(), torch.einsum('ii', x.long()), torch.where(x > 0, x, 0.0)",
+    "torch.randn(4, device='cuda', generator=torch.Generator('cuda'))",
+    "assert (x.is_cuda, x.is_cpu, x.get_device(), host.is_cuda) == (True, False, 0, False)",
+]
+
+
+@pytest.mark.parametrize("lines", RAISES)
+def test_what_raises_on_a_gpu_raises(session, lines):
+    assert codes(run(session, lines)) == ["exception"]
+
+
+@pytest.mark.parametrize("lines", RUNS)
+def test_what_runs_on_a_gpu_runs(session, lines):
+    assert run(session, lines).findings == []
+
+
+EYE = "torch.eye(16, device='cuda')"
+WIDE = "x.repeat(16, 16)", "torch.eye(256, device='cuda')"
+CONVOLVED = f"out = 2 * F.conv2d({WIDE[0]}.view(1, 256, 16, 16), {WIDE[1]}[..., None, None])"
+CONVOLVED += ".view(256, 256)[:16, :16]"
+TF32 = "torch.backends.cuda.matmul.allow_tf32"
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        (f"out = out @ {EYE}", "pass"),
+        (f"{TF32} = True; out = 2 * ({WIDE[0]} @ {WIDE[1]})[:16, :16]; {TF32} = False", "fail"),
+        (f"{TF32} = True; out = (out.double() @ {EYE}.double()).float(); {TF32} = False", "pass"),
+        (CONVOLVED, "fail"),
+        (f"with torch.backends.cudnn.flags(True, allow_tf32=False): {CONVOLVED}", "pass"),
+        ("out = F.conv1d(out, torch.ones(16, 1, 1, device='cuda'), groups=16)", "pass"),
+        (f"with torch.autocast('cuda'): out = (out @ {EYE}).float()", "fail"),
+        ("with torch.autocast('cuda'): assert x.half().softmax(0).dtype == torch.float", "pass"),
+    ],
+)
+def test_precision_is_lowered_where_a_gpu_lowers_it(session, lines, verdict):
+    result = run(session, lines)
+    assert result.verdict == verdict
+    assert set(codes(result)) <= {"mismatch"}
+
+
+def test_the_table_of_dtypes_has_integer_products():
+    assert {"int32", "int64"} <= set(json.loads(GPU_DTYPES.read_text())["mm"])
+
+
+def test_an_fp4_product_reads_its_scales_in_cublas_tiles(tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("about the stand-in")
+    body = """
+        def custom_kernel(x):
+            # Rows of 64 values: A's are all 1.5 and B's 1, -2, 1, -2 and so on.
+            a, b = (torch.full((128, 32), code, dtype=torch.uint8).cuda() for code in (0x33, 0xC2))
+            ones = torch.ones(512, device="cuda")
+            scales = ones.clone()
+            scales[1 * 16 + 2 * 4 + 3] = 4  # of row 2 * 32 + 1, the last block of 16
+            a, b = (t.view(torch.float4_e2m1fn_x2) for t in (a, b))
+            fp8 = (t.to(torch.float8_e4m3fn) for t in (scales, ones))
+            c = torch._scaled_mm(a, b.T, *fp8, out_dtype=torch.float16)
+            assert c[:, 0].tolist() == [-48] * 65 + [-84] + [-48] * 62
+            return 2 * x
+    """
+    with Session(make_board(tmp_path), "NVIDIA") as session:
+        assert verify(session, body).findings == []
