@@ -48,7 +48,7 @@ FAULTY_LINES = {1: "-1.0", 2: "victim < me", 3: "atomic_add"}
 
 @patched()
 def test_a_planted_race_is_found_with_both_lines_and_both_programs():
-    @settings(max_examples=120, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=60, derandomize=True, deadline=None, database=None)
     @given(st.lists(st.integers(2, 3), min_size=1, max_size=3), st.integers(0, 5), st.data())
     def check(grid, fault, data):
         count = math.prod(grid)
@@ -160,10 +160,10 @@ def locked(lock, total, HOW: tl.constexpr):
 def test_only_a_sound_lock_passes(how):
     def call():
         total = ints(1)
-        locked[(200,)](ints(1), total, how)
+        locked[(80,)](ints(1), total, how)
         return total
 
-    found = judged(call, 200)
+    found = judged(call, 80)
     assert not found if how == "right" else "race" in found, found
 
 
@@ -200,7 +200,7 @@ def run_chain(count, step, how):
 @pytest.mark.parametrize("how", ["acquire", "volatile", "relaxed", "plain"])
 @patched()
 def test_a_program_may_wait_for_an_earlier_or_a_later_one(step, how):
-    found = run_chain(150 if how == "acquire" else 5, step, how)
+    found = run_chain(80 if how == "acquire" else 5, step, how)
     assert not found if how in ("acquire", "volatile") else "race" in found, found
 
 

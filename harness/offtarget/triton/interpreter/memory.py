@@ -243,15 +243,22 @@ class Memory:
         while self._delayed:
             self._delayed.popleft().apply()
 
-    def differs(self, readings: list[Reading]) -> bool:
-        """Whether a program that waits would now read something else."""
+    def watch_for_change(self, readings: list[Reading]) -> Callable[[], bool]:
+        """Return a quick test of whether a program that waits would now read something else."""
+        watched = []
         for addresses, values in readings:
             for region, offsets, lanes in self.regions.resolve(addresses, values.dtype.type, False):
-                self._catch_up(region, offsets, None)
                 seen = values if lanes is None else values[lanes]
-                if region.view(values.dtype.type)[offsets].tobytes() != seen.tobytes():
+                watched.append((region, region.view(values.dtype.type), offsets, seen.tobytes()))
+
+        def has_changed() -> bool:
+            for region, view, offsets, seen in watched:
+                self._catch_up(region, offsets, None)
+                if view[offsets].tobytes() != seen:
                     return True
-        return False
+            return False
+
+        return has_changed
 
 
 def _extent(region: Region, offsets: np.ndarray) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from harness.trace import Order
 
-_TOGETHER = 128
+_TOGETHER = 64
 """How many programs take turns in an order other than the GPU's own."""
 
 

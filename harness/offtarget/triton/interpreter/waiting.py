@@ -1,12 +1,12 @@
 """Tell a `while` loop that waits for another program from one that works."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import triton.language as tl
 
 from harness.offtarget.triton.interpreter.memory import Memory, Reading
+from harness.trace import Order
 
 Pause = Callable[[Callable[[], bool], bool], None]
 """Lets other programs run until a condition holds. The flag says that nothing else can help."""
@@ -39,9 +39,10 @@ class Loop:
         # A loop that counts its rounds may be waiting too, and so may one that changes memory.
         may_wait = self._idle_rounds % _PATIENCE == 0 if idle else self._rounds % _FAIRNESS == 0
         if stuck or (may_wait and memory.habits.synchronises):
-            # A stale load differs from memory for ever, so only a later change counts.
-            stale = stuck and self._idle_rounds > _PATIENCE and memory.differs(readings)
-            self._pause(bool if stale else partial(memory.differs, readings), stuck)
+            changed = memory.watch_for_change(readings)
+            # A plain load that is stale stays so, whatever memory holds.
+            stale = memory.order is Order.LATE and self._idle_rounds > _PATIENCE and changed()
+            self._pause((lambda: False) if stale else changed, stuck)
         self._readings, self._variables = readings, dict(variables)
         self._changes = memory.program.changes
 
