@@ -24,6 +24,7 @@ from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation
 from harness.findings import Finding, Verdict, verdict_of
 from harness.gpus import nearest_gpu
+from harness.problems.base import Problem
 from harness.targets import Target
 from harness.trace import Launch
 
@@ -161,14 +162,26 @@ def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
     device = evaluation.machine.device if evaluation.machine else "this machine"
     detail = f" on {device}" if ran else f" (compiled for {target.gpu}; no kernel was run)"
     if evaluation.geomean_ns is not None:
-        detail += f", geomean {microseconds(evaluation.geomean_ns)} µs there"
-        problem = target.problem
-        timed = [result for result in evaluation.cases if result.timing]
-        if problem.ranking != "geom" and [result.case for result in timed] == problem.benchmarks:
-            score = problem.score([result.timing.mean_ns for result in timed if result.timing])
-            detail += f", score {microseconds(score)} µs (the board ranks by `{problem.ranking}`)"
+        detail += f", {_headline(target.problem, evaluation.cases, evaluation.geomean_ns)}"
     passed = sum(result.verdict == Verdict.PASS for result in evaluation.cases)
     summary = f": {passed} of {len(evaluation.cases)} cases pass{detail}"
     if verdict_of(evaluation.findings) != Verdict.PASS:
         summary += ", but see the finding about the file above"
+    elif ran and evaluation.verdict == Verdict.UNCHECKED and _tests_pass(target, evaluation):
+        summary += "; the tests pass"
     print_prose(Text.assemble("verdict ", styled(evaluation.verdict), summary))
+
+
+def _headline(problem: Problem, results: list[CaseResult], geomean_ns: float) -> str:
+    """Give the board's own score if exactly its ranked cases were timed, else their geomean."""
+    timed = [(result.case, result.timing.mean_ns) for result in results if result.timing]
+    if problem.ranking == "geom" or [case for case, _ in timed] != problem.ranked:
+        return f"geomean {microseconds(geomean_ns)} µs there"
+    rule = "the last benchmark" if problem.ranking == "last" else "the mean"
+    return f"score {microseconds(problem.score([time for _, time in timed]))} µs there ({rule})"
+
+
+def _tests_pass(target: Target, evaluation: Evaluation) -> bool:
+    tests = target.problem.tests
+    first = evaluation.cases[: len(tests)]
+    return bool(tests) and [one.case for one in first if one.verdict == Verdict.PASS] == tests

@@ -13,12 +13,13 @@ def install() -> None:
 
     `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
     """
-    from harness.offtarget import native, torch, triton
+    from harness.offtarget import languages, native, torch, triton
 
     torch.install()
     triton.install()
     _install_libraries()
     native.install()
+    languages.install()
 
 
 def install_for_reference() -> None:

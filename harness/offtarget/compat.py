@@ -18,6 +18,14 @@ TESTED = {"torch": ("2.10", "2.11", "2.12"), "triton": ("3.6", "3.7")}
 
 _FRONT_END = "triton.compiler.code_generator"
 PRIVATE_NAMES = {
+    "BackendCompilerFailed": "torch._dynamo.exc:BackendCompilerFailed",
+    "FakeTensorConverter": "torch._subclasses.fake_tensor:FakeTensorConverter",
+    "GraphBreak": "torch._dynamo.exc:Unsupported",
+    "UserError": "torch._dynamo.exc:UserError",
+    "has_triton": "torch.utils._triton:has_triton",
+    "mode_count": "torch._C:_len_torch_function_stack",
+    "pop_mode": "torch._C:_pop_torch_function_stack",
+    "push_mode": "torch._C:_push_on_torch_function_stack",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",

@@ -30,3 +30,14 @@ def local_vendor() -> Vendor | None:
 def is_on_target() -> bool:
     """Whether the local card is of the target's vendor, so that its own toolkit can run."""
     return local_vendor() == target().vendor
+
+
+def has_target_arch() -> bool:
+    """Whether the local card runs the very code that is built for the target."""
+    if not is_on_target():
+        return False
+    card = torch.cuda.get_device_properties(torch.cuda.current_device())
+    arch = (
+        card.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{card.major}{card.minor}"
+    )
+    return arch == target().arch

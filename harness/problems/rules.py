@@ -22,6 +22,8 @@ class Rules:
     """A batch is cut short once its inputs are this large."""
     captures_graph: bool = False
     """After one plain call, the next is captured in a CUDA graph, and the replay is checked."""
+    environment: tuple[tuple[str, str], ...] = ()
+    """Variables that the evaluator sets before it imports the submission."""
     needs_cublas_bits: bool = False
     """The tolerance is under one rounding, so only cuBLAS's own order of summation passes."""
     unsupported: str | None = None
@@ -40,7 +42,9 @@ EVALUATORS = {
     "8e25c63d4e70826e": Rules(clones_inputs=False),  # amd_202602/moe-mxfp4
     "2402dbeca3d03083": Rules(unsupported=SEVERAL_GPUS),  # amd_distributed
     "e08f30de8275aff3": Rules(),  # trimul
-    "a60beddc8bf81bc2": Rules(captures_graph=True),  # helion
+    "a60beddc8bf81bc2": Rules(  # helion
+        captures_graph=True, environment=(("HELION_DISALLOW_AUTOTUNING", "1"),)
+    ),
     "9efdf9eeba9412e7": Rules(runs_in_pool=False, batch=50, batch_bytes=_LINALG_BYTES),  # cholesky
     "07f621a49f226db0": Rules(batch=50, batch_bytes=_LINALG_BYTES),  # eigh
     "3180250c73ebb9a3": Rules(batch=50, batch_bytes=_LINALG_BYTES),  # qr and qr_v2

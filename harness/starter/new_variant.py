@@ -17,7 +17,7 @@ from harness.preflight.upload import check_file
 from harness.problems import reference_to
 from harness.problems.base import Problem
 from harness.problems.folder import FolderProblem
-from harness.starter.reference_source import ReferenceSource
+from harness.problems.reference_source import ReferenceSource
 from harness.variants import Variant, load_variant
 from harness.variants.loading import SUFFIXES
 from harness.variants.model import SCHEMA_FILE
@@ -112,7 +112,7 @@ def _bundled_files(settings: str, workspace: Workspace) -> dict[Path, str]:
 
 
 def reference_of(problem: FolderProblem) -> ReferenceSource:
-    return ReferenceSource(problem.folder / "reference.py")
+    return ReferenceSource(problem.files["reference.py"])
 
 
 def _reference_template(problem: Problem) -> str:

@@ -22,7 +22,7 @@ from harness.evaluate.codes import (
 from harness.evaluate.runner.local_modules import AbsentOnBoard
 from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity
-from harness.offtarget import launch
+from harness.offtarget import languages, launch
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
@@ -63,6 +63,8 @@ def finding_for(error: BaseException, path: Path) -> Finding:
     if isinstance(error, AbsentOnBoard):
         code = IMPORTS_HARNESS if str(error.name).partition(".")[0] == "harness" else NOT_UPLOADED
         return code(f"{text}. The board does not have it, and only this one file is uploaded.")
+    if advice := languages.install_advice(error):
+        return MISSING_MODULE(f"{text}. {advice}")
     if isinstance(error, ModuleNotFoundError):
         is_certain = offtarget.is_missing_on_the_board(error.name or "")
         return EXCEPTION(text) if is_certain else MISSING_MODULE(text)

@@ -60,6 +60,7 @@ class Runner(RunnerCalls, SubmissionCalls):
             import_module(name)
         # In the board's pool, `multiprocessing` refuses to start a process.
         multiprocessing.current_process().daemon = self._rules.runs_in_pool
+        os.environ.update(self._rules.environment)
         self._env_at_start = set(os.environ.items())
         self._modules: dict[Path, ModuleType] = {}
         self._first_imports: dict[Path, ModuleType] = {}

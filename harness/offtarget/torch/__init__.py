@@ -8,10 +8,9 @@ def install() -> None:
 
     poison.install()
     install_absent_gpu()
-    if devices.local_vendor() != "amd":
-        torch_compile.install()
-        if devices.target().vendor == "amd":
-            rocm_version.install()
+    torch_compile.install()
+    if devices.local_vendor() != "amd" and devices.target().vendor == "amd":
+        rocm_version.install()
 
 
 def install_absent_gpu() -> None:

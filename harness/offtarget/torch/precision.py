@@ -1,6 +1,6 @@
 """With no GPU, lower torch's precision wherever a GPU would: for TF32, and under autocast."""
 
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 def install() -> None:
     begin = torch.amp.autocast.__init__
 
+    @wraps(begin)  # Dynamo reads its signature.
     def begin_on_cpu(self: Any, device_type: str, dtype: Any = None, *args: Any, **kw: Any) -> None:
         if device_type == "cuda" and who_asks(through_torch=True) is not Caller.KETTLE:
             device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")

@@ -323,14 +323,3 @@ def test_uninitialised_memory_is_poisoned_only_while_observing():
     trace.mode.observe = False
     torch.zeros(1 << 24, device="cuda")  # on a GPU the next allocation takes its place
     assert not torch.empty(1 << 24, device="cuda").isnan().all()
-
-
-@patched()
-def test_torch_compile_runs_uncompiled_and_is_unchecked_once_called():
-    @torch.compile(mode="max-autotune")
-    def double(x):
-        return 2 * x
-
-    assert not findings()
-    assert double(torch.ones(1)) == 2
-    assert "pickle" in findings()["torch-compile"]

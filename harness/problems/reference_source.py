@@ -45,6 +45,12 @@ class ReferenceSource:
         limits = "; ".join(dict.fromkeys(_limits_in(checks[-1])))
         return f"{limits or 'a check of its own'} ({Location(self.path, checks[-1].lineno)})"
 
+    def imported_packages(self) -> set[str]:
+        modules = [one.module or "" for one in self._statements if isinstance(one, ast.ImportFrom)]
+        plain = (one for one in self._statements if isinstance(one, ast.Import))
+        modules += [alias.name for one in plain for alias in one.names]
+        return {module.partition(".")[0] for module in modules if module}
+
     def _needed_by(self, name: str) -> list[ast.stmt]:
         """Return the statements that `name` depends on, and those that only have an effect."""
         candidates = [one for one in self._statements if not _is_inert(one)]

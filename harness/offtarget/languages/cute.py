@@ -1,0 +1,214 @@
+"""CuTe DSL: traced and compiled for the target, and run only on a card of that architecture."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from harness import overtime, trace
+from harness.findings import Code, Finding, Severity
+from harness.offtarget import devices, launch
+from harness.offtarget.launch import Engine
+from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
+from harness.offtarget.torch import host_tensors
+
+CUTE_NOT_RUN = Code(
+    "cute-not-run",
+    Severity.UNCHECKED,
+    "A CuTe DSL kernel compiles for the submission's GPU, but nothing here can run it.",
+    "Evaluate it on that GPU, or name your own card in the `#!POPCORN gpu` line.",
+)
+
+_DLPACK_CUDA = 2
+
+
+@dataclass(frozen=True)
+class _KernelCall:
+    """A launch in a host function. A size is None where it depends on the arguments."""
+
+    grid: tuple[int | None, ...]
+    block: tuple[int | None, ...]
+    shared_bytes: int | None
+    name: str = ""
+    symbol: str = ""
+
+
+_traced_calls: list[_KernelCall] = []
+
+
+def set_arch(env_manager: ModuleType) -> None:
+    arch = devices.target().arch
+    has_own_features = arch.startswith("sm_") and int(arch[3:]) >= 90
+    vars(env_manager)["detect_gpu_arch"] = lambda _prefix: arch + "a" * has_own_features
+
+
+def patch(cutlass: ModuleType) -> None:
+    front_end = import_module("cutlass.cutlass_dsl.cutlass")
+    dsl = front_end.CutlassBaseDSL
+    front_end.KernelLauncher.launch = _naming(front_end.KernelLauncher.launch)
+    compiled = import_module("cutlass.cutlass_dsl.cuda_jit_executor").CudaDialectJitCompiledFunction
+    dsl.generate_mlir = _tracing(dsl.generate_mlir)
+    dsl.compile_and_cache = _compiling(dsl.compile_and_cache)
+    dsl.cuda_launch_func = staticmethod(_noting(dsl.cuda_launch_func))
+    compiled.to = _loading(compiled.to)
+    if not devices.has_target_arch():
+        _describe_target(import_module("cutlass.utils").HardwareInfo)
+    if devices.on_cpu():
+        tensor = import_module("cutlass.cute.runtime")._Tensor
+        tensor.__init__ = _on_gpu(tensor.__init__)
+
+
+def _tracing(generate: Callable) -> Callable:
+    @wraps(generate)
+    def generate_off_the_clock(*args: Any, **kwargs: Any) -> Any:
+        _traced_calls.clear()
+        with overtime.compiling():
+            return generate(*args, **kwargs)
+
+    return generate_off_the_clock
+
+
+def _noting(emit: Callable) -> Callable:
+    def emit_and_note(queue: Any, kernel: Any, *sizes: Any, **options: Any) -> Any:
+        grid, block = (tuple(map(_constant, part)) for part in (sizes[:3], sizes[3:6]))
+        shared = _constant(options.get("dynamic_shared_memory_size", 0))
+        _traced_calls.append(_KernelCall(grid, block, shared))
+        return emit(queue, kernel, *sizes, **options)
+
+    return emit_and_note
+
+
+def _naming(trace_launch: Callable) -> Callable:
+    @wraps(trace_launch)
+    def trace_and_name(launcher: Any, *args: Any, **kwargs: Any) -> Any:
+        result = trace_launch(launcher, *args, **kwargs)
+        names = {"symbol": launcher._launch_name, "name": launcher.funcBody.__name__}
+        _traced_calls[-1] = replace(_traced_calls[-1], **names)
+        return result
+
+    return trace_and_name
+
+
+def _constant(size: Any) -> int | None:
+    """Return the value of a Python int, of a CuTe integer or of an MLIR constant."""
+    size = getattr(size, "value", size)
+    if isinstance(size, int):
+        return size
+    operation = getattr(size, "owner", None)
+    is_constant = getattr(operation, "name", None) == "arith.constant"
+    return operation.attributes["value"].value if operation and is_constant else None
+
+
+def _compiling(compile_and_cache: Callable) -> Callable:
+    def compile_for_target(dsl: Any, *args: Any, **kwargs: Any) -> Any:
+        *leading, no_engine = args
+        cannot_run = bool(_traced_calls) and not devices.has_target_arch()
+        function = compile_and_cache(dsl, *leading, no_engine or cannot_run, **kwargs)
+        if cannot_run and dsl.compile_options.enable_tvm_ffi:
+            reason = _not_run(kwargs["original_function_name"])
+            launch.abandon(reason)
+            raise RuntimeError(reason.message)
+        function.kettle_calls = list(_traced_calls)
+        return function
+
+    return compile_for_target
+
+
+def _not_run(name: str) -> Finding:
+    target = devices.target()
+    return CUTE_NOT_RUN(
+        f"{name} is CuTe DSL. It compiles for the {target.name}, but running it needs an "
+        f"{target.arch} card, so its results are unknown."
+    )
+
+
+def _loading(load: Callable) -> Callable:
+    def load_or_stand_in(function: Any, device: Any = None) -> Any:
+        if not (calls := getattr(function, "kettle_calls", None)):
+            return load(function, device)
+        with overtime.compiling():
+            launches = [_describe(function, call) for call in calls]
+        native = load(function, device) if devices.has_target_arch() else None
+        return _Executor(launches, function.execution_args, native)
+
+    return load_or_stand_in
+
+
+@dataclass
+class _Executor:
+    """Stands where CuTe DSL's executor of a compiled host function does."""
+
+    launches: list[tuple[trace.Launch, list[Finding]]]
+    signature: Any
+    native: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments, _kept_alive = self.generate_execution_args(*args, **kwargs)
+        return self.run_compiled_program(arguments)
+
+    def generate_execution_args(self, *args: Any, **kwargs: Any) -> Any:
+        return self.signature.generate_execution_args(args, kwargs)
+
+    def run_compiled_program(self, arguments: list[Any]) -> Any:
+        admitted = [self._admit(*described) for described in self.launches]
+        return self.native.run_compiled_program(arguments) if all(admitted) else None
+
+    def _admit(self, described: trace.Launch, findings: list[Finding]) -> bool:
+        trace.report(*findings)
+        return launch.admit(
+            lambda: described, Engine.CARD if self.native else _not_run(described.name)
+        )
+
+
+def _describe(function: Any, call: _KernelCall) -> tuple[trace.Launch, list[Finding]]:
+    binary = next(
+        operation.attributes["value"].value_bytes
+        for operation in function.ir_module.body.operations
+        if "sym_name" in operation.attributes
+        and operation.attributes["sym_name"].value == "kernels_binary"
+    )
+    gpu, is_known = devices.target(), None not in (*call.block, call.shared_bytes)
+    threads = math.prod(size or 1 for size in call.block)
+    figures = read_cubin(binary, call.symbol, threads, call.shared_bytes or 0, gpu)
+    findings = list(cubin_findings(call.name, figures, gpu))
+    grid = [size for size in call.grid if size is not None]
+    while len(grid) > 1 and grid[-1] == 1:
+        grid.pop()
+    described = trace.Launch(
+        "cuda",
+        call.name,
+        grid=None if None in call.grid else tuple(grid),
+        compiled=figures if is_known else replace(figures, occupancy=None),
+    )
+    return described, findings
+
+
+def _describe_target(hardware: Any) -> None:
+    """Answer for the target. The real class asks the driver, and loads a kernel to do so."""
+    units = devices.target().compute_units
+    hardware.__init__ = lambda self, device_id=0: None
+    hardware.get_device_multiprocessor_count = lambda self: units
+    hardware.get_max_active_clusters = lambda self, cluster_size, stream=None: units // cluster_size
+
+
+def _on_gpu(initialise: Callable) -> Callable:
+    """Mark a tensor's DLPack record as a GPU's, since CuTe DSL takes its address space from it."""
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    def initialise_on_gpu(self: Any, tensor: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, tensor, *args, **kwargs)
+        if isinstance(tensor, torch.Tensor) and not host_tensors.is_on_host(tensor):
+            device_type = address_of(self._dlpack_data, b"dltensor") + ctypes.sizeof(
+                ctypes.c_void_p
+            )
+            ctypes.c_int32.from_address(device_type).value = _DLPACK_CUDA
+
+    return initialise_on_gpu
