@@ -46,8 +46,11 @@ def has_boards_libraries() -> bool:
 
 def gap_behind(error: BaseException, description: str) -> Finding | None:
     """Return an `unchecked` finding if the error comes from what stands in for the board."""
+    from harness.offtarget.aiter import calls, source_patches
     from harness.offtarget.torch.absent_cuda import NEEDS_GPU, is_for_want_of_a_gpu
 
+    if source_patches.may_explain(error):
+        return calls.UNCOVERED(f"{description}. The file read aiter's source, which is not here.")
     return NEEDS_GPU(description) if is_for_want_of_a_gpu(error) else None
 
 

@@ -16,7 +16,7 @@ import torch
 
 from harness.offtarget import devices, launch
 from harness.offtarget.aiter import build_lock, calls, install_folder
-from harness.offtarget.aiter.redirect import redirect
+from harness.offtarget.aiter.redirect import private_path, redirect
 
 _CARDS = Path("/sys/class/kfd/kfd/topology/nodes")
 _OUTPUTS = ("out", "output", "y")
@@ -76,13 +76,15 @@ class _CoreLoader(SourceFileLoader):
     def exec_module(self, core: Any) -> None:
         """Wrap `get_module`, through which every call reaches one of aiter's native modules."""
         super().exec_module(core)
-        get_module = core.get_module
+        get_module, merge = core.get_module, core.AITER_CONFIG.update_config_files
 
         @wraps(get_module)
         def watched(name: str) -> ModuleType:
             return _Recorded(get_module(name)) if launch.is_watched() else get_module(name)
 
         core.get_module = watched
+        # A build passes a merged table's path to another process, which has no redirection.
+        core.AITER_CONFIG.update_config_files = lambda *args: private_path(merge(*args))
 
 
 class _Recorded(ModuleType):

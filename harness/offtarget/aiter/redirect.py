@@ -8,7 +8,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-_ONE_PATH = ("open", "stat", "lstat", "access", "listdir", "scandir", "mkdir", "remove", "unlink")
+_ONE_PATH = ("open", "stat", "lstat", "access", "listdir", "scandir", "mkdir", "rmdir", "remove")
 _TWO_PATHS = ("rename", "replace")
 
 _private_by_shared: dict[str, str] = {}
@@ -18,7 +18,7 @@ def redirect(shared: Path, private: Path) -> None:
     """From now on, Python's file functions use `private` for any path under `shared`."""
     if not _private_by_shared:
         builtins.open = io.open = _redirecting(io.open, 1)
-        for name in (*_ONE_PATH, "chmod", "utime", *_TWO_PATHS):
+        for name in (*_ONE_PATH, "unlink", "chmod", "utime", *_TWO_PATHS):
             original = getattr(os, name)
             setattr(os, name, _redirecting(original, 2 if name in _TWO_PATHS else 1))
             # shutil looks functions up in these sets.
@@ -31,7 +31,7 @@ def redirect(shared: Path, private: Path) -> None:
 def _redirecting(function: Callable[..., Any], paths: int) -> Callable[..., Any]:
     @wraps(function)
     def redirected(*args: Any, **kwargs: Any) -> Any:
-        private = [_private(path) for path in args[:paths]]
+        private = [private_path(path) for path in args[:paths]]
         try:
             return function(*private, *args[paths:], **kwargs)
         except OSError as error:
@@ -42,7 +42,8 @@ def _redirecting(function: Callable[..., Any], paths: int) -> Callable[..., Any]
     return redirected
 
 
-def _private(path: Any) -> Any:
+def private_path(path: Any) -> Any:
+    """Return where a path leads, or the argument itself if it is not redirected."""
     if isinstance(path, str | Path):
         text = f"{os.path.normpath(path)}/"
         for shared, private in _private_by_shared.items():

@@ -126,6 +126,7 @@ def test_no_case_passes_because_a_set_up_that_cannot_run_was_marked_done(run):
         ("try: import aiter.ops.gemm_a4w4\nexcept ImportError: pass", "pass"),
         ("import aiter, inspect; print(inspect.getsource(aiter.deepgemm))", "pass"),
         ("import aiter, inspect; exec(inspect.getsource(aiter.gemm_a4w4))", "unchecked"),
+        ("import aiter, inspect; inspect.getsource(aiter.gemm_a4w4).index('splitK')", "unchecked"),
         ("open('/home/runner/aiter/aiter/fused_moe.py')", "unchecked"),
         ("import aiter; open(aiter.__file__)", "unchecked"),
     ],

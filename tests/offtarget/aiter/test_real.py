@@ -23,6 +23,10 @@ FAKE_CORE = '''
 import types
 from file_baton import FileBaton
 
+class AITER_CONFIG:
+    def update_config_files(self, file_path, merge_name):
+        return f"/tmp/aiter_configs/{merge_name}.csv"
+
 def gemm(A, out, kernelName):
     """gemm(A: torch.Tensor, out: torch.Tensor, kernelName: str) -> torch.Tensor"""
     return out.copy_(A)
@@ -104,7 +108,8 @@ def use_the_fake(folder):
         assert Path(folder, "aiter", name, "shipped").read_text() == "rows"
         Path(folder, "aiter", name, "added").write_text("mine")
     write(install_folder.MERGED_TABLES / f"{Path(folder).name}.csv", "merged")
-    assert (install_folder.root() / "merged" / f"{Path(folder).name}.csv").exists()
+    merged = core.AITER_CONFIG().update_config_files("a:b", Path(folder).name)
+    assert subprocess.check_output(["cat", merged]) == b"merged"
 
 
 def test_launches_are_recorded_and_written_configs_stay_in_the_worker(tmp_path):
