@@ -59,7 +59,14 @@ def _audit(event: str, args: tuple) -> None:
     if args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         _job.written.add(path)
     elif path.is_file() and not (is_of_this_job(path) or _is_everywhere(path)):
-        _report(path, frame, is_direct=frame is sys._getframe(1))
+        _report(path, frame, is_direct=frame is _opener(sys._getframe(1)))
+
+
+def _opener(frame: FrameType) -> FrameType:
+    """Return the frame that called `open`, which a hook may have wrapped."""
+    while frame.f_back and owner_of(frame.f_code.co_filename) is None:
+        frame = frame.f_back
+    return frame
 
 
 def _submissions_frame(frame: FrameType | None) -> FrameType | None:

@@ -29,6 +29,7 @@ def test_the_samples_get_their_answers(session, name, found):
         ("sys.path.append(HERE); import helper", ["not-uploaded"]),
         ("runpy.run_path(HERE + '/helper.py')", ["not-uploaded"]),
         ("open(HERE + '/table.npy', 'rb')", ["not-uploaded"]),
+        ("open(HERE + '/table' + '.npy', 'rb')", ["not-uploaded"]),
         ("numpy.load(HERE + '/table.npy')", ["not-uploaded"]),
         ("os.path.exists(HERE + '/helper.py') and open(HERE + '/helper.py')", ["maybe-on-board"]),
         ("with contextlib.suppress(ImportError): import optuna; 1 / 0", []),
