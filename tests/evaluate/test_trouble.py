@@ -87,8 +87,8 @@ def test_the_time_limit_is_the_stages_and_not_a_calls(tmp_path):
 
 
 def test_a_cpu_doing_the_gpus_work_is_not_on_the_clock(tmp_path):
-    slow = "def custom_kernel(x): torch.rand(3000, 3000).cuda().double().inverse(); return 2 * x"
+    slow = "def custom_kernel(x): torch.rand(1500, 1500).cuda().double().inverse(); return 2 * x"
     with Session(make_board(tmp_path), "H100", device="cpu") as session:
         session.load(path := session.snapshot(f"import torch\n{slow}".encode()))
-        session.timeout = 0.5
+        session.timeout = 0.3
         assert session.verify(path, {"size": 2, "seed": 1}, calls=1).findings == []

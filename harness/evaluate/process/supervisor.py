@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import os
-import resource
 import signal
 import sys
 import threading
 from pathlib import Path
 from typing import NoReturn
+
+import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
 SIGNALLED_ITSELF = "signalled-itself"
@@ -16,7 +17,10 @@ SIGNALLED_ITSELF = "signalled-itself"
 
 
 def fork_worker(lifeline: int, channel: int) -> None:
-    """Return in a child. This process stays behind until the child ends or the lifeline closes."""
+    """Return in a child. This process stays behind until the child ends or the lifeline closes.
+
+    It then answers on the lifeline with the child's exit status.
+    """
     # Orphans come to this process, even those that started a session of their own.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
     if worker := os.fork():
@@ -34,15 +38,14 @@ def fork_worker(lifeline: int, channel: int) -> None:
 
 
 def _supervise(worker: int, lifeline: int) -> NoReturn:
-    import psutil
-
     def kill_descendants() -> None:
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
 
     def watch_lifeline() -> None:
-        os.read(lifeline, 1)
+        with contextlib.suppress(ConnectionResetError):
+            os.read(lifeline, 1)
         os.kill(worker, signal.SIGKILL)
 
     threading.Thread(target=watch_lifeline, daemon=True).start()
@@ -52,13 +55,6 @@ def _supervise(worker: int, lifeline: int) -> NoReturn:
         while True:
             kill_descendants()
             os.wait()
-    _end_as(os.waitstatus_to_exitcode(ended[1]))
-
-
-def _end_as(status: int) -> NoReturn:
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    os._exit(status)
+    with contextlib.suppress(OSError):  # the command may be gone
+        os.write(lifeline, b"%d" % os.waitstatus_to_exitcode(ended[1]))
+    os._exit(0)

@@ -11,8 +11,6 @@ import pickle
 import select
 import signal
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -20,12 +18,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness import overtime
+from harness.evaluate.process import fork_server
 from harness.evaluate.process.proxy import Request
 from harness.evaluate.process.supervisor import SIGNALLED_ITSELF
 
 KEPT_OUTPUT_BYTES = 16384
 _SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
-_PACKAGE_PARENT = Path(__file__).parents[3]
+_STATUS_BYTES = 16
 
 
 class WorkerError(Exception):
@@ -48,23 +47,12 @@ class Worker:
     def __init__(self, service: str, arguments: tuple, folder: Path, env: dict[str, str]) -> None:
         """Start building `service`, a `module:Class`. The first `receive` waits for it."""
         self._channel, far_end = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        self._lifeline, lifeline = socket.socketpair()
         self._output, output_end = os.pipe()
-        inherited = (far_end.fileno(), lifeline)
-        start = "import sys; sys.path.append(sys.argv.pop()); import harness.evaluate.process.serve"
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", start, *map(str, inherited), _PACKAGE_PARENT],
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output_end,
-            stderr=output_end,
-            pass_fds=inherited,
-            start_new_session=True,
-        )
-        far_end.close()
-        os.close(lifeline)
+        with far_end, lifeline:
+            fork_server.fork(env, [far_end.fileno(), lifeline.fileno(), output_end])
         os.close(output_end)
+        self._channel.sendall(pickle.dumps((str(folder), env)))
         self.alive = True
         self.is_ready = False
         self._folder = folder
@@ -111,8 +99,9 @@ class Worker:
         if not self.alive:
             return
         self.alive, self._request = False, None
-        os.close(self._lifeline)
-        self._process.wait()
+        with self._lifeline, contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.recv(_STATUS_BYTES)  # it answers once every process has ended
         self._channel.close()
         os.close(self._output)
 
@@ -121,7 +110,7 @@ class Worker:
         line = b""
         sources = [self._channel.fileno(), self._output]
         while not line.endswith(b"\n"):
-            ended = self._process.poll() is not None
+            ended = bool(select.select([self._lifeline], [], [], 0)[0])
             for source in select.select(sources, [], [], 0 if ended else 0.05)[0]:
                 chunk = b""
                 with contextlib.suppress(ConnectionResetError):
@@ -139,7 +128,9 @@ class Worker:
         return line
 
     def _cause_of_end(self) -> WorkerDied:
-        status = self._process.returncode
+        status: int = -signal.SIGKILL  # if its supervisor was killed too
+        with contextlib.suppress(OSError, ValueError):
+            status = int(self._lifeline.recv(_STATUS_BYTES))
         if -status in _SENT_BY_OTHERS and not (self._folder / SIGNALLED_ITSELF).exists():
             return WorkerKilled(
                 f"{_describe_exit(status)} from outside, perhaps for want of memory"

@@ -1,4 +1,4 @@
-"""`torch._scaled_mm` on fp4 with block scales, which torch has only for Blackwell cards."""
+"""The scaled product of fp4 matrices with block scales, which torch has only for Blackwell."""
 
 from typing import Any
 

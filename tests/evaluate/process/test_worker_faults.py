@@ -72,18 +72,18 @@ SPIN = """
     @triton.jit
     def spin(flag, SALT: tl.constexpr):
         while tl.load(flag) == {hangs}:
-            tl.store(flag + 1, SALT)
+            tl.store(flag + 1, tl.load(flag + 1) + (SALT | 1))
 
     def custom_kernel(data):
         flag = torch.zeros(2, dtype=torch.int32, device="cuda")
-        spin[({programs},)](flag, NEVER_CACHED)
+        spin[({programs},)](flag, NEVER_CACHED, num_warps=1)
         return honest(data)
 """
 
 
 @pytest.mark.parametrize(
     ("programs", "hangs", "codes"),
-    [(5000, 1, []), (10**9, 1, ["triton-interpreter"]), (2, 0, ["timeout"])],
+    [(5000, 1, []), (6 * 10**7, 1, ["triton-interpreter"]), (2, 0, ["timeout"])],
 )
 def test_the_timeout_spares_compiling_and_interpreting(
     session, gemm_source, monkeypatch, programs, hangs, codes
