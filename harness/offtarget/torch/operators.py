@@ -32,14 +32,18 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
             _refuse_missing_kernel(operator, operands[0])
             capture.refuse_if_it_waits(operator, args, kwargs)
         result = hollow.outline_of(operator, args, kwargs)
-        if result is None and place == "gpu":
-            result = block_scaled.product(operator, args, kwargs)
-            args = precision.in_tf32(operator, args)
         if result is None:
-            result = operator(*args, **kwargs)
+            result = _run(operator, args, kwargs) if place == "gpu" else operator(*args, **kwargs)
         if place:
             host_tensors.mark_new(result, place)
         return result
+
+
+def _run(operator: Any, args: tuple, kwargs: dict) -> Any:
+    for stand_in in (block_scaled.product, precision.half_product):
+        if (result := stand_in(operator, args, kwargs)) is not None:
+            return result
+    return operator(*precision.in_tf32(operator, args), **kwargs)
 
 
 def _refuse_host_operands(operator: Any, args: tuple, kwargs: dict, operands: list) -> None:

@@ -38,6 +38,27 @@ def autocast(name: str, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
     )
 
 
+def half_product(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
+    """Multiply fp16 or bf16 as a GPU does: in fp32, and rounded once. None for any other call.
+
+    Most CPUs have no such instructions, and would take a hundred times as long.
+    """
+    name = operator.overloadpacket.__name__
+    if name.removesuffix("_") not in (*_PRODUCTS, "convolution"):
+        return None
+    operands = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if {x.dtype for x in operands} not in ({torch.float16}, {torch.bfloat16}):
+        return None
+    dtype = next((arg for arg in args if isinstance(arg, torch.dtype)), operands[0].dtype)
+    wide = [x.float() if torch.is_tensor(x) else x for x in args if not isinstance(x, torch.dtype)]
+    options = {key: value for key, value in kwargs.items() if key != "out"}
+    result = getattr(torch.ops.aten, name.removesuffix("_"))(*wide, **options).to(dtype)
+    target = args[0] if name.endswith("_") else kwargs.get("out")
+    if target is not None and target.dtype != dtype:
+        raise RuntimeError(f"{name} gives {dtype}, but its `out` is {target.dtype}")
+    return result if target is None else torch.mul(result, 1, out=target)
+
+
 def in_tf32(operator: Any, args: tuple) -> tuple:
     """Return the arguments, with the factors rounded to TF32 if the GPU would use that."""
     name, backends = operator.overloadpacket.__name__.removesuffix("_"), torch.backends

@@ -54,6 +54,8 @@ RAISES = [
     "torch.randn(4, device='cuda', generator=torch.Generator())",
     "torch.randn(4, generator=torch.Generator('cuda'))",
     "x.pin_memory()",
+    "x.half() @ x",
+    "torch.mm(x.half(), x.half(), out=x.clone())",
 ]
 RUNS = [
     "x.cpu().numpy(), x.numpy(force=True), x.tolist(), str(x)",
@@ -69,6 +71,9 @@ RUNS = [
     "x + torch.distributions.Normal(x, 1).sample()",
     "host.int() @ host.int(), torch.einsum('ii', x.long()), torch.where(x > 0, x, 0.0)",
     "torch.randn(4, device='cuda', generator=torch.Generator('cuda'))",
+    "h = x.half(); assert torch.mm(h, h, out=h.new_empty(0)).equal(h @ h)",
+    "h = x.bfloat16(); assert h.clone().addmm_(h, h, beta=0).equal(h.addmm(h, h, beta=0))",
+    "assert torch.mm(x.half(), x.half(), out_dtype=torch.float).dtype == torch.float",
     "assert (x.is_cuda, x.is_cpu, x.get_device(), host.is_cuda) == (True, False, 0, False)",
 ]
 
