@@ -54,9 +54,12 @@ def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_table(headers: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
+def print_table(
+    headers: Iterable[str], rows: Iterable[Iterable[Cell]], groups: Iterable[str] = ()
+) -> None:
     cells = [[Text.assemble(_escaped(cell)) for cell in row] for row in rows]
-    for line in table_lines(list(map(printable, headers)), cells, stdout.width):
+    headers, groups = list(map(printable, headers)), list(map(printable, groups))
+    for line in table_lines(headers, cells, stdout.width, groups):
         stdout.print(line)
 
 

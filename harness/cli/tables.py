@@ -40,8 +40,13 @@ class _Column:
         return all(_NUMBER.fullmatch(cell.plain) for cell in self.cells)
 
 
-def table_lines(headers: Sequence[str], rows: Sequence[Sequence[Text]], width: int) -> list[Text]:
-    """Return a table's lines. A row whose first cell is empty continues the one above."""
+def table_lines(
+    headers: Sequence[str], rows: Sequence[Sequence[Text]], width: int, groups: Sequence[str] = ()
+) -> list[Text]:
+    """Return a table's lines. A row whose first cell is empty continues the one above.
+
+    `groups` has a title for each row, which is shown wherever it changes.
+    """
     first, *others = (
         _Column([header], [row[index] if index < len(row) else Text() for row in rows])
         for index, header in enumerate(headers)
@@ -66,6 +71,8 @@ def table_lines(headers: Sequence[str], rows: Sequence[Sequence[Text]], width: i
     grid = names + others
     lines = [*_header_lines(grid), Text("─" * min(width, _width_of(grid)))]
     for index in range(len(rows)):
+        if groups and (index == 0 or groups[index] != groups[index - 1]):
+            lines += wrapped(Text(groups[index], style="bold"), width, _INDENT)
         if heading and heading.cells[index]:
             lines += wrapped(heading.cells[index], width, _INDENT)
         lines += _grid_lines(grid, [column.cells[index] for column in grid])

@@ -34,6 +34,12 @@ def test_only_what_is_true_of_every_row_is_said_once():
     assert "every row" not in "".join(lines)
 
 
+def test_a_group_is_named_where_it_changes():
+    rows = [[Text(name)] for name in "abc"]
+    lines = table_lines(["run"], rows, 80, groups=["on CPU", "on CPU", "on H100"])
+    assert [line.plain for line in lines[2:]] == ["on CPU", "a", "b", "on H100", "c"]
+
+
 WORDS = st.lists(st.text("abc_[]", min_size=1, max_size=40), max_size=6).map(" ".join)
 
 

@@ -75,20 +75,22 @@ def _print_runs(runs: list[Run], matched: int, recorded: int) -> None:
         stdout.print(f"None of the {recorded} runs matches." if recorded else "No runs yet.")
         return
     print_table(
-        ["run", "time (UTC)", "target", "source", "device", "mode", "verdict", "score µs"],
+        ["run", "UTC", "target", "source", "mode", "verdict", "score µs"],
         (
             [
                 run.id[:8],
-                run.time[:16].replace("T", " "),
+                run.time[11:16],
                 run.target,
                 (run.sha256 or "-")[:8],
-                run.device,
-                run.mode + (" (secret)" if run.secret else ""),
+                run.mode + ("*" if run.secret else ""),
                 styled(run.verdict),
                 microseconds(run.score_ns) if run.score_ns else "-",
             ]
             for run in runs
         ),
+        groups=(f"{run.time[:10]}, {run.problem} on {run.device}" for run in runs),
     )
+    if any(run.secret for run in runs):
+        stdout.print("* the board's secret run")
     if matched > len(runs):
         stdout.print(f"{len(runs)} of {matched} runs. --limit lists more.")
