@@ -29,6 +29,7 @@ def errors(result):
         ("split_rmw_race", ["race submission.py:11", "program (0, 1)", "program (0, 0)"]),
         ("overlapping_stores", ["race submission.py:12", "program 1", "program 0"]),
         ("split_zero_in_first_program", ["race submission.py:13", "submission.py:12"]),
+        ("ticket_decides_row", ["race submission.py:12", "program 1", "program 0"]),
         ("false_max_contiguous", ["triton-false-hint submission.py:10"]),
         ("false_assume", ["triton-false-hint submission.py:9"]),
         ("far_stray_read", ["read-far-outside-tensor submission.py:11"]),
@@ -40,7 +41,7 @@ def test_a_file_that_is_right_by_luck_fails(row_norm, name, words):
     assert all(word in errors(result)[0] for word in words), result.findings
 
 
-@pytest.mark.parametrize("name", ["split", "one", "wrapped_no_hint", "autotune"])
+@pytest.mark.parametrize("name", ["split", "one", "wrapped_no_hint", "autotune", "last_arriver"])
 def test_its_right_twin_passes(row_norm, name):
     assert row_norm.verify(row_norm.snapshot(source_of(f"rn_{name}_ok")), CASE).findings == []
 

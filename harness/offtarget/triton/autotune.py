@@ -30,7 +30,8 @@ _run = Autotuner.run
 class _Winners(dict[tuple, Config]):
     """Stands in for an autotuner's cache, to learn the key of each launch."""
 
-    def __init__(self, forced: dict[str, str] | None = None) -> None:
+    def __init__(self, known: dict, forced: dict[str, str] | None = None) -> None:
+        super().__init__(known)
         self.forced = forced
         self.key: Any = None
         self.contenders: dict[Any, dict[str, Any]] = {}
@@ -151,7 +152,8 @@ def _time_config(tuner: Autotuner, *_args: Any, config: Config, **_kwargs: Any) 
 
 def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(tuner.cache, _Winners):
-        tuner.cache, tuner.cache_results = _Winners(), False  # the board's disk starts empty
+        tuner.cache = _Winners(tuner.cache)
+        tuner.cache_results = False  # the board's disk starts empty
     usual = tuner.cache
     tuner.cache, tuner.search = _cache_for_this_call(tuner), _Search(tuner, args, kwargs)
     try:
@@ -168,13 +170,10 @@ def _cache_for_this_call(tuner: Autotuner) -> _Winners:
     forced, cache = launch.alternative().configs, tuner.cache
     if forced:
         if getattr(tuner, "forced_cache", cache).forced != forced:
-            tuner.forced_cache = _Winners(forced)
+            pinned = {key: x for key, x in cache.items() if key not in cache.contenders}
+            tuner.forced_cache = _Winners(pinned, forced)
         cache = tuner.forced_cache
-    if launch.runs_kernels():
-        return cache
-    copy = _Winners()
-    copy.update(cache)
-    return copy
+    return cache if launch.runs_kernels() else _Winners(cache)
 
 
 def _once(trial: Callable[[], None], quantiles: tuple[float, ...]) -> None:

@@ -64,7 +64,11 @@ def _run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs
     if not warmup:
         host_tensors.refuse(function.__name__, arguments.items())
         sizes = tuple(grid(arguments) if callable(grid) else grid)
-        kernel[(*sizes, 1, 1)[:3]](*arguments.values())
+        kernel.run.is_direct = False
+        try:
+            kernel[(*sizes, 1, 1)[:3]](*arguments.values())
+        finally:
+            kernel.run.is_direct = True
     return kernel
 
 
@@ -135,6 +139,8 @@ class _Launcher:
 
     def __init__(self, build: Build, engine: Engine | Finding, native: Any = None) -> None:
         self.build, self.engine, self.native = build, engine, native
+        self.is_direct = True
+        """False while Triton launches it, having specialised it for these very arguments."""
 
     def __call__(self, *call: Any) -> None:
         grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
@@ -172,7 +178,8 @@ class _Launcher:
                 f" constexprs included, but was given {len(values)}"
             )
         self._refuse_oversized(grid)
-        trace.report(*reuse.misfits(self.build.kernel.src, values))
+        if self.is_direct:
+            trace.report(*reuse.misfits(self.build.kernel.src, values))
         arguments: dict[str, str] = {}
         constants = {name: str(value) for name, value in self.build.options.items()}
         for parameter, value in zip(function.params, values, strict=True):

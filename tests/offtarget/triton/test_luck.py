@@ -177,6 +177,15 @@ def test_configs_that_cannot_differ_here_are_run_once():
     assert list(trace.collect().untried_configs.values()) == [[str(configs[2])]]
 
 
+@patched()
+def test_a_winner_that_the_file_has_pinned_has_no_rivals():
+    configs = [triton.Config({"BLOCK": block}) for block in (2, 8)]
+    kernel = triton.autotune(configs, key=["count"])(fills)
+    kernel.cache[7, "torch.int32"] = configs[1]
+    kernel[(1,)](out := ints(8), 7)
+    assert out.sum() == 7 and not trace.collect().untried_configs
+
+
 @pytest.mark.parametrize(
     ("gpu", "warps", "registers", "shared", "blocks"),
     [

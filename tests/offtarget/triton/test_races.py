@@ -386,23 +386,52 @@ def test_views_of_one_storage_share_their_addresses(programs, shift, barrier, ri
 
 
 @triton.jit
-def reverses(scratch, out, BARRIER: tl.constexpr):
+def reverses(scratch, out, HOW: tl.constexpr, BARRIER: tl.constexpr):
     i = tl.arange(0, 512)
-    tl.store(scratch + i, i)
+    if HOW == "store, load":
+        tl.store(scratch + i, i)
+    elif HOW == "atomic, load":
+        tl.atomic_add(scratch + i, i - 7, sem="relaxed")
+    elif HOW == "store, store":
+        tl.store(out + i, -1)
+    else:
+        values = 511 - i + tl.load(out + 511 - i) - tl.load(out + i)
     if BARRIER:
         tl.debug_barrier()
-    tl.store(out + i, tl.load(scratch + 511 - i))
+    if HOW == "store, store":
+        tl.store(out + 511 - i, i)
+    elif HOW == "load, store":
+        tl.store(out + i, values)
+    else:
+        tl.store(out + i, tl.load(scratch + 511 - i))
 
 
+@pytest.mark.parametrize("how", ["store, load", "atomic, load", "store, store", "load, store"])
 @pytest.mark.parametrize("barrier", [True, False])
 @patched(gpu="H100")
-def test_warps_that_talk_through_memory_need_a_barrier(barrier):
+def test_warps_that_share_an_address_need_a_barrier(how, barrier):
     def call():
-        reverses[(1,)](ints(512), out := ints(512), barrier)
+        reverses[(1,)](ints(512) + 7, out := ints(512), how, barrier)
         return out
 
     found = judged(call, torch.arange(512).flip(0))
     assert not found if barrier else "another warp" in found["race"], found
+
+
+@triton.jit
+def clamped_in_place(x, count):
+    i = tl.program_id(0) * 512 + tl.arange(0, 512)
+    tl.store(x + i, tl.load(x + tl.minimum(i, count - 1)) + 1, mask=i < count)
+
+
+@pytest.mark.parametrize("count", [513, 700])
+@patched(gpu="H100")
+def test_lanes_that_are_clamped_and_then_masked_do_not_race(count):
+    def call():
+        clamped_in_place[(2,)](x := ints(count), count)
+        return x
+
+    assert not judged(call, 1)
 
 
 @triton.jit

@@ -96,6 +96,7 @@ class Interpreter:
             builder.grid_idx = index % width, index // width % height, index // (width * height)
             memory.program, memory.readings, walker.frames = Program(builder.grid_idx), None, []
             walker.call_JitFunction(function, arguments, {})
+            memory.program.barrier()
             pace.count_program()
 
         def pause(ready: Callable[[], bool], stuck: bool) -> None:

@@ -15,6 +15,7 @@ from harness.offtarget.triton.interpreter import matrices
 from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, unsigned
 from harness.offtarget.triton.interpreter.floats import Handle, storage_of
 from harness.offtarget.triton.interpreter.memory import Change, Memory
+from harness.offtarget.triton.interpreter.ordering import Lanes
 from harness.offtarget.triton.interpreter.races import Access, Kind
 from harness.offtarget.triton.interpreter.source import Site
 from harness.offtarget.triton.interpreter.waiting import Pause
@@ -100,11 +101,11 @@ class Builder(Arithmetic):
     def create_barrier(self) -> None:
         self.memory.program.barrier()
 
-    def _access(self, kind: Kind, pointers: Handle, **traits: Any) -> Access:
-        program, addresses = self.memory.program, pointers.data
-        lanes = addresses.size, addresses.item(0), addresses.item(-1)
-        stretch = program.stretch(scalar=self._is_one_warps(pointers))
-        return Access(kind, program, self.site.where, lanes, stretch, program.barriers, **traits)
+    def _access(self, kind: Kind, pointers: Handle, active: int, **traits: Any) -> Access:
+        program, lanes = self.memory.program, Lanes(pointers.data, active)
+        program.since_barrier.append(lanes)
+        stretch = program.first_thread if self._is_one_warps(pointers) else program.all_threads
+        return Access(kind, program, self.site.where, lanes, stretch, **traits)
 
     def _is_one_warps(self, pointers: Handle) -> bool:
         return bool(pointers.data.size <= self.memory.detector.wave)
@@ -118,9 +119,9 @@ class Builder(Arithmetic):
     ) -> np.ndarray:
         def describe() -> Access:
             if volatile:
-                return self._access(Kind.POLL, pointers, returns=True)
+                return self._access(Kind.POLL, pointers, addresses.size, returns=True)
             cached = getattr(cache_modifier, "name", None) not in ("CG", "CV")
-            return self._access(Kind.LOAD, pointers, cached=cached)
+            return self._access(Kind.LOAD, pointers, addresses.size, cached=cached)
 
         if volatile:
             self.memory.expect_synchronisation()
@@ -172,7 +173,7 @@ class Builder(Arithmetic):
             addresses, stored = _addresses(pointers)[lanes], values.data[lanes]
         else:
             return
-        access = self._access(Kind.STORE, pointers)
+        access = self._access(Kind.STORE, pointers, addresses.size)
         # On AMD a `.wt` store goes past every cache, so it needs no release to be seen.
         if self.amd and getattr(cache, "name", None) == "WT":
             access.program.writes_through = True
@@ -239,7 +240,7 @@ class Builder(Arithmetic):
         memory, returns = self.memory, self.site.result_is_used
         if returns:
             memory.expect_synchronisation()
-        access = self._access(Kind.ATOMIC, pointers, operation=operation, returns=returns)
+        access = self._access(Kind.ATOMIC, pointers, addresses.size, operation=operation, returns=returns)
         access.acquires, access.private = "ACQUIRE" in order, scope == "CTA"
         if ("RELEASE" in order or access.program.writes_through) and not access.private:
             self._release(access, pointers)

@@ -7,6 +7,8 @@ learns of all that was published at its address.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 
 class Stretches:
     """A set of stretches: the union of its parts, or a new stretch if it has none.
@@ -41,6 +43,27 @@ NOTHING = Stretches()
 NOTHING._bits = 0
 
 
+@dataclass(slots=True)
+class Lanes:
+    """The addresses of one access, kept until its program's next barrier."""
+
+    addresses: np.ndarray | None
+    active: int
+    """How many the mask lets through."""
+
+    def cross(self, other: "Lanes", wave: int) -> bool:
+        """Whether the two may give one address to different warps, with no barrier between."""
+        these, those = self.addresses, other.addresses
+        if these is None or those is None or max(these.size, those.size) <= wave:
+            return False
+        if these.size != those.size:
+            return True
+        # The compiler lays a tile out by its addresses, so a transposed one keeps its threads.
+        if (these.item(0), these.item(-1)) == (those.item(0), those.item(-1)) and these.ndim > 1:
+            return False
+        return np.count_nonzero(these.ravel() == those.ravel()) < min(self.active, other.active)
+
+
 @dataclass(eq=False)
 class Program:
     """One program of a launch, and what it knows to have happened.
@@ -57,23 +80,19 @@ class Program:
     acquired: Stretches = NOTHING
     observed: Stretches = NOTHING
     """With what relaxed and volatile reads learnt of. A cached load may still miss that."""
-    barriers: int = 0
+    since_barrier: list[Lanes] = field(default_factory=list)
     changes: int = 0
     """How many of its stores and atomics have changed memory."""
-    in_use: bool = False
     loads_since_barrier: bool = False
     writes_through: bool = False
 
-    def stretch(self, scalar: bool) -> Stretches:
-        self.in_use = True
-        return self.first_thread if scalar else self.all_threads
-
     def barrier(self) -> None:
-        if self.in_use:
+        if self.since_barrier:
             self.finished = Stretches(self.finished, self.all_threads)
-            self.all_threads = Stretches()
-            self.in_use = self.loads_since_barrier = False
-            self.barriers += 1
+            self.all_threads, self.loads_since_barrier = Stretches(), False
+            for lanes in self.since_barrier:
+                lanes.addresses = None
+            self.since_barrier.clear()
 
     def release(self, scalar: bool) -> Stretches:
         """Return all that a release now publishes."""

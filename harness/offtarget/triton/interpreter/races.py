@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from harness import trace
 from harness.offtarget import faults
-from harness.offtarget.triton.interpreter.ordering import NOTHING, Program, Stretches
+from harness.offtarget.triton.interpreter.ordering import NOTHING, Lanes, Program, Stretches
 from harness.trace import Order
 
 COMMUTING = frozenset({"ADD", "FADD", "MIN", "MAX", "UMIN", "UMAX", "AND", "OR", "XOR"})
+_RECENT = 8
 
 
 class Kind(StrEnum):
@@ -31,10 +32,8 @@ class Access:
     kind: Kind
     program: Program
     where: str
-    lanes: tuple[int, int, int]
-    """How many there are, with the first and last address. Equal lanes fall to the same threads."""
+    lanes: Lanes
     stretch: Stretches
-    barriers: int
     cached: bool = False
     operation: str = ""
     returns: bool = False
@@ -92,7 +91,7 @@ class Detector:
         self._numbers = itertools.count()
 
     def load(self, past: History, load: Access, _changed: bool) -> tuple[History, bool]:
-        other = self._unordered(past.atomics, load) or self._unseen_store(past, load)
+        other = self._rival(past.atomics, load) or self._unseen_store(past, load)
         if other:
             self.suspect(other, load)
         loads = self._extended(past.loads, load)
@@ -111,7 +110,7 @@ class Detector:
         if not changed and not past.atomics:
             stores = self._extended(past.stores, store)
             return past._replace(stores=stores, published=self._published(past, store)), False
-        overwritten = self._unordered(past.stores, store)
+        overwritten = self._rival(past.stores, store)
         rivals = (self._unordered(c, store) for c in (past.loads, past.polls, past.atomics) if c)
         for other in filter(None, (overwritten, *rivals)):
             self.suspect(other, store)
@@ -124,18 +123,16 @@ class Detector:
 
     def overtakes(self, past: History, store: Access, changed: bool) -> tuple[History, bool]:
         """Whether a store changes what another warp of its program may have yet to load."""
-        if changed and past.loads and self._between_warps(past.loads.access, store):
-            self.suspect(past.loads.access, store)
-            return past, True
-        return past, False
+        other = self._other_warp(past.loads, store) if changed else None
+        if other:
+            self.suspect(other, store)
+        return past, other is not None
 
     def atomic(self, past: History, atomic: Access, _changed: bool) -> tuple[History, bool]:
         """It races if its scope is too narrow for it to be atomic."""
-        for other in (self._unordered(past.stores, atomic), self._unordered(past.loads, atomic)):
+        for other in (self._rival(past.stores, atomic), self._unordered(past.loads, atomic)):
             if other:
                 self.suspect(other, atomic)
-        if past.stores and self._between_warps(past.stores.access, atomic):
-            self.suspect(past.stores.access, atomic)
         # NVIDIA has one L2 cache, in which every atomic is done. AMD has one for each die.
         torn = self._unordered(past.atomics, atomic) if atomic.private and self.amd else None
         if torn:
@@ -155,6 +152,14 @@ class Detector:
             return False
         known = access.program.knows(self._numbers, access.cached)
         return bool(earlier.stretch.bits(self._numbers) & known)
+
+    def _rival(self, chain: Chain | None, access: Access) -> Access | None:
+        return self._unordered(chain, access) or self._other_warp(chain, access)
+
+    def _other_warp(self, chain: Chain | None, access: Access) -> Access | None:
+        """Return a recent access by other warps of the same program, with no barrier since."""
+        recent = itertools.islice(chain, _RECENT) if chain else ()
+        return next((other for other in recent if self._between_warps(other, access)), None)
 
     def _unordered(self, chain: Chain | None, access: Access) -> Access | None:
         """Return an access of the chain that may come after this one."""
@@ -176,12 +181,7 @@ class Detector:
         return None if any(self.comes_before(store, read) for store in past.stores) else latest
 
     def _between_warps(self, earlier: Access, access: Access) -> bool:
-        return (
-            earlier.program is access.program
-            and earlier.barriers == access.barriers
-            and earlier.lanes != access.lanes
-            and max(earlier.lanes[0], access.lanes[0]) > self.wave
-        )
+        return earlier.program is access.program and earlier.lanes.cross(access.lanes, self.wave)
 
     def _extended(self, chain: Chain | None, access: Access) -> Chain:
         if not chain or self.synchronises:
@@ -189,8 +189,9 @@ class Detector:
         # With nothing to order them, two programs stand for any number.
         latest = chain.access
         if latest.program is access.program:
-            return Chain(access, chain.rest)
-        if access.kind is Kind.ATOMIC and chain.rest and latest.operation == access.operation:
+            return Chain(access, chain if self._between_warps(latest, access) else chain.rest)
+        is_third = chain.rest and chain.rest.access.program is not latest.program
+        if access.kind is Kind.ATOMIC and is_third and latest.operation == access.operation:
             return chain
         return Chain(access, Chain(latest, None))
 
@@ -207,7 +208,7 @@ class Detector:
         """Suspect atomics whose outcome may depend on which goes first."""
         if chain is None:
             return
-        recent = itertools.islice(chain, 4)
+        recent = itertools.islice(chain, _RECENT)
         other = next((one for one in recent if one.program is not access.program), None)
         if other and (
             other.returns
