@@ -85,8 +85,8 @@ class Trace:
     defined_kernels: bool = False
     """A Triton kernel was defined, launched or not."""
     suspects: list[Suspect] = field(default_factory=list)
-    untried_configs: dict[str, list[str]] = field(default_factory=dict)
-    """For each autotuning search, the other configs that could win it."""
+    untried_configs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each autotuned kernel and each of its searches, the other configs that could win."""
     ran_trials: bool = False
     """A search ran other configs on the call's tensors, which later calls will not do."""
 

@@ -4,6 +4,9 @@ Another autotune config may win there, and a kernel's programs may run in anothe
 call's trace gives cause for is tried, so most files cost nothing here.
 """
 
+import itertools
+import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -17,6 +20,7 @@ Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]
 It adds each call's trace to the list, and returns the findings."""
 
 _MOST_RACES = 3
+_MOST_COMBINATIONS = 32
 _HOW = {
     Order.LATE: "With each write seen as late as its ordering allows",
     Order.REVERSED: "With the programs in reverse order",
@@ -48,11 +52,23 @@ def races_behind(findings: list[Finding], traces: list[Trace]) -> list[Finding]:
 
 
 def _untried(traces: list[Trace]) -> list[dict[str, str]]:
-    """Choose winners so that each config of each search wins once."""
-    searches = {name: configs for seen in traces for name, configs in seen.untried_configs.items()}
+    """Return the other sets of winners: all, or if those are many, one kernel at a time."""
+    kernels: dict[str, dict[str, list[str]]] = {}
+    for seen in traces:
+        for kernel, searches in seen.untried_configs.items():
+            kernels.setdefault(kernel, {}).update(searches)
+    choices = [_winners(searches) for searches in kernels.values()]
+    if math.prod(len(each) + 1 for each in choices) > _MOST_COMBINATIONS:
+        return [winners for each in choices for winners in each]
+    combinations = itertools.product(*([{}, *each] for each in choices))
+    return [dict(ChainMap(*combination)) for combination in combinations][1:]
+
+
+def _winners(searches: dict[str, list[str]]) -> list[dict[str, str]]:
+    """Let each config of one kernel win once. It has a search for each key that it is given."""
     return [
         {name: configs[turn] for name, configs in searches.items() if turn < len(configs)}
-        for turn in range(max(map(len, searches.values()), default=0))
+        for turn in range(max(map(len, searches.values())))
     ]
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from harness import mxfp4, trace
 from harness.findings import Code, Severity
+from harness.offtarget.faults import FAR_BYTES, FAR_READ
 
 OUT_OF_BOUNDS = Code(
     "aiter-out-of-bounds",
@@ -43,7 +44,8 @@ class Pointer:
     def touch(self, shape: Sequence[int], strides: Sequence[int]) -> None:
         """A read whose last rows are thrown away."""
         if excess := self._excess_bytes(shape, strides):
-            self._report(STRAY_READ, "reads", excess, "They do not reach the result.")
+            code = FAR_READ if excess >= FAR_BYTES else STRAY_READ
+            self._report(code, "reads", excess, "They do not reach the result.")
 
     def target(self, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
         """A view to write into. A write that would not fit lands in scratch memory."""

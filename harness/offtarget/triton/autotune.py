@@ -131,7 +131,8 @@ class _Search:
         for config, traits in contenders.items():
             if traits not in tried:
                 tried.append(traits)
-                untried = trace.current.untried_configs.setdefault(self.name, [])
+                searches = trace.current.untried_configs.setdefault(self.tuner.base_fn.__name__, {})
+                untried = searches.setdefault(self.name, [])
                 untried += [config] * (config not in untried)
 
 

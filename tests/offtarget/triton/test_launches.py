@@ -282,7 +282,7 @@ def tuned_sum(**options):
     kernel[lambda meta: (triton.cdiv(20, meta["BLOCK"]),)](out, 20)
     seen = trace.collect()
     assert len(seen.launches) == 1 and not seen.findings
-    assert [len(untried) for untried in seen.untried_configs.values()] == [1]
+    assert [len(untried) for untried in seen.untried_configs["accumulate"].values()] == [1]
     return out
 
 

@@ -174,7 +174,25 @@ def test_configs_that_cannot_differ_here_are_run_once():
     configs = [triton.Config({"BLOCK": 8}, num_stages=stages) for stages in (1, 2)]
     configs.append(triton.Config({"BLOCK": 16}))
     triton.autotune(configs, key=[])(fills)[(1,)](ints(8), 7)
-    assert list(trace.collect().untried_configs.values()) == [[str(configs[2])]]
+    assert list(trace.collect().untried_configs["fills"].values()) == [[str(configs[2])]]
+
+
+@triton.jit
+def counts(marks, out, BLOCK: tl.constexpr):
+    tl.store(out, tl.sum(tl.load(marks + tl.arange(0, BLOCK))) / BLOCK)
+
+
+@patched()
+def test_two_kernels_whose_configs_must_agree_fail():
+    configs = [triton.Config({"BLOCK": block}) for block in (4, 8)]
+    first, second = (triton.autotune(configs, key=[])(kernel) for kernel in (fills, counts))
+
+    def call():
+        first[(1,)](marks := ints(8), 8)
+        second[(1,)](marks, out := torch.empty(1))
+        return out
+
+    assert "for counts with the key" in judged(call, 1)["mismatch"]
 
 
 @patched()

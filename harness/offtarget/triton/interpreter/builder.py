@@ -240,7 +240,9 @@ class Builder(Arithmetic):
         memory, returns = self.memory, self.site.result_is_used
         if returns:
             memory.expect_synchronisation()
-        access = self._access(Kind.ATOMIC, pointers, addresses.size, operation=operation, returns=returns)
+        access = self._access(
+            Kind.ATOMIC, pointers, addresses.size, operation=operation, returns=returns
+        )
         access.acquires, access.private = "ACQUIRE" in order, scope == "CTA"
         if ("RELEASE" in order or access.program.writes_through) and not access.private:
             self._release(access, pointers)

@@ -61,7 +61,8 @@ class Lanes:
         # The compiler lays a tile out by its addresses, so a transposed one keeps its threads.
         if (these.item(0), these.item(-1)) == (those.item(0), those.item(-1)) and these.ndim > 1:
             return False
-        return np.count_nonzero(these.ravel() == those.ravel()) < min(self.active, other.active)
+        in_same_lane = int(np.count_nonzero(these.ravel() == those.ravel()))
+        return in_same_lane < min(self.active, other.active)
 
 
 @dataclass(eq=False)
