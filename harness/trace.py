@@ -84,6 +84,8 @@ class Trace:
     """Something else did a kernel's work, so the call's time would mean nothing."""
     defined_kernels: bool = False
     """A Triton kernel was defined, launched or not."""
+    used_tf32: bool = False
+    """A CPU rounded the factors of a torch operator to TF32, as the GPU would."""
     suspects: list[Suspect] = field(default_factory=list)
     untried_configs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each autotuned kernel and each of its searches, the other configs that could win."""

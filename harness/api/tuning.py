@@ -183,7 +183,7 @@ def _search(request: Request, card: Machine) -> TuneResult:
 def _batch(request: Request, size: int, has_gpu: bool) -> TuneResult:
     start = request.start
     for shape in map(shape_of, request.cases):
-        if shape not in map(shape_of, start.problem.benchmarks):
+        if shape not in map(shape_of, start.problem.ranked):
             request.progress(
                 f"warning: the board does not time ({format_spec(shape)}), "
                 "so an upload will say nothing about its candidates."

@@ -10,12 +10,12 @@ from typing import Self
 
 from harness.cases import Case, format_spec
 from harness.evaluate import alternatives, codes
+from harness.evaluate.judging import Judging
 from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, Judgement, Rehearsal
-from harness.evaluate.trouble import excused, trouble_in
+from harness.evaluate.records import Call, CaseResult, Rehearsal
+from harness.evaluate.trouble import excused
 from harness.findings import Finding, Severity, Verdict, verdict_of
-from harness.gpus import nearest_gpu
 from harness.trace import Alternative, Trace
 
 _FAILED_BUILDS = ("hip-not-run", "hip-compile")
@@ -24,8 +24,7 @@ SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""
 INTERPRETER_BYTES = 32 << 20
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
-_REFERENCE_S, _REHEARSAL_S = 600, 60
-_ONE_PRODUCT = re.compile(r"(matmul|mm)\((float16\[\d+, \d+\](, )?)+\)")
+_REHEARSAL_S = 60
 
 
 def reseeded(case: Case, steps: int = 1) -> Case:
@@ -42,30 +41,30 @@ class CaseRun:
     def __init__(self, workers: Workers, path: Path, case: Case) -> None:
         self._workers, self._path, self._case = workers, path, case
         self._problem = workers.problem
-        self._output_file = workers.folder / "output.pt"
-        self._calls_judged = 0
         self._traces: list[Trace] = []
         self.result = CaseResult(case)
+        self._judging = Judging(workers, self.result)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, CallFailed):
-            self._add([error.finding])
-        self._add(alternatives.races_behind(self.result.findings, self._traces))
+            self.result.add(error.finding)
+        self.result.add(*alternatives.races_behind(self.result.findings, self._traces))
         self.result.printed = self._workers.take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
-            self._add(
-                [codes.FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")]
+            self.result.add(
+                codes.FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")
             )
         return isinstance(error, CallFailed | _Settled)
 
     def trace(self) -> None:
         """Call the submission once, recording and compiling its launches but running none."""
-        if not self._has_small_outline() and (
-            excess := self._workers.judge.why_too_large(self._case)
-        ):
+        case, problem = self._case, self._problem
+        # A built-in board's outline has real memory, which is little only on its own shapes.
+        may_be_large = problem.memory_needed(case) and not problem.is_listed(case)
+        if may_be_large and (excess := self._workers.judge.why_too_large(case)):
             raise CallFailed(excess)
         self._import(execute=False)
         self._workers.runner.prepare(self._case, outline=True)
@@ -84,22 +83,21 @@ class CaseRun:
         checked = [self._checked_call(case) for case in cases]
         if calls > 1:
             self._check_later_calls(*checked[-2:])
-        self._add(alternatives.faults(self._traces, self._attempt))
+        self.result.add(*alternatives.faults(self._traces, self._attempt))
 
     def ranked_sample(self) -> None:
         """Time one call on new inputs and judge it, as the board's ranked stage does."""
         self._workers.judge.expect([self._case])
         self._workers.runner.prepare(self._case)
-        self.result.timing = self._workers.submission().timed_call(self._path, self._output_file)
-        self._judge(self._case)
-
-    def _has_small_outline(self) -> bool:
-        return self._problem.is_listed(self._case) or not self._problem.memory_needed(self._case)
+        self.result.timing = self._workers.submission().timed_call(
+            self._path, self._judging.output_file
+        )
+        self._judging.judge(self._case)
 
     def _require_room(self) -> None:
         """Stop before a case takes more than the machine has. Its launches are still checked."""
         if excess := self._workers.judge.why_too_large(self._case):
-            self._add([excess])
+            self.result.add(excess)
             self.trace()
             raise _Settled
 
@@ -111,13 +109,14 @@ class CaseRun:
         imported = self._workers.load(self._path)
         if imported.raised or not imported.trace.defined_kernels:
             return
-        before, self.result = self.result, CaseResult(self._case)
-        self.trace()
-        if any(launch.tensor_bytes > INTERPRETER_BYTES for launch in self.result.launches):
+        with CaseRun(self._workers, self._path, self._case) as outline:
+            outline.trace()
+        if any(launch.tensor_bytes > INTERPRETER_BYTES for launch in outline.result.launches):
+            self.result.launches = outline.result.launches
+            self.result.add(*outline.result.findings)
             advice = f'Try --case "{format_spec(smaller)}", or a GPU.'
             reason = f"its kernels compile but were not run. {advice}"
             raise CallFailed(codes.TOO_LARGE_TO_INTERPRET(reason))
-        self.result = before
 
     def _import(self, execute: bool) -> None:
         if self._path in self._workers.interrupted:
@@ -127,8 +126,8 @@ class CaseRun:
         imported = self._workers.load(self._path, execute)
         self._traces.append(imported.trace)
         self.result.first_call_s += imported.own_s if is_new else 0
-        self._add(self._findings_of(imported))
-        self._add(self._workers.lasting_findings.get(self._path, []))
+        self.result.add(*self._findings_of(imported))
+        self.result.add(*self._workers.lasting_findings.get(self._path, []))
         if imported.raised:
             raise _Settled
 
@@ -137,17 +136,17 @@ class CaseRun:
         started = time.monotonic()
         if not on_same_tensors:
             self._workers.runner.prepare(case)
-        in_graph = self._problem.rules.captures_graph and self._calls_judged > 0
-        call = self._workers.submission().call(self._path, self._output_file, in_graph)
+        in_graph = self._problem.rules.captures_graph and self._judging.calls > 0
+        call = self._workers.submission().call(self._path, self._judging.output_file, in_graph)
         self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
         self._account_for(call)
         if call.raised or call.trace.skipped:
             raise _Settled
         if call.reuses_output and self._is_batched():
-            self._add(
-                [codes.REUSED_OUTPUT("two calls on different inputs returned the same memory.")]
+            self.result.add(
+                codes.REUSED_OUTPUT("two calls on different inputs returned the same memory.")
             )
-        self._judge(case, on_same_tensors)
+        self._judging.judge(case, on_same_tensors, call.trace.used_tf32)
         if self.result.verdict != Verdict.PASS:
             raise _Settled
         self._last, self._last_case, self._last_s = call, case, time.monotonic() - started
@@ -158,12 +157,12 @@ class CaseRun:
         if call.raised:
             with contextlib.suppress(CallFailed):  # this replaces a runner whose GPU has faulted
                 self._workers.submission().synchronise()
-        self._add(self._findings_of(call))
+        self.result.add(*self._findings_of(call))
         self._traces.append(call.trace)
         result.launches = result.launches or call.trace.launches
         result.torch_calls, result.env = call.torch_calls, call.env
         result.emulated |= call.trace.emulated
-        if self._calls_judged:
+        if self._judging.calls:
             result.later_call_s = call.own_s
         else:
             result.first_call_s += call.own_s
@@ -186,57 +185,6 @@ class CaseRun:
             raised = codes.AFTER_SKIPPED_LAUNCH(raised.message)
         return [*before, raised]
 
-    def _judge(self, case: Case, on_same_tensors: bool = False) -> None:
-        judge = self._workers.judge
-        judgement = judge.judge(case, self._output_file)
-        if not self._calls_judged or judgement.findings:
-            judgement = self._judge_as_left(case)
-        if self._cannot_be_settled() and (judgement.is_near or not judgement.findings):
-            doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
-            raise CallFailed(
-                codes.CANNOT_SETTLE(f"the output is right but for rounding, and {doubt}.")
-            )
-        if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
-            with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
-                judgement.findings += judge.explain(case, self._output_file).findings
-        self._keep(judgement, on_same_tensors)
-        self._calls_judged += 1
-
-    def _judge_as_left(self, case: Case) -> Judgement:
-        """Judge once more, as the board does: in the process and the state that the call left."""
-        left_file = self._workers.folder / "left.pt"
-        error = self._workers.submission(_REFERENCE_S).as_left(self._output_file, left_file)
-        if trouble := error and trouble_in(error, f"the board's reference raised {error}"):
-            raise CallFailed(trouble)
-        return self._workers.judge.judge_as_left(case, self._output_file, left_file, error)
-
-    def _cannot_be_settled(self) -> bool:
-        """Whether the board wants cuBLAS's bits, and neither cuBLAS nor its GPU gave these."""
-        if not self._problem.rules.needs_cublas_bits:
-            return False
-        work = [
-            call for call in self.result.torch_calls if not call.startswith(("copy", "setitem"))
-        ]
-        is_cublas = not self.result.launches and _ONE_PRODUCT.fullmatch("".join(work))
-        return not (
-            is_cublas or nearest_gpu(self._workers.gpu).name in self._workers.machine.device
-        )
-
-    def _keep(self, judgement: Judgement, on_same_tensors: bool) -> None:
-        result, findings = self.result, judgement.findings
-        result.mismatched, result.total = judgement.mismatched, judgement.total
-        if judgement.max_error is not None:
-            result.max_error = max(judgement.max_error, result.max_error or 0)
-        if findings and (right := self._calls_judged):
-            calls = "the first call was" if right == 1 else f"the first {right} calls were"
-            inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
-            lead = f"{calls} right, but on {inputs} "
-            findings[0] = replace(findings[0], message=lead + findings[0].message)
-        if result.verdict == Verdict.UNCHECKED:
-            outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
-            findings = [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
-        self._add(findings)
-
     def _check_later_calls(self, first: Call, second: Call) -> None:
         covered = self._workers.covered_habits.setdefault(self._path, set())
         later = LaterCalls(
@@ -244,11 +192,11 @@ class CaseRun:
         )
         must_repeat = second.changed_inputs and self._is_batched()
         later.check(first, second, self._last_s, must_repeat)
-        self._add(later.findings)
+        self.result.add(*later.findings)
         self.result.uncovered_habit = later.uncovered
 
     def _on_new_inputs(self) -> Call:
-        case = reseeded(self._case, self._calls_judged)
+        case = reseeded(self._case, self._judging.calls)
         self._workers.judge_meanwhile.expect([case])
         return self._checked_call(case)
 
@@ -259,14 +207,12 @@ class CaseRun:
 
     def _rehearse(self, limit_s: float) -> Rehearsal:
         submission = self._workers.submission(_REHEARSAL_S)
-        return submission.rehearse(self._path, MOST_CALLS - self._calls_judged, limit_s)
+        return submission.rehearse(self._path, MOST_CALLS - self._judging.calls, limit_s)
 
     def _is_batched(self) -> bool:
         """Whether the board would call this case in batches. It does not do so with its tests."""
-        is_only_a_test = (
-            self._case in self._problem.tests and self._case not in self._problem.ranked
-        )
-        return self._problem.rules.batch > 1 and not is_only_a_test
+        case, problem = self._case, self._problem
+        return problem.rules.batch > 1 and (case in problem.ranked or case not in problem.tests)
 
     def _attempt(self, ways: Iterable[Alternative], traces: list[Trace]) -> list[Finding]:
         """Judge a call in each of these ways, on a new import and on two inputs in turn."""
@@ -276,15 +222,10 @@ class CaseRun:
             run._traces = traces
             for turn, way in enumerate(ways):
                 self._workers.submission().vary(self._path, way, afresh=not turn)
-                run._calls_judged = 0
+                run._judging.calls = 0
                 run._checked_call(cases[turn % 2])
         self._workers.submission().restore(self._path)
         return run.result.findings
-
-    def _add(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            if finding not in self.result.findings:
-                self.result.findings.append(finding)
 
 
 def _lasting(call: Call) -> list[Finding]:

@@ -130,7 +130,7 @@ class _Run:
         if later.verdict == Verdict.PASS:
             result.timing = timing
         else:
-            result.findings += [found for found in later.findings if found not in result.findings]
+            result.add(*later.findings)
             result.mismatched = later.mismatched
         return result
 

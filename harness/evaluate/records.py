@@ -180,6 +180,10 @@ class CaseResult:
     def spec(self) -> str:
         return format_spec(self.case)
 
+    def add(self, *findings: Finding) -> None:
+        """Add those of the findings that the result does not have yet."""
+        self.findings += [found for found in dict.fromkeys(findings) if found not in self.findings]
+
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.findings)

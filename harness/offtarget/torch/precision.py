@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from harness import trace
 from harness.offtarget import compat, devices
 from harness.offtarget.callers import Caller, who_asks
 from harness.offtarget.compat import pytree
@@ -73,6 +74,7 @@ def in_tf32(operator: Any, args: tuple) -> tuple:
         return args
     if not (rounds and devices.target().has_tf32 and args[factors[0]].dtype == torch.float32):
         return args
+    trace.current.used_tf32 = True
     return tuple(_rounded(x) if index in factors else x for index, x in enumerate(args))
 
 

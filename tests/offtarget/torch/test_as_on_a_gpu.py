@@ -111,7 +111,8 @@ TF32 = "torch.backends.cuda.matmul.allow_tf32"
 def test_precision_is_lowered_where_a_gpu_lowers_it(session, lines, verdict):
     result = run(session, lines)
     assert result.verdict == verdict
-    assert set(codes(result)) <= {"mismatch"}
+    if verdict == "fail" and session.on_cpu:
+        assert ("TF32" in result.findings[-1].message) == ("autocast" not in lines)
 
 
 def test_the_table_of_dtypes_has_integer_products():

@@ -1,0 +1,80 @@
+"""Have the outputs of one case judged, and put what the judge finds into the case's result."""
+
+import contextlib
+import re
+from dataclasses import replace
+
+from harness.cases import Case
+from harness.evaluate import codes
+from harness.evaluate.process.workers import CallFailed, Workers
+from harness.evaluate.records import CaseResult, Judgement
+from harness.evaluate.trouble import trouble_in
+from harness.findings import Finding, Verdict
+from harness.gpus import nearest_gpu
+
+_REFERENCE_S = 600
+_ONE_PRODUCT = re.compile(r"(matmul|mm)\((float16\[\d+, \d+\](, )?)+\)")
+_TF32 = codes.LIKELY_CAUSE(
+    "torch multiplied fp32 values in TF32, which keeps 10 bits. That is cuDNN's default: set "
+    "torch.backends.cudnn.allow_tf32, and torch.backends.cuda.matmul.allow_tf32, to False."
+)
+
+
+class Judging:
+    def __init__(self, workers: Workers, result: CaseResult) -> None:
+        self._workers, self._result = workers, result
+        self.output_file = workers.folder / "output.pt"
+        """Where the runner saves each output."""
+        self.calls = 0
+        """How many have been judged."""
+
+    def judge(self, case: Case, on_same_tensors: bool = False, used_tf32: bool = False) -> None:
+        """Judge the output that the runner saved last."""
+        judge = self._workers.judge
+        judgement = judge.judge(case, self.output_file)
+        if not self.calls or judgement.findings:
+            judgement = self._as_left(case)
+        if (judgement.is_near or not judgement.findings) and self._cannot_be_settled():
+            doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
+            raise CallFailed(codes.CANNOT_SETTLE(f"it is right but for rounding, and {doubt}."))
+        if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
+            with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
+                judgement.findings += judge.explain(case, self.output_file).findings
+            judgement.findings += [_TF32] if used_tf32 and len(judgement.findings) == 1 else []
+        result = self._result
+        result.mismatched, result.total = judgement.mismatched, judgement.total
+        if judgement.max_error is not None:
+            result.max_error = max(judgement.max_error, result.max_error or 0)
+        result.add(*self._in_context(judgement.findings, on_same_tensors))
+        self.calls += 1
+
+    def _as_left(self, case: Case) -> Judgement:
+        """Judge once more, as the board does: in the process and the state that the call left."""
+        left_file = self._workers.folder / "left.pt"
+        error = self._workers.submission(_REFERENCE_S).as_left(self.output_file, left_file)
+        if trouble := error and trouble_in(error, f"the board's reference raised {error}"):
+            raise CallFailed(trouble)
+        return self._workers.judge.judge_as_left(case, self.output_file, left_file, error)
+
+    def _cannot_be_settled(self) -> bool:
+        """Whether the board wants cuBLAS's bits, and neither cuBLAS nor its GPU gave these."""
+        workers, result = self._workers, self._result
+        if not workers.problem.rules.needs_cublas_bits:
+            return False
+        work = [call for call in result.torch_calls if not call.startswith(("copy", "setitem"))]
+        is_cublas = not result.launches and _ONE_PRODUCT.fullmatch("".join(work))
+        return not is_cublas and nearest_gpu(workers.gpu).name not in workers.machine.device
+
+    def _in_context(self, findings: list[Finding], on_same_tensors: bool) -> list[Finding]:
+        """Say which call the findings are about, and that a fallback's result proves nothing."""
+        if findings and self.calls:
+            right = (
+                "the first call was" if self.calls == 1 else f"the first {self.calls} calls were"
+            )
+            inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
+            lead = f"{right} right, but on {inputs} "
+            findings = [replace(findings[0], message=lead + findings[0].message), *findings[1:]]
+        if self._result.verdict != Verdict.UNCHECKED:
+            return findings
+        outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
+        return [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
