@@ -1,10 +1,8 @@
-import shutil
-
 import pytest
 
-from harness.offtarget.native.target import find_compiler
+from harness.offtarget.native.build.tools import find_clang, find_nvcc
 
-needs_compilers = pytest.mark.skipif(
-    not (find_compiler("gfx950") and shutil.which("g++")),
-    reason="needs g++, and hipcc or clang 20 or later for gfx950",
+needs_compilers = pytest.mark.skipif(not find_clang(), reason="needs clang 20 or later")
+needs_nvcc = pytest.mark.skipif(
+    not (find_clang() and find_nvcc()), reason="needs clang 20 or later, and `kettle install-nvcc`"
 )

@@ -18,7 +18,7 @@ from harness.evaluate.trouble import excused
 from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.trace import Alternative, Trace
 
-_FAILED_BUILDS = ("hip-not-run", "hip-compile")
+_FAILED_BUILDS = ("hip-not-run", "hip-compile", "cuda-not-run", "cuda-compile")
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""

@@ -43,6 +43,18 @@ FAR_READ = Code(
     "A kernel reads so far outside a tensor that a GPU can fault, even if the value is discarded.",
     "Mask the load, or wrap its indices into range.",
 )
+UNSET_READ = Code(
+    "read-unset",
+    Severity.WARNING,
+    "A kernel reads memory that nothing has set, or a lane that is not there, and discards it.",
+    "Set the memory first, or leave the read out.",
+)
+UNSET_READ_USED = Code(
+    "read-unset-used",
+    Severity.ERROR,
+    "The result depends on memory that nothing has set, or on a lane that is not there.",
+    "Set the memory first, and let all lanes of a mask come to the shuffle.",
+)
 GRID_TOO_LARGE = Code(
     "grid-too-large",
     Severity.ERROR,
@@ -50,6 +62,8 @@ GRID_TOO_LARGE = Code(
     "Put the long axis first, or give each program or block more work.",
 )
 
+IF_USED = {STRAY_READ.name: STRAY_READ_USED, UNSET_READ.name: UNSET_READ_USED}
+"""What a read of garbage becomes if it reaches the result."""
 FAR_BYTES = 1024 * KIB
 """torch maps memory in pieces of 2 MiB or more, so a read this far out often leaves its piece."""
 

@@ -32,9 +32,8 @@ from harness.evaluate.runner.loader import finding_for, load_submission, watch_t
 from harness.evaluate.runner.state import state_of
 from harness.evaluate.runner.torch_calls import TorchCalls
 from harness.findings import Verdict, verdict_of
-from harness.offtarget import launch
+from harness.offtarget import launch, native
 from harness.offtarget.callers import Caller, claim
-from harness.offtarget.native import rocm_probes
 from harness.offtarget.torch import capture, hollow
 from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems.base import Problem
@@ -200,7 +199,7 @@ class Runner(RunnerCalls, SubmissionCalls):
                 yield call
             except BaseException as error:
                 call.raised = finding_for(error, path)
-            rocm_probes.after_call(path, is_import)
+            native.after_call(path, is_import)
 
     def _output_of(self, kernel: Callable[[], Any], call: Call) -> Any:
         watcher = TorchCalls()

@@ -1,20 +1,37 @@
-"""HIP and CUDA source away from the GPU that it is written for.
+"""HIP and CUDA source, on any machine.
 
-A call of hipcc is answered here. The source is compiled for the target GPU, to find its errors
-and figures, and built for this machine's CPU or NVIDIA GPU, where it really runs.
+Calls of hipcc, nvcc and torch's extension builder are answered here. `build` compiles the source
+for the target GPU, as the board does. Then `cpu` runs it, or this machine's own card.
 """
 
+from pathlib import Path
+
 from harness.offtarget import devices
-from harness.offtarget.native import commands, cuda_driver, extensions, libraries, rocm_probes
+from harness.offtarget.native import (
+    commands,
+    cuda_driver,
+    extensions,
+    libraries,
+    on_card,
+    rocm_probes,
+)
+from harness.offtarget.native.cpu import addresses, memory
 
 
 def install() -> None:
-    is_for_amd = devices.target().vendor == "amd"
-    if is_for_amd or not devices.is_on_target():
-        commands.install()
+    commands.install()
+    extensions.install()
+    if devices.on_cpu():
+        addresses.install()
     if not devices.is_on_target():
-        extensions.install()
         libraries.install()
-        if is_for_amd:
+        if devices.target().vendor == "amd":
             rocm_probes.install()
     cuda_driver.install()
+
+
+def after_call(submission: Path, is_import: bool) -> None:
+    """Finish what the hooks began during a submission's import or call."""
+    memory.release()
+    on_card.list_kernels(submission, is_import)
+    rocm_probes.after_call(submission, is_import)

@@ -1,43 +1,117 @@
-"""What can go wrong with HIP source."""
+"""What can go wrong with HIP and CUDA source. The faults of any kernel are in `faults`."""
 
 from collections.abc import Sequence
 
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import devices
 
-NOT_RUN = Code(
+HIP_NOT_RUN = Code(
     "hip-not-run",
     Severity.UNCHECKED,
-    "A HIP or CUDA kernel could not be built or run on this machine. If the call still gave a "
+    "HIP code needs something that this machine cannot build or run. If the call still gave a "
     "result, a fallback computed it.",
-    "Build one source file with `hipcc -shared` and load it with ctypes, which Kettle can run "
-    "anywhere, or evaluate on the target GPU.",
+    "Do without what the message names, or evaluate on the target GPU.",
 )
-NOT_COMPILED = Code(
+CUDA_NOT_RUN = Code(
+    "cuda-not-run",
+    Severity.UNCHECKED,
+    "CUDA code needs something that this machine cannot build or run. If the call still gave a "
+    "result, a fallback computed it.",
+    "Do without what the message names, or evaluate on the target GPU.",
+)
+HIP_NOT_COMPILED = Code(
     "hip-not-compiled",
     Severity.UNCHECKED,
     "HIP source was not compiled for the target GPU, for want of a compiler or a header.",
     "Install clang 20 or later (`apt install clang-22`), or ROCm's hipcc with its headers.",
 )
-COMPILE_ERROR = Code(
+CUDA_NOT_COMPILED = Code(
+    "cuda-not-compiled",
+    Severity.UNCHECKED,
+    "CUDA source was not compiled for the target GPU, for want of a compiler or a header.",
+    "Run `kettle install-nvcc`, and install g++ and clang 20 or later.",
+)
+HIP_COMPILE_ERROR = Code(
     "hip-compile",
     Severity.ERROR,
-    "HIP source does not compile for the target GPU, or asks for more LDS than it has.",
+    "HIP source does not compile or link for the target GPU, or asks for more LDS than it has.",
     "Fix the line that the message names.",
 )
-BAD_LAUNCH = Code(
+CUDA_COMPILE_ERROR = Code(
+    "cuda-compile",
+    Severity.ERROR,
+    "CUDA source does not compile or link for the target GPU.",
+    "Fix the line that the message names.",
+)
+HIP_BAD_LAUNCH = Code(
     "hip-launch",
     Severity.ERROR,
     "The target GPU would refuse a HIP launch. That is silent unless the launcher checks.",
-    "Use a grid that is not empty, at most 1,024 threads a block, and less dynamic LDS.",
+    "Use a grid that is not empty, a block within `__launch_bounds__` and 1,024 threads, and "
+    "less dynamic LDS.",
+)
+CUDA_BAD_LAUNCH = Code(
+    "cuda-launch",
+    Severity.ERROR,
+    "The target GPU would refuse a CUDA launch. That is silent unless the launcher checks.",
+    "Use a grid that is not empty, and a block within `__launch_bounds__` and 1,024 threads. Ask "
+    "for more than 48 KiB of shared memory with `cudaFuncSetAttribute`.",
+)
+WRONG_SIDE = Code(
+    "wrong-side-pointer",
+    Severity.ERROR,
+    "A kernel uses a pointer to the host's memory, or host code uses one to the GPU's.",
+    "Copy the data across, or pass it to the kernel by value.",
+)
+MISALIGNED = Code(
+    "misaligned-access",
+    Severity.ERROR,
+    "A CUDA kernel accesses an address that is no multiple of the access's size, which ends it.",
+    "Use vector types only where the offset allows, and single elements for the rest.",
+)
+DIVERGENT = Code(
+    "divergent-barrier",
+    Severity.ERROR,
+    "Threads of one warp wait at different barriers, or a mask names a lane that does not come.",
+    "Move the barrier or the shuffle out of the branch.",
+)
+TRAP = Code(
+    "kernel-trap",
+    Severity.ERROR,
+    "A kernel fails an assertion, traps, or comes to code whose behaviour is undefined.",
+    "Fix the line that the message names.",
 )
 
 
+class BuildError(RuntimeError):
+    """A build that fails on the board, or that this machine cannot make."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+
+
+def language() -> str:
+    return "HIP" if devices.target().vendor == "amd" else "CUDA"
+
+
+def compile_error(message: str) -> BuildError:
+    return BuildError((HIP_COMPILE_ERROR if language() == "HIP" else CUDA_COMPILE_ERROR)(message))
+
+
+def not_compiled(message: str) -> BuildError:
+    return BuildError((HIP_NOT_COMPILED if language() == "HIP" else CUDA_NOT_COMPILED)(message))
+
+
+def bad_launch(message: str) -> Finding:
+    return (HIP_BAD_LAUNCH if language() == "HIP" else CUDA_BAD_LAUNCH)(message)
+
+
 def not_run(reason: str, kernels: Sequence[str] = ()) -> Finding:
-    language = "HIP" if devices.target().vendor == "amd" else "CUDA"
+    code = HIP_NOT_RUN if language() == "HIP" else CUDA_NOT_RUN
     subject = (
-        f"The {language} kernel {', '.join(kernels)}"
+        f"The {language()} kernel {', '.join(kernels)}"
         if kernels
-        else f"The file's {language} kernel"
+        else f"The file's {language()} code"
     )
-    return NOT_RUN(f"{subject} did not run: {reason}. Any result shown is that of its fallback.")
+    return code(f"{subject} did not run: {reason}.")

@@ -1,4 +1,4 @@
-"""Answer a submission's calls of hipcc, and name the GPU compilers that cannot be answered."""
+"""Answer a submission's calls of hipcc and nvcc, and name the compilers that cannot be answered."""
 
 import os
 import re
@@ -10,24 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from harness import trace
-from harness.findings import Finding, Severity
+from harness.findings import Finding
 from harness.offtarget import devices
+from harness.offtarget.callers import sees_the_board
 from harness.offtarget.devices import is_on_target
-from harness.offtarget.native.codes import COMPILE_ERROR, not_run
-from harness.offtarget.native.libraries import write_receipt
-from harness.offtarget.native.local import LocalBuildError, build_locally
-from harness.offtarget.native.source import OwnCommand, Source, kernel_names
-from harness.offtarget.native.target import compile_for_target
+from harness.offtarget.native import libraries, on_card, rocm_probes
+from harness.offtarget.native.build import link, tools
+from harness.offtarget.native.build.tools import OwnCommand
+from harness.offtarget.native.build.units import Unit, kernel_names
+from harness.offtarget.native.codes import BuildError, not_run
 
 _GPU_COMPILER = re.compile(
     r"\b(hip|nv)cc\b|\bamdclang|/opt/rocm[^/ ]*/(llvm/)?bin/|--offload-arch|-x hip\b"
 )
 _SHELL_SYNTAX = re.compile(r"[;&|<>$`*\n]")
 _SOURCE_SUFFIXES = (".hip", ".cpp", ".cc", ".cu")
-_CODE_FLAGS = re.compile(r"-[DU].+|-std=.+|-O.|-f(?!PIC|pic|gpu-rdc).+|-m(?!llvm).+")
-_ARCH_FLAGS = ("--offload-arch=", "--amdgpu-target=")
-
-builds: list[Source] = []
+_COMPILERS = {"amd": ("hipcc", "amdclang++", "amdclang"), "nvidia": ("nvcc",)}
+_ONLY_DEVICE_CODE = {"-cubin", "--cubin", "-ptx", "--ptx"}
 
 
 def install() -> None:
@@ -52,64 +51,72 @@ def install() -> None:
             return system(command)
         return subprocess.call(command, shell=True) << 8
 
-    def which_with_rocm(cmd: Any, *rest: Any, **options: Any) -> Any:
+    def which_as_on_board(cmd: Any, *rest: Any, **options: Any) -> Any:
         # A compiler that is not found would never be called, and its fallback would go unseen.
-        found = which(cmd, *rest, **options)
-        return found or (cmd if cmd in ("hipcc", "amdclang++", "amdclang") else None)
+        is_boards = cmd in _COMPILERS[devices.target().vendor] and sees_the_board()
+        return which(cmd, *rest, **options) or (cmd if is_boards else None)
 
     subprocess.Popen.__init__ = start_or_answer  # type: ignore[method-assign]
+    os.system = system_or_answer
     if not is_on_target():
-        os.system, shutil.which = system_or_answer, which_with_rocm
+        shutil.which = which_as_on_board
 
 
 def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
-    """A command that exits as the compiler would, or None to let the real one run."""
+    """Return a command that exits as the compiler would, or None to let the real one run."""
     line = line.replace("\\\n", " ").removesuffix("2>&1").strip()
     is_plain = not (through_shell and _SHELL_SYNTAX.search(line))
     words = shlex.split(line) if is_plain else line.split()
-    files = [folder / word for word in words[1:] if word.endswith(_SOURCE_SUFFIXES)]
-    texts = [file.read_text("utf-8", errors="replace") for file in files if file.is_file()]
-    is_hipcc = Path(words[0]).name == "hipcc" and devices.target().vendor == "amd"
-    if is_hipcc and is_plain and len(texts) == 1 and "-shared" in words and "-o" in words[:-1]:
-        finding = _build(_source(texts[0], words), words, folder / words[words.index("-o") + 1])
-    elif is_on_target():
-        return None
-    elif is_hipcc:
-        reason = "only a plain `hipcc -shared FILE -o LIBRARY` can be answered without ROCm"
-        finding = not_run(reason, kernel_names("\n".join(texts)))
-    else:
-        reason = f"it is built by {words[0]}, for a GPU that this machine lacks"
-        finding = not_run(reason, kernel_names("\n".join(texts)))
-    if finding:
-        trace.report(finding)
+    compiler = _COMPILERS[devices.target().vendor][0]
+    is_known = is_plain and Path(words[0]).name == compiler
+    units, output = _read(words[1:], folder)
+    rocm_probes.note_build()
     if is_on_target():
-        return None
-    if finding:
-        return ["/bin/sh", "-c", 'printf "%s\\n" "$0" >&2; exit 1', finding.message]
-    return ["/bin/sh", "-c", ":"]
-
-
-def _source(text: str, words: Sequence[str]) -> Source:
-    # `-D NAME` and `-DNAME` mean the same.
-    joined = [
-        word + following if word in ("-D", "-U") else word
-        for word, following in zip(words, [*words[1:], ""], strict=True)
-    ]
-    return Source(text, tuple(word for word in joined if _CODE_FLAGS.fullmatch(word)))
-
-
-def _build(source: Source, words: Sequence[str], output: Path) -> Finding | None:
-    builds.append(source)
-    arch = devices.target().arch
-    asked = [word.partition("=")[2] for word in words if word.startswith(_ARCH_FLAGS)]
-    if asked and not any(arch in names or names == "native" for names in asked):
-        return COMPILE_ERROR(f"hipcc builds for {', '.join(asked)}, but the GPU is {arch}.")
-    finding = compile_for_target(source).finding
-    if is_on_target() or (finding and finding.severity is Severity.ERROR):
-        return finding
+        finding = _check_on_card(units, words) if is_known and units else None
+        return finding and _failing(finding)
     try:
-        build_locally(source)
-    except LocalBuildError as error:
-        return not_run(str(error), kernel_names(source.text))
-    write_receipt(output, source)
-    return None
+        if not is_known:
+            reason = f"it is built by {words[0]}, and only a plain call of {compiler} is answered"
+            raise BuildError(not_run(reason, kernel_names(unit.text for unit in units)))
+        return _build(units, words, output)
+    except BuildError as error:
+        return _failing(error.finding)
+
+
+def _read(words: Sequence[str], folder: Path) -> tuple[list[Unit], Path | None]:
+    """Return a command's source files with their flags, and its output."""
+    flags, files, output = [], [], None
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "-o":
+            output = folder / word
+        elif word.endswith(_SOURCE_SUFFIXES) and (folder / word).is_file():
+            files.append(folder / word)
+        elif word != "-o":
+            flags.append(word)
+    # hipcc takes any C++ as HIP. nvcc goes by the suffix, unless it is told.
+    takes_all = devices.target().vendor == "amd" or "cu" in flags or "-x=cu" in flags
+    return [Unit.read(x, takes_all or x.suffix == ".cu", flags, folder) for x in files], output
+
+
+def _check_on_card(units: list[Unit], words: Sequence[str]) -> Finding | None:
+    # A cubin for another card is met again when it is loaded.
+    if _ONLY_DEVICE_CODE & set(words):
+        return None
+    return on_card.compile_for_target(units) or on_card.for_another_card(words)
+
+
+def _build(units: list[Unit], words: Sequence[str], output: Path | None) -> list[str]:
+    has_objects = any(word.endswith((".o", ".a")) for word in words)
+    if units and output and {"-shared", "--shared"} & set(words) and not has_objects:
+        libraries.write_receipt(output, units)
+        return ["/bin/sh", "-c", ":"]
+    link.compile_devices(units)
+    if devices.target().vendor == "nvidia" and {"--version", "-V", *_ONLY_DEVICE_CODE} & set(words):
+        return [str(tools.nvcc()), *words[1:]]
+    reason = f"only `{Path(words[0]).name} -shared FILE -o LIBRARY` can be run without its GPU"
+    raise BuildError(not_run(reason, kernel_names(unit.text for unit in units)))
+
+
+def _failing(finding: Finding) -> list[str]:
+    trace.report(finding)
+    return ["/bin/sh", "-c", 'printf "%s\\n" "$0" >&2; exit 1', finding.message]

@@ -1,33 +1,139 @@
-"""torch's C++ extensions build only on the vendor's own toolkit, so elsewhere they are named."""
+"""torch's `load` and `load_inline`. torch writes the source files, and the build is answered here."""
 
-from collections.abc import Callable
+import inspect
+import logging
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.util import module_from_spec
+from io import StringIO
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from harness import trace
+from harness import overtime, trace
 from harness.offtarget import compat, devices
-from harness.offtarget.native.codes import NOT_RUN
+from harness.offtarget.native import on_card, rocm_probes
+from harness.offtarget.native.build import link
+from harness.offtarget.native.build.architectures import torch_flags
+from harness.offtarget.native.build.units import Unit, kernel_names
+from harness.offtarget.native.codes import BuildError, not_run
+from harness.offtarget.native.cpu import modules
 
-_MODULE = "torch.utils.cpp_extension"
+_GPU_SUFFIXES = (".cu", ".cuh", ".hip")
 
 
 def install() -> None:
-    compat.replace("compile_cuda_kernel", _refusal("torch's NVRTC wrapper"))
-    compat.on_import(_MODULE, _patch)
+    if not devices.is_on_target():
+        compat.replace("compile_cuda_kernel", _refuse_nvrtc_wrapper)
+        # On import torch would warn that this machine has no GPU.
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    compat.on_import("torch.utils.cpp_extension", _patch)
 
 
-def _refusal(builder: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        message = (
-            f"The kernels that {builder} builds did not run: they need a GPU and toolkit like "
-            f"the {devices.target().name}'s. Any result shown is that of a fallback."
-        )
-        trace.report(NOT_RUN(message))
-        raise RuntimeError(message)
+def _patch(torch_module: ModuleType) -> None:
+    build_natively = compat.build_extension
 
-    return refuse
+    def build(*args: Any, **kwargs: Any) -> Any:
+        request = inspect.signature(build_natively).bind(*args, **kwargs).arguments
+        rocm_probes.note_build()
+        try:
+            if devices.is_on_target():
+                return _on_card(request, torch_module, lambda: build_natively(*args, **kwargs))
+            return _off_target(request, _units(request, torch_module))
+        except BuildError as error:
+            trace.report(error.finding)
+            raise
+
+    compat.replace("build_extension", build)
+    if not devices.is_on_target():
+        is_amd = devices.target().vendor == "amd"
+        vars(torch_module).update({"ROCM_HOME": "/opt/rocm"} if is_amd else {"CUDA_HOME": "/usr/local/cuda"})
+        # Two workers may build extensions of one name at once.
+        compat.replace("extension_folder", lambda *_args, **_kwargs: tempfile.mkdtemp())
+        compat.replace("precompile_extension_header", lambda *_args, **_kwargs: None)
 
 
-def _patch(module: ModuleType) -> None:
-    for name in ("load", "load_inline"):
-        setattr(module, name, _refusal(f"{_MODULE}.{name}"))
+def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
+    kernels = kernel_names(unit.text for unit in units)
+    if not devices.on_cpu():
+        link.compile_devices(units)
+        raise BuildError(not_run("an extension runs on a CPU, or on its own vendor's GPU", kernels))
+    library = link.build(units)
+    return modules.load(library, request["name"] if request["is_python_module"] else None)
+
+
+def _on_card(request: dict[str, Any], torch_module: ModuleType, build: Callable[[], Any]) -> Any:
+    units, arch = _units(request, torch_module), on_card.local_arch()
+    error = on_card.compile_for_target(units)
+    is_another_card = arch not in (None, devices.target().arch)
+    if arch and any(unit.is_for_gpu for unit in units):
+        gap = on_card.for_another_card(_nvcc_flags(request, torch_module, arch))
+        if refusal := (error if gap or is_another_card else None) or gap:
+            raise BuildError(refusal)
+    try:
+        with overtime.compiling():
+            return build()
+    except RuntimeError as failure:
+        if error:
+            raise BuildError(error) from failure
+        # Code for the board's GPU may use instructions that this one lacks.
+        if is_another_card and re.search(r"ptxas.*error|\.cu\(\d+\): error", str(failure)):
+            reason = f"its kernels compile for the {devices.target().name} but not for {arch}"
+            raise BuildError(on_card.needs_card(reason)) from failure
+        raise
+
+
+def _units(request: dict[str, Any], torch_module: ModuleType) -> list[Unit]:
+    """Return the source files with the flags that torch gives them on the board."""
+    gpu, files = devices.target(), [Path(source) for source in request["sources"]]
+    is_amd, has_gpu_code = gpu.vendor == "amd", any(x.suffix in _GPU_SUFFIXES for x in files)
+    common = [f"-DTORCH_EXTENSION_NAME={request['name']}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    common += [f"-I{folder}" for folder in request["extra_include_paths"] or []]
+    host = [*common, "-std=c++17" if is_amd else "-std=c++20", *_words(request["extra_cflags"])]
+    if is_amd:
+        device = [*host, "-DWITH_HIP", *torch_module.COMMON_HIP_FLAGS, *torch_module.COMMON_HIPCC_FLAGS]
+        device += ["-std=c++17", *_words(request["extra_cuda_cflags"])]
+        if not any("offload-arch" in flag or "amdgpu-target" in flag for flag in device):
+            listed = re.findall(r"[^; ]+", os.environ.get("PYTORCH_ROCM_ARCH", ""))
+            device += [f"--offload-arch={arch}" for arch in listed]
+    else:
+        device = [*common, *_nvcc_flags(request, torch_module, gpu.arch)]
+    units = []
+    for file in files:
+        is_for_gpu = file.suffix in _GPU_SUFFIXES
+        source = _hipified(file) if is_amd and (has_gpu_code or request["with_cuda"]) else file
+        units.append(Unit.read(source, is_for_gpu, device if is_for_gpu else host, Path.cwd()))
+    return units
+
+
+def _nvcc_flags(request: dict[str, Any], torch_module: ModuleType, arch: str) -> list[str]:
+    own = _words(request["extra_cuda_cflags"])
+    listed = torch_flags(os.environ.get("TORCH_CUDA_ARCH_LIST", ""), arch)
+    flags = [*torch_module.COMMON_NVCC_FLAGS, *([] if "arch" in " ".join(own) else listed), *own]
+    return flags if any("-std=" in flag for flag in own) else [*flags, "-std=c++20"]
+
+
+def _words(flags: Sequence[str] | None) -> list[str]:
+    """torch joins its flags into a shell's command line."""
+    return shlex.split(" ".join(flags or []))
+
+
+def _hipified(file: Path) -> Path:
+    """Return the file as torch translates it for ROCm, with `cuda` names made `hip` ones."""
+    from torch.utils.hipify.hipify_python import hipify
+
+    folder, path = str(file.absolute().parent), str(file.absolute())
+    with redirect_stdout(StringIO()):
+        done = hipify(folder, output_directory=folder, includes=[path], extra_files=[path], is_pytorch_extension=True, hipify_extra_files_only=True)
+    return Path(done[path].hipified_path or path)
+
+
+def _refuse_nvrtc_wrapper(*_args: Any, **_kwargs: Any) -> NoReturn:
+    finding = not_run("torch's wrapper of NVRTC needs a GPU")
+    trace.report(finding)
+    raise BuildError(finding)

@@ -12,7 +12,7 @@ from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
-from harness.offtarget.faults import FAR_READ, STRAY_READ, STRAY_READ_USED, stray_code
+from harness.offtarget.faults import FAR_READ, IF_USED, STRAY_READ, stray_code
 
 _OTHER_GARBAGE = 0x5A
 """Finite and positive in every type, where POISON is NaN, negative or the largest code."""
@@ -32,7 +32,7 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
     NaN alone would not do: an fp4 code cannot hold it, and `tl.max` drops it.
     """
     global _garbage
-    reads = [finding for finding in trace.current.findings if finding.code == STRAY_READ.name]
+    reads = [finding for finding in trace.current.findings if finding.code in IF_USED]
     if not reads or launch.was_skipped():
         return
     tensors = _tensors_in(output)
@@ -60,7 +60,7 @@ def _bytes_of(tensor: torch.Tensor) -> bytes:
 
 def _used(read: Finding, reads: int) -> Finding:
     subject = "What it reads" if reads == 1 else f"At least one of these {reads} reads"
-    return STRAY_READ_USED(f"{read.message} {subject} reaches the result.")
+    return IF_USED[read.code](f"{read.message} {subject} reaches the result.")
 
 
 class Guard:

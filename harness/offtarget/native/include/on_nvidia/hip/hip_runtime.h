@@ -1,5 +1,5 @@
-// HIP's launch interface on a machine with no AMD GPU. Source that needs more than this and the
-// device header below fails to build, and is reported as unchecked.
+// HIP's launch interface on an NVIDIA GPU. Source that needs more than this and lanes.h
+// fails to build, and is reported as unchecked.
 #pragma once
 #include <cstdint>
 #include <cstdio>
@@ -18,11 +18,7 @@ static hipError_t last_error = hipSuccess;
 enum Answer { RUN, SKIP, REFUSE };
 }
 
-#ifdef __CUDACC__
-#include "../on_nvidia.h"
-#else
-#include "../on_cpu.h"
-#endif
+#include "../lanes.h"
 
 // The worker sets this when it loads the library.
 extern "C" {

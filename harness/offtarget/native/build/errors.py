@@ -1,0 +1,72 @@
+"""Read a compiler's log: where it stops, and whether the board's compiler would stop there too."""
+
+import re
+from dataclasses import dataclass
+
+import torch
+
+from harness.offtarget import devices
+from harness.offtarget.compat import release_of
+from harness.offtarget.native.build.lines import Line, place_of, text_of
+from harness.offtarget.native.build.units import Unit
+from harness.offtarget.native.codes import BuildError, compile_error, not_compiled
+
+_ERROR = re.compile(
+    r"^(?:(?P<file>[^\s(:]+)[(:](?P<line>\d+)[):\d]*: )?.*?\b(?:error|fatal)[ #\d-]*: (?P<reason>.*)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_MENTION = re.compile(r"^([^\s:]+):(\d+):\d+: +(?:note|required from)|at line (\d+) of (\S+)", re.M)
+_THIS_MACHINE = re.compile(
+    r"file not found|No such file|No space left|out of memory|Killed|signal|internal|Could not open"
+    r"|unsupported GNU version|nvcc cannot find|Failed to preprocess|unable to (open|execute|make)",
+)
+_TORCH_LACKS = re.compile(r"\b(at|c10|torch)\b.*no member|(no|not a) member.*\b(at|c10|torch)\b")
+_PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
+_BOARDS_TORCH = {"amd": "2.10", "nvidia": "2.12"}
+
+
+@dataclass
+class Rejected(Exception):
+    """A compiler's refusal of a unit. The thread that knows the submission's file explains it."""
+
+    unit: Unit
+    compiler: str
+    log: str
+    doubt: str = ""
+    """Why the board's compiler may take the unit, whatever the log says."""
+    line: Line | None = None
+
+    @property
+    def reason(self) -> str:
+        error = _ERROR.search(self.log)
+        return error["reason"].strip() if error else self.log.strip()[-300:]
+
+    def explained(self) -> BuildError:
+        line = self.line or self.own_line()
+        code = f" at `{text_of(self.unit, line)[:120]}`" if line else ""
+        message = f"{place_of(self.unit, line)}: {self.compiler} stops{code}: {self.reason}"
+        if doubt := self.doubt or self._doubt(line):
+            return not_compiled(f"{message.rstrip('.')}. {doubt}")
+        return compile_error(message)
+
+    def may_be_outlines(self) -> bool:
+        """Whether the error may come from the outline of torch's headers, and not from the unit."""
+        return self.compiler != "ptxas" and not _PAST_ANY_HEADER.search(self.reason)
+
+    def own_line(self) -> Line | None:
+        """Return the first error's line, or the unit's line that led to it inside a header."""
+        if not (error := _ERROR.search(self.log)):
+            return None
+        places = [(error["file"] or "", error["line"])]
+        places += [(a or d, b or c) for a, b, c, d in _MENTION.findall(self.log)]
+        own = [(name, int(line)) for file, line in places if (name := self.unit.own_file(file))]
+        return own[0] if own else None
+
+    def _doubt(self, line: Line | None) -> str:
+        error = _ERROR.search(self.log)
+        if not error or _THIS_MACHINE.search(self.reason) or (error["file"] and not line):
+            return "The board may have what this machine lacks."
+        boards = _BOARDS_TORCH[devices.target().vendor]
+        if _TORCH_LACKS.search(self.reason) and release_of(torch.__version__) != boards:
+            return f"The board's torch is {boards}, which may have it."
+        return ""

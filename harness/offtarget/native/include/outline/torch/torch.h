@@ -1,0 +1,2 @@
+// Part of the outline: see torch/types.h.
+#include <torch/types.h>

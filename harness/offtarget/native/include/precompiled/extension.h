@@ -1,0 +1,2 @@
+// What clang precompiles for source that binds functions to Python.
+#include <torch/extension.h>
