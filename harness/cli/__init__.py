@@ -36,7 +36,8 @@ def _kettle(
 
 def build_app(first_argument: str | None = None) -> typer.Typer:
     modules = {
-        found.name.rstrip("_").replace("_", "-"): found.name for found in pkgutil.iter_modules(commands.__path__)
+        found.name.rstrip("_").replace("_", "-"): found.name
+        for found in pkgutil.iter_modules(commands.__path__)
     }
     # Loading only the command in use keeps `kettle render` clear of the tuner's libraries.
     names = [first_argument] if first_argument in modules else list(modules)

@@ -73,7 +73,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     rocm_probes.note_build()
     if is_on_target():
         finding = _check_on_card(units, words) if is_known and units else None
-        return finding and _failing(finding)
+        return _failing(finding) if finding else None
     try:
         if not is_known:
             reason = f"it is built by {words[0]}, and only a plain call of {compiler} is answered"

@@ -1,4 +1,4 @@
-"""torch's `load` and `load_inline`. torch writes the source files, and the build is answered here."""
+"""torch's `load` and `load_inline`. torch writes the source files, and we build them."""
 
 import inspect
 import logging
@@ -7,9 +7,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from importlib.util import module_from_spec
+from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
 from types import ModuleType
@@ -52,7 +50,9 @@ def _patch(torch_module: ModuleType) -> None:
     compat.replace("build_extension", build)
     if not devices.is_on_target():
         is_amd = devices.target().vendor == "amd"
-        vars(torch_module).update({"ROCM_HOME": "/opt/rocm"} if is_amd else {"CUDA_HOME": "/usr/local/cuda"})
+        vars(torch_module).update(
+            {"ROCM_HOME": "/opt/rocm"} if is_amd else {"CUDA_HOME": "/usr/local/cuda"}
+        )
         # Two workers may build extensions of one name at once.
         compat.replace("extension_folder", lambda *_args, **_kwargs: tempfile.mkdtemp())
         compat.replace("precompile_extension_header", lambda *_args, **_kwargs: None)
@@ -96,7 +96,12 @@ def _units(request: dict[str, Any], torch_module: ModuleType) -> list[Unit]:
     common += [f"-I{folder}" for folder in request["extra_include_paths"] or []]
     host = [*common, "-std=c++17" if is_amd else "-std=c++20", *_words(request["extra_cflags"])]
     if is_amd:
-        device = [*host, "-DWITH_HIP", *torch_module.COMMON_HIP_FLAGS, *torch_module.COMMON_HIPCC_FLAGS]
+        device = [
+            *host,
+            "-DWITH_HIP",
+            *torch_module.COMMON_HIP_FLAGS,
+            *torch_module.COMMON_HIPCC_FLAGS,
+        ]
         device += ["-std=c++17", *_words(request["extra_cuda_cflags"])]
         if not any("offload-arch" in flag or "amdgpu-target" in flag for flag in device):
             listed = re.findall(r"[^; ]+", os.environ.get("PYTORCH_ROCM_ARCH", ""))
@@ -128,8 +133,15 @@ def _hipified(file: Path) -> Path:
     from torch.utils.hipify.hipify_python import hipify
 
     folder, path = str(file.absolute().parent), str(file.absolute())
-    with redirect_stdout(StringIO()):
-        done = hipify(folder, output_directory=folder, includes=[path], extra_files=[path], is_pytorch_extension=True, hipify_extra_files_only=True)
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        done = hipify(
+            folder,
+            output_directory=folder,
+            includes=[path],
+            extra_files=[path],
+            is_pytorch_extension=True,
+            hipify_extra_files_only=True,
+        )
     return Path(done[path].hipified_path or path)
 
 

@@ -51,7 +51,7 @@ def install() -> None:
         except BuildError as error:
             trace.report(error.finding)
             raise OSError(str(error)) from None
-        self._FuncPtr = _guarding(self._FuncPtr)  # type: ignore[misc,assignment]
+        self._FuncPtr = _guarding(self._FuncPtr)
         return None
 
     ctypes.CDLL.__init__ = load_for_this_machine  # type: ignore[method-assign]

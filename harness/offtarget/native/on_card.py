@@ -53,7 +53,10 @@ def needs_card(reason: str) -> Finding:
 
 def list_kernels(submission: Path, is_import: bool) -> None:
     """Give a call the figures of all that its file has built, since no launch is seen on a card."""
-    built = _built_by[submission] = [*([] if is_import else _built_by.get(submission, [])), *_just_built]
+    built = _built_by[submission] = [
+        *([] if is_import else _built_by.get(submission, [])),
+        *_just_built,
+    ]
     _just_built.clear()
     if is_import or not built:
         return
@@ -61,6 +64,8 @@ def list_kernels(submission: Path, is_import: bool) -> None:
     file = {"file": content_hash(submission.read_bytes())[:12]}
     kernels = {symbol: kernel for code in built for symbol, kernel in code.kernels.items()}
     trace.current.launches += [
-        trace.Launch("hip" if language() == "HIP" else "cuda", short_name(symbol), file, None, kernel.figures)
+        trace.Launch(
+            "hip" if language() == "HIP" else "cuda", short_name(symbol), file, None, kernel.figures
+        )
         for symbol, kernel in kernels.items()
     ]

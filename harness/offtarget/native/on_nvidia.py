@@ -1,4 +1,4 @@
-"""HIP source on an NVIDIA GPU: nvcc builds it against include/on_nvidia, and launches are recorded."""
+"""HIP source on an NVIDIA GPU: nvcc builds it against include/on_nvidia."""
 
 import ctypes
 import math
@@ -110,7 +110,8 @@ def _on_launch(kernels: dict[str, Kernel], name: str, sizes: list[int], values: 
         trace.report(
             bad_launch(
                 f"{name} is launched with grid {grid}, block {block} and {lds:,} bytes of LDS. "
-                f"On the {gpu.name} it may have {most_threads:,} threads and {gpu.shared_bytes:,} bytes."
+                f"On the {gpu.name} it may have {most_threads:,} threads "
+                f"and {gpu.shared_bytes:,} bytes."
             )
         )
     if admit(lambda: trace.Launch("hip", name, arguments, grid, compiled), engine):

@@ -99,11 +99,18 @@ class Module:
         parts = []
         for name in self.reached_from(symbol):
             if function := self.functions.get(name):
-                parts += [function.head, *(x for x in function.statements() if x[:4] != ".loc" or x[:6] == ".local")]
+                parts += [
+                    function.head,
+                    *(x for x in function.statements() if x[:4] != ".loc" or x[:6] == ".local"),
+                ]
             else:
                 parts.append(repr(self.variables[name]))
         code = "\n".join(parts).replace(symbol, "kernel")
-        return re.sub(r"(?<=\$L__BB)\d+|(?<=__local_depot)\d+|(?<=_INTERNAL_)\w{8}|(?<=_GLOBAL__N__)\w{8}", "", code)
+        return re.sub(
+            r"(?<=\$L__BB)\d+|(?<=__local_depot)\d+|(?<=_INTERNAL_)\w{8}|(?<=_GLOBAL__N__)\w{8}",
+            "",
+            code,
+        )
 
 
 class LineTracker:

@@ -12,7 +12,7 @@ from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
-from harness.offtarget.faults import FAR_READ, IF_USED, STRAY_READ, stray_code
+from harness.offtarget.faults import FAR_READ, IF_USED, stray_code
 
 _OTHER_GARBAGE = 0x5A
 """Finite and positive in every type, where POISON is NaN, negative or the largest code."""

@@ -74,7 +74,9 @@ def integers(x):
         quotient = int(v / (t % 7 + 1))
         division = quotient + v - quotient * (t % 7 + 1)
         bits = 32 - (t + 1).bit_length() + (t & -t).bit_length() + int(f"{t:08b}"[::-1], 2)
-        return (division + (v >> 3) + abs(v) + bits + v % 256 + (v >> 2) + 3 * (t % 128) + 5) % 2**32
+        return (
+            division + (v >> 3) + abs(v) + bits + v % 256 + (v >> 2) + 3 * (t % 128) + 5
+        ) % 2**32
 
     return torch.tensor([one(v, i % 256) for i, v in enumerate((x * 1000).int().tolist())])
 
@@ -85,7 +87,9 @@ def half_pairs(x):
 
 
 def fp8(x):
-    return (x * 200).clamp(-448, 448).to(torch.float8_e4m3fn).float() + x.to(torch.float8_e5m2).float()
+    return (x * 200).clamp(-448, 448).to(torch.float8_e4m3fn).float() + x.to(
+        torch.float8_e5m2
+    ).float()
 
 
 def fp4(x):
@@ -137,7 +141,9 @@ RIGHT = {
 }
 # What a wrong kernel means to give, where it is not a copy.
 MEANT = {
-    **dict.fromkeys(["no_barrier", "no_barrier_before_reuse", "dynamic_too_small"], reversed_by(256)),
+    **dict.fromkeys(
+        ["no_barrier", "no_barrier_before_reuse", "dynamic_too_small"], reversed_by(256)
+    ),
     **dict.fromkeys(["shared_unset", "async_copy_without_wait"], reversed_by(256)),
     **dict.fromkeys(["sum_without_atomic", "first_block_clears"], RIGHT["atomic_sum"]),
     "last_block_adds_without_fence": RIGHT["atomic_sum"],

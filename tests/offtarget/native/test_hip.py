@@ -11,10 +11,12 @@ import pytest
 from harness import trace
 from harness.evaluate.session import Session
 from harness.findings import Verdict
-from harness.offtarget.native.source import Source
-from harness.offtarget.native.target import compile_for_target
+from harness.offtarget.native.build.link import compile_devices
+from harness.offtarget.native.build.units import Unit
+from harness.offtarget.native.codes import BuildError
 from harness.problems.mxfp4_mm import PROBLEM
 from tests.compilers import needs_compilers
+from tests.offtarget.native.sources import message
 from tests.paths import ROOT
 
 RENDERED = ROOT / "submissions" / "hip-quant.py"
@@ -75,10 +77,6 @@ def changed(session, old="", new=""):
     return session.snapshot(COPY.replace(old, new).encode())
 
 
-def message(result, code):
-    return " ".join(finding.message for finding in result.findings if finding.code == code)
-
-
 @needs_compilers
 def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
     result = session.verify(RENDERED, CASE)
@@ -107,7 +105,7 @@ def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("float value = tile[", "float value = tiles[", "line 8 of the HIP source"),
+        ("float value = tile[", "float value = tiles[", "submission.py:13: the gfx950 compile"),
         ("float tile[N];", "volatile float tile[400 * N];", "local memory (204800) exceeds"),
         ('"-fPIC"', '"--offload-arch=gfx942"', "the GPU is gfx950"),
     ],
@@ -137,8 +135,7 @@ def test_a_launch_that_the_gpu_would_refuse_fails(session):
         ),
         ('"hipcc"', '"nvcc"', "built by nvcc"),
         ('"-shared"', '"--genco"', "hipcc -shared"),
-        ("__syncthreads();", "__builtin_amdgcn_s_barrier();", "__builtin_amdgcn_s_barrier"),
-        (BUILD, "import torch.utils.cpp_extension as e; e.load_inline('k', SOURCE)", "load_inline"),
+        ("__syncthreads();", "__builtin_amdgcn_s_memtime();", "amdgcn.s.memtime"),
         (BUILD, "ctypes.CDLL('libhiprtc.so')", "libhiprtc.so"),
     ],
 )
@@ -163,7 +160,9 @@ def test_a_file_that_looks_for_rocm_and_never_builds_is_unchecked(session):
 def test_with_no_compiler_for_gfx950_the_finding_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(trace.mode, "gpu", "MI355X")
-    finding = compile_for_target(Source("// no compiler", ())).finding
+    with pytest.raises(BuildError) as refusal:
+        compile_devices([Unit("k.hip", "// no compiler", True, ())])
+    finding = refusal.value.finding
     assert finding.severity == "unchecked" and "apt install clang-22" in finding.message
 
 

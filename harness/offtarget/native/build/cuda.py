@@ -21,7 +21,9 @@ _BOARDS_RELEASE = "release 13."
 # These only concern the host's side or the link, or would leave out the device code.
 _NOT_FOR_A_CUBIN = re.compile(r"--?(shared|c|cubin|ptx|fatbin|dlto|dc|keep|rdc=true|cudart=.*)")
 _WITH_A_VALUE = ("-ccbin", "--compiler-bindir", "-cudart", "--cudart", "-x")
-_ENTRY = re.compile(r"Compiling entry function '(\S+)'.*?(\d+) bytes stack.*?Used (\d+) (.*?)\n", re.S)
+_ENTRY = re.compile(
+    r"Compiling entry function '(\S+)'.*?(\d+) bytes stack.*?Used (\d+) (.*?)\n", re.S
+)
 
 
 def compile_device(unit: Unit) -> DeviceCode:
@@ -47,8 +49,10 @@ def host_flags(unit: Unit) -> list[str]:
     home, arch = tools.cuda_home(tools.nvcc()), devices.target().arch
     built, _ = split_flags(unit.flags, arch)
     used = loaded_by(arch, built)
-    # cub picks its tuning, and the namespace of its kernels, by this list.
-    listed = (used.source if used else arch[3:]).rstrip("af") + "0"
+    # cub picks its tuning, and the namespace of its kernels, by this list. Other source gets one
+    # list for all GPUs, and so one precompiled header.
+    uses_cub = any(name.startswith(("cub/", "thrust/")) for name in unit.includes)
+    listed = (used.source.rstrip("af") if used and uses_cub else "90") + "0"
     return [
         *("-x", "cuda", "--cuda-host-only", "-nocudalib", "--offload-arch=sm_90"),
         f"--cuda-path={home}",
@@ -106,7 +110,9 @@ def _compile(unit: Unit, architecture: Architecture, outlines_torch: bool) -> Pa
         sources, kept = unit.write(folder), folder / "steps"
         kept.mkdir()
         try:
-            log = run_tool(*command, "--keep", "--keep-dir", kept, "-x", "cu", unit.name, folder=sources)
+            log = run_tool(
+                *command, "--keep", "--keep-dir", kept, "-x", "cu", unit.name, folder=sources
+            )
         except ToolFailed as failure:
             raise _rejection(unit, str(failure), kept) from None
         (folder / "log").write_text(log)

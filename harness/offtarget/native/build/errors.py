@@ -12,7 +12,8 @@ from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_compiled
 
 _ERROR = re.compile(
-    r"^(?:(?P<file>[^\s(:]+)[(:](?P<line>\d+)[):\d]*: )?.*?\b(?:error|fatal)[ #\d-]*: (?P<reason>.*)",
+    r"^(?:(?P<file>[^\s(:]+)[(:](?P<line>\d+)[):\d]*: )?"
+    r".*?\b(?:error|fatal)[ #\d-]*: (?P<reason>.*)",
     re.MULTILINE | re.IGNORECASE,
 )
 _MENTION = re.compile(r"^([^\s:]+):(\d+):\d+: +(?:note|required from)|at line (\d+) of (\S+)", re.M)

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import triton
@@ -45,7 +46,7 @@ def host_flags(unit: Unit) -> list[str]:
 
 
 def header_flags() -> list[str]:
-    """ROCm's headers if they lie beside clang. Else Triton's part of them, and ours for the rest."""
+    """Name ROCm's headers if they lie beside clang, and else Triton's part of them and ours."""
     rocm = tools.clang().parents[2] / "include"
     if (rocm / "hip/hip_fp16.h").exists():
         return [f"-idirafter{rocm}"]
@@ -56,7 +57,15 @@ def confirm(unit: Unit) -> None:
     """Raise `Rejected` if clang refuses a unit with its own flags and no precompiled header."""
     language = host_flags(unit) if unit.is_for_gpu else header_flags()
     flags = [*unit.macros, *(flag for flag in unit.flags if flag.startswith("-std="))]
-    command = [tools.clang(), "-fsyntax-only", "-w", *language, *tools.TORCH_INCLUDES, "-I.", *flags]
+    command = [
+        tools.clang(),
+        "-fsyntax-only",
+        "-w",
+        *language,
+        *tools.TORCH_INCLUDES,
+        "-I.",
+        *flags,
+    ]
     cached((unit, command), lambda folder: _run(unit, [*command, unit.name], unit.write(folder)))
 
 
@@ -66,14 +75,20 @@ def _compile(unit: Unit, outlines_torch: bool) -> Path:
     command = [clang, *_language_flags(), "--offload-device-only", "-O3", "-w", "-I.", *flags]
     command += [f"-I{INCLUDE / 'outline'}"] if outlines_torch else []
     command += tools.TORCH_INCLUDES if unit.uses_torch else []
-    for library in (_TRITON_AMD / "lib/ocml.bc", _TRITON_AMD / "lib/ockl.bc", _controls(clang, arch)):
+    for library in (
+        _TRITON_AMD / "lib/ocml.bc",
+        _TRITON_AMD / "lib/ockl.bc",
+        _controls(clang, arch),
+    ):
         command += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", library]
     level = [flag for flag in ["-O3", *flags] if flag.startswith("-O")][-1]
-    options = [x for pair in zip(flags, flags[1:], strict=False) if pair[0] == "-mllvm" for x in pair]
+    options = [x for pair in pairwise(flags) if pair[0] == "-mllvm" for x in pair]
 
     def compile_into(folder: Path) -> None:
         sources, ir = unit.write(folder), folder / "kernel.ll"
-        _run(unit, [*command, "-gline-tables-only", "-S", "-emit-llvm", unit.name, "-o", ir], sources)
+        _run(
+            unit, [*command, "-gline-tables-only", "-S", "-emit-llvm", unit.name, "-o", ir], sources
+        )
         back_end = [*_target(clang), f"-mcpu={arch}", level, "-Xclang", "-disable-llvm-passes"]
         # Only an object file has its inline assembly read, and only assembly has the figures.
         for form, suffix in [("-S", ".s"), *[("-c", ".o")] * (" asm " in ir.read_text())]:
@@ -127,7 +142,7 @@ def _doubt(rejection: Rejected) -> str:
     if _IN_OUR_HEADERS.search(reason):
         return "It may compile with ROCm's own headers."
     is_a_builtin = line and "__builtin_amdgcn" in text_of(rejection.unit, line)
-    if (is_a_builtin and "undeclared" not in reason) or "unknown" in reason.lower() and not line:
+    if (is_a_builtin and "undeclared" not in reason) or ("unknown" in reason.lower() and not line):
         return "It may compile with ROCm's own clang."
     return ""
 
@@ -135,7 +150,9 @@ def _doubt(rejection: Rejected) -> str:
 def _read_kernels(assembly: str, arch: str) -> dict[str, Kernel]:
     metadata = re.search(r"\.amdgpu_metadata\n(.*)\n\s*\.end_amdgpu_metadata", assembly, re.DOTALL)
     code = re.split(r"\.section\s+\.debug|\.amdgpu_metadata", assembly)[0]
-    code_hash = content_hash(re.sub(r".*(__hip_cuid_|\.ident\b).*", "", _NOISE.sub("", code)).encode())
+    code_hash = content_hash(
+        re.sub(r".*(__hip_cuid_|\.ident\b).*", "", _NOISE.sub("", code)).encode()
+    )
     kernels = {}
     for kernel in yaml.safe_load(metadata[1])["amdhsa.kernels"] if metadata else []:
         body, _, notes = assembly.partition(f"\n{kernel['.name']}:")[2].partition("; Occupancy: ")

@@ -19,7 +19,7 @@ _FLAGS = (
     *("-std=c++20", "-fPIC", "-O0", "-Wno-everything", "-gline-tables-only", "-gdwarf-4"),
     "-fsanitize-coverage=func,trace-loads,trace-stores",
 )
-_ALL_OF_TORCH = {"torch/extension.h", "torch/torch.h", "torch/all.h"}
+_EXTENSION = "torch/extension.h"
 
 
 def toolchain() -> ModuleType:
@@ -68,17 +68,19 @@ def _compile(unit: Unit) -> Path:
         if unit.is_for_gpu:
             (folder / "tag").write_text(tag_of(unit) + "\0")
             extra += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "tag"]
-        run_tool(*common, *own, *extra, "-c", unit.name, "-o", "../host.o", folder=unit.write(folder))
+        run_tool(
+            *common, *own, *extra, "-c", unit.name, "-o", "../host.o", folder=unit.write(folder)
+        )
 
     return cached((unit, common, own, versions), compile_into) / "host.o"
 
 
 def _precompiled(unit: Unit, command: list, versions: object) -> list:
-    """Return the flags that bring in torch's headers, parsed once for all units with these flags."""
-    if not unit.includes & {"torch/types.h", *_ALL_OF_TORCH}:
+    """Return the flags that bring in torch's headers, parsed once for all such units."""
+    if not unit.includes & ({"torch/types.h", _EXTENSION} if unit.is_for_gpu else {_EXTENSION}):
         return []
-    name = "torch/extension.h" if "torch/extension.h" in unit.includes else "torch/types.h"
-    header = INCLUDE / "precompiled" / Path(name).name
+    # One header serves all. A unit that uses more than it includes has failed its device pass.
+    header = INCLUDE / "precompiled/extension.h"
     # clang's driver makes no precompiled header of GPU source, so its front end is told directly.
     options = ["-S", "-fpch-instantiate-templates", "-Xclang", "-emit-pch"]
     options += ["-Xclang", "-fno-pch-timestamp", "-DTORCH_API_INCLUDE_EXTENSION_H"]

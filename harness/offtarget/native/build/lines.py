@@ -53,7 +53,7 @@ def _submission_frame() -> FrameType | None:
 def _python_lines(source: str, python: str) -> dict[int, int]:
     """Align the two texts. A changed line counts if it stands where one of the file's does."""
     ours, theirs = ([_SPELLING.sub("", x) for x in text.split("\n")] for text in (source, python))
-    numbers = {}
+    numbers: dict[int, int] = {}
     for tag, start, end, at, until in SequenceMatcher(None, ours, theirs, False).get_opcodes():
         if tag == "equal" or end - start == until - at:
             numbers |= {start + step + 1: at + step + 1 for step in range(end - start)}

@@ -1,4 +1,4 @@
-"""Build all of a submission's units, and link their host code against our stand-in for the runtime."""
+"""Build a submission's units, and link their host code against our stand-in for the runtime."""
 
 import re
 from collections.abc import Sequence
@@ -105,7 +105,9 @@ def _link(objects: list[Path], uses_torch: bool) -> Path:
     def link_into(folder: Path) -> None:
         wanted = set(run_tool("nm", "--undefined-only", "-j", *objects).split())
         wanted -= set(run_tool("nm", "--defined-only", "-j", *objects, queries).split())
-        (folder / "calls.c").write_text(_forwarders(sorted(filter(_VENDORS_CALL.fullmatch, wanted))))
+        (folder / "calls.c").write_text(
+            _forwarders(sorted(filter(_VENDORS_CALL.fullmatch, wanted)))
+        )
         # The linker takes seconds to read torch's libraries. Empty ones of the same names will do.
         stand_ins = [_empty_library(library.name) for library in libraries]
         needed = ["-Wl,--no-as-needed", *stand_ins, f"-Wl,-rpath,{tools.TORCH / 'lib'}"]
@@ -115,7 +117,17 @@ def _link(objects: list[Path], uses_torch: bool) -> Path:
 
 
 def _empty_library(name: str) -> Path:
-    command = [tools.clang(), "-shared", "-nostdlib", f"-Wl,-soname,{name}", "-x", "c", "-", "-o", name]
+    command = [
+        tools.clang(),
+        "-shared",
+        "-nostdlib",
+        f"-Wl,-soname,{name}",
+        "-x",
+        "c",
+        "-",
+        "-o",
+        name,
+    ]
     return cached(command, lambda folder: run_tool(*command, folder=folder)) / name
 
 
@@ -124,7 +136,8 @@ def _forwarders(names: list[str]) -> str:
     parameters = ", ".join(f"long a{index}" for index in range(ARGUMENT_WORDS))
     words = ", ".join(f"a{index}" for index in range(ARGUMENT_WORDS))
     return "long kettle_runtime_call(const char*, const long*);\n" + "".join(
-        f'long {name}({parameters}) {{ return kettle_runtime_call("{name}", (long[]){{{words}}}); }}\n'
+        f"long {name}({parameters})"
+        f' {{ return kettle_runtime_call("{name}", (long[]){{{words}}}); }}\n'
         for name in names
     )
 

@@ -13,7 +13,9 @@ def demangled(symbol: str) -> str:
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_char_p
     text = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    return re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", text.decode() if text else symbol)
+    return re.sub(
+        r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", text.decode() if text else symbol
+    )
 
 
 def qualified_name(symbol: str) -> str:

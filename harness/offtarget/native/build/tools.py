@@ -78,7 +78,7 @@ def cached(key: object, make: Callable[[Path], object]) -> Path:
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Run builds at once, off the submission's clock. The first in the list that fails is raised."""
+    """Run builds at once, off the submission's clock. Of several errors, raise the first's."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         futures = [pool.submit(job) for job in jobs]
         while not all(future.done() for future in futures):

@@ -1,4 +1,4 @@
-"""One function of an AMD GPU's IR, rewritten so that its accesses and lanes go through the engine."""
+"""One function of an AMD GPU's IR, with its accesses and lanes made to go through the engine."""
 
 import re
 from collections.abc import Callable, Collection
@@ -23,12 +23,20 @@ declare ptr @kettle_meet(i64, i64, ptr, i32, i32)
 declare void @kettle_stop(i32, i32)
 """
 _PRIVATE = "ptr addrspace(5)"
-_ORDERING = re.compile(r'( syncscope\("[^"]*"\))?( (unordered|monotonic|acquire|release|acq_rel|seq_cst))+$')
+_ORDERING = re.compile(
+    r'( syncscope\("[^"]*"\))?( (unordered|monotonic|acquire|release|acq_rel|seq_cst))+$'
+)
 _ATTACHMENTS = re.compile(r"(, ![\w.]+ !\d+)+$| #\d+(?=,|$)")
 _ONLY_HINTS = re.compile(r"@llvm\.(lifetime|assume|experimental\.noalias|prefetch)")
 _HARMLESS_ASSEMBLY = re.compile(r"(\s|\\0[9A]|s_(waitcnt|nop|setprio|sleep)\b[\w ()&,]*|;)*")
 _SETTLES = re.compile(r"cmpxchg|atomicrmw (volatile )?[uf]?(min|max)")
-_FLAGS = r"(?:(?:tail|notail|call|fastcc|noundef|signext|zeroext|nonnull|noalias|contract|fast|nnan|ninf|nsz|arcp|afn|reassoc|align \d+|\w+\([^)]*\)) )*"
+_FLAGS = (
+    r"(?:(?:tail|notail|call|fastcc|noundef|signext|zeroext|nonnull|noalias|contract|fast|nnan"
+    r"|ninf|nsz|arcp|afn|reassoc|align \d+|\w+\([^)]*\)) )*"
+)
+_ATTRIBUTES = re.compile(
+    r" (noalias|noundef|nonnull|readonly|writeonly|align \d+|(captures|deref\w*)\([^)]*\))"
+)
 
 
 @dataclass
@@ -44,7 +52,12 @@ class FunctionWriter:
 
     def body(self, function: llvm_ir.Function) -> str:
         blocks = _blocks_of(function.body)
-        ranks = Ranks({name: re.findall(r'label %([\w.$-]+|"[^"]*")', "\n".join(lines)) for name, lines in blocks.items()})
+        ranks = Ranks(
+            {
+                name: re.findall(r'label %([\w.$-]+|"[^"]*")', "\n".join(lines))
+                for name, lines in blocks.items()
+            }
+        )
         written: dict[str, list[str]] = {}
         for self._block, lines in blocks.items():
             written[self._block] = []
@@ -55,7 +68,9 @@ class FunctionWriter:
             after_phis = sum(" = phi " in line for line in written[header])
             written[header].insert(after_phis, _meeting(rank, 0))
         written[next(iter(blocks))].insert(0, "%kettle.value = alloca [1024 x i8], align 128")
-        return "\n".join(line for name, lines in written.items() for line in [f"{name}:" * bool(name), *lines])
+        return "\n".join(
+            line for name, lines in written.items() for line in [f"{name}:" * bool(name), *lines]
+        )
 
     def _rewrite(self, line: str, block: list[str]) -> list[str]:
         text = _ATTACHMENTS.sub("", _ATTACHMENTS.sub("", line))
@@ -81,8 +96,13 @@ class FunctionWriter:
             return handlers[kind](target, operation)
         except Unmodelled as gap:
             self.sites[-1] = Site(self.sites[-1].line, str(gap))
-            result = take_type(re.sub(rf"^(load (atomic )?(volatile )?|{_FLAGS})", "", operation))[0]
-            return [self._stop(FaultKind.UNMODELLED), *[f"{target}freeze {result} poison"] * bool(target)]
+            result = take_type(re.sub(rf"^(load (atomic )?(volatile )?|{_FLAGS})", "", operation))[
+                0
+            ]
+            return [
+                self._stop(FaultKind.UNMODELLED),
+                *[f"{target}freeze {result} poison"] * bool(target),
+            ]
 
     @property
     def _site(self) -> int:
@@ -105,8 +125,16 @@ class FunctionWriter:
         type, pointer = split(rest)[:2]
         if pointer.startswith(_PRIVATE):
             return [target + operation]
-        access = Access.ATOMIC_READ if "atomic" in marks else Access.VOLATILE_READ if marks else Access.READ
-        arguments = f"{_ORDERING.sub('', pointer)}, i32 {self.module.stored_bytes(type)}, i32 {access}"
+        access = (
+            Access.ATOMIC_READ
+            if "atomic" in marks
+            else Access.VOLATILE_READ
+            if marks
+            else Access.READ
+        )
+        arguments = (
+            f"{_ORDERING.sub('', pointer)}, i32 {self.module.stored_bytes(type)}, i32 {access}"
+        )
         return [
             *self._before_access(operation, pointer),
             f"%kettle.{self._site} = call ptr @kettle_load({arguments}, i32 {self._site})",
@@ -119,7 +147,13 @@ class FunctionWriter:
         size = self.module.stored_bytes(take_type(value)[0])
         if pointer.startswith(_PRIVATE):
             return [operation]
-        access = Access.ATOMIC_UPDATE if "atomic" in marks else Access.VOLATILE_WRITE if marks else Access.WRITE
+        access = (
+            Access.ATOMIC_UPDATE
+            if "atomic" in marks
+            else Access.VOLATILE_WRITE
+            if marks
+            else Access.WRITE
+        )
         arguments = f"{_ORDERING.sub('', pointer)}, ptr %kettle.value, i32 {size}, i32 {access}"
         return [
             *self._before_access(operation, pointer),
@@ -162,24 +196,29 @@ class FunctionWriter:
             raise Unmodelled(symbol[1:].replace("llvm.amdgcn.", "the intrinsic amdgcn."))
         if "mfma.scale" in symbol and arguments[6] == arguments[8] == "i32 0":
             # LLVM takes two constant zeros to ask for the instruction without scales.
-            operation = f"{operation[: operation.index(symbol)]}{symbol}({', '.join([*arguments[:5], 'i32 0, i32 127, i32 0, i32 127'])})"
+            unscaled = ", ".join([*arguments[:5], "i32 0, i32 127, i32 0, i32 127"])
+            operation = f"{operation[: operation.index(symbol)]}{symbol}({unscaled})"
         call = target + re.sub("^(no|must)?tail ", "", operation)
         if symbol not in self.convergent:
             return [call]
         if not re.search(r"s\.barrier|sched|setprio|waitcnt", symbol):
             self._lockstep_blocks.add(self._block)
-        return [f"store i64 {self._rank}, ptr @kettle_rank", f"store i32 {self._site}, ptr @kettle_site", call]
+        return [
+            f"store i64 {self._rank}, ptr @kettle_rank",
+            f"store i32 {self._site}, ptr @kettle_site",
+            call,
+        ]
 
     def _move(self, symbol: str, arguments: list[str]) -> list[str]:
-        to, source, size = arguments[:3]
-        name = f"%kettle.{self._site}"
-        plain = [re.sub(r" (noalias|noundef|nonnull|readonly|writeonly|align \d+|(captures|dereferenceable\w*)\([^)]*\))", "", x) for x in (to, source, size)]
-        widened = f"{name}.size = {'bitcast' if size.startswith('i64') else 'zext'} {plain[2]} to i64"
+        to, source, size = (_ATTRIBUTES.sub("", argument) for argument in arguments[:3])
+        name, site = f"%kettle.{self._site}", f"i32 {self._site}"
+        widened = f"{name}.size = {'bitcast' if size.startswith('i64') else 'zext'} {size} to i64"
         if "memset" in symbol:
-            byte = f"{name}.byte = zext {plain[1]} to i32"
-            return [widened, byte, f"call void @kettle_fill({plain[0]}, i32 {name}.byte, i64 {name}.size, i32 {self._site})"]
-        step = min(16, *(int((re.findall(r"align (\d+)", x) or [1])[0]) for x in (to, source)))
-        return [widened, f"call void @kettle_move({plain[0]}, {plain[1]}, i64 {name}.size, i32 {step}, i32 {self._site})"]
+            fill = f"call void @kettle_fill({to}, i32 {name}.byte, i64 {name}.size, {site})"
+            return [widened, f"{name}.byte = zext {source} to i32", fill]
+        step = min(16, *(int((re.findall(r"align (\d+)", x) or [1])[0]) for x in arguments[:2]))
+        move = f"call void @kettle_move({to}, {source}, i64 {name}.size, i32 {step}, {site})"
+        return [widened, move]
 
 
 def _saturating(target: str, operation: str) -> list[str]:
@@ -190,7 +229,8 @@ def _saturating(target: str, operation: str) -> list[str]:
 
 
 def _meeting(rank: int, site: int) -> str:
-    return f"%kettle.met.{rank} = call ptr @kettle_meet(i64 {rank}, i64 0, ptr null, i32 0, i32 {site})"
+    arguments = f"i64 {rank}, i64 0, ptr null, i32 0, i32 {site}"
+    return f"%kettle.met.{rank} = call ptr @kettle_meet({arguments})"
 
 
 def _blocks_of(body: str) -> dict[str, list[str]]:

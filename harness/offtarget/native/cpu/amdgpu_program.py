@@ -23,10 +23,19 @@ from harness.offtarget.native.cpu.program import (
 
 # The IR is optimised already, and more of that could only change which accesses there are.
 _FLAGS = ("-O1", "-Xclang", "-disable-llvm-passes", "-x", "ir")
-_VARIABLE = re.compile(rf"^({SYMBOL}) = [^\n]*?(?:addrspace\((\d)\) )?(?:externally_initialized )?\b(global|constant) (.*)", re.M)
+_VARIABLE = re.compile(
+    rf"^({SYMBOL}) = [^\n]*?(?:addrspace\((\d)\) )?"
+    r"(?:externally_initialized )?\b(global|constant) (.*)",
+    re.M,
+)
 _LETTERS = {"float": "f", "double": "d", "i1": "b", "i8": "b", "i16": "h", "i32": "i", "i64": "q"}
-_GPU_ONLY = re.compile(r",? addrspace\(\d+\)(?!cast)| inreg\b| byref\([^)]*\)| immarg\b|\bamdgpu_kernel |\b(hidden|protected) ")
-_RESULT = re.compile(r"(void|ptr|i\d+|half|bfloat|float|double|[<{\[].*[>}\]])( addrspace\(\d\))? $")
+_GPU_ONLY = re.compile(
+    r",? addrspace\(\d+\)(?!cast)| inreg\b| byref\([^)]*\)| immarg\b"
+    r"|\bamdgpu_kernel |\b(hidden|protected) "
+)
+_RESULT = re.compile(
+    r"(void|ptr|i\d+|half|bfloat|float|double|[<{\[].*[>}\]])( addrspace\(\d\))? $"
+)
 
 
 class AmdgpuProgram(Program):
@@ -50,7 +59,9 @@ class AmdgpuProgram(Program):
     def runnable(self, kernel: str) -> Runnable:
         entry = address_in(self._library, f"kettle.start.{kernel}")
         shared = list(self._shared[f"@{kernel}"].values())
-        return Runnable(entry, self._sites, shared, [*self._variables.values(), engine.amdgcn_records()])
+        return Runnable(
+            entry, self._sites, shared, [*self._variables.values(), engine.amdgcn_records()]
+        )
 
     def variable(self, symbol: str) -> Variable:
         if not (name := same_symbol(symbol, list(self._variables))):
@@ -99,7 +110,9 @@ class AmdgpuProgram(Program):
         helpers = "".join(x.body for x in functions.values() if "amdgpu_kernel" not in x.prefix)
 
         def arrays_in(body: str) -> dict[str, int | None]:
-            return {name[1:]: sizes[name] or None for name in re.findall(SYMBOL, body) if name in sizes}
+            return {
+                name[1:]: sizes[name] or None for name in re.findall(SYMBOL, body) if name in sizes
+            }
 
         # A helper's arrays come first in every kernel, so that it finds them at one address.
         written = []
@@ -108,11 +121,15 @@ class AmdgpuProgram(Program):
             writer = FunctionWriter(self._module, self._sites, self._is_modelled, convergent)
             body = writer.body(function)
             for name, array in shared.items():
-                body = re.sub(rf"@{re.escape(name)}(?![\w.$])", f"inttoptr (i64 {array.address} to ptr)", body)
+                body = re.sub(
+                    rf"@{re.escape(name)}(?![\w.$])", f"inttoptr (i64 {array.address} to ptr)", body
+                )
             is_kernel = "amdgpu_kernel" in function.prefix
             if not is_kernel and None in arrays_in(function.body).values():
                 raise Unmodelled("dynamic LDS in a function that is not inlined")
-            written.append(f"define {function.prefix}{symbol}({', '.join(function.parameters)}) {{\n{body}\n}}")
+            written.append(
+                f"define {function.prefix}{symbol}({', '.join(function.parameters)}) {{\n{body}\n}}"
+            )
             written += [_starter(function)] if is_kernel else []
         return written
 
@@ -122,17 +139,25 @@ class AmdgpuProgram(Program):
         return symbol.startswith("@llvm.") or symbol in self._module.functions
 
     def _definition_of(self, declaration: str) -> list[str]:
-        """Return a function that passes an AMD intrinsic on to the engine. LLVM declares its own."""
+        """Return a function that passes an AMD intrinsic to the engine. LLVM declares its own."""
         symbol, parameters = llvm_ir.call_parts(declaration) or ("", [])
         if not (symbol.startswith("@llvm.amdgcn.") and (model := _model_of(symbol))):
             return []
         result = _RESULT.findall(declaration[: declaration.index(symbol)])[0][0]
         types = [take_type(parameter)[0] for parameter in parameters]
-        places = ([] if result == "void" else [("%out", result)]) + [(f"%place{i}", x) for i, x in enumerate(types)]
+        places = ([] if result == "void" else [("%out", result)]) + [
+            (f"%place{i}", x) for i, x in enumerate(types)
+        ]
         lines = [f"{place} = alloca {type}" for place, type in places]
-        lines += [f"store {type} %value{index}, ptr %place{index}" for index, type in enumerate(types)]
+        lines += [
+            f"store {type} %value{index}, ptr %place{index}" for index, type in enumerate(types)
+        ]
         lines.append(f"call void @{model}({', '.join(f'ptr {place}' for place, _ in places)})")
-        lines += ["ret void"] if result == "void" else [f"%result = load {result}, ptr %out", f"ret {result} %result"]
+        lines += (
+            ["ret void"]
+            if result == "void"
+            else [f"%result = load {result}, ptr %out", f"ret {result} %result"]
+        )
         values = ", ".join(f"{type} %value{index}" for index, type in enumerate(types))
         head = f"define internal {result} {symbol}({values}) {{"
         return ["\n".join([head, *lines, "}"]), f"declare void @{model}()"]
@@ -155,4 +180,6 @@ def _starter(kernel: llvm_ir.Function) -> str:
         extension = "".join(re.findall(" signext| zeroext", parameter))
         values.append(f"{type}{extension} %{'place' if 'byref(' in parameter else 'value'}{index}")
     head = f"define void @kettle.start.{kernel.symbol[1:]}(ptr %arguments) {{"
-    return "\n".join([head, *lines, f"call void {kernel.symbol}({', '.join(values)})", "ret void", "}"])
+    return "\n".join(
+        [head, *lines, f"call void {kernel.symbol}({', '.join(values)})", "ret void", "}"]
+    )

@@ -47,7 +47,9 @@ def _reverse_postorder(successors: Mapping[str, Sequence[str]]) -> list[str]:
     return finished[::-1]
 
 
-def _loops(successors: Mapping[str, Sequence[str]], order: Mapping[str, int]) -> dict[str, set[str]]:
+def _loops(
+    successors: Mapping[str, Sequence[str]], order: Mapping[str, int]
+) -> dict[str, set[str]]:
     """Return the blocks of each loop, by its head."""
     predecessors: dict[str, list[str]] = {block: [] for block in order}
     for block in order:

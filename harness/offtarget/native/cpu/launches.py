@@ -1,4 +1,4 @@
-"""A launch by host code: check it against the GPU's limits, record it, and give it to the engine."""
+"""A launch by host code: check it against the GPU's limits, record it, and run it."""
 
 import ctypes
 import struct
@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from harness import trace
+from harness import overtime, trace
 from harness.files import content_hash
 from harness.findings import Finding, Severity
 from harness.gpus import KIB
@@ -31,6 +31,7 @@ _MOST_CHECKED_BYTES = 256 << 20
 """Of one tensor. The history of its accesses takes up to 24 times as much."""
 _SHARED_WITHOUT_ASKING = 48 * KIB
 _one_at_a_time = threading.Lock()
+_has_read_garbage: trace.Trace | None = None
 
 
 @dataclass
@@ -53,7 +54,9 @@ class Function:
     def occupancy(self, threads: int, dynamic_shared: int) -> int:
         """Return how many blocks an NVIDIA GPU's SM holds at once."""
         figures, warps = self.kernel.figures, max(1, -(-threads // 32))
-        return blocks_per_sm(devices.target(), warps, figures.registers, figures.shared_bytes + dynamic_shared)
+        return blocks_per_sm(
+            devices.target(), warps, figures.registers, figures.shared_bytes + dynamic_shared
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,12 @@ class Shape:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     dynamic_shared: int
+
+
+def note_read_back() -> None:
+    """Note that host code reads results. After a launch that did not run, they are garbage."""
+    global _has_read_garbage
+    _has_read_garbage = trace.current if launch.was_skipped() else _has_read_garbage
 
 
 def start(function: Function, shape: Shape, arguments: int) -> bool:
@@ -73,7 +82,8 @@ def start(function: Function, shape: Shape, arguments: int) -> bool:
     values = [ctypes.string_at(at, one.bytes) for at, one in zip(places, parameters, strict=True)]
     # What follows a launch that did not run would work on garbage, and seem to be at fault.
     follows_a_gap = launch.was_skipped()
-    if refusal := function.program.code.refusal or _refusal(function, shape):
+    has_real_shape = _has_read_garbage is not trace.current
+    if refusal := function.program.code.refusal or (has_real_shape and _refusal(function, shape)):
         trace.report(refusal)
     runs = launch.admit(
         lambda: _describe(function, shape, values), None if refusal else launch.Engine.EMULATION
@@ -88,7 +98,11 @@ def _refusal(function: Function, shape: Shape) -> Finding | None:
     gpu, name, threads = devices.target(), short_name(function.symbol), prod(shape.block)
     static, is_nvidia = function.kernel.figures.shared_bytes, gpu.vendor == "nvidia"
     shared, memory_name = static + shape.dynamic_shared, "shared memory" if is_nvidia else "LDS"
-    allowed = static + function.dynamic_limit if function.dynamic_limit is not None else _SHARED_WITHOUT_ASKING
+    allowed = (
+        static + function.dynamic_limit
+        if function.dynamic_limit is not None
+        else _SHARED_WITHOUT_ASKING
+    )
     if 0 in shape.grid + shape.block:
         reason = "Neither may be empty."
     elif threads > 1024 or (is_nvidia and shape.block[2] > 64):
@@ -112,17 +126,23 @@ def _describe(function: Function, shape: Shape, values: Sequence[bytes]) -> trac
     figures = replace(figures, shared_bytes=figures.shared_bytes + shape.dynamic_shared)
     is_amd = devices.target().vendor == "amd"
     if not is_amd:
-        figures = replace(figures, occupancy=function.occupancy(prod(shape.block), shape.dynamic_shared))
+        figures = replace(
+            figures, occupancy=function.occupancy(prod(shape.block), shape.dynamic_shared)
+        )
         if figures.spills and not function.is_a_librarys:
             trace.report(SPILLS(f"{name} keeps {figures.spills} registers in local memory."))
     described = []
     for parameter, value in zip(function.program.parameters(function.symbol), values, strict=True):
         if not parameter.format:
             # Its bytes hold addresses and padding. The source that fills it stands for them.
-            described.append(f"struct {content_hash(tag_of(function.program.code.unit).encode())[:6]}")
+            described.append(
+                f"struct {content_hash(tag_of(function.program.code.unit).encode())[:6]}"
+            )
             continue
         (number,) = struct.unpack(parameter.format, value)
-        is_pointer = parameter.format == "q" and (1 << 40 <= number < 1 << 48 or memory.holding(number))
+        is_pointer = parameter.format == "q" and (
+            1 << 40 <= number < 1 << 48 or memory.holding(number)
+        )
         described.append("pointer" if is_pointer else str(number))
     arguments = {
         "block": str(shape.block),
@@ -137,8 +157,11 @@ def _run(function: Function, shape: Shape, values: Sequence[bytes]) -> None:
     words = [word for x in values for (word,) in struct.iter_unpack("Q", x[: len(x) // 8 * 8])]
     if any((x := memory.holding(word)) and x.bytes > _MOST_CHECKED_BYTES for word in words):
         limit = f"a CPU checks tensors of up to {_MOST_CHECKED_BYTES >> 20} MiB"
-        return launch.abandon(codes.not_run(f"{limit}. Try `--mode test`, or a smaller case", [name]))
-    runnable = function.program.runnable(function.symbol)
+        return launch.abandon(
+            codes.not_run(f"{limit}. Try `--mode test`, or a smaller case", [name])
+        )
+    with overtime.excused(0):
+        runnable = function.program.runnable(function.symbol)
     # Each argument gets room to be aligned as the widest load needs.
     buffers = [ctypes.create_string_buffer(len(value) + 128) for value in values]
     places = [-(-ctypes.addressof(buffer) // 64) * 64 for buffer in buffers]
@@ -164,21 +187,35 @@ def _run(function: Function, shape: Shape, values: Sequence[bytes]) -> None:
     try:
         seen, has_ended = engine.run(settings)
     except engine.TooSlow as slow:
-        reason = f"it would take {slow.args[0]:,.0f} s on this CPU. Try `--mode test`, or a smaller case"
+        reason = (
+            f"it would take {slow.args[0]:,.0f} s on this CPU. Try `--mode test`, or a smaller case"
+        )
         return launch.abandon(codes.not_run(reason, [name]))
     unit = function.program.code.unit
-    _report(Scene(name, unit, runnable.sites, shape.grid, shape.block, regions, words), seen, has_ended)
+    _report(
+        Scene(name, unit, runnable.sites, shape.grid, shape.block, regions, words), seen, has_ended
+    )
     return None
 
 
 def _regions(runnable: Runnable, shape: Shape) -> list[Region]:
     regions = [
-        Region(x.address, x.bytes, Space.HOST if x.place == "host" else Space.GLOBAL, x.name, x.element_bytes)
+        Region(
+            x.address,
+            x.bytes,
+            Space.HOST if x.place == "host" else Space.GLOBAL,
+            x.name,
+            x.element_bytes,
+        )
         for x in memory.allocations()
     ]
     for array in {array.address: array for array in runnable.shared}.values():
         size = shape.dynamic_shared if array.bytes is None else array.bytes
-        regions.append(Region(array.address, size, Space.SHARED, f"the {size:,}-byte shared array {array.name}"))
+        regions.append(
+            Region(
+                array.address, size, Space.SHARED, f"the {size:,}-byte shared array {array.name}"
+            )
+        )
     for variable in runnable.variables:
         space = Space.CONSTANT if variable.is_constant else Space.GLOBAL
         regions.append(Region(variable.address, variable.bytes or 0, space, variable.name))
@@ -186,7 +223,7 @@ def _regions(runnable: Runnable, shape: Shape) -> list[Region]:
 
 
 def _report(scene: Scene, seen: Sequence[engine.Fault], has_ended: bool) -> None:
-    """Report each line's first fault of a kind. Once one spoils the values, the rest may be its doing."""
+    """Report each line's first fault of a kind. Lanes out of lockstep may have caused others."""
     races = [fault for fault in seen if fault.kind == FaultKind.RACE]
     lockstep = [fault for fault in seen if fault.kind == FaultKind.LOCKSTEP]
     if lockstep and not races:
@@ -196,6 +233,8 @@ def _report(scene: Scene, seen: Sequence[engine.Fault], has_ended: bool) -> None
         by_line.setdefault((fault.kind, scene.sites[fault.site].line), fault)
     findings = [scene.finding(x) for x in by_line.values() if x.kind != FaultKind.LOCKSTEP]
     trace.report(*findings)
-    if errors := [x for x in findings if x.severity is not Severity.WARNING and (races or not has_ended)]:
+    if errors := [
+        x for x in findings if x.severity is not Severity.WARNING and (races or not has_ended)
+    ]:
         launch.abandon(errors[0])
     return None

@@ -76,9 +76,13 @@ def _connect() -> None:
 
 def _place_among(return_addresses: list[int]) -> str:
     """Return the innermost line of the submission's C++ on a stack."""
-    mappings = re.findall(r"^(\w+)-(\w+) \S+ \w+ \S+ \d+ +(.*)", Path("/proc/self/maps").read_text(), re.M)
+    mappings = re.findall(
+        r"^(\w+)-(\w+) \S+ \w+ \S+ \d+ +(.*)", Path("/proc/self/maps").read_text(), re.M
+    )
     for address in return_addresses:
-        file = next((x for start, end, x in mappings if int(start, 16) <= address < int(end, 16)), "")
+        file = next(
+            (x for start, end, x in mappings if int(start, 16) <= address < int(end, 16)), ""
+        )
         if file in _loaded:
             base = min(int(start, 16) for start, _, other in mappings if other == file)
             found = run_tool("addr2line", "-e", file, hex(address - base - 1))

@@ -27,7 +27,9 @@ def load(library: Library, name: str | None) -> ModuleType | str:
     for namespace in namespaces & set(_by_namespace):
         file, loaded = _by_namespace[namespace]
         if file != library.file:
-            raise BuildError(not_run(f"another file in this process has defined torch.ops.{namespace}"))
+            raise BuildError(
+                not_run(f"another file in this process has defined torch.ops.{namespace}")
+            )
         return loaded
     before = set(compat.operator_names())
     loaded = loading.load(library, lambda file: _import(name, file) if name else _open(file))

@@ -102,9 +102,18 @@ def lay_out_shared(sizes: Mapping[str, int | None]) -> dict[str, Variable]:
 
 def compile_and_load(text: str, flags: Sequence[str]) -> ctypes.CDLL:
     def build() -> Path:
-        command = [tools.clang(), "-w", "-fPIC", "-shared", "-Wl,-Bsymbolic,-z,defs", engine_library()]
+        command = [
+            tools.clang(),
+            "-w",
+            "-fPIC",
+            "-shared",
+            "-Wl,-Bsymbolic,-z,defs",
+            engine_library(),
+        ]
         command += [f"-I{ENGINE}", *flags, "-", "-o", "kernel.so"]
-        return tools.cached((command, text), lambda at: tools.run_tool(*command, folder=at, text=text))
+        return tools.cached(
+            (command, text), lambda at: tools.run_tool(*command, folder=at, text=text)
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         return ctypes.CDLL(own_copy(tools.side_by_side([build])[0] / "kernel.so", Path(folder)))

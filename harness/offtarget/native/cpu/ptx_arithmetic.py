@@ -79,7 +79,10 @@ _ON_FLOATS = {
 _ORDERED = {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _COMPARISONS = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _ORDERED.items()},
-    **{f"{x}u": f"{{0}} {sign} {{1}} || {{0}} != {{0}} || {{1}} != {{1}}" for x, sign in _ORDERED.items()},
+    **{
+        f"{x}u": f"{{0}} {sign} {{1}} || {{0}} != {{0}} || {{1}} != {{1}}"
+        for x, sign in _ORDERED.items()
+    },
     "ne": "{0} < {1} || {0} > {1}",
     "neu": "{0} != {1}",
     "lo": "{0} < {1}",
@@ -135,7 +138,11 @@ def convert(modifiers: Sequence[str], to: str, source: str, operands: Sequence[s
         raise Unmodelled
     if to.endswith("x2"):
         to, half = to.removesuffix("x2"), source.removesuffix("x2")
-        parts = operands[::-1] if half == source else [operands[0], f"({operands[0]} >> {bits_of(half)})"]
+        parts = (
+            operands[::-1]
+            if half == source
+            else [operands[0], f"({operands[0]} >> {bits_of(half)})"]
+        )
         return pack([convert(modifiers, to, half, [part]) for part in parts], bits_of(to))
     if to == "tf32" and list(modifiers) == ["rna"]:
         return f"({operands[0]} + 0x1000 & ~0x1FFFul)"

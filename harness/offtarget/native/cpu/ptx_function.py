@@ -66,7 +66,11 @@ class FunctionWriter:
         gatherings = ranks.gatherings([block for block in written if written[block][1]])
         registers = "".join(f"u64 {name} = 0;" for name in sorted(self._registers))
         # A kernel's local memory is all its own. A function may be given its caller's.
-        frame = f"{{u64({self._locals[0]}), sizeof {self._locals[0]}}}" if self.is_kernel and len(self._locals) == 1 else "{0, ~0ul}"
+        frame = (
+            f"{{u64({self._locals[0]}), sizeof {self._locals[0]}}}"
+            if self.is_kernel and len(self._locals) == 1
+            else "{0, ~0ul}"
+        )
         parts = [f"u64 unused; {registers}", *self._buffers, f"const Frame frame{frame};"]
         for block, (statements, _) in written.items():
             gather = f"Among{{{gatherings[block]}ul, 0, 0}}.meet(0)" if block in gatherings else ""

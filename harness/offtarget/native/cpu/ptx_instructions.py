@@ -8,7 +8,16 @@ from harness.offtarget.native.cpu import ptx_arithmetic as arithmetic
 from harness.offtarget.native.cpu.program import Unmodelled
 from harness.offtarget.native.cpu.ptx_arithmetic import bits_of, class_of
 
-_SPACES = ("global", "shared", "shared::cta", "const", "local", "param", "param::func", "param::entry")
+_SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "const",
+    "local",
+    "param",
+    "param::func",
+    "param::entry",
+)
 _SCOPES = ("cta", "gpu", "sys", "cluster", "gl")
 _ORDERINGS = ("volatile", "relaxed", "acquire", "release", "acq_rel")
 _CACHE_HINT = re.compile(r"weak|ca|cg|cs|lu|cv|wb|wt|nc|L[12]::\w+")
@@ -79,7 +88,9 @@ def _move(it: Instruction) -> str:
 
 
 def _convert(it: Instruction) -> str:
-    return f"{it.at(0)} = {arithmetic.convert(it.modifiers, it.types[0], it.types[1], it.sources())};"
+    return (
+        f"{it.at(0)} = {arithmetic.convert(it.modifiers, it.types[0], it.types[1], it.sources())};"
+    )
 
 
 def _select(it: Instruction) -> str:
@@ -102,7 +113,9 @@ def _set(it: Instruction) -> str:
     shifts = (0, 16) if source.endswith("x2") else (0,)
     true = f"{class_of(to.removesuffix('x2'))}::put(1)" if "f" in to else "~0ul"
     tests = [
-        arithmetic.compare(it.modifiers, source.removesuffix("x2"), [f"({x} >> {at})" for x in it.sources()])
+        arithmetic.compare(
+            it.modifiers, source.removesuffix("x2"), [f"({x} >> {at})" for x in it.sources()]
+        )
         for at in shifts
     ]
     parts = [f"({test} ? {true} : 0)" for test in tests]
@@ -139,7 +152,9 @@ def _before_access(it: Instruction) -> str:
 
 def _load(it: Instruction) -> str:
     (word, size), targets = _word(it), it.elements(0)
-    access = "VOLATILE_READ" if it.has("volatile") else "ATOMIC_READ" if it.has(*_ORDERINGS) else "READ"
+    access = (
+        "VOLATILE_READ" if it.has("volatile") else "ATOMIC_READ" if it.has(*_ORDERINGS) else "READ"
+    )
     place = f"kettle_load({it.address(1)}, {size * len(targets)}, {access}, {it.site})"
     place = f"(void*){it.address(1)}" if _is_parameter(it) else place
     extend = class_of(it.types[0]) + "::put" if it.types[0][0] == "s" else ""
@@ -154,7 +169,13 @@ def _store(it: Instruction) -> str:
         return f"{start} __builtin_memcpy((void*){it.address(0)}, words, sizeof words);"
     if it.has("local"):
         start += f" if (!frame.holds({it.address(0)})) kettle_stop(STRAY_LOCAL_WRITE, {it.site});"
-    access = "VOLATILE_WRITE" if it.has("volatile") else "ATOMIC_UPDATE" if it.has(*_ORDERINGS) else "WRITE"
+    access = (
+        "VOLATILE_WRITE"
+        if it.has("volatile")
+        else "ATOMIC_UPDATE"
+        if it.has(*_ORDERINGS)
+        else "WRITE"
+    )
     return f"{start} kettle_store({it.address(0)}, words, sizeof words, {access}, {it.site});"
 
 
@@ -172,7 +193,8 @@ def _atomic(it: Instruction) -> str:
     access = "ATOMIC_SETTLE" if operation in ("cas", "min", "max") else "ATOMIC_UPDATE"
     return (
         ("kettle_fence(); " if it.has("release", "acq_rel") else "")
-        + f"auto* place = ({word}*)kettle_atomic({it.address(target)}, {size}, {access}, {it.site});"
+        + f"auto* place = ({word}*)"
+        + f"kettle_atomic({it.address(target)}, {size}, {access}, {it.site});"
         + f" u64 old = *place; *place = {new};"
         + (f" {it.at(0)} = old;" if target else "")
     )
@@ -208,7 +230,9 @@ def _barrier(it: Instruction) -> str:
         raise Unmodelled
     if not it.has("red"):
         return f"kettle_barrier(false, {it.site});"
-    result = "votes.yes" + (" == votes.threads" if it.has("and") else " > 0" if it.has("or") else "")
+    result = "votes.yes" + (
+        " == votes.threads" if it.has("and") else " > 0" if it.has("or") else ""
+    )
     return f"Votes votes = kettle_barrier({it.at(2)} & 1, {it.site}); {it.at(0)} = {result};"
 
 

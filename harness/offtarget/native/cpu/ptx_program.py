@@ -64,13 +64,17 @@ class PtxProgram(Program):
         for function in functions.values():
             inner = [text for text in function.statements() if text.startswith(".shared")]
             declared += map(ptx.Variable.parse, inner)
-        shared = lay_out_shared({x.name: x.count and x.bytes for x in declared if x.space == "shared"})
+        shared = lay_out_shared(
+            {x.name: x.count and x.bytes for x in declared if x.space == "shared"}
+        )
         variables = [self.variable(x.name) for x in declared if x.space != "shared"]
 
         symbols = {name: f"function{index}" for index, name in enumerate(functions)}
         symbols |= {name: f"{array.address}ul" for name, array in shared.items()}
         symbols |= {x.symbol: f"addresses[{index}]" for index, x in enumerate(variables)}
-        heads = {name: f'extern "C" void {symbols[name]}(void* const* arguments)' for name in functions}
+        heads = {
+            name: f'extern "C" void {symbols[name]}(void* const* arguments)' for name in functions
+        }
         sites = [Site(None, "")]
         text = ['#include "ptx.h"', "using namespace ptx;", f"u64 addresses[{len(variables) + 1}];"]
         text += [f"{head};" for head in heads.values()]
@@ -83,7 +87,9 @@ class PtxProgram(Program):
         library = compile_and_load("\n".join(text), [*_FLAGS, level, "-x", "c++"])
         addresses = (ctypes.c_uint64 * len(variables)).in_dll(library, "addresses")
         addresses[:] = [variable.address for variable in variables]
-        return Runnable(address_in(library, symbols[kernel]), sites, list(shared.values()), variables)
+        return Runnable(
+            address_in(library, symbols[kernel]), sites, list(shared.values()), variables
+        )
 
 
 def _parameter(declared: ptx.Variable) -> Parameter:

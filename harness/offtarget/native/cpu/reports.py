@@ -64,7 +64,9 @@ class Scene:
                 place, what = self._place(fault.address), self.sites[fault.site].instruction
                 return codes.MISALIGNED(f"{lead} {verb} {place}, which is not aligned for {what}.")
             case FaultKind.UNSET_READ:
-                return faults.UNSET_READ(f"{lead} {verb} {self._place(fault.address)}, which nothing has set.")
+                return faults.UNSET_READ(
+                    f"{lead} {verb} {self._place(fault.address)}, which nothing has set."
+                )
             case FaultKind.ABSENT_LANE:
                 return faults.UNSET_READ(f"{lead} shuffles from a lane that does not take part.")
             case FaultKind.RACE:
@@ -81,7 +83,9 @@ class Scene:
             case FaultKind.WAITS_FOREVER:
                 reason = f"at {where} it waits for a later block, and here blocks run in turn"
             case FaultKind.UNMODELLED:
-                reason = f"at {where} it uses {self.sites[fault.site].instruction}, which needs a GPU"
+                reason = (
+                    f"at {where} it uses {self.sites[fault.site].instruction}, which needs a GPU"
+                )
         return codes.not_run(reason, [self.kernel])
 
     def _stray(self, fault: Fault, lead: str) -> Finding:
@@ -90,8 +94,12 @@ class Scene:
             return codes.not_run("it prints, asserts or allocates on the GPU", [self.kernel])
         if region and region.space is Space.HOST and not region.distance_to(address):
             return codes.WRONG_SIDE(f"{lead} {region.name}, which is on the host.")
-        if any(0 <= address - word < faults.FAR_BYTES and self._is_foreign(word) for word in self.words):
-            return codes.WRONG_SIDE(f"{lead} through a pointer to the host's memory, or to freed memory.")
+        if any(
+            0 <= address - word < faults.FAR_BYTES and self._is_foreign(word) for word in self.words
+        ):
+            return codes.WRONG_SIDE(
+                f"{lead} through a pointer to the host's memory, or to freed memory."
+            )
         is_far = fault.kind == FaultKind.FAR_READ
         code = faults.stray_code(fault.kind == FaultKind.STRAY_WRITE, faults.FAR_BYTES * is_far)
         if not region or address < _AN_OFFSET:

@@ -21,7 +21,7 @@ from harness.offtarget.native.cpu.program import Program, Unmodelled, Variable, 
 
 _DONE_ALREADY = re.compile(
     r"RegisterFatBinaryEnd|UnregisterFatBinary|(Device|Stream|Event)Synchronize|SetDevice"
-    r"|(Func|Device)Set(CacheConfig|SharedMemConfig)|Event(Create(WithFlags)?|Record|Destroy)"
+    r"|(Func|Device)Set(CacheConfig|SharedMemConfig)|Event(Create|Record|Destroy)"
 )
 _ALIASES = {
     "HostAlloc": "MallocHost",
@@ -30,7 +30,6 @@ _ALIASES = {
     "FreeHost": "Free",
     "HostFree": "Free",
     "GetErrorName": "GetErrorString",
-    "OccupancyMaxActiveBlocksPerMultiprocessorWithFlags": "OccupancyMaxActiveBlocksPerMultiprocessor",
 }
 _TO_DEVICE, _FROM_DEVICE = (1, 3), (2, 3)
 _MAX_DYNAMIC_SHARED = 8
@@ -61,7 +60,7 @@ class Runtime:
         self._last_error = Status.NO_ERROR
 
     def call(self, symbol: str, words: list[int]) -> int:
-        name = re.sub(r"^_*(cuda|hip)(?=[A-Z])|(Async)?(_spt|_ptsz|_ptds)?$", "", symbol)
+        name = re.sub(r"^_*(cuda|hip)(?=[A-Z])|(Async|WithFlags)?(_spt|_ptsz|_ptds)?$", "", symbol)
         if _DONE_ALREADY.fullmatch(name):
             return Status.NO_ERROR
         name = re.sub("(?<=.)(?=[A-Z])", "_", _ALIASES.get(name, name)).lower()
@@ -81,7 +80,9 @@ class Runtime:
     def on_register_var(self, handle: int, shadow: int, _: int, symbol: int) -> None:
         self._variables[shadow] = self._programs[handle - 1], ctypes.string_at(symbol).decode()
 
-    def on_push_call_configuration(self, xy: int, z: int, block_xy: int, block_z: int, shared: int) -> None:
+    def on_push_call_configuration(
+        self, xy: int, z: int, block_xy: int, block_z: int, shared: int
+    ) -> None:
         self._configurations.append(struct.pack("5Q", xy, z, block_xy, block_z, shared))
 
     def on_pop_call_configuration(self, grid: int, block: int, shared: int, stream: int) -> None:
@@ -110,7 +111,9 @@ class Runtime:
             gpu = devices.target()
             if value + function.kernel.figures.shared_bytes > gpu.shared_bytes:
                 asked = f"{short_name(function.symbol)} asks for {value:,} bytes of shared memory"
-                trace.report(codes.bad_launch(f"{place_of_call()}: {asked}, more than the {gpu.name} has."))
+                trace.report(
+                    codes.bad_launch(f"{place_of_call()}: {asked}, more than the {gpu.name} has.")
+                )
                 return self._fail(Status.INVALID_ARGUMENT)
             function.dynamic_limit = value
         return Status.NO_ERROR
@@ -149,6 +152,8 @@ class Runtime:
 
     def on_memcpy(self, to: int, source: int, size: int, kind: int) -> int:
         kind %= 2**32
+        if kind not in _TO_DEVICE:
+            launches.note_read_back()
         if not (
             self._reaches(to, size, "a copy writes", kind in _TO_DEVICE)
             and self._reaches(source, size, "a copy reads", kind in _FROM_DEVICE)
@@ -212,17 +217,20 @@ class Runtime:
             return True
         allocation = memory.holding(address)
         if on_device and (not allocation or allocation.place == "host"):
-            launch.abandon(codes.WRONG_SIDE(f"{place_of_call()}: {action} memory that is not the GPU's."))
+            launch.abandon(
+                codes.WRONG_SIDE(f"{place_of_call()}: {action} memory that is not the GPU's.")
+            )
         elif allocation and (excess := address + size - allocation.address - allocation.bytes) > 0:
             code = faults.STRAY_WRITE if "writes" in action else faults.STRAY_READ_USED
-            launch.abandon(code(f"{place_of_call()}: {action} {excess:,} bytes past the end of {allocation.name}."))
+            past = f"{excess:,} bytes past the end of {allocation.name}"
+            launch.abandon(code(f"{place_of_call()}: {action} {past}."))
         else:
             return True
         return False
 
 
 def _moves_data(size: int) -> bool:
-    """Under `check` the tensors are only outlines, but a small copy may set a constant for later."""
+    """Under `check` tensors are only outlines, but a small copy may set a constant for later."""
     if launch.runs_kernels():
         return not launch.was_skipped()
     return size <= _COPIED_UNDER_CHECK

@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 
+from harness import overtime
 from harness.mxfp4 import POISON
 from harness.offtarget import compat, launch
-from harness.offtarget.compat import DisableTorchFunction, TorchDispatchMode, pytree
+from harness.offtarget.compat import DisableTorchFunction, pytree
 from harness.offtarget.native.codes import not_run
-from harness.offtarget.native.cpu import memory
+from harness.offtarget.native.cpu import launches, memory
 from harness.offtarget.torch import host_tensors
+from harness.offtarget.torch.operators import AsOnGpu
 
 _GPU = torch.device("cuda", 0)
-_MAY_MIX = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_")
 
 
 class _OnGpu(torch.Tensor):
@@ -27,12 +28,8 @@ class _OnGpu(torch.Tensor):
         return _run_operator(func, args, kwargs or {})
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(compat.dispatch_mode()):  # type: ignore[misc]
     """Sees the operators that have no tensor to go by, such as `torch::empty`."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch would import its compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _run_operator(func, args, kwargs or {})
@@ -79,16 +76,16 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func.namespace != "aten":
             return func.redispatch(compat.DispatchKeySet(compat.DispatchKey.CUDA), *args, **kwargs)
     name = func.overloadpacket.__name__
-    if on_gpu and name not in _MAY_MIX and any(host_tensors.is_on_host(x) and x.dim() for x in operands):
-        raise RuntimeError(f"one tensor of {name} is on the GPU, but another is on the host.")
-
     device, is_pinned = kwargs.get("device"), kwargs.get("pin_memory")
     is_for_gpu = device.type == "cuda" if device else bool(on_gpu)
     kwargs = kwargs | ({"device": torch.device("cpu")} if device else {})
     kwargs = kwargs | ({"pin_memory": False} if is_pinned else {})
     args, kwargs = pytree.tree_map_only(_OnGpu, _plain, (args, kwargs))
     with DisableTorchFunction():
-        result = func(*args, **kwargs)
+        with overtime.excused(0), AsOnGpu():
+            result = func(*args, **kwargs)
+        if on_gpu and not (is_for_gpu and isinstance(result, torch.Tensor | tuple)):
+            launches.note_read_back()
 
         def placed(tensor: torch.Tensor) -> torch.Tensor:
             if any(tensor is operand for operand in operands):

@@ -1,2 +1,5 @@
 // Part of the outline: see torch/types.h.
+#pragma once
 #include <torch/types.h>
+
+#define PYBIND11_MODULE(name, module) void kettle_bind(torch::Library& module)

@@ -124,7 +124,6 @@ struct Library {
 
 #define TORCH_LIBRARY(name, library) void kettle_define_##name(torch::Library& library)
 #define TORCH_LIBRARY_IMPL(name, key, library) void kettle_##key##_##name(torch::Library& library)
-#define PYBIND11_MODULE(name, module) void kettle_bind(torch::Library& module)
 #define TORCH_CHECK(...)
 #define AT_ASSERTM(...)
 #define AT_ERROR(...) throw 0

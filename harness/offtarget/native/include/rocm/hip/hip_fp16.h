@@ -30,6 +30,8 @@ KETTLE_BOTH __half __float2half_rn(float value) { return __float2half(value); }
 KETTLE_BOTH float __half2float(__half value) { return value.data; }
 KETTLE_BOTH __half __ushort_as_half(unsigned short bits) { return __builtin_bit_cast(__half, bits); }
 KETTLE_BOTH unsigned short __half_as_ushort(__half value) { return __builtin_bit_cast(unsigned short, value); }
+KETTLE_BOTH __half __short_as_half(short bits) { return __ushort_as_half(bits); }
+KETTLE_BOTH short __half_as_short(__half value) { return __half_as_ushort(value); }
 __device__ inline __half __ldg(const __half* place) { return *place; }
 
 KETTLE_PAIR_OF(__half, __half2, __half2float, __float2half)

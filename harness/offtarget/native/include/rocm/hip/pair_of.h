@@ -20,6 +20,7 @@
     KETTLE_ARITHMETIC(T, Pair, widen, narrow, __hsub, -)                                        \
     KETTLE_ARITHMETIC(T, Pair, widen, narrow, __hmul, *)                                        \
     KETTLE_BOTH T __hdiv(T a, T b) { return narrow(widen(a) / widen(b)); }                      \
+    KETTLE_BOTH T __hneg(T a) { return narrow(-widen(a)); }                                     \
     KETTLE_BOTH T __habs(T a) { return narrow(__builtin_fabsf(widen(a))); }                     \
     KETTLE_BOTH T __hmax(T a, T b) { return narrow(__builtin_fmaxf(widen(a), widen(b))); }      \
     KETTLE_BOTH T __hmin(T a, T b) { return narrow(__builtin_fminf(widen(a), widen(b))); }      \

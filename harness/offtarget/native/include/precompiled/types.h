@@ -1,2 +1,0 @@
-// What clang precompiles for source that only uses tensors.
-#include <torch/types.h>

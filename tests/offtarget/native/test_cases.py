@@ -1,0 +1,48 @@
+"""Whole files with ordinary faults, each in HIP and in CUDA, and their right twins."""
+
+import pytest
+
+from harness.evaluate.session import Session
+from harness.findings import Verdict
+from harness.problems import find_problem
+from tests.compilers import needs_nvcc
+from tests.offtarget.native.sources import CASES, ROW_NORM, ROW_NORM_CASE, line_with, message
+
+pytestmark = needs_nvcc
+
+
+@pytest.fixture(scope="module", params=[("hip", "MI355X"), ("cuda", "H100")], ids=["hip", "cuda"])
+def language(request):
+    name, gpu = request.param
+    with Session(find_problem(ROW_NORM), gpu, device="cpu") as session:
+        yield name, session
+
+
+@pytest.mark.parametrize("name", ["ok", "dynamic_lds_ok", "wave_lockstep_ok", "load_inline_ok"])
+def test_a_right_file_passes(language, name):
+    prefix, session = language
+    result = session.verify(CASES / f"{prefix}_{name}.py", ROW_NORM_CASE, calls=1)
+    assert (result.verdict, result.findings) == (Verdict.PASS, [])
+    assert [launch.name for launch in result.launches] == ["row_norm"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "line"),
+    [
+        ("host_pointer", "wrong-side-pointer", "shape[1]"),
+        ("launch_bounds_exceeded", "{}-launch", "lib.run(data"),
+        ("lds_uninitialised", "read-unset-used", "total += waves[w]"),
+        ("no_second_sync", "race", "row[i] * scale"),
+        ("write_past_end", "write-outside-tensor", "row[i] * scale"),
+        ("load_inline_syntax_error", "{}-compile", "float sum = 0"),
+    ],
+)
+def test_a_wrong_file_fails_at_its_line(language, name, code, line):
+    prefix, session = language
+    path = CASES / f"{prefix}_{name}_bad.py"
+    result = session.verify(path, ROW_NORM_CASE, calls=1)
+    assert result.verdict == Verdict.FAIL
+    number = line_with(path.read_text(), line)
+    # nvcc names the line at which it misses a semicolon, and clang the one that lacks it.
+    number += prefix == "cuda" and "syntax" in name
+    assert message(result, code.format(prefix)).startswith(f"{path}:{number}: "), result.findings
