@@ -119,6 +119,8 @@ RIGHT = {
     "butterfly": lambda x: spread(x, 32),
     "scan_by_eights": lambda x: x.view(-1, 8).cumsum(1),
     "votes": votes,
+    "block_sums": lambda x: first(x.view(4, 256).sum(1)),
+    "device_scan": lambda x: x.cumsum(0),
     "wave_butterfly": lambda x: spread(x, 64),
     "wave_votes": lambda x: spread(x > 0, 64),
     "lanes_meet_after_a_branch": lambda x: 2 * spread(x > 0, 64) * (x > 0) + 128,

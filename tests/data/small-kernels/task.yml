@@ -1,4 +1,4 @@
-# Each case names one kernel of kernels.cu or kernels.hip.
+# Each case names one kernel of the source files here.
 files:
   - {name: submission.py, source: "@SUBMISSION@"}
   - {name: task.py, source: task.py}

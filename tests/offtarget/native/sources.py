@@ -30,8 +30,8 @@ def custom_kernel(data):
     return out
 '''
 _COMMANDS = {
-    "kernels.cu": ["nvcc", "-arch=sm_90", "-std=c++17", "-Xcompiler=-fPIC"],
-    "kernels.hip": ["hipcc", "--offload-arch=gfx950", "-fPIC"],
+    ".cu": ["nvcc", "-arch=sm_90", "-std=c++17", "-Xcompiler=-fPIC"],
+    ".hip": ["hipcc", "--offload-arch=gfx950", "-fPIC"],
 }
 
 
@@ -39,7 +39,7 @@ def by_name(file):
     """Return a submission for the problem in KERNELS that holds one of its source files."""
     header = (KERNELS / "cases.h").read_text()
     source = (KERNELS / file).read_text().replace('#include "cases.h"\n', header)
-    return _BY_NAME.format(source=source, command=_COMMANDS[file])
+    return _BY_NAME.format(source=source, command=_COMMANDS[(KERNELS / file).suffix])
 
 
 def names_in(file):

@@ -26,7 +26,7 @@ _ENTRY = re.compile(
 )
 
 
-def compile_device(unit: Unit) -> DeviceCode:
+def compile_device(unit: Unit, outlines_torch: bool) -> DeviceCode:
     gpu = devices.target()
     built, _ = split_flags(unit.flags, gpu.arch)
     if not built:
@@ -35,8 +35,8 @@ def compile_device(unit: Unit) -> DeviceCode:
     used = loaded or built[0]
     # An error for another GPU of the list ends the board's build too.
     for other in {one.source: one for one in built if one.source != used.source}.values():
-        _quick_or_exact(unit, other)
-    folder = _quick_or_exact(unit, used)
+        _compile(unit, other, outlines_torch)
+    folder = _compile(unit, used, outlines_torch)
     text = (folder / "kernel.ptx").read_text("utf-8", errors="replace")
     kernels = _read_kernels(text, (folder / "log").read_text(), unit)
     names = ", ".join(dict.fromkeys(f"sm_{one.source}" for one in built))
@@ -71,7 +71,7 @@ def header_flags() -> list[str]:
 def confirm(unit: Unit) -> None:
     """Raise `Rejected` if the board's own compiler refuses a unit, with torch's real headers."""
     if unit.is_for_gpu:
-        _compile(unit, split_flags(unit.flags, devices.target().arch)[0][0], outlines_torch=False)
+        compile_device(unit, outlines_torch=False)
         return
     if not (compiler := shutil.which("g++")):
         return
@@ -85,16 +85,6 @@ def confirm(unit: Unit) -> None:
             raise Rejected(unit, "g++", str(failure)) from None
 
     cached(("g++", unit, tools.TORCH_VERSION), check)
-
-
-def _quick_or_exact(unit: Unit, architecture: Architecture) -> Path:
-    if unit.uses_torch:
-        try:
-            return _compile(unit, architecture, outlines_torch=True)
-        except Rejected as rejection:
-            if not rejection.may_be_outlines():
-                raise
-    return _compile(unit, architecture, outlines_torch=False)
 
 
 def _compile(unit: Unit, architecture: Architecture, outlines_torch: bool) -> Path:

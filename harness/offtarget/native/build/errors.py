@@ -50,9 +50,16 @@ class Rejected(Exception):
             return not_compiled(f"{message.rstrip('.')}. {doubt}")
         return compile_error(message)
 
-    def may_be_outlines(self) -> bool:
-        """Whether the error may come from the outline of torch's headers, and not from the unit."""
-        return self.compiler != "ptxas" and not _PAST_ANY_HEADER.search(self.reason)
+    def is_past_any_header(self) -> bool:
+        """Whether the error would be the same whichever of torch's headers were used."""
+        return self.compiler == "ptxas" or bool(_PAST_ANY_HEADER.search(self.reason))
+
+    def is_borne_out_by(self, other: object) -> bool:
+        """Whether another pass stops at the same place. Compilers may differ by a line."""
+        if not (isinstance(other, Rejected) and other is not self and other.unit == self.unit):
+            return False
+        mine, theirs = self.own_line(), other.own_line()
+        return bool(mine and theirs and mine[0] == theirs[0] and abs(mine[1] - theirs[1]) <= 1)
 
     def own_line(self) -> Line | None:
         """Return the first error's line, or the unit's line that led to it inside a header."""

@@ -25,17 +25,12 @@ _IN_OUR_HEADERS = re.compile(r"bfloat|half|fp[468]|__amd_|__hip|thrust|'_*h2?[a-
 _NOISE = re.compile(r"^\s*(\.(loc|file|cfi_\w+)\b|\.L(tmp|func_\w+?)\d+:|;).*\n|\s*;.*", re.M)
 
 
-def compile_device(unit: Unit) -> DeviceCode:
+def compile_device(unit: Unit, outlines_torch: bool) -> DeviceCode:
     arch = devices.target().arch
     asked = [flag.partition("=")[2] for flag in unit.flags if flag.startswith(_ARCH_FLAGS)]
     if asked and not any(arch in names or names == "native" for names in asked):
         raise compile_error(f"hipcc builds for {', '.join(asked)}, but the GPU is {arch}.")
-    try:
-        folder = _compile(unit, outlines_torch=unit.uses_torch)
-    except Rejected as rejection:
-        if not (unit.uses_torch and rejection.may_be_outlines()):
-            raise
-        folder = _compile(unit, outlines_torch=False)
+    folder = _compile(unit, outlines_torch)
     assembly = (folder / "kernel.s").read_text("utf-8", errors="replace")
     return DeviceCode(unit, (folder / "kernel.ll").read_text(), _read_kernels(assembly, arch))
 

@@ -32,12 +32,11 @@ def tag_of(unit: Unit) -> str:
 
 
 def compile_host(unit: Unit) -> Path:
+    if not unit.is_for_gpu:
+        _check_flags(unit)
     try:
-        if not unit.is_for_gpu:
-            _check_flags(unit)
         return _compile(unit)
     except ToolFailed as failure:
-        toolchain().confirm(unit)
         doubt = "The board's compiler takes it, but Kettle needs clang to run it."
         raise Rejected(unit, "clang", str(failure), doubt) from None
 

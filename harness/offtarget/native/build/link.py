@@ -1,7 +1,7 @@
 """Build a submission's units, and link their host code against our stand-in for the runtime."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,13 +37,11 @@ class Library:
 
 def compile_devices(units: Sequence[Unit]) -> list[DeviceCode]:
     """Compile the units' device code alone."""
-    return _all_of(units, _device_jobs(units))
+    return _compile(units, with_host=False)[0]
 
 
 def build(units: Sequence[Unit]) -> Library:
-    devices_first = _device_jobs(units)
-    built = _all_of(units, [*devices_first, *(partial(compile_host, unit) for unit in units)])
-    codes, objects = built[: len(devices_first)], built[len(devices_first) :]
+    codes, objects = _compile(units, with_host=True)
     uses_torch = any(unit.uses_torch for unit in units)
     return Library(side_by_side([lambda: _link(objects, uses_torch)])[0], units, codes)
 
@@ -81,18 +79,44 @@ def _is_prototype(unit: Unit, line: tuple[str, int]) -> bool:
     return 'extern "C"' in unit.files[line[0]].split("\n")[line[1] - 1]
 
 
-def _device_jobs(units: Sequence[Unit]) -> list[Any]:
-    return [partial(toolchain().compile_device, unit) for unit in units if unit.is_for_gpu]
-
-
-def _all_of(units: Sequence[Unit], jobs: list[Any]) -> list[Any]:
+def _compile(units: Sequence[Unit], with_host: bool) -> tuple[list[DeviceCode], list[Path]]:
     """A file that builds on its first call tries again in each case, so refusals are remembered."""
     if not (rejection := _refused.get(tuple(units))):
         try:
-            return side_by_side(jobs)
+            return _quickly_or_exactly(units, with_host)
         except Rejected as error:
             rejection = _refused[tuple(units)] = error
     raise rejection.explained() from None
+
+
+def _quickly_or_exactly(units: Sequence[Unit], with_host: bool) -> tuple[list[Any], list[Any]]:
+    """Compile with the short cuts: an outline of torch for the device, and clang for the host.
+
+    Where only one of the two passes fails, the board's own slow way decides.
+    """
+    device, for_gpu = toolchain().compile_device, [unit for unit in units if unit.is_for_gpu]
+    jobs = [partial(_attempt, device, unit, unit.uses_torch) for unit in for_gpu]
+    jobs += [partial(_attempt, compile_host, unit) for unit in units if with_host]
+    done = side_by_side(jobs)
+    codes, objects = done[: len(for_gpu)], done[len(for_gpu) :]
+    for index, code in enumerate(codes):
+        if isinstance(code, Rejected):
+            is_sure = code.is_past_any_header() or any(map(code.is_borne_out_by, objects))
+            if is_sure or not code.unit.uses_torch:
+                raise code
+            (codes[index],) = side_by_side([partial(device, code.unit, False)])
+    for rejection in (one for one in objects if isinstance(one, Rejected)):
+        if rejection.doubt:
+            side_by_side([partial(toolchain().confirm, rejection.unit)])
+        raise rejection
+    return codes, objects
+
+
+def _attempt(job: Callable[..., object], *arguments: object) -> Any:
+    try:
+        return job(*arguments)
+    except Rejected as rejection:
+        return rejection
 
 
 def _link(objects: list[Path], uses_torch: bool) -> Path:

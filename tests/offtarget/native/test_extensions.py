@@ -1,0 +1,169 @@
+"""`load_inline` with no GPU. Each function of the extension should give a copy of its input."""
+
+import pytest
+
+from harness.evaluate.session import Session
+from harness.findings import Verdict
+from harness.problems import find_problem
+from tests.compilers import needs_nvcc
+from tests.offtarget.native.sources import KERNELS, line_with, message
+
+pytestmark = needs_nvcc
+
+EXTENSION = '''
+import re
+import torch
+from torch.utils.cpp_extension import load_inline
+
+BLOCK = 256
+SOURCE = f"""
+template <class T> __global__ void copy(const T* in, T* out) {{
+    out[blockIdx.x * {BLOCK} + threadIdx.x] = in[blockIdx.x * {BLOCK} + threadIdx.x];
+}}
+static torch::Tensor copied(torch::Tensor x, torch::Tensor out) {{
+    AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "copy", [&] {{
+        copy<<<4, {BLOCK}>>>(x.data_ptr<scalar_t>(), out.data_ptr<scalar_t>());
+    }});
+    TORCH_CHECK(cudaGetLastError() == cudaSuccess);
+    return out;
+}}
+""" + r"""
+torch::Tensor checks_its_tensors(torch::Tensor x) {
+    auto out = torch::empty({1024}, torch::dtype(torch::kFloat32).device(torch::kCUDA));
+    TORCH_CHECK(x.is_cuda() && out.device() == x.device() && !x.cpu().is_cuda());
+    return copied(x, out);
+}
+torch::Tensor uses_operators(torch::Tensor x) {
+    auto wide = x.cpu().to(torch::kCUDA).to(torch::kFloat64).view({32, 32}).t().contiguous();
+    auto out = copied(wide, torch::zeros_like(wide)).t().reshape({-1}).to(torch::kFloat32);
+    TORCH_CHECK(out[3].item<float>() == x.cpu().data_ptr<float>()[3]);
+    return out;
+}
+torch::Tensor forgets_the_device(torch::Tensor x) { return copied(x, torch::empty({1024})); }
+torch::Tensor reads_on_the_host(torch::Tensor x) {
+    return x.data_ptr<float>()[0] > 99 ? x : x.clone();
+}
+torch::Tensor wants_halves(torch::Tensor x) { return x.data_ptr<at::Half>() ? x : x; }
+extern "C" int cublasCreate_v2(void**);
+torch::Tensor calls_cublas(torch::Tensor x) {
+    void* handle;
+    cublasCreate_v2(&handle);
+    return x.clone();
+}
+TORCH_LIBRARY(ours, library) { library.def("as_an_operator(Tensor x) -> Tensor"); }
+TORCH_LIBRARY_IMPL(ours, CUDA, library) { library.impl("as_an_operator", &checks_its_tensors); }
+"""
+NAMES = re.findall(r"^torch::Tensor (\\w+)", SOURCE, re.MULTILINE)
+DECLARATIONS = [f"torch::Tensor {name}(torch::Tensor);" for name in NAMES]
+module = load_inline("ours", DECLARATIONS, "#include <torch/library.h>" + SOURCE, functions=NAMES)
+
+
+def custom_kernel(data):
+    name, x = data
+    with torch.inference_mode(name.startswith("inferring_")):
+        owner = torch.ops.ours if "an_operator" in name else module
+        return getattr(owner, name.removeprefix("inferring_"))(x)
+'''
+BARE = '''
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = r"""
+__global__ void wait() { asm("nanosleep.u32 1;"); }
+void pause(int count) { wait<<<1, 1>>>(); }
+"""
+HOST = """
+void pause(int count);
+static int started = (pause(1), 0);
+"""
+load_inline("bare", HOST, SOURCE, is_python_module=False, no_implicit_headers=True)
+
+
+def custom_kernel(data):
+    return data[1].clone()
+'''
+
+
+@pytest.fixture(scope="module")
+def session():
+    with Session(find_problem(str(KERNELS)), "H100", device="cpu") as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def call(session):
+    path = session.snapshot(EXTENSION.encode())
+
+    def call(name):
+        session.lasting_findings.clear()  # here each case stands for a file of its own
+        return session.verify(path, {"kernel": name, "seed": 1}, calls=1)
+
+    return call
+
+
+def bare(session, old="", new=""):
+    assert old in BARE
+    path = session.snapshot(BARE.replace(old, new).encode())
+    return session.verify(path, {"kernel": "copy", "seed": 1}, calls=1)
+
+
+@pytest.mark.parametrize(
+    "name", ["checks_its_tensors", "uses_operators", "inferring_uses_operators", "as_an_operator"]
+)
+def test_host_code_runs_as_written(call, name):
+    result = call(name)
+    assert (result.verdict, result.findings) == (Verdict.PASS, [])
+    assert result.launches[0].name.startswith("copy<")
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "text"),
+    [
+        ("forgets_the_device", "out[blockIdx.x", "float32[1024] tensor, which is on the host"),
+        ("reads_on_the_host", "[0] > 99", "host code touches a float32[1024] tensor"),
+    ],
+)
+def test_a_pointer_on_the_wrong_side_fails_at_its_line(call, name, line, text):
+    found = message(call(name), "wrong-side-pointer")
+    assert f"submission.py:{line_with(EXTENSION, line)}: " in found and text in found
+
+
+def test_torchs_own_checks_raise(call):
+    assert "Half but found Float" in message(call("wants_halves"), "exception")
+
+
+def test_a_call_of_a_library_is_unchecked_by_name(call):
+    result = call("calls_cublas")
+    assert result.verdict == Verdict.UNCHECKED
+    assert "cublasCreate_v2" in message(result, "cuda-not-run")
+
+
+def test_the_bare_extension_passes(session):
+    assert bare(session).findings == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "text"),
+    [
+        ("pause(int count) {", "pause(long count) {", "void pause(int count) {", "never defined"),
+        ("nanosleep.u32 1", "nanosleep.u32", "nanosleep", "ptxas stops"),
+        ("(pause(1), 0)", "(pause(one), 0)", "started", "g++ stops"),
+        ("headers=True", "headers=True, extra_cuda_cflags=['--fast']", "load_inline(", "--fast"),
+        ("headers=True", "headers=True, extra_cflags=['--use_fast_math']", "load_inline(", "g++"),
+    ],
+)
+def test_what_the_boards_toolchain_refuses_fails_at_its_line(session, old, new, line, text):
+    result = bare(session, old, new)
+    found = message(result, "cuda-compile")
+    assert result.verdict == Verdict.FAIL
+    assert f"submission.py:{line_with(BARE, line)}: " in found and text in found
+
+
+def test_a_header_that_this_machine_lacks_is_unchecked(session):
+    result = bare(session, "__global__", "#include <cutlass/cutlass.h>\n__global__")
+    assert result.verdict == Verdict.UNCHECKED
+    assert "cutlass/cutlass.h" in message(result, "cuda-not-compiled")
+
+
+def test_code_for_another_gpu_fails_when_it_is_launched(session):
+    result = bare(session, "headers=True", "headers=True, extra_cuda_cflags=['-arch=sm_100']")
+    assert "builds for sm_100, and the H100 is sm_90" in message(result, "cuda-wrong-gpu")
