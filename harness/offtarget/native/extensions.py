@@ -30,7 +30,8 @@ def install() -> None:
         compat.replace("compile_cuda_kernel", _refuse_nvrtc_wrapper)
         # On import torch would warn that this machine has no GPU.
         logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
-    compat.on_import("torch.utils.cpp_extension", _patch)
+    if not (devices.is_on_target() and devices.local_vendor() == "amd"):
+        compat.on_import("torch.utils.cpp_extension", _patch)
 
 
 def _patch(torch_module: ModuleType) -> None:

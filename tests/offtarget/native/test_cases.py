@@ -46,3 +46,19 @@ def test_a_wrong_file_fails_at_its_line(language, name, code, line):
     # nvcc names the line at which it misses a semicolon, and clang the one that lacks it.
     number += prefix == "cuda" and "syntax" in name
     assert message(result, code.format(prefix)).startswith(f"{path}:{number}: "), result.findings
+
+
+def test_check_gives_figures_and_a_hash_that_only_the_code_changes(language):
+    prefix, session = language
+    text = (CASES / f"{prefix}_ok.py").read_text()
+
+    def compiled(old="", new=""):
+        assert old in text
+        result = session.trace(session.snapshot(text.replace(old, new).encode()), ROW_NORM_CASE)
+        assert result.verdict == Verdict.PASS
+        return result.launches[0].compiled
+
+    first = compiled()
+    assert (first.shared_bytes, first.spills) == (68, 0) and 4 < first.registers <= 32
+    assert compiled("// first", "\n// moved\n").code_hash == first.code_hash
+    assert compiled("1.0f /", "2.0f /").code_hash != first.code_hash

@@ -37,6 +37,8 @@ def note(tensor: torch.Tensor, name: str = "") -> None:
         if tensor.layout != torch.strided or not tensor.is_cpu or not tensor.numel():
             return
         storage, size = tensor.untyped_storage(), tensor.element_size()
+        if storage.device.type == "meta":  # of a fake tensor
+            return
         address = TensorBase.data_ptr(tensor) - tensor.storage_offset() * size
         is_whole = tensor.numel() * size == storage.nbytes()
         shape = list(tensor.shape) if is_whole else [storage.nbytes() // size]
