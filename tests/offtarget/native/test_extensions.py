@@ -65,6 +65,7 @@ def custom_kernel(data):
         return getattr(owner, name.removeprefix("inferring_"))(x)
 '''
 BARE = '''
+import ctypes
 from torch.utils.cpp_extension import load_inline
 
 SOURCE = r"""
@@ -73,12 +74,13 @@ void pause(int count) { wait<<<1, 1>>>(); }
 """
 HOST = """
 void pause(int count);
-static int started = (pause(1), 0);
+extern "C" void start() { pause(1); }
 """
-load_inline("bare", HOST, SOURCE, is_python_module=False, no_implicit_headers=True)
+path = load_inline("bare", HOST, SOURCE, is_python_module=False, no_implicit_headers=True)
 
 
 def custom_kernel(data):
+    ctypes.CDLL(path).start()
     return data[1].clone()
 '''
 
@@ -144,9 +146,9 @@ def test_the_bare_extension_passes(session):
 @pytest.mark.parametrize(
     ("old", "new", "line", "text"),
     [
-        ("pause(int count) {", "pause(long count) {", "void pause(int count) {", "never defined"),
+        ("pause(int count) {", "pause(long count) {", "void pause(int count);", "never defined"),
         ("nanosleep.u32 1", "nanosleep.u32", "nanosleep", "ptxas stops"),
-        ("(pause(1), 0)", "(pause(one), 0)", "started", "g++ stops"),
+        ("pause(1)", "pause(one)", "void start()", "g++ stops"),
         ("headers=True", "headers=True, extra_cuda_cflags=['--fast']", "load_inline(", "--fast"),
         ("headers=True", "headers=True, extra_cflags=['--use_fast_math']", "load_inline(", "g++"),
     ],

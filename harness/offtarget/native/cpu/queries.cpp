@@ -44,7 +44,8 @@ API(Error_t) API(GetDeviceProperties)(Properties* out, int) {
     return API(Success);
 }
 
-API(Error_t) API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) asked, int) {
+API(Error_t)
+API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) asked, int) {
     const Properties gpu = properties();
 #define ANSWER(cuda, hip, value) \
     case EITHER(cudaDevAttr##cuda, hipDeviceAttribute##hip): *out = value; break;
@@ -54,19 +55,23 @@ API(Error_t) API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceA
         ANSWER(ComputeCapabilityMinor, ComputeCapabilityMinor, gpu.minor)
         ANSWER(WarpSize, WarpSize, gpu.warpSize)
         ANSWER(MaxThreadsPerBlock, MaxThreadsPerBlock, gpu.maxThreadsPerBlock)
-        ANSWER(MaxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor, gpu.maxThreadsPerMultiProcessor)
-        ANSWER(MaxBlocksPerMultiprocessor, MaxBlocksPerMultiProcessor, gpu.maxBlocksPerMultiProcessor)
+        ANSWER(MaxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor,
+               gpu.maxThreadsPerMultiProcessor)
+        ANSWER(MaxBlocksPerMultiprocessor, MaxBlocksPerMultiProcessor,
+               gpu.maxBlocksPerMultiProcessor)
         ANSWER(MaxGridDimX, MaxGridDimX, gpu.maxGridSize[0])
         ANSWER(MaxGridDimY, MaxGridDimY, gpu.maxGridSize[1])
         ANSWER(MaxGridDimZ, MaxGridDimZ, gpu.maxGridSize[2])
         ANSWER(MaxSharedMemoryPerBlock, MaxSharedMemoryPerBlock, gpu.sharedMemPerBlock)
         ANSWER(MaxSharedMemoryPerBlockOptin, SharedMemPerBlockOptin, gpu.sharedMemPerBlockOptin)
-        ANSWER(MaxSharedMemoryPerMultiprocessor, SharedMemPerMultiprocessor, gpu.sharedMemPerMultiprocessor)
+        ANSWER(MaxSharedMemoryPerMultiprocessor, SharedMemPerMultiprocessor,
+               gpu.sharedMemPerMultiprocessor)
         ANSWER(CooperativeLaunch, CooperativeLaunch, gpu.cooperativeLaunch)
         default:
             const long arguments[12] = {};
             *out = 1;
-            kettle_runtime_call(EITHER("cudaDeviceGetAttribute", "hipDeviceGetAttribute"), arguments);
+            kettle_runtime_call(EITHER("cudaDeviceGetAttribute", "hipDeviceGetAttribute"),
+                                arguments);
     }
     return API(Success);
 }

@@ -1,5 +1,6 @@
 """Tensors as an extension's C++ sees them: on `cuda:0`, though their memory is the CPU's."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -65,6 +66,7 @@ def _plain(tensor: _OnGpu) -> torch.Tensor:
 
 
 def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    func = inspect.unwrap(func)  # torch finds an extension's operator where we put its wrapper
     operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
     on_gpu = {id(x.plain): x for x in operands if isinstance(x, _OnGpu)}
     if func is torch.ops.prim.device.default:

@@ -13,7 +13,8 @@ constexpr u32 POLLS_A_TURN = 64, MOST_IDLE_POLLS = 1 << 23;
 inline u32 idle_polls;
 
 inline void require_alignment(u64 address, u32 bytes, Access access, Site site) {
-    if (address & (bytes - 1) && !launch.is_amd) stop(fault_here(MISALIGNED, site, address, access));
+    if (address & (bytes - 1) && !launch.is_amd)
+        stop(fault_here(MISALIGNED, site, address, access));
 }
 
 // A thread that spins on one address gives way, since it may be waiting for another of its block.
@@ -46,8 +47,11 @@ inline Access meaning_in(const Region& region, Access access) {
         if (access == WRITE) {
             if (!memcmp(region.data + offset, value + (offset - start), step))
                 accessor.access = SAME_WRITE;
-        } else if (!value && history.write.time < since && (region.space == SHARED || region.is_unset)) {
-            const auto is_garbage = [&](u8 byte) { return byte == (region.is_unset ? 0xFF : launch.garbage); };
+        } else if (!value && history.write.time < since &&
+                   (region.space == SHARED || region.is_unset)) {
+            const auto is_garbage = [&](u8 byte) {
+                return byte == (region.is_unset ? 0xFF : launch.garbage);
+            };
             if (std::all_of(region.data + offset, region.data + offset + step, is_garbage))
                 note(fault_here(UNSET_READ, site, address, access));
         }
@@ -80,11 +84,14 @@ inline Access meaning_in(const Region& region, Access access) {
 extern "C" const void* kettle_load(u64 address, u32 bytes, Access access, Site site) {
     using namespace kettle;
     require_alignment(address, bytes, READ, site);
-    if (access == READ) idle_polls = 0;
-    else poll(address, site);
+    if (access == READ)
+        idle_polls = 0;
+    else
+        poll(address, site);
     Region* region = region_holding(address, bytes, site);
     if (!region)
-        return fiber->holds(address) ? reinterpret_cast<void*>(address) : stray_load(address, bytes, site);
+        return fiber->holds(address) ? reinterpret_cast<void*>(address)
+                                     : stray_load(address, bytes, site);
     track(*region, address, bytes, meaning_in(*region, access), site);
     return region->data + (address - region->address);
 }
@@ -95,7 +102,8 @@ extern "C" void kettle_store(u64 address, const void* value, u32 bytes, Access a
     idle_polls = 0;
     void* place = reinterpret_cast<void*>(address);
     if (Region* region = region_holding(address, bytes, site)) {
-        track(*region, address, bytes, meaning_in(*region, access), site, static_cast<const u8*>(value));
+        track(*region, address, bytes, meaning_in(*region, access), site,
+              static_cast<const u8*>(value));
         place = region->data + (address - region->address);
     } else if (!fiber->holds(address)) {
         stray_store(address, site);

@@ -100,7 +100,8 @@ INTRINSIC(ds_swizzle, u32& out, const u32& value, const u32& pattern) {
 INTRINSIC(ballot_i64, u64& out, const u8& vote) {
     const Meeting& met = meet(vote);
     out = 0;
-    for (u32 lane = 0; lane < 64; ++lane) out |= u64(met.has(lane) && met.offer<u8>(lane) & 1) << lane;
+    for (u32 lane = 0; lane < 64; ++lane)
+        out |= u64(met.has(lane) && met.offer<u8>(lane) & 1) << lane;
 }
 INTRINSIC(readfirstlane_i32, u32& out, const u32& value) {
     const Meeting& met = meet(value);
@@ -137,8 +138,10 @@ INTRINSIC(update_dpp_i32, u32& out, const u32& old, const u32& value, const u32&
     const int lane = kettle_position.lane, source = dpp_source(lane, control);
     const Meeting& met = meet(value);
     const bool writes = rows >> lane / 16 & banks >> lane / 4 % 4 & 1;
-    if (source >= 0 && met.has(source)) out = writes ? met.offer<u32>(source) : old;
-    else out = writes && gives_zero & 1 ? 0 : old;
+    if (source >= 0 && met.has(source))
+        out = writes ? met.offer<u32>(source) : old;
+    else
+        out = writes && gives_zero & 1 ? 0 : old;
 }
 extern "C" {
 [[gnu::alias("amdgcn_readfirstlane_i32")]] void amdgcn_readfirstlane_f32();
@@ -180,4 +183,6 @@ INTRINSIC(perm, u32& out, const u32& high, const u32& low, const u32& selectors)
 
 // LLVM calls this for each bfloat that it rounds, and libgcc has it only from version 13. The
 // result travels in the low half of a float's register.
-extern "C" float __truncsfbf2(float value) { return __builtin_bit_cast(float, BFloat16::encode(value)); }
+extern "C" float __truncsfbf2(float value) {
+    return __builtin_bit_cast(float, BFloat16::encode(value));
+}

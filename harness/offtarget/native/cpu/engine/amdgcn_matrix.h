@@ -5,8 +5,12 @@
 namespace kettle::amdgcn {
 
 // Only a scale's exponent counts.
-inline double scale_of(u32 exponent) { return exponent == 0xFF ? NAN : power_of_two(int(exponent) - 127); }
-inline double scale_of(float scale) { return scale_of(__builtin_bit_cast(u32, scale) >> 23 & 0xFF); }
+inline double scale_of(u32 exponent) {
+    return exponent == 0xFF ? NAN : power_of_two(int(exponent) - 127);
+}
+inline double scale_of(float scale) {
+    return scale_of(__builtin_bit_cast(u32, scale) >> 23 & 0xFF);
+}
 
 // Lane l holds row l % SIZE of A and column l % SIZE of B: the 32 codes from k = l / SIZE * 32 on,
 // low nibble first, and their scale. It gets results in column l % SIZE, four rows at a time.
@@ -31,11 +35,13 @@ void multiply_fp4(float* out, const u8* a, const u8* b, const float* c, u32 a_fo
     static double scales[2][64];
     const u32 lane = kettle_position.lane;
     for (u32 index = 0; lane == 0 && index < 128; ++index) {
-        static constexpr short DOUBLED[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+        static constexpr short DOUBLED[] = {0, 1,  2,  3,  4,  6,  8,  12,
+                                            0, -1, -2, -3, -4, -6, -8, -12};
         const u32 side = index / 64, source = index % 64;
         const Operand& operand = met.offer<Offer>(source).sides[side];
         scales[side][source] = scale_of(u32(operand.scale)) / 2;
-        for (u32 k = 0; k < 32; ++k) doubled[side][source][k] = DOUBLED[operand.codes[k / 2] >> k % 2 * 4 & 15];
+        for (u32 k = 0; k < 32; ++k)
+            doubled[side][source][k] = DOUBLED[operand.codes[k / 2] >> k % 2 * 4 & 15];
     }
     for (u32 index = 0; index < SIZE / GROUPS; ++index) {
         const u32 row = index / 4 * 4 * GROUPS + lane / SIZE * 4 + index % 4;
@@ -50,18 +56,20 @@ void multiply_fp4(float* out, const u8* a, const u8* b, const float* c, u32 a_fo
     }
 }
 
-#define SCALED_MFMA(shape, SIZE)                                                                 \
-    INTRINSIC(mfma_scale_f32_##shape##_f8f6f4, float* out, const u8* a, const u8* b,             \
-              const float* c, const u32& a_format, const u32& b_format, const u32& a_byte,       \
-              const u8* a_scales, const u32& b_byte, const u8* b_scales) {                       \
-        multiply_fp4<SIZE>(out, a, b, c, a_format, b_format, a_scales[a_byte % 4],               \
-                           b_scales[b_byte % 4]);                                                \
+#define SCALED_MFMA(shape, SIZE)                                                           \
+    INTRINSIC(mfma_scale_f32_##shape##_f8f6f4, float* out, const u8* a, const u8* b,       \
+              const float* c, const u32& a_format, const u32& b_format, const u32& a_byte, \
+              const u8* a_scales, const u32& b_byte, const u8* b_scales) {                 \
+        multiply_fp4<SIZE>(out, a, b, c, a_format, b_format, a_scales[a_byte % 4],         \
+                           b_scales[b_byte % 4]);                                          \
     }
 SCALED_MFMA(32x32x64, 32)
 SCALED_MFMA(16x16x128, 16)
 
 inline u32 with_fp4_pair(u32 old, float low, float high, float scale, u32 byte) {
-    const auto code = [=](float value) { return E2M1::encode(value / scale_of(scale), NEAREST, true); };
+    const auto code = [=](float value) {
+        return E2M1::encode(value / scale_of(scale), NEAREST, true);
+    };
     const u32 shift = byte % 4 * 8;
     return (old & ~(0xFFu << shift)) | (code(low) | code(high) << 4) << shift;
 }
@@ -73,7 +81,8 @@ INTRINSIC(cvt_scalef32_pk_fp4_f32, u32& out, const u32& old, const float& low, c
 inline double fp4_value(u32 codes, float scale, u32 byte, u32 half) {
     return E2M1::decode(codes >> (byte % 4 * 8 + half * 4)) * scale_of(scale);
 }
-INTRINSIC(cvt_scalef32_pk_f32_fp4, float* out, const u32& codes, const float& scale, const u32& byte) {
+INTRINSIC(cvt_scalef32_pk_f32_fp4, float* out, const u32& codes, const float& scale,
+          const u32& byte) {
     for (u32 half : {0, 1}) out[half] = fp4_value(codes, scale, byte, half);
 }
 

@@ -12,7 +12,8 @@ Position kettle_position;
 namespace kettle {
 
 static void unflatten(u64 index, const u64 (&sizes)[3], u32 (&id)[3]) {
-    id[0] = index % sizes[0], id[1] = index / sizes[0] % sizes[1], id[2] = index / sizes[0] / sizes[1];
+    id[0] = index % sizes[0], id[1] = index / sizes[0] % sizes[1],
+    id[2] = index / sizes[0] / sizes[1];
 }
 
 static void start_block() {

@@ -47,7 +47,7 @@ void kettle_host_access(u64 address) {
     kettle_on_host_access(address, frames, backtrace(frames, 16));
 }
 
-#define KETTLE_WATCH(bytes)                                                              \
+#define KETTLE_WATCH(bytes)                                                             \
     [[gnu::alias("kettle_host_access")]] void __sanitizer_cov_load##bytes(u64 address); \
     [[gnu::alias("kettle_host_access")]] void __sanitizer_cov_store##bytes(u64 address);
 KETTLE_WATCH(1)

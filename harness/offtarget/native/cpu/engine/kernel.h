@@ -56,7 +56,9 @@ struct Meeting {
 
     bool has(u32 lane) const { return lanes >> lane & 1; }
     template <class T>
-    const T& offer(u32 lane) const { return *reinterpret_cast<const T*>(offers[lane]); }
+    const T& offer(u32 lane) const {
+        return *reinterpret_cast<const T*>(offers[lane]);
+    }
 };
 
 // How many threads came to a barrier, and how many of them voted yes.

@@ -15,20 +15,28 @@ struct Integer {
 
     static T get(u64 bits) { return T(bits); }
     static u64 put(u64 value) { return T(value); }
-    static u64 clamp(__int128 value) { return put(value < LEAST ? LEAST : value > MOST ? MOST : value); }
+    static u64 clamp(__int128 value) {
+        return put(value < LEAST ? LEAST : value > MOST ? MOST : value);
+    }
     static u64 from_float(double value) {
-        return value != value ? 0 : value <= double(LEAST) ? put(LEAST) : value >= double(MOST) ? put(MOST) : put(T(value));
+        return value != value           ? 0
+               : value <= double(LEAST) ? put(LEAST)
+               : value >= double(MOST)  ? put(MOST)
+                                        : put(T(value));
     }
 };
 
 template <class T, class Bits, bool FLUSHES = false>
 struct Float {
-    static T flushed(T value) { return FLUSHES && __builtin_fabsf(value) < 0x1p-126f ? value * 0 : value; }
+    static T flushed(T value) {
+        return FLUSHES && __builtin_fabsf(value) < 0x1p-126f ? value * 0 : value;
+    }
     static T get(u64 bits) { return flushed(__builtin_bit_cast(T, Bits(bits))); }
     static u64 put(T value) { return __builtin_bit_cast(Bits, flushed(value)); }
     static u64 put(long double exact, Rounding rounding) {
         const T nearest = exact;
-        const bool is_negative = exact < 0, is_too_large = is_negative ? nearest < exact : nearest > exact;
+        const bool is_negative = exact < 0,
+                   is_too_large = is_negative ? nearest < exact : nearest > exact;
         if (rounding == NEAREST || nearest == exact || exact != exact) return put(nearest);
         const bool grows = rounding == (is_negative ? DOWN : UP);
         return __builtin_bit_cast(Bits, nearest) + (grows ? !is_too_large : -is_too_large);
@@ -60,14 +68,32 @@ using F32 = Float<float, u32>;
 using F32Flushed = Float<float, u32, true>;
 using F64 = Float<double, u64>;
 
-template <class T> T saturate(T x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
-template <class T> T relu(T x) { return x < 0 ? 0 : x; }
-template <class T> T minimum(T a, T b) { return a != a || b < a ? b : a; }
-template <class T> T maximum(T a, T b) { return a != a || b > a ? b : a; }
+template <class T>
+T saturate(T x) {
+    return x > 0 ? (x < 1 ? x : 1) : 0;
+}
+template <class T>
+T relu(T x) {
+    return x < 0 ? 0 : x;
+}
+template <class T>
+T minimum(T a, T b) {
+    return a != a || b < a ? b : a;
+}
+template <class T>
+T maximum(T a, T b) {
+    return a != a || b > a ? b : a;
+}
 
 // A GPU does not trap on these, where a CPU would.
-template <class T> u64 quotient(T a, T b) { return !b ? ~0ul : T(-1) < 0 && b == T(-1) ? -u64(a) : u64(a / b); }
-template <class T> u64 remainder(T a, T b) { return !b ? ~0ul : T(-1) < 0 && b == T(-1) ? 0 : u64(a % b); }
+template <class T>
+u64 quotient(T a, T b) {
+    return !b ? ~0ul : T(-1) < 0 && b == T(-1) ? -u64(a) : u64(a / b);
+}
+template <class T>
+u64 remainder(T a, T b) {
+    return !b ? ~0ul : T(-1) < 0 && b == T(-1) ? 0 : u64(a % b);
+}
 
 template <class T>
 u64 high_product(T a, T b) {
@@ -76,7 +102,9 @@ u64 high_product(T a, T b) {
 
 inline u64 shift_left(u64 value, u32 by) { return by < 64 ? value << by : 0; }
 template <class T>
-u64 shift_right(T value, u32 by) { return by < sizeof(T) * 8 ? value >> by : -(value < 0); }
+u64 shift_right(T value, u32 by) {
+    return by < sizeof(T) * 8 ? value >> by : -(value < 0);
+}
 inline u64 low_bits(u32 count) { return shift_left(1, count) - 1; }
 
 template <class Type>
@@ -111,7 +139,8 @@ inline u32 permute(u32 low, u32 high, u32 selectors) {
 inline u32 look_up(u32 a, u32 b, u32 c, u32 table) {
     u32 result = 0;
     for (u32 row = 0; row < 8; ++row)
-        if (table >> row & 1) result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+        if (table >> row & 1)
+            result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
     return result;
 }
 

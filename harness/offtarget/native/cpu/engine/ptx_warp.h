@@ -10,19 +10,26 @@ struct Among {
     u32 mask;
     Site site;
 
-    const Meeting& meet(u64 offer) const { return kettle_meet(rank, mask, &offer, sizeof offer, site); }
+    const Meeting& meet(u64 offer) const {
+        return kettle_meet(rank, mask, &offer, sizeof offer, site);
+    }
 
     template <class Test>
     u32 lanes_where(u64 offer, Test test) const {
         const Meeting& met = meet(offer);
         u32 lanes = 0;
         for (u32 lane = 0; lane < 32; ++lane)
-            if (met.has(lane) && (!mask || mask >> lane & 1)) lanes |= u32(test(met.offer<u64>(lane))) << lane;
+            if (met.has(lane) && (!mask || mask >> lane & 1))
+                lanes |= u32(test(met.offer<u64>(lane))) << lane;
         return lanes;
     }
 
-    u32 ballot(bool vote) const { return lanes_where(vote, [](u64 other) { return other != 0; }); }
-    u32 match(u64 value) const { return lanes_where(value, [=](u64 other) { return other == value; }); }
+    u32 ballot(bool vote) const {
+        return lanes_where(vote, [](u64 other) { return other != 0; });
+    }
+    u32 match(u64 value) const {
+        return lanes_where(value, [=](u64 other) { return other == value; });
+    }
 
     template <class Combine>
     u64 reduce(u64 value, Combine combine) const {

@@ -40,8 +40,10 @@ struct Accessor {
         for (Stamp other : history.others)
             if (other.time >= since && clashes(other)) check(other);
         const Stamp mine = {now, thread_index, access, site};
-        if (writes) history.write = mine;
-        else history.others[!follows(history.others[0])] = mine;
+        if (writes)
+            history.write = mine;
+        else
+            history.others[!follows(history.others[0])] = mine;
     }
 
     // Notes that this atomic sees what another thread has published.

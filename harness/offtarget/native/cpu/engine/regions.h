@@ -59,7 +59,8 @@ private:
         const u64 count = (bytes >> finer) + 1;
         History* made = history_pool.take(count);
         if (histories)
-            for (u64 index = 0; index < count; ++index) made[index] = histories[index >> (shift - finer)];
+            for (u64 index = 0; index < count; ++index)
+                made[index] = histories[index >> (shift - finer)];
         else if (space == GLOBAL)
             is_unset = std::all_of(data, data + bytes, [](u8 byte) { return byte == 0xFF; });
         histories = made, shift = finer;

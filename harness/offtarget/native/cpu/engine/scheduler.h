@@ -101,7 +101,8 @@ private:
         ++now;
         for_each_lane(lanes, [&](u32 lane) {
             Thread& thread = (*this)[lane];
-            if (thread.offered_bytes) memcpy(meeting.offers[lane], offers[first + lane], MOST_OFFERED);
+            if (thread.offered_bytes)
+                memcpy(meeting.offers[lane], offers[first + lane], MOST_OFFERED);
             thread.state = State::READY;
             thread.met_at = now;
         });
@@ -155,7 +156,8 @@ inline void run_block() {
 
 }  // namespace kettle
 
-extern "C" const Meeting& kettle_meet(Rank rank, u64 mask, const void* offer, u32 bytes, Site site) {
+extern "C" const Meeting& kettle_meet(Rank rank, u64 mask, const void* offer, u32 bytes,
+                                      Site site) {
     using namespace kettle;
     Thread& thread = running();
     thread.rank = rank, thread.mask = mask, thread.offered_bytes = bytes;

@@ -5,7 +5,9 @@
 enum Rounding { NEAREST, TOWARD_ZERO, DOWN, UP };
 enum class Specials { IEEE, ONE_NAN, NONE };
 
-inline double power_of_two(int exponent) { return __builtin_bit_cast(double, u64(exponent + 1023) << 52); }
+inline double power_of_two(int exponent) {
+    return __builtin_bit_cast(double, u64(exponent + 1023) << 52);
+}
 
 template <int EXPONENT_BITS, int FRACTION_BITS, Specials SPECIALS = Specials::IEEE>
 struct SmallFloat {
@@ -21,7 +23,8 @@ struct SmallFloat {
         const u32 digits = exponent ? ONE | (code & (ONE - 1)) : code;
         float size = digits * power_of_two((exponent ? exponent : 1) - BIAS - FRACTION_BITS);
         if (code > LARGEST)
-            size = SPECIALS == Specials::IEEE && code == LARGEST + 1 ? __builtin_inff() : __builtin_nanf("");
+            size = SPECIALS == Specials::IEEE && code == LARGEST + 1 ? __builtin_inff()
+                                                                     : __builtin_nanf("");
         return bits & SIGN ? -size : size;
     }
 
@@ -33,10 +36,12 @@ struct SmallFloat {
         int exponent = int(bits >> 52 & 0x7FF) - 1023;
         if (exponent == 1024) return sign | (saturates ? LARGEST : LARGEST + 1);
         exponent = exponent < 1 - BIAS ? 1 - BIAS : exponent > 200 ? 200 : exponent;
-        const double exact = __builtin_fmin(__builtin_fabs(value) * power_of_two(FRACTION_BITS - exponent), 2 * ONE);
+        const double exact =
+            __builtin_fmin(__builtin_fabs(value) * power_of_two(FRACTION_BITS - exponent), 2 * ONE);
         u32 digits = exact;
         const double rest = exact - digits;
-        digits += rounding == NEAREST ? rest > 0.5 || (rest == 0.5 && digits & 1) : grows && rest > 0;
+        digits +=
+            rounding == NEAREST ? rest > 0.5 || (rest == 0.5 && digits & 1) : grows && rest > 0;
         const u32 code = ((exponent + BIAS - 1) << FRACTION_BITS) + digits;
         if (code <= LARGEST) return sign | code;
         return sign | (saturates || (rounding != NEAREST && !grows) ? LARGEST : LARGEST + 1);

@@ -13,6 +13,9 @@
 #include <cfloat>
 #include <climits>
 #include <cstdio>
+#include <iostream>
+#include <limits>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -21,7 +24,9 @@
 
 namespace c10 {
 
-enum class ScalarType { Byte, Char, Short, Int, Long, Half, Float, Double, Bool, BFloat16, UInt16, UInt32, UInt64 };
+enum class ScalarType {
+    Byte, Char, Short, Int, Long, Half, Float, Double, Bool, BFloat16, UInt16, UInt32, UInt64
+};
 constexpr ScalarType kByte = ScalarType::Byte, kChar = ScalarType::Char, kShort = ScalarType::Short,
                      kInt = ScalarType::Int, kLong = ScalarType::Long, kHalf = ScalarType::Half,
                      kFloat = ScalarType::Float, kDouble = ScalarType::Double, kBool = ScalarType::Bool,
@@ -49,7 +54,7 @@ struct Any {
     };
     Any(std::initializer_list<Element>);
 };
-#define KETTLE_ANY c10::Any = {}, c10::Any = {}, c10::Any = {}, c10::Any = {}, c10::Any = {}, c10::Any = {}, c10::Any = {}
+#define KETTLE_ANY Any = {}, Any = {}, Any = {}, Any = {}, Any = {}, Any = {}, Any = {}
 
 struct Device {
     Device(DeviceType, int = 0);
@@ -62,7 +67,8 @@ struct Device {
 
 struct TensorOptions {
     TensorOptions(Any = {});
-    TensorOptions dtype(Any) const, device(Any, Any = {}) const, requires_grad(Any) const, pinned_memory(Any) const;
+    TensorOptions dtype(Any) const, device(Any, Any = {}) const;
+    TensorOptions requires_grad(Any) const, pinned_memory(Any) const;
 };
 TensorOptions dtype(Any), device(Any);
 
@@ -129,15 +135,19 @@ struct Library {
 #define AT_ERROR(...) throw 0
 
 // Each instantiates the body for the same types as torch's macro, so the same kernels are built.
-#define KETTLE_AS(tag, ...) [&] { using scalar_t = typename c10::TypeOf<tag>::type; return __VA_ARGS__(); }()
+#define KETTLE_AS(tag, ...) \
+    [&] { using scalar_t = typename c10::TypeOf<tag>::type; return __VA_ARGS__(); }()
 #define AT_DISPATCH_FLOATING_TYPES(type, name, ...) \
     (KETTLE_AS(c10::kDouble, __VA_ARGS__), KETTLE_AS(c10::kFloat, __VA_ARGS__))
 #define AT_DISPATCH_INTEGRAL_TYPES(type, name, ...)                           \
     (KETTLE_AS(c10::kByte, __VA_ARGS__), KETTLE_AS(c10::kChar, __VA_ARGS__), \
-     KETTLE_AS(c10::kShort, __VA_ARGS__), KETTLE_AS(c10::kInt, __VA_ARGS__), KETTLE_AS(c10::kLong, __VA_ARGS__))
-#define AT_DISPATCH_ALL_TYPES(...) (AT_DISPATCH_INTEGRAL_TYPES(__VA_ARGS__), AT_DISPATCH_FLOATING_TYPES(__VA_ARGS__))
+     KETTLE_AS(c10::kShort, __VA_ARGS__), KETTLE_AS(c10::kInt, __VA_ARGS__), \
+     KETTLE_AS(c10::kLong, __VA_ARGS__))
+#define AT_DISPATCH_ALL_TYPES(...) \
+    (AT_DISPATCH_INTEGRAL_TYPES(__VA_ARGS__), AT_DISPATCH_FLOATING_TYPES(__VA_ARGS__))
 #define AT_DISPATCH_FLOATING_TYPES_AND(extra, type, name, ...) \
     (KETTLE_AS(extra, __VA_ARGS__), AT_DISPATCH_FLOATING_TYPES(type, name, __VA_ARGS__))
 #define AT_DISPATCH_FLOATING_TYPES_AND2(first, second, type, name, ...) \
     (KETTLE_AS(first, __VA_ARGS__), AT_DISPATCH_FLOATING_TYPES_AND(second, type, name, __VA_ARGS__))
-#define AT_DISPATCH_FLOATING_TYPES_AND_HALF(...) AT_DISPATCH_FLOATING_TYPES_AND(c10::kHalf, __VA_ARGS__)
+#define AT_DISPATCH_FLOATING_TYPES_AND_HALF(...) \
+    AT_DISPATCH_FLOATING_TYPES_AND(c10::kHalf, __VA_ARGS__)
