@@ -220,25 +220,25 @@ def waits_for_itself():
 
 
 @triton.jit
-def grid_barrier(arrivals, x, out, WAITS: tl.constexpr):
-    me, count = tl.program_id(0), tl.num_programs(0)
+def grid_barrier(arrivals, x, out, WAITS_FOR: tl.constexpr):
+    me = tl.program_id(0)
     tl.store(x + me, me)
     tl.atomic_add(arrivals, 1)
-    while tl.atomic_add(arrivals, 0) < count * WAITS:
+    while tl.atomic_add(arrivals, 0) < WAITS_FOR:
         pass
     tl.store(out + me, tl.load(x + tl.maximum(me - 1, 0)))
 
 
-@pytest.mark.parametrize("waits", [1, 0])
+@pytest.mark.parametrize("waits", [6, 5, 0])
 @patched()
-def test_atomics_order_nothing_unless_a_program_waits_on_them(waits):
+def test_atomics_order_nothing_unless_a_program_waits_for_them_all(waits):
     def call():
         out = ints(6)
-        grid_barrier[(6,)](ints(1), ints(6), out, waits)
+        grid_barrier[(6,)](ints(1), ints(6) - 1, out, waits)
         return out
 
     found = judged(call, [0, 0, 1, 2, 3, 4])
-    assert not found if waits else "race" in found, found
+    assert not found if waits == 6 else "race" in found, found
 
 
 @triton.jit

@@ -41,6 +41,7 @@ class Scheduler:
         """`resident` is how many programs the GPU holds at once."""
         self._run, self._count, self._resident = run, count, resident
         self._as_on_a_gpu = order in (Order.FORWARD, Order.LATE)
+        self._wakes_early, self._has_woken = order is not Order.INTERLEAVED, False
         self._started: set[int] = set()
         self._in_order = self._unstarted(_sequence(count, order))
         self._lowest_first = self._unstarted(range(count))
@@ -96,12 +97,19 @@ class Scheduler:
 
     def _choose(self) -> int | _Paused | None:
         """Return a program to start, or one to go on with. None when all have ended."""
+        # A wait that ends too soon shows only if the waiter goes on at once. Waking one between
+        # starts does that, where waking all would take a grid barrier quadratic time.
+        self._has_woken = self._wakes_early and not self._has_woken
+        if self._has_woken and (chosen := self._first_ready()):
+            self._paused.remove(chosen)
+            return chosen
+        self._has_woken = False
         room = self._resident if self._as_on_a_gpu else _TOGETHER
         if len(self._paused) < room and (index := next(self._in_order, None)) is not None:
             return index
         if not self._paused:
             return None
-        chosen = next((paused for paused in self._paused if paused.ready()), None)
+        chosen = self._first_ready()
         # A GPU starts programs from the lowest, so it is safe to wait for a lower one.
         may_start = not chosen and not self._as_on_a_gpu
         if may_start and (index := next(self._lowest_first, None)) is not None:
@@ -112,6 +120,9 @@ class Scheduler:
             raise Deadlock(str(self._paused[0].waiter), len(self._paused), unstarted)
         self._paused.remove(chosen)
         return chosen
+
+    def _first_ready(self) -> _Paused | None:
+        return next((paused for paused in self._paused if paused.ready()), None)
 
     def _unstarted(self, indices: Sequence[int]) -> Iterator[int]:
         for index in indices:
