@@ -23,3 +23,4 @@ def command(
     for path, is_new in files.items():
         stdout.print(f"wrote {path}" if is_new else f"kept  {path}, which was already there")
     stdout.print(f"Next: cd {shlex.quote(str(folder))} && kettle eval v68")
+    stdout.print("For another board, run there: kettle boards add && kettle new BOARD")
