@@ -52,6 +52,8 @@ class Order(StrEnum):
     REVERSED = "reversed"
     INTERLEAVED = "interleaved"
     """Shuffled, and taking turns at each atomic and at loads of what they write."""
+    OVERTAKING = "overtaking"
+    """Each stops once it has its ticket, and the last to take one goes on first."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _HOW = {
     Order.LATE: "With each write seen as late as its ordering allows",
     Order.REVERSED: "With the programs in reverse order",
     Order.INTERLEAVED: "With the programs shuffled and taking turns",
+    Order.OVERTAKING: "With later tickets overtaking earlier ones",
     Order.FORWARD: "In the call after one with the programs in another order",
 }
 
@@ -90,7 +91,10 @@ def _in_other_orders(
     if not any(seen.suspects for seen in traces):
         return []
     orders = [Order.LATE, Order.REVERSED]
-    orders += [Order.INTERLEAVED] * bool(_suspects(traces, atomic=True))
+    if _suspects(traces, atomic=True):
+        orders.append(Order.INTERLEAVED)
+        # Where tickets share out the work, reversing the programs leaves it in the same order.
+        orders += [Order.OVERTAKING] * bool(_suspects(traces, atomic=False))
     # The last call is for what the others leave behind, such as a counter that was not reset.
     orders.append(Order.FORWARD)
     tried: list[Trace] = []

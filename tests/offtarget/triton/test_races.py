@@ -263,6 +263,13 @@ def uses_atomics(shared, out, HOW: tl.constexpr):
     elif HOW == "peek, then maximum":
         mine = tl.minimum(i, me) + 1
         tl.atomic_max(out + i, mine, mask=mine > tl.load(out + i))
+    elif HOW == "first ticket clears":
+        if tl.atomic_add(shared, 1) == 0:
+            tl.store(out + i, 0)
+        tl.atomic_add(out + i, 1, mask=i >= me)
+    elif HOW == "ticket reads ahead":
+        ticket = tl.atomic_add(shared, 1)
+        tl.store(out + ticket, ticket + 1 + tl.load(out + ticket + 1, mask=ticket < 3, other=0))
     elif HOW == "sum and maximum":
         tl.atomic_add(out + i, 1, mask=me == 0)
         tl.atomic_max(out + i, i + 1, mask=me == 1)
@@ -280,6 +287,8 @@ def uses_atomics(shared, out, HOW: tl.constexpr):
         ("sum in one die", True),
         ("read, then write", False),
         ("sum and maximum", False),
+        ("first ticket clears", False),
+        ("ticket reads ahead", False),
     ],
 )
 @patched(gpu="H100")

@@ -127,11 +127,11 @@ class Builder(Arithmetic):
             self.memory.expect_synchronisation()
         values = self.memory.load(addresses, storage_of(pointers.dtype.element_ty), describe)
         if self.memory.program.loads_since_barrier:
-            self._give_way()
+            self._give_way(Order.INTERLEAVED)
         return values
 
-    def _give_way(self) -> None:
-        if self.memory.order is Order.INTERLEAVED:
+    def _give_way(self, order: Order) -> None:
+        if self.memory.order is order:
             self.pause(lambda: True, False)
 
     def create_load(self, pointers: Handle, cache: Any, _evict: Any, volatile: bool) -> Handle:
@@ -249,7 +249,10 @@ class Builder(Arithmetic):
         before = memory.update(addresses, dtype, change, access)
         if returns and pointers.data.size == 1:
             access.program.barrier()  # the first thread hands the result to the others
-        self._give_way()
+        if returns and not access.program.has_ticket:
+            access.program.has_ticket = True
+            self._give_way(Order.OVERTAKING)
+        self._give_way(Order.INTERLEAVED)
         return before
 
     # Triton computes the addresses of block pointers and descriptors in unsigned arithmetic.

@@ -86,6 +86,8 @@ class Program:
     """How many of its stores and atomics have changed memory."""
     loads_since_barrier: bool = False
     writes_through: bool = False
+    has_ticket: bool = False
+    """It has used an atomic's result."""
 
     def barrier(self) -> None:
         if self.since_barrier:

@@ -129,10 +129,10 @@ class Detector:
         return past, other is not None
 
     def atomic(self, past: History, atomic: Access, _changed: bool) -> tuple[History, bool]:
-        """It races if its scope is too narrow for it to be atomic."""
-        for other in (self._rival(past.stores, atomic), self._unordered(past.loads, atomic)):
-            if other:
-                self.suspect(other, atomic)
+        """It counts as racing if it can be lost: to a store, or by too narrow a scope."""
+        wiped = self._rival(past.stores, atomic)
+        for other in filter(None, (wiped, self._unordered(past.loads, atomic))):
+            self.suspect(other, atomic)
         # NVIDIA has one L2 cache, in which every atomic is done. AMD has one for each die.
         torn = self._unordered(past.atomics, atomic) if atomic.private and self.amd else None
         if torn:
@@ -143,7 +143,7 @@ class Detector:
         atomics, published = self._extended(past.atomics, atomic), self._published(past, atomic)
         if atomics is not past.atomics or published is not past.published:
             past = past._replace(atomics=atomics, published=published)
-        return past, torn is not None
+        return past, torn is not None or (wiped is not None and not atomic.returns)
 
     def comes_before(self, earlier: Access, access: Access) -> bool:
         if earlier.program is access.program:

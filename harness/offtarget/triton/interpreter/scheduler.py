@@ -41,7 +41,8 @@ class Scheduler:
         """`resident` is how many programs the GPU holds at once."""
         self._run, self._count, self._resident = run, count, resident
         self._as_on_a_gpu = order in (Order.FORWARD, Order.LATE)
-        self._wakes_early, self._has_woken = order is not Order.INTERLEAVED, False
+        self._wakes_early = order not in (Order.INTERLEAVED, Order.OVERTAKING)
+        self._last_first, self._has_woken = order is Order.OVERTAKING, False
         self._started: set[int] = set()
         self._in_order = self._unstarted(_sequence(count, order))
         self._lowest_first = self._unstarted(range(count))
@@ -122,7 +123,8 @@ class Scheduler:
         return chosen
 
     def _first_ready(self) -> _Paused | None:
-        return next((paused for paused in self._paused if paused.ready()), None)
+        in_turn = reversed(self._paused) if self._last_first else self._paused
+        return next((paused for paused in in_turn if paused.ready()), None)
 
     def _unstarted(self, indices: Sequence[int]) -> Iterator[int]:
         for index in indices:
