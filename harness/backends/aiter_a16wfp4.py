@@ -10,6 +10,7 @@ from harness.aiter_facts.triton_gemm import SHUFFLED_K_STEP, default_config, fit
 from harness.backends.base import Backend, Knobs, Refusal
 from harness.cases import Case
 from harness.findings import Code, Finding, Severity
+from harness.offtarget.faults import FAR_READ, stray_code
 
 NO_EFFECT = Code(
     "a16-no-effect",
@@ -20,8 +21,8 @@ NO_EFFECT = Code(
 RAGGED_N = Code(
     "a16-ragged-n",
     Severity.WARNING,
-    "The N tile does not divide N, so aiter's kernel reads past the end of B. The result is right "
-    "unless that read faults.",
+    "The N tile does not divide N, so aiter's kernel reads a little way past the end of B, and "
+    "discards what it read.",
     "Choose a `block_n` that divides N.",
 )
 
@@ -105,7 +106,8 @@ class AiterA16(Backend[A16Knobs]):
         n, block_n, split = shape["n"], config["BLOCK_SIZE_N"], config["NUM_KSPLIT"] > 1
         if knobs.block_n and n % block_n:
             excess = -n % block_n * shape["k"] // 2
-            yield RAGGED_N(
+            is_far = stray_code(writing=False, bytes_outside=excess) is FAR_READ
+            yield (FAR_READ if is_far else RAGGED_N)(
                 f"block_n {block_n} does not divide n={n}: {excess:,} bytes past B are read."
             )
         if (knobs.group_m or 1) > 1 and (split or shape["m"] <= config["BLOCK_SIZE_M"]):

@@ -197,3 +197,12 @@ def test_remarks(pins, codes):
     shape = {"m": 4, "n": 2880, "k": 512}
     policy = pinned(pins, shape).policy(shape)
     assert {remark.code for remark in policy.backend.remarks(policy.knobs, shape)} == codes
+
+
+@pytest.mark.parametrize(
+    ("k", "code"), [(7168, "a16-ragged-n"), (16384, "read-far-outside-tensor")]
+)
+def test_a_ragged_tile_fails_once_it_reads_far_enough_to_fault(k, code):
+    shape = {"m": 4, "n": 2112, "k": k}
+    policy = pinned({"backend": "aiter-a16wfp4", "block_n": 256}, shape).policy(shape)
+    assert [remark.code for remark in policy.backend.remarks(policy.knobs, shape)] == [code]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness import mxfp4, trace
 from harness.findings import Code, Severity
-from harness.offtarget.faults import FAR_BYTES, FAR_READ
+from harness.offtarget.faults import FAR_READ, stray_code
 
 OUT_OF_BOUNDS = Code(
     "aiter-out-of-bounds",
@@ -19,8 +19,7 @@ OUT_OF_BOUNDS = Code(
 STRAY_READ = Code(
     "aiter-stray-read",
     Severity.WARNING,
-    "An aiter kernel would read past the end of a tensor and discard what it read. "
-    "That faults if the next page is not mapped.",
+    "An aiter kernel reads a little way past the end of a tensor, and discards what it read.",
     "Choose an N tile that divides N.",
 )
 
@@ -43,9 +42,12 @@ class Pointer:
 
     def touch(self, shape: Sequence[int], strides: Sequence[int]) -> None:
         """A read whose last rows are thrown away."""
-        if excess := self._excess_bytes(shape, strides):
-            code = FAR_READ if excess >= FAR_BYTES else STRAY_READ
-            self._report(code, "reads", excess, "They do not reach the result.")
+        if not (excess := self._excess_bytes(shape, strides)):
+            return
+        if stray_code(writing=False, bytes_outside=excess) is FAR_READ:
+            self._report(FAR_READ, "reads", excess, STRAY_READ.remedy)
+        else:
+            self._report(STRAY_READ, "reads", excess, "They do not reach the result.")
 
     def target(self, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
         """A view to write into. A write that would not fit lands in scratch memory."""

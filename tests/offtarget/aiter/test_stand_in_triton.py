@@ -128,6 +128,16 @@ def test_a_read_past_the_end_warns_or_fails_by_whether_it_reaches_the_result():
 
 
 @pytest.mark.parametrize(
+    ("k", "code"), [(9216, "aiter-stray-read"), (9728, "read-far-outside-tensor")]
+)
+@patched()
+def test_a_discarded_read_fails_once_it_is_far_enough_to_fault(k, code):
+    data, expected = problem(4, 32, k)
+    launch_directly(data, expected, programs=1, BLOCK_SIZE_N=256)
+    assert list(findings()) == [code]
+
+
+@pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({"num_warps": 32}, "2,048 threads"),
