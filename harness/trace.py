@@ -27,6 +27,12 @@ class Compiled:
     fp4_matrix: bool = False
     inlines_stand_in: bool = False
     """It inlines a helper of the aiter stand-in, so the board's figures will differ."""
+    threads: int | None = None
+    """In a block, where the code fixes that."""
+    symbol: str = ""
+    """The kernel's label, where `assembly` holds other kernels too."""
+    scalar_ir: str = ""
+    """The part of Triton's IR that gives the bounds of the loops."""
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def _launch_json(launch: Launch) -> dict[str, Any]:
     fields = asdict(launch)
     fields["grid"] = launch.grid and list(launch.grid)
     if launch.compiled:
-        del fields["compiled"]["assembly"]
+        del fields["compiled"]["assembly"], fields["compiled"]["scalar_ir"]
     return fields
 
 

@@ -8,6 +8,7 @@ from triton.compiler import CompiledKernel
 
 from harness.files import content_hash
 from harness.gpus import KIB, Gpu
+from harness.speed.loops import scalar_part
 from harness.trace import Compiled
 
 # Triton's first IR names the file of every helper that a kernel calls.
@@ -42,6 +43,8 @@ def read_figures(kernel: CompiledKernel, gpu: Gpu) -> Compiled:
         occupancy=occupancy,
         fp4_matrix=bool(re.search(r"v_mfma\w*f8f6f4.*(cbsz|blgp):4|kind::mxf4", code)),
         inlines_stand_in=bool(_STAND_IN_FILE.search(kernel.asm["source"])),
+        threads=warps * gpu.wave_size,
+        scalar_ir=scalar_part(kernel.asm["ttgir"]),
     )
 
 

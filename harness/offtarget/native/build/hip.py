@@ -160,6 +160,7 @@ def _read_kernels(assembly: str, arch: str) -> dict[str, Kernel]:
             shared_bytes=kernel[".group_segment_fixed_size"],
             occupancy=int(notes.split()[0]) if notes[:1].isdigit() else None,
             fp4_matrix="_f8f6f4" in body,
+            symbol=kernel[".name"],
         )
         kernels[kernel[".name"]] = Kernel(figures, kernel[".max_flat_workgroup_size"])
     return kernels
