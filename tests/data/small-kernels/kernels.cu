@@ -1,4 +1,4 @@
-// Small CUDA kernels. With -DPROGRAM this is a program that runs one by name, for compute-sanitizer.
+// Small CUDA kernels, right and wrong.
 #include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -293,14 +293,3 @@ HOST(host_array) {
     cudaDeviceSynchronize();
 }
 HOST(host_reads_gpu_memory) { copy<<<x[0] > 99 ? 1 : 4, 256>>>(x, out); }
-
-#ifdef PROGRAM
-int main(int, char** arguments) {
-    float values[N], *x, *out;
-    for (int i = 0; i < N; ++i) values[i] = sinf(i * i + 1) * 2.5f;
-    cudaMalloc(&x, sizeof values), cudaMalloc(&out, sizeof values);
-    cudaMemcpy(x, values, sizeof values, cudaMemcpyHostToDevice), cudaMemset(out, 0, sizeof values);
-    run(arguments[1], x, out);
-    return cudaGetLastError() || cudaDeviceSynchronize();
-}
-#endif
