@@ -7,6 +7,20 @@ KIB = 1024
 Vendor = Literal["amd", "nvidia"]
 H100_SXM = "NVIDIA H100 80GB HBM3"
 """As the card names itself."""
+BYTES_PER_S = {
+    H100_SXM: 3.35e12,
+    "NVIDIA H100 PCIe": 2e12,
+    "NVIDIA H200": 4.8e12,
+    "NVIDIA B200": 8e12,
+    "NVIDIA A100-SXM4-80GB": 2.039e12,
+    "NVIDIA A100 80GB PCIe": 1.935e12,
+    "NVIDIA A100-SXM4-40GB": 1.555e12,
+    "NVIDIA L4": 3e11,
+    "Tesla T4": 3.2e11,
+    "AMD Instinct MI300X": 5.3e12,
+    "AMD Instinct MI355X": 8e12,
+}
+"""The published memory bandwidth, by the card's full name: one GPU comes with several memories."""
 
 
 @dataclass(frozen=True)

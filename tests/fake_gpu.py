@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.cases import shape_of
 from harness.cli import main
 from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, OUT_OF_MEMORY, TIMEOUT
-from harness.evaluate.records import CaseResult, Machine, Timing
+from harness.evaluate.records import Breakdown, CaseResult, Machine, Timing
 from harness.evaluate.session import CallFailed, Session
 from harness.trace import Compiled, Launch
 from tests.paths import ROW_NORM
@@ -54,7 +54,7 @@ class FakeGpu:
         def method(function):
             return lambda session, *args, **kwargs: function(session, *args, **kwargs)
 
-        for name in ("trace", "verify", "time", "race"):
+        for name in ("trace", "verify", "time", "race", "break_down"):
             replace(Session, name, method(getattr(self, name)))
         replace(Session, "start", lambda session, role: None)
         replace(Session, "machine", property(lambda session: self.machine()))
@@ -100,6 +100,12 @@ class FakeGpu:
     def race(self, session, paths, case, rounds):
         racers = [self._behaviour(session, "race", path, case) for path in paths]
         return [self._timing(session, does, rounds) for does in racers]
+
+    def break_down(self, session, path, case):
+        does = self._behaviour(session, "break_down", path, case)
+        if does.get("fault") == "profile":
+            raise CallFailed(CRASH("planted"))
+        return Breakdown(does.get("kernels", {"kernel": does["ns"]}), does.get("bytes", 0))
 
     def _behaviour(self, session, event, path, case):
         self.events.append((event, session, path, case))

@@ -14,8 +14,11 @@ from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation, Timing
 from harness.evaluate.stages import UploadMode
 from harness.files import write_atomically
-from harness.findings import Finding
+from harness.findings import Finding, Verdict
+from harness.gpus import nearest_gpu
+from harness.report.floors import Floor, floor_of_case
 from harness.results.ledger import record_evaluation
+from harness.speed.advice import Advice, Hints, advise
 from harness.targets import Target, resolve_target
 from harness.trace import Launch
 from harness.workspace import Workspace
@@ -33,6 +36,25 @@ class EvaluationResult(Evaluation):
     def exit_status(self) -> int:
         return self.verdict.exit_status
 
+    def advice(self, result: CaseResult) -> list[Advice]:
+        """Say what limits each kernel of a case. Speed does not count on a case that only tests."""
+        problem, variant = self.target.problem, self.target.variant
+        only_tests = result.case in problem.tests and result.case not in problem.ranked
+        if result.verdict == Verdict.FAIL or (only_tests and len(self.cases) > 1):
+            return []
+        hints = None
+        if variant:
+            policy = variant.policy(result.case)
+            hints = Hints(list(policy.values()), policy.backend.remedies(policy.knobs))
+        return advise(result.launches, nearest_gpu(self.target.gpu), hints)
+
+    def floor(self, result: CaseResult) -> Floor | None:
+        """Return the least time of a timed case on the device that timed it."""
+        if not result.timing:
+            return None
+        moved = result.breakdown.tensor_bytes if result.breakdown else 0
+        return floor_of_case(self.target.problem, result.case, result.timing.device, moved)
+
     def to_json(self) -> dict[str, Any]:
         findings = list(map(asdict, self.findings))
         findings += [_in_case(found, result) for result in self.cases for found in result.findings]
@@ -43,7 +65,16 @@ class EvaluationResult(Evaluation):
             "machine": self.machine and asdict(self.machine),
             "findings": findings,
             "geomean_ns": self.geomean_ns,
-            "cases": list(map(_case_json, self.cases)),
+            "cases": [_case_json(result) | self._speed_json(result) for result in self.cases],
+        }
+
+    def _speed_json(self, result: CaseResult) -> dict[str, Any]:
+        floor = self.floor(result)
+        return {
+            "advice": list(map(asdict, self.advice(result))),
+            "kernels_ns": result.breakdown and result.breakdown.kernels_ns,
+            "floor": floor
+            and {"ns": floor.times_ns[0], "kind": floor.kind, "method": floor.method},
         }
 
     def write_assembly(self, folder: str | Path) -> list[Path]:

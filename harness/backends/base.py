@@ -82,6 +82,10 @@ class Backend(ABC, Generic[K]):
         """Variables of those templates. `rows` has the listed shapes that use this backend."""
         return {}
 
+    def remedies(self, knobs: K) -> dict[str, str]:
+        """What to change for each limit that `check` names, where the backend knows a knob."""
+        return {}
+
     def search_space(self, shape: Case, gpu: str) -> dict[str, list[Any]]:
         """Values worth trying, by knob. `refusals` weeds out their invalid combinations."""
         return {}

@@ -131,6 +131,14 @@ class TritonFused(Backend[TritonFusedKnobs]):
             "last_arguments": ", ".join([*switches, "**launch"]),
         }
 
+    def remedies(self, knobs: TritonFusedKnobs) -> dict[str, str]:
+        found = {}
+        if knobs.b_layout == "plain":
+            found["narrow-loads"] = "Set b_layout to shuffled."
+        if knobs.quant == "software":
+            found["instructions"] = "Set quant to separate or, on the MI355X, to hardware."
+        return found
+
     def search_space(self, shape: Case, gpu: str) -> dict[str, list[Any]]:
         m, k = shape["m"], shape["k"]
         space: dict[str, list[Any]] = {

@@ -20,6 +20,7 @@ from harness.cli.output import (
     stdout,
     styled,
 )
+from harness.cli.speed import print_advice, print_breakdown
 from harness.evaluate.evaluation import Progress
 from harness.evaluate.records import CaseResult, Evaluation
 from harness.findings import Finding, Verdict, verdict_of
@@ -59,9 +60,11 @@ def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Ex
     else:
         if not ran:
             _print_kernels(target, evaluation)
+            print_advice(evaluation)
         _print_findings(evaluation)
         if ran:
             _print_cases(evaluation)
+            print_breakdown(evaluation)
         _print_verdict(target, evaluation, ran)
     return typer.Exit(evaluation.verdict.exit_status)
 

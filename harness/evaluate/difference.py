@@ -1,12 +1,13 @@
 """Whether two submissions would make the GPU do anything different on a shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from harness.cases import Case, format_spec, shape_of
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
 from harness.findings import Code, Finding, Severity, Verdict
+from harness.speed.changes import figure_changes
 from harness.targets import Target
 from harness.trace import Launch
 from harness.variants import Variant, render_source
@@ -27,6 +28,8 @@ class Difference:
     code: list[str]
     same_code: bool | None
     """None if one side could not be traced in full."""
+    figures: list[str] = field(default_factory=list)
+    """What changed in the registers, the instructions and the limits of the kernels."""
 
 
 def difference(
@@ -40,7 +43,8 @@ def difference(
         policy = [change for x, y in pairs for change in _changes(x.constants, y.constants)]
     complete = a.verdict == b.verdict == Verdict.PASS
     same_code = not code if complete else None
-    return Difference(a.case, list(dict.fromkeys(policy)), code, same_code)
+    figures = figure_changes(a.launches, b.launches) if code and complete else []
+    return Difference(a.case, list(dict.fromkeys(policy)), code, same_code, figures)
 
 
 def env_changes(a: CaseResult, b: CaseResult) -> list[str]:

@@ -12,7 +12,13 @@ from harness.evaluate.case import reseeded
 from harness.evaluate.difference import idle_changes
 from harness.evaluate.records import CaseResult, Evaluation, Machine
 from harness.evaluate.second_look import look_again
-from harness.evaluate.session import CallFailed, Session, measured, name_the_original
+from harness.evaluate.session import (
+    CallFailed,
+    Session,
+    add_breakdowns,
+    measured,
+    name_the_original,
+)
 from harness.evaluate.stages import Stage, UploadMode, plan
 from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Verdict
@@ -117,6 +123,7 @@ class _Run:
                 results.append(step(path, case, stage))
                 name_the_original(results[-1], path, self.target.path)
             stage.enforce_limit(results[len(results) - len(stage.cases) :])
+        add_breakdowns(self.session, path, results)
         return results
 
     def _verify_and_time(self, path: Path, case: Case, stage: Stage) -> CaseResult:

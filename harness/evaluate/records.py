@@ -48,6 +48,21 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Breakdown:
+    """A profile of one call, taken apart from the timed samples."""
+
+    kernels_ns: dict[str, float]
+    """The time in each kernel or copy, over all its launches, by the driver's name for it."""
+    tensor_bytes: int
+    """Of the inputs and the output."""
+
+    @property
+    def shares(self) -> dict[str, float]:
+        total = sum(self.kernels_ns.values())
+        return {name: time / total for name, time in self.kernels_ns.items()}
+
+
+@dataclass(frozen=True)
 class StopRule:
     """When to stop sampling. The defaults are the board's, but for a shorter wall time."""
 
@@ -170,6 +185,7 @@ class CaseResult:
     emulated: bool = False
     """A CPU or a stand-in did part of the work, so there is nothing to time."""
     timing: Timing | None = None
+    breakdown: Breakdown | None = None
     first_call_s: float = 0
     later_call_s: float = 0
     """The file's own time: in its import and first call, and in the last of any later calls."""

@@ -1,5 +1,6 @@
 """All that can be done with a submission file and a case."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from harness.cases import Case
 from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import CaseResult, Habit, StopRule, Timing
+from harness.evaluate.records import Breakdown, CaseResult, Habit, StopRule, Timing
 from harness.findings import Finding, Verdict
 
 __all__ = ["CallFailed", "Session", "StopRule", "measured", "name_the_original"]
@@ -64,6 +65,10 @@ class Session(Workers):
         self._prepare_timing([path], case)
         return self.submission().profile(path.resolve())
 
+    def break_down(self, path: Path, case: Case) -> Breakdown:
+        self._prepare_timing([path], case)
+        return self.submission().break_down(path.resolve())
+
     def _prepare_timing(self, paths: Sequence[Path], case: Case) -> None:
         if self.on_cpu:
             raise CallFailed(CANNOT_RUN("timing needs a GPU, and there is none."))
@@ -91,6 +96,17 @@ def measured(
     except CallFailed as failure:
         result.findings.append(failure.finding)
         return None
+
+
+def add_breakdowns(session: Session, path: Path, results: Sequence[CaseResult]) -> None:
+    """Profile the timed cases. A failure to do so changes no verdict.
+
+    Call this after all timing: once it has run, the profiler slows every launch in its process.
+    """
+    with contextlib.suppress(CallFailed):
+        for result in results:
+            if result.timing:
+                result.breakdown = session.break_down(path, result.case)
 
 
 def name_the_original(result: CaseResult, snapshot: Path, original: Path) -> None:

@@ -1,11 +1,10 @@
 """The figures of a call by which candidates are ranked."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.gpus import Gpu
-from harness.speed.workload import SIMDS, Execution, Filling, execution_of, filling_of
+from harness.speed.workload import Execution, Filling, execution_of, filling_of
 from harness.trace import Launch
 
 
@@ -33,8 +32,7 @@ class Costs(NamedTuple):
         trips = instructions = scratch = 0.0
         for filling, execution in kernels:
             trips += execution.round_trips * filling.rounds
-            warps_on_simd = math.ceil(filling.on_busiest_unit * filling.warps / SIMDS)
-            instructions += execution.instructions * warps_on_simd
+            instructions += execution.instructions * filling.warps_on_simd
             scratch += execution.scratch_operations * filling.blocks * filling.warps
         sizes = operand_bytes / 1e6, handed_on_bytes / 1e6
         return cls(launches - 1, *sizes, trips, instructions / 1e3, scratch / 1e6)

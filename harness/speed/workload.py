@@ -38,6 +38,11 @@ class Filling:
     def rounds(self) -> int:
         return math.ceil(self.on_busiest_unit / self.resident)
 
+    @property
+    def warps_on_simd(self) -> int:
+        """All that the busiest SIMD runs, over the whole launch."""
+        return math.ceil(self.on_busiest_unit * self.warps / SIMDS)
+
 
 @dataclass(frozen=True)
 class Execution:
@@ -47,6 +52,27 @@ class Execution:
     scratch_operations: float
     round_trips: float
     """Waits for memory that follow one another."""
+    is_complete: bool = True
+    """False if a loop of unknown length was counted only once."""
+
+
+@dataclass(frozen=True)
+class HotCode:
+    instructions: list[Instruction]
+    is_loop: bool
+
+    @property
+    def place(self) -> str:
+        return "in the loop" if self.is_loop else "in the kernel"
+
+    @property
+    def load_widths(self) -> list[int]:
+        return [one.bytes_loaded for one in self.instructions if one.kind == Kind.LOAD]
+
+    @property
+    def others_per_matrix(self) -> float | None:
+        matrix = sum(one.kind == Kind.MATRIX for one in self.instructions)
+        return (len(self.instructions) - matrix) / matrix if matrix else None
 
 
 def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
@@ -59,7 +85,8 @@ def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
         return None
     warps, resident = math.ceil(threads / gpu.wave_size), compiled.occupancy
     if gpu.vendor == "amd":
-        resident = max(1, compiled.occupancy * SIMDS // warps)
+        by_lds = gpu.shared_bytes // max(compiled.shared_bytes, 1)
+        resident = max(1, min(compiled.occupancy * SIMDS // warps, by_lds))
     blocks = math.prod(launch.grid) * int(launch.constants.get("num_ctas", 1))
     return Filling(blocks, warps, gpu.compute_units, resident)
 
@@ -71,8 +98,9 @@ def _code_of(compiled: Compiled) -> tuple[Listing, list[Loop]]:
     return listing, [loop for loop in find_loops(listing) if len(loop) > 4]
 
 
-def hot_code(compiled: Compiled) -> tuple[list[Instruction], bool]:
-    """Return the instructions that run most often, and whether they are a loop.
+@lru_cache(maxsize=64)
+def hot_code(compiled: Compiled) -> HotCode:
+    """Return the instructions that run most often.
 
     That is the innermost loop with the most matrix instructions, or failing those the most loads.
     Where no loop has any, it is the whole kernel.
@@ -83,14 +111,14 @@ def hot_code(compiled: Compiled) -> tuple[list[Instruction], bool]:
         holders = [loop for loop in loops if loop & wanted]
         if inner := [loop for loop in holders if not any(other < loop for other in holders)]:
             hottest = max(inner, key=lambda loop: len(loop & wanted))
-            return [listing.instructions[index] for index in sorted(hottest)], True
+            return HotCode([listing.instructions[index] for index in sorted(hottest)], True)
         if wanted:
             break
-    return listing.instructions, False
+    return HotCode(listing.instructions, False)
 
 
 def execution_of(launch: Launch) -> Execution:
-    """Estimate what a warp of a Triton launch executes. A loop of unknown length counts once."""
+    """Estimate what a warp executes. Only Triton's loops have a known length."""
     assert launch.compiled
     listing, loops = _code_of(launch.compiled)
     counts = trip_counts(launch.compiled.scalar_ir, launch.arguments, launch.grid or ())
@@ -101,7 +129,9 @@ def execution_of(launch: Launch) -> Execution:
     kinds: Counter[Kind] = Counter()
     for index, instruction in enumerate(listing.instructions):
         kinds[instruction.kind] += math.prod(n for loop, n in schedule.items() if index in loop)
-    return Execution(kinds.total(), kinds[Kind.SCRATCH], _round_trips(listing, schedule))
+    is_complete = None not in counts and len(trips) == len(loops)
+    round_trips = _round_trips(listing, schedule)
+    return Execution(kinds.total(), kinds[Kind.SCRATCH], round_trips, is_complete)
 
 
 def _round_trips(listing: Listing, schedule: dict[Loop, int]) -> float:

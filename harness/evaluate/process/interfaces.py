@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.cases import Case
-from harness.evaluate.records import Call, Judgement, Machine, Rehearsal, StopRule, Timing
+from harness.evaluate.records import (
+    Breakdown,
+    Call,
+    Judgement,
+    Machine,
+    Rehearsal,
+    StopRule,
+    Timing,
+)
 from harness.findings import Finding
 from harness.trace import Alternative
 
@@ -66,6 +74,9 @@ class SubmissionCalls(Protocol):
 
     def profile(self, path: Path) -> str:
         """Return torch's profiler table for one call."""
+
+    def break_down(self, path: Path) -> Breakdown:
+        """Profile a few calls, for the time in each kernel."""
 
     def synchronise(self) -> None:
         """Wait for the GPU. Once that has faulted, this raises for good."""

@@ -23,8 +23,8 @@ from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.machine import describe_machine, local_device
 from harness.evaluate.process.setting import generate, set_up
-from harness.evaluate.records import Call, Machine, Rehearsal, StopRule, Timing
-from harness.evaluate.runner import local_files, local_modules, timer
+from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRule, Timing
+from harness.evaluate.runner import breakdown, local_files, local_modules, timer
 from harness.evaluate.runner.batches import Batch
 from harness.evaluate.runner.forks import in_a_copy
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
@@ -185,6 +185,10 @@ class Runner(RunnerCalls, SubmissionCalls):
             self._bound(path)()
             self.synchronise()
         return profiler.key_averages().table(sort_by="self_cuda_time_total", row_limit=20)
+
+    def break_down(self, path: Path) -> Breakdown:
+        with _timing():
+            return breakdown.break_down(self._bound(path), self._inputs.hand_out())
 
     def synchronise(self) -> None:
         if self._device == "cuda":

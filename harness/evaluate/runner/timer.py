@@ -24,6 +24,10 @@ def _flush_buffer() -> torch.Tensor:
     return torch.empty(FLUSH_BYTES // 4, dtype=torch.float32, device="cuda")
 
 
+def flush_cache() -> None:
+    _flush_buffer().normal_()
+
+
 class Stopwatch:
     """Collects samples of one call, and learns how long a blocker that call needs."""
 
@@ -54,10 +58,9 @@ class Stopwatch:
 
     def _measure(self, passes: int) -> tuple[Any, float, int, bool]:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        flush = _flush_buffer()
         torch.cuda.synchronize()
         for _ in range(passes):
-            flush.normal_()
+            flush_cache()
         start.record()
         launched = time.perf_counter_ns()
         output = self._call()
