@@ -34,6 +34,7 @@ class DiffResult:
                 "same_code": one.same_code,
                 "policy": one.policy,
                 "code": one.code,
+                "figures": one.figures,
             }
             for one in self.cases
         ]

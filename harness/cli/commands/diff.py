@@ -30,7 +30,7 @@ def command(
                 format_spec(shape_of(one.case)),
                 _WORDS[one.same_code],
                 one.policy,
-                one.code,
+                [*one.code, *one.figures],
             )
             for one in result.cases
         ]
