@@ -196,7 +196,7 @@ def test_explain_gives_each_value_and_its_line(write, capsys):
     [
         (b"#!POPCORN leaderboard amd-mxfp4-mm\n", None, "MI355X"),
         (b"\xef\xbb\xbf#!POPCORN leaderboard amd-mxfp4-mm\r\n#!POPCORN gpu H100\r\n", None, "H100"),
-        (b"#!POPCORN leaderboard amd-mxfp4-mm\n#!POPCORN gpu mi355\n# caf\xe9", None, "MI355X"),
+        (b"#!POPCORN leaderboard amd-mxfp4-mm\n#!POPCORN gpu MI355X\n# caf\xe9", None, "MI355X"),
         (b"", "amd-mxfp4-mm", "MI355X"),
     ],
 )

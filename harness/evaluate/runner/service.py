@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -211,7 +212,9 @@ class Runner(RunnerCalls, SubmissionCalls):
         with _on_the_clock(call), _hollow_if(not launch.runs_kernels()), watcher:
             output = kernel()
             self.synchronise()
-        call.env = dict(sorted(os.environ.items() - self._env_at_start))
+        changed = sorted(os.environ.items() - self._env_at_start)
+        # torch notes its cache folders there, and they are new in every worker.
+        call.env = {name: value for name, value in changed if tempfile.gettempdir() not in value}
         return output
 
     def _result_outline(self) -> Any:
