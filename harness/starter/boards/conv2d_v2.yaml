@@ -1,0 +1,2 @@
+knobs:
+  tile: {default: 64, range: [48, 56, 64, 72, 80, 96, 128]}

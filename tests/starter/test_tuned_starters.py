@@ -1,0 +1,86 @@
+"""The starters that `kettle new` hands out, on sizes and values that the boards do not test."""
+
+import pytest
+import yaml
+
+from harness.evaluate.session import Session
+from harness.preflight.upload import check_upload
+from harness.problems import find_problem
+from harness.starter.new_variant import TUNED_STARTERS, create_variant
+from harness.targets import resolve_target
+from harness.workspace import Workspace
+from tests.boards import make_board
+from tests.compilers import needs_nvcc
+
+REFERENCE = """
+    def generate_input(board, size, extra, seed):
+        global BOARD
+        BOARD = board
+        draw = lambda *shape: torch.randn(*shape, device="cuda")
+        match board:
+            case "vectoradd": inputs = draw(size, size).half(), draw(size, size).half()
+            case "matmul": inputs = draw(size, 70).round().half(), draw(70, 33).round().half()
+            case "grayscale": inputs = (draw(size, size, 3),)
+            case "conv2d": inputs = draw(2, 3, size, size), draw(3, 3, extra, extra)
+            case "histogram": inputs = ((draw(size) * 60 + 128).clamp(0, 255).byte(),)
+            case "sort": inputs = ((draw(size) * 8).round() / 8 + extra,)
+            case _: inputs = (draw(size),)
+        result = ref_kernel((*inputs, None))
+        return *inputs, torch.empty_like(result.reshape(result.shape or 1))
+
+    def ref_kernel(data):
+        x = data[0]
+        match BOARD:
+            case "vectoradd": return x + data[1]
+            case "matmul": return x @ data[1]
+            case "grayscale": return 0.2989 * x[..., 0] + 0.587 * x[..., 1] + 0.114 * x[..., 2]
+            case "conv2d": return torch.conv2d(x.double(), data[1].double()).float()
+            case "histogram": return torch.bincount(x, minlength=256)
+            case "sort": return x.sort().values
+            case "vectorsum": return x.double().sum().float()
+            case "prefixsum": return x.double().cumsum(0).float()
+"""
+# A board, knobs that make small inputs take many tiles, and cases. A case is a size and an extra:
+# the middle of the values to sort, or a filter's size.
+STARTERS = [
+    ("vectoradd", {}, [(1, 1), (77, 1)]),
+    ("grayscale", {}, [(1, 1), (77, 1)]),
+    ("vectorsum", {"block": 64, "programs": 5}, [(1, 1), (1001, 1)]),
+    ("prefixsum", {"block": 64, "warps": 1}, [(1, 1), (2501, 1)]),
+    ("sort", {}, [(1, 9000), (3001, 9000), (3001, 0), (3001, 10**9)]),
+    ("conv2d", {"tile": 16}, [(5, 5), (9, 1), (37, 4), (37, 20)]),
+    ("matmul", {}, [(1, 1), (77, 1)]),
+    ("matmul", {"kernel": "triton", "block_m": 32, "block_n": 32}, [(77, 1)]),
+    pytest.param("histogram", {"threads": 64}, [(7, 1), (200_003, 1)], marks=needs_nvcc),
+]
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    case = {"board": "sort", "size": 1, "extra": 1, "seed": 1}
+    folder = tmp_path_factory.mktemp("board")
+    board = make_board(folder, REFERENCE, rtol=0, atol=2e-4, tests=[case], benchmarks=[case])
+    with Session(board, "H100") as session:
+        yield session
+
+
+@pytest.mark.parametrize(("board", "knobs", "cases"), STARTERS)
+def test_a_starter_is_right_and_may_be_uploaded(session, tmp_path, board, knobs, cases):
+    problem, workspace = find_problem(session.problem.address), Workspace(tmp_path)
+    problem.name = f"{board}_v2"
+    path = create_variant(problem, workspace).variant.path
+    variant = yaml.safe_load(path.read_text())
+    variant["knobs"] |= knobs
+    path.write_text(yaml.safe_dump(variant))
+
+    target = resolve_target(problem.name, workspace)
+    assert check_upload(target) == []
+    for size, extra in cases:
+        case = {"board": board, "size": size, "extra": extra, "seed": 1}
+        result = session.verify(session.snapshot(target.source), case)
+        assert result.verdict == "pass", (case, result.findings)
+
+
+def test_every_starter_with_a_template_is_tested():
+    tested = {getattr(starter, "values", starter)[0] for starter in STARTERS}
+    assert {path.name for path in TUNED_STARTERS.glob("*.j2")} == {f"{b}_v2.py.j2" for b in tested}
