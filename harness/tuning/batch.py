@@ -8,12 +8,20 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
+
 from harness.cases import format_spec, shape_of
-from harness.errors import shortlist
+from harness.errors import UsageError, shortlist
 from harness.evaluate.pool import SessionPool
+from harness.evaluate.session import Session
 from harness.findings import Finding, Verdict
+from harness.gpus import nearest_gpu
 from harness.results.ledger import Run, read
+from harness.speed.costs import costs_of
+from harness.tuning.proposals import Proposer
+from harness.tuning.ranking import weighted
 from harness.tuning.search import Candidate, Search
+from harness.tuning.shortlist import Built, Pool, shortlists
 from harness.tuning.space import Point, Space, spaces_of
 from harness.tuning.study import Status
 from harness.tuning.trials import (
@@ -28,6 +36,8 @@ from harness.tuning.tune import Request
 
 SIZE = 6
 """Variants in a batch by default: an hour's benchmark uploads, at the board's usual limit."""
+_RANKING_SHARE = 1 / 3
+"""Of the budget. The rest is for checking results."""
 _NOTES = "Untimed candidates from `kettle tune`."
 
 Accepted = dict[Search, dict[Candidate, list[Finding]]]
@@ -71,7 +81,8 @@ def write_batch(request: Request, size: int, has_gpu: bool) -> Batch:
             for report in map(Future.result, starts):
                 if report.verdict == Verdict.FAIL:
                     raise StartFailed(report.faults)
-            accepted = _find_candidates(request, searches, compilers, checkers, size, timeout)
+            ranked = _rank(request, searches, compilers, size, timeout)
+            accepted = _find_candidates(request, ranked, compilers, checkers, size, timeout)
         return Batch(searches, *_write(request, accepted), skipped)
     finally:
         for search in searches:
@@ -113,15 +124,61 @@ def _compile_known(request: Request, searches: list[Search], compilers: SessionP
     return request.timeout or max(report.allowance_s for report in starts)
 
 
+def _rank(
+    request: Request, searches: list[Search], compilers: SessionPool, size: int, timeout: float
+) -> dict[Search, list[Point]]:
+    """Return each search's shortlist. It is empty unless the work is all in Triton kernels."""
+
+    def build(space: Space, point: Point) -> Future[Built]:
+        return compilers.submit(partial(_built, space=space, point=point, timeout=timeout))
+
+    pools = [
+        Pool(
+            list(search.space.axes),
+            search.space.start,
+            search.reported,
+            Proposer(search.space.axes, search.space.start, search.seed),
+            search.is_open,
+            search.is_repeat,
+            partial(build, search.space),
+        )
+        for search in searches
+    ]
+    budget = replace(request.budget, seconds=request.budget.seconds * _RANKING_SHARE)
+    found = shortlists(pools, size, len(compilers), lambda: not budget.is_spent(False))
+    for search, pool, points in zip(searches, pools, found, strict=True):
+        if points:
+            counts = f"compiled {len(pool)} candidates, and ranked {len(points)}"
+            request.progress(f"{search.space.label}: {counts}")
+    return dict(zip(searches, found, strict=True))
+
+
+def _built(session: Session, space: Space, point: Point, timeout: float) -> Built:
+    try:
+        report = compile_source(session, space, space.source(point), timeout)
+    except UsageError:
+        return Built(None)
+    costs = [costs_of(one.launches, nearest_gpu(space.tunable.gpu)) for one in report.results]
+    terms = [weighted(one) for one in costs if one]
+    if report.faults or len(terms) < len(costs):
+        return Built(None)
+    # Where shapes share a knob, the terms add up to the board's score of their first guesses.
+    shares = np.mean([one / one.sum() for one in terms], axis=0)
+    return Built(shares * space.score([one.sum() for one in terms]), report.code, report.spills)
+
+
 def _find_candidates(
     request: Request,
-    searches: list[Search],
+    searches: dict[Search, list[Point]],
     compilers: SessionPool,
     checkers: SessionPool,
     size: int,
     timeout: float,
 ) -> Accepted:
-    """Propose, compile and check until each search has `size` candidates, or the budget ends."""
+    """Propose, compile and check until each search has `size` candidates, or the budget ends.
+
+    A search takes them from its shortlist while that lasts.
+    """
     accepted: Accepted = {search: {} for search in searches}
     compiling: dict[Future[TrialReport], Candidate] = {}
     checking: dict[Future[TrialReport], Candidate] = {}
@@ -131,7 +188,7 @@ def _find_candidates(
         short = [search for search in short if search.study.trials < request.budget.trials]
         if short and len(compiling) <= len(compilers):
             search = min(short, key=lambda search: len(search.pending))
-            if candidate := search.next_candidate():
+            if candidate := search.next_candidate(searches[search]):
                 compiling[_compile(compilers, search, candidate.source, timeout)] = candidate
             continue
         if not compiling and not checking:
@@ -144,7 +201,8 @@ def _find_candidates(
                 checking[_check(checkers, space, candidate.point, request)] = candidate
     for candidate in [*compiling.values(), *checking.values()]:
         candidate.search.exhausted = False  # Its point is released, and can be tried again.
-    return accepted
+    # Pending candidates are in the order of their proposal, whichever check ended first.
+    return {s: {one: accepted[s][one] for one in s.pending if one in accepted[s]} for s in searches}
 
 
 def _after_checking(

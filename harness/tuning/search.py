@@ -40,8 +40,8 @@ class Search:
         }
         self.study = Study(database, identity, space.axes)
         # A resumed search must not draw the same numbers again.
-        seed = None if seed is None else (seed + self.study.trials) % 2**32
-        self._proposer = Proposer(space.axes, space.start, seed, explores=is_local)
+        self.seed = None if seed is None else (seed + self.study.trials) % 2**32
+        self._proposer = Proposer(space.axes, space.start, self.seed, explores=is_local)
         self._is_valid = cache(space.is_valid)
         self.pending: list[Candidate] = []
         self.reported: Mapping[Point, float] = {}
@@ -58,7 +58,7 @@ class Search:
 
         Return None if that came to nothing: `exhausted` then says whether to ask again.
         """
-        point = self._proposer.propose(self._evidence(), self._is_open, hints)
+        point = self._proposer.propose(self._evidence(), self.is_open, hints)
         self.exhausted = point is None
         return None if point is None else self.claim(point)
 
@@ -94,7 +94,7 @@ class Search:
         axes = zip(self.space.axes.items(), ours, strict=True)
         return [tuple(values[k] if values.get(k, ()) in axis else own for (k, axis), own in axes)]
 
-    def _is_open(self, point: Point) -> bool:
+    def is_open(self, point: Point) -> bool:
         known = (self.study.finished, self.study.claimed, self.reported)
         return not any(point in points for points in known) and self._is_valid(point)
 
