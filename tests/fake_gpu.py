@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cases import shape_of
@@ -50,14 +51,14 @@ class FakeGpu:
         self.random = random.Random(0)
         self.events = []
 
-    def install(self, replace):
+    def install(self, patch):
         def method(function):
             return lambda session, *args, **kwargs: function(session, *args, **kwargs)
 
         for name in ("trace", "verify", "time", "race", "break_down"):
-            replace(Session, name, method(getattr(self, name)))
-        replace(Session, "start", lambda session, role: None)
-        replace(Session, "machine", property(lambda session: self.machine()))
+            patch(Session, name, method(getattr(self, name)))
+        patch(Session, "start", lambda session, role: None)
+        patch(Session, "machine", property(lambda session: self.machine()))
 
     def machine(self):
         if not self.cards:
@@ -73,7 +74,10 @@ class FakeGpu:
         if does.get("fault") == "build":
             return CaseResult(case, [EXCEPTION("it does not compile")])
         compiled = Compiled("sm_90", str(does["code"]), "", 32, does.get("spills", 0), 0)
-        return CaseResult(case, launches=[Launch("triton", "kernel", compiled=compiled)])
+        if "instructions" in does:  # Only then is there enough to rank it by.
+            assembly = "FADD R0, R0, R0\n" * does["instructions"]
+            compiled = replace(compiled, assembly=assembly, occupancy=8, threads=128)
+        return CaseResult(case, launches=[Launch("triton", "kernel", {}, (1,), compiled)])
 
     def verify(self, session, path, case, calls=2):
         does = self._behaviour(session, "verify", path, case)

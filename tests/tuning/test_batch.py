@@ -135,6 +135,16 @@ def test_the_boards_results_on_the_variants_gpu_steer(batch, tmp_path, device, i
     assert (sum(knobs.block + knobs.warps > 60 for knobs in proposed) > 5) == is_steered
 
 
+def test_triton_candidates_are_written_in_the_order_of_their_code(gpu, run, tmp_path):
+    knobs = {"block": {"default": 1, "range": list(range(2, 10))}, "warps": 1}
+    result = "dict(code=block, instructions=500 * abs(4 * block - 27), spills=block == 8)"
+    write_template(tmp_path, result, knobs)
+    gpu.cards = 0
+    done = run("tune", "start", "--batch", 2, "--json", "--case", "rows: 256; columns: 1024")
+    assert [knobs_of(path)[0].block for path in done.json["variants"]] == [7, 6]
+    assert "compiled 8 candidates, and ranked 7" in done.stderr and "µs" not in done.stderr
+
+
 def test_a_real_batch_for_gfx950(run):
     Path("variants").mkdir()
     Path("variants/small.yaml").write_text(
