@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import UsageError
 
 if TYPE_CHECKING:
+    from harness.api.adopting import adopt
     from harness.api.comparing import compare
     from harness.api.diffing import diff
     from harness.api.evaluating import check, evaluate
     from harness.api.rendering import render
     from harness.api.tuning import tune
 
-__all__ = ["UsageError", "check", "compare", "diff", "evaluate", "render", "tune"]
+__all__ = ["UsageError", "adopt", "check", "compare", "diff", "evaluate", "render", "tune"]
 
 _MODULES = {
+    "adopt": "adopting",
     "check": "evaluating",
     "compare": "comparing",
     "diff": "diffing",

@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self
 
+from harness.api.adopting import adopt
 from harness.api.limits import require_count, require_timeout
 from harness.cases import format_spec, shape_of
 from harness.database_urls import refuse_database_urls
@@ -115,6 +116,7 @@ def tune(
     target: str | Path,
     *,
     cases: Sequence[str] | None = None,
+    problem: str | Path | None = None,
     budget: str | float | None = None,
     trials: int | None = None,
     batch: int | None = None,
@@ -129,9 +131,9 @@ def tune(
 ) -> TuneResult:
     """Search a variant's knobs shape by shape, and write what is faster as a new variant.
 
-    With `batch`, or with no GPU, write untimed candidates to upload instead. `budget` is seconds,
-    or text such as "5m". Setting `stop` from another thread ends the search with the best so far,
-    and the same call resumes it.
+    A .py file is adopted first. With `batch`, or with no GPU, write untimed candidates to upload
+    instead. `budget` is seconds, or text such as "5m". Setting `stop` from another thread ends the
+    search with the best so far, and the same call resumes it.
     """
     refuse_database_urls([target, out, budget, cases])
     require_count("trials", trials)
@@ -140,15 +142,17 @@ def tune(
     require_timeout(timeout)
     limits = Budget(trials=trials or math.inf, interrupted=stop or Event())
     stated_s = None if budget in (None, "") else parse_duration(str(budget))
-    if Path(target).suffix.lower() == ".py":
-        raise UsageError(
-            f"{target} has no knobs. Make it the `template` of a variant, and tune that."
-        )
     folder, say = Workspace.at(workspace), progress or (lambda text: None)
+    path = None if out is None else wanted_path(str(out), folder)
+    if Path(target).suffix.lower() == ".py":
+        adopted = adopt(target, problem=problem, timeout=timeout, workspace=folder.root)
+        say(f"{target} is adopted as {adopted.variant}, which lists its knobs.")
+        target = adopted.variant
+    elif problem is not None:
+        raise UsageError(f"{target} is a variant, which names its problem. Leave out --problem.")
     start = TunableVariant(load_variant(str(target), folder), folder)
     chosen = start.problem.chosen_cases(cases)
     chosen = chosen or start.problem.ranked
-    path = None if out is None else wanted_path(str(out), folder)
     database = Database(folder, storage)
     machine = local_machine(start.problem)
     has_gpu = machine.kind != "cpu"

@@ -5,6 +5,7 @@ Its template, if it has one, is `boards/BOARD.py.j2`. It may extend a bundled va
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,15 +53,33 @@ def create_variant(
 ) -> NewVariant:
     """Write a variant, its template and its submission, or nothing. No file is overwritten."""
     name = re.sub(r"[^\w.-]+", "-", problem.name) if name is None else name
-    _require_free_name(name, problem, workspace)
+    require_free_name(name, problem, workspace)
     tuned = TUNED_STARTERS / f"{problem.name}.yaml"
     if tuned.is_file():
         settings, tuned_template = tuned.read_text("utf-8"), tuned.with_suffix(".py.j2")
         template = tuned_template.read_text("utf-8") if tuned_template.is_file() else None
     else:
         settings, template = _KNOBS_HINT, _reference_template(problem)
-    head = {"problem": reference_to(problem, workspace.variants, workspace)}
-    head["gpu"] = gpu or problem.gpus[0]
+    written = write_new_variant(
+        problem, workspace, name, gpu or problem.gpus[0], settings, template
+    )
+    return NewVariant(*written, tuned.is_file())
+
+
+def write_new_variant(
+    problem: Problem,
+    workspace: Workspace,
+    name: str,
+    gpu: str,
+    settings: str,
+    template: str | None,
+    accept: Callable[[Variant], None] = lambda variant: None,
+) -> tuple[Variant, list[Path]]:
+    """Write a variant with this YAML and template, and render it. Return it and the new files.
+
+    Nothing stays if it is invalid, or if `accept` raises a `UsageError`.
+    """
+    head = {"problem": reference_to(problem, workspace.variants, workspace), "gpu": gpu}
     path, contents = workspace.variants / f"{name}.yaml", _bundled_files(settings, workspace)
     if template:
         head["template"] = f"{name}.py.j2"
@@ -74,16 +93,17 @@ def create_variant(
             write_new_file(file, text.encode())
             written.append(file)
         variant = load_variant(path, workspace)
+        accept(variant)
         [submission] = prepare_submissions([variant], workspace)
         write_submissions([submission])
     except (UsageError, OSError) as error:
         for file in written:
             file.unlink()
         raise (UsageError(error.message) if isinstance(error, UsageError) else error) from None
-    return NewVariant(variant, [*written, submission.path], tuned.is_file())
+    return variant, [*written, submission.path]
 
 
-def _require_free_name(name: str, problem: Problem, workspace: Workspace) -> None:
+def require_free_name(name: str, problem: Problem, workspace: Workspace) -> None:
     advice = "Choose another name with --name."
     if not _NAME.fullmatch(name) or name.lower().endswith((".py", *SUFFIXES)):
         raise UsageError(f"'{name}' cannot name a variant. Use letters, digits, - and _.")

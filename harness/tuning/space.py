@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean, geometric_mean
 from typing import Any
 
@@ -9,6 +10,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.gpus import GPUS
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
+from harness.variants.slots import matches
 
 Axes = dict[str, list[Any]]
 Point = tuple[Any, ...]
@@ -24,7 +26,9 @@ class Space:
 
     @property
     def label(self) -> str:
-        return format_spec(shape_of(self.cases[0])) if len(self.cases) == 1 else "all shapes"
+        if len(self.cases) > 1 and not all(axis.shape for axis in self.named_axes.values()):
+            return "all shapes"
+        return " and ".join(format_spec(shape_of(case)) for case in self.cases)
 
     @property
     def axes(self) -> Axes:
@@ -71,7 +75,11 @@ class Space:
         if not all(spec in recorded for spec in specs):
             return None
         axes = self.named_axes.values()
-        point = tuple(recorded[format_spec(axis.shape) or specs[0]].get(axis.knob) for axis in axes)
+        reached = (next(case for case in self.cases if matches(a.shape, case)) for a in axes)
+        point = tuple(
+            recorded[format_spec(shape_of(case))].get(axis.knob)
+            for axis, case in zip(axes, reached, strict=True)
+        )
         inside = all(value in axis.values for axis, value in zip(axes, point, strict=True))
         if not inside or not self.is_valid(point):
             return None
@@ -89,7 +97,7 @@ class Space:
 
 
 def spaces_of(tunable: Tunable, cases: Sequence[Case]) -> list[Space]:
-    """One space for each shape, or one for them all if they share a knob."""
+    """One space for each shape, or one for those that share a knob."""
     cases = list({format_spec(shape_of(case)): case for case in cases}.values())
     spaces = [
         Space(tunable, [case], {axis.knob: axis for axis in tunable.axes(case)}) for case in cases
@@ -100,16 +108,28 @@ def spaces_of(tunable: Tunable, cases: Sequence[Case]) -> list[Space]:
             f"{tunable.name} has nothing to search: give a knob several values, as in "
             "`tune: {num_warps: [4, 8]}`."
         )
-    shared = {name: axis for name, axis in spaces[0].named_axes.items() if not axis.shape}
-    if not shared:
-        return spaces
-    own = {
-        f"{name} ({space.label})": axis
-        for space in spaces
-        for name, axis in space.named_axes.items()
-        if axis.shape
-    }
-    return [Space(tunable, cases, shared | own)]
+    groups: list[list[Space]] = []
+    for space in spaces:
+        tied = [group for group in groups if any(_are_tied(space, other) for other in group)]
+        groups = [group for group in groups if group not in tied]
+        groups.append(sorted([*chain(*tied), space], key=spaces.index))
+    return [group[0] if len(group) == 1 else _joined(group) for group in groups]
+
+
+def _are_tied(one: Space, other: Space) -> bool:
+    """Whether a knob is set for both shapes at once."""
+    return any(
+        matches(axis.shape, b.cases[0])
+        for a, b in ((one, other), (other, one))
+        for axis in a.named_axes.values()
+    )
+
+
+def _joined(spaces: list[Space]) -> Space:
+    axes = [axis for space in spaces for axis in space.named_axes.values()]
+    shared = {axis.knob: axis for axis in axes if not axis.shape}
+    own = {f"{axis.knob} ({format_spec(axis.shape)})": axis for axis in axes if axis.shape}
+    return Space(spaces[0].tunable, [space.cases[0] for space in spaces], shared | own)
 
 
 def gpu_called(device: str) -> str | None:

@@ -23,7 +23,8 @@ class Axis:
 
     knob: str
     shape: Case
-    """The shape that it is set for. Empty for a knob that all shapes share."""
+    """The shape that it is set for. It lacks the keys by which the knob cannot differ, and so
+    is empty for a knob that all shapes share."""
     values: list[Any]
     start: Any
 

@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.cases import Case, format_spec, shape_of
+from harness.gpus import nearest_gpu
 from harness.results.ledger import Run, template_hash
 from harness.targets import Target
 from harness.tuning.naming import free_path, write_new
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
 from harness.variants import Variant, render_source
 from harness.workspace import Workspace
+
+_AMD_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack")
+"""Launch options that only Triton's AMD backend reads."""
 
 
 class TunableVariant(Tunable):
@@ -32,10 +36,19 @@ class TunableVariant(Tunable):
         else:
             ranges = policy.backend.search_space(shape, variant.gpu)
         return [
-            Axis(knob, {} if knob in variant.shared_knobs else shape, values, now[knob])
+            Axis(knob, scope, values, now[knob])
             for knob, given in ranges.items()
             if len(values := sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)) > 1
+            and (scope := self._scope(knob, shape)) is not None
         ]
+
+    def _scope(self, knob: str, shape: Case) -> Case | None:
+        """The keys that a knob is set for on this shape, or None if it does nothing there."""
+        if not (template := self._start.template):
+            return shape
+        if knob in _AMD_OPTIONS and nearest_gpu(self.gpu).vendor != "amd":
+            return None
+        return template.scope(knob, shape)
 
     def settings(self, changes: Changes, cases: Sequence[Case]) -> list[Settings]:
         changed = self._start.with_pins(changes)

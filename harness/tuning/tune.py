@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness.cases import Case
+from harness.cases import Case, shape_of
 from harness.evaluate import live
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import Machine
@@ -101,9 +101,10 @@ def tune_on_gpu(request: Request, machine: Machine) -> Tuned:
 
 
 def verdict_on(search: Search, comparison: Comparison) -> Row:
-    if len(search.space.cases) > 1:
-        return comparison.geomean
-    return next(row for row in comparison.shapes if row.spec == search.space.label)
+    if len(search.space.cases) == 1:
+        return next(row for row in comparison.shapes if row.spec == search.space.label)
+    shapes = list(map(shape_of, search.space.cases))
+    return compare_sides(comparison.baseline.on(shapes), comparison.other.on(shapes)).geomean
 
 
 def _merged(points: dict[Search, Point]) -> Changes:

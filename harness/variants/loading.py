@@ -18,7 +18,7 @@ from harness.variants.nodes import Node, read_nodes
 from harness.variants.policy import Backends, Plan, Rule
 from harness.variants.regions import Region, read_region
 from harness.variants.user_template import UserTemplate, declared_range, find_template
-from harness.variants.values import knob_value
+from harness.variants.values import knob_value, takes_none
 from harness.variants.variant import Variant
 from harness.workspace import Workspace
 
@@ -235,17 +235,24 @@ def _template(
     inherited = parent.template if parent else None
     if "template" in fields:
         path = find_template(fields["template"], workspace)
-    elif "knobs" not in fields:
+    elif "knobs" not in fields and "constraints" not in fields:
         return inherited
     elif inherited:
         path = inherited.path
+    elif "constraints" in fields:
+        raise UsageError(
+            "`constraints` needs a `template` of your own.", fields["constraints"].where
+        )
     else:
         raise UsageError(
             "`knobs` declares the knobs of a `template`. Set a backend's knobs under `default`.",
             fields["knobs"].where,
         )
     declarations = (inherited.declarations if inherited else {}) | _section(fields, "knobs")
-    return UserTemplate(path, declarations, problem, workspace)
+    constraints = inherited.constraint_nodes if inherited else []
+    if "constraints" in fields:
+        constraints = fields["constraints"].items("`constraints`")
+    return UserTemplate(path, declarations, constraints, problem, workspace)
 
 
 def _rules(fields: Fields, problem: Problem) -> list[Rule]:
@@ -279,10 +286,11 @@ def _ranges(variant: Variant, fields: Fields, parent: Variant | None) -> dict[st
         if node.value is None:
             continue
         items = node.items(f"the range of '{key}'")
-        if not items or any(item.value is None for item in items):
+        nullable = variant.template and takes_none(variant.template.knobs, key)
+        if not items or (any(item.value is None for item in items) and not nullable):
             raise UsageError(f"the range of '{key}' needs values, as in [1, 2].", node.where)
         values = [knob_value(owners[key], key, item) for item in items]
-        if owners[key].knobs.model_fields[key].annotation is bool:
-            values = [TypeAdapter(bool).validate_python(value) for value in values]
+        if (kind := owners[key].knobs.model_fields[key].annotation) in (bool, bool | None):
+            values = list(map(TypeAdapter(kind).validate_python, values))
         ranges[key] = [value for index, value in enumerate(values) if value not in values[:index]]
     return ranges

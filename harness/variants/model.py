@@ -14,10 +14,12 @@ class _Model(BaseModel):
 
 
 class KnobDeclaration(_Model):
-    default: Scalar
-    """Its value where no rule sets it. This also gives its type."""
-    range: list[Scalar] = []
+    default: Scalar | None = None
+    """Its value where no rule sets it. This also gives its type. null is Python's None."""
+    range: list[Scalar | None] = []
     """The values that `kettle tune` tries."""
+    formula: str | None = None
+    """In place of both: Python over other knobs and the case keys, such as cdiv(k, block_k)."""
 
 
 class VariantFile(_Model):
@@ -43,3 +45,5 @@ class VariantFile(_Model):
     """Your own Jinja template in place of a backend: a name in templates/, or a path."""
     knobs: dict[str, KnobDeclaration | Scalar] | None = None
     """The knobs of that template."""
+    constraints: list[str] | None = None
+    """Conditions that its knobs must meet on each listed shape. They replace the parent's."""

@@ -72,7 +72,7 @@ class Pins:
                 refused[key] = error
                 continue
             values[key], origins[key] = value, node.where
-            if value is None:
+            if node.value is None:
                 del values[key], origins[key]
         return Pins(name, values, origins), refused
 

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -16,6 +17,7 @@ from harness.variants.checksum import UNSIGNED, signed
 from harness.variants.partials import LINE_LENGTH, CommonSettings, Partial
 from harness.variants.policy import Policy
 from harness.variants.regions import Region
+from harness.variants.slots import Slots
 from harness.variants.templating import environment, literal, render_template
 from harness.variants.user_template import UserTemplate
 from harness.variants.variant import Variant
@@ -212,19 +214,31 @@ def _user_body(
     variant: Variant, template: UserTemplate, dispatch: _Dispatch, workspace: Workspace
 ) -> str:
     all_keys = variant.plan.keys
+    # A derived knob needs the shape of every row, listed or not.
+    rows = [(shape, _Choice(choice.policy, shape)) for shape, choice in dispatch.rows]
+    dispatch = _Dispatch(rows, dispatch.branches)
 
     def table(*keys: str) -> str:
         for key in keys:
             if key not in all_keys:
                 raise UsageError(f"the problem has no case key '{key}'. {suggest(key, all_keys)}")
+        for name, formula in template.derived.items():
+            needed = set(formula.names).difference(keys or all_keys, template.knobs.model_fields)
+            if needed:
+                raise UsageError(f"'{name}' is derived from {min(needed)}, so table() needs that")
         return _table(dispatch, keys or all_keys, lambda one, *_: literal(one.settings), workspace)
 
+    shapes = [(shape, choice.settings) for shape, choice in rows]
+    helpers = Slots(shapes[: len(variant.plan.listed)])
     slots: dict[str, Any] = {
         "table": table,
-        "shapes": [(shape, choice.settings) for shape, choice in dispatch.rows],
+        "shapes": shapes,
+        "at": helpers.at,
+        "by_shape": helpers.by_shape,
     }
-    for knob in template.knobs.model_fields:
-        values = {choice.settings[knob] for choice in dispatch.choices}
+    settings = [values for _, values in shapes] + [one.settings for _, one in dispatch.branches]
+    for knob in settings[0]:
+        values = {one[knob] for one in settings}
         hint = f"'{knob}' differs between shapes: write {{{{ table() }}}} and call settings_for"
         slots[knob] = values.pop() if len(values) == 1 else StrictUndefined(hint)
     return render_template(environment(workspace, template.path.parent), template.path.name, slots)
@@ -236,14 +250,42 @@ def _split_future_imports(body: str) -> tuple[list[str], str]:
     Python wants those imports above the lines that set the environment, and the server reads
     only the first directives.
     """
-    lines = [line for line in body.split("\n") if not line.startswith("#!POPCORN")]
-    future = [line for line in lines if line.startswith("from __future__ import ")]
-    return future, "\n".join(line for line in lines if line not in future).lstrip("\n")
+    if "#!POPCORN" not in body and "__future__" not in body:
+        return [], body
+    try:
+        tree = parse_quietly(body)
+    except SyntaxError:
+        return [], body  # `_check_syntax` names the line.
+    moved = {
+        number
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        for number in _lines_of(node)
+    }
+    texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant | ast.JoinedStr))
+    quoted = {number for node in texts for number in _lines_of(node)[1:]}
+    future, kept = [], []
+    for number, line in enumerate(body.split("\n"), 1):
+        if number in moved:
+            future.append(line)
+        elif number in quoted or not line.startswith("#!POPCORN"):
+            kept.append(line)
+    return future, "\n".join(kept).lstrip("\n")
+
+
+def _lines_of(node: ast.stmt | ast.expr) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def parse_quietly(source: str) -> ast.Module:
+    """Parse Python, with no warning about the odd escapes that C++ in a string has."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
 
 
 def _check_syntax(source: str, template: UserTemplate) -> None:
     try:
-        ast.parse(source)
+        parse_quietly(source)
     except SyntaxError as error:
         line = (error.text or "").strip()
         written = [one.strip() for one in template.path.read_text("utf-8-sig").splitlines()]

@@ -49,6 +49,7 @@ def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     jinja.filters["literal"] = literal
+    jinja.filters["or_else"] = lambda value, other: literal(other if value is None else value)
     return jinja
 
 

@@ -4,13 +4,16 @@ import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from harness.backends.base import Backend, Knobs
 from harness.errors import UsageError, suggest
 from harness.variants.nodes import Node
+
+NONE = "None"
+"""How a rule gives a knob Python's None, since null restores the default."""
 
 _WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:\.0*)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]{1,30}\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
@@ -35,13 +38,21 @@ def listing(values: Iterable[Any]) -> str:
     return ", ".join(map(shown, values))
 
 
+def takes_none(knobs: type[Knobs], key: str) -> bool:
+    return key in knobs.model_fields and type(None) in get_args(knobs.model_fields[key].annotation)
+
+
 def knob_value(backend: Backend, key: str, node: Node) -> Any:
-    """The value of one knob, checked on its own. None restores its default."""
+    """The value of one knob, checked on its own. Null gives None."""
     fields = backend.knobs.model_fields
+    if formula := getattr(backend, "derived", {}).get(key):
+        raise UsageError(
+            f"'{key}' is derived, as `{formula.text}`. Set the knobs in that instead.", node.where
+        )
     if key not in fields:
         choices = [*fields, "backend"]
         raise UsageError(f"{backend.name} has no knob '{key}'. {suggest(key, choices)}", node.where)
-    if node.value is None:
+    if node.value is None or (node.value == NONE and takes_none(backend.knobs, key)):
         return None
     readings = [_reading(node, numbers=True), _reading(node, numbers=False)]
     model: type = backend.knobs

@@ -14,6 +14,7 @@ from harness.problems.base import Problem
 from harness.variants.nodes import Node
 from harness.variants.policy import Backends, Plan, Policy, Rule
 from harness.variants.regions import read_region, when_for
+from harness.variants.slots import matches
 from harness.variants.user_template import UserTemplate
 from harness.variants.values import listing, shown
 
@@ -95,8 +96,14 @@ class Variant:
         for number, (shape, settings) in enumerate(pins, 1):
             where = Location(Path("<pins>"), number)
             region = read_region(Node.of(when_for(shape), where), self.problem)
-            rules.append(Rule(region, Node.of(dict(settings), where).fields("a pin"), where))
+            rules.append(
+                Rule(region, Node.of(self.spelled(settings), where).fields("a pin"), where)
+            )
         return self.with_rules(rules)
+
+    def spelled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings as a rule of this variant, or of a child, writes them."""
+        return self.template.spelled(settings) if self.template else dict(settings)
 
     def with_rules(self, rules: Sequence[Rule]) -> Variant:
         plan = self.plan
@@ -114,6 +121,7 @@ class Variant:
         policies = [policy for _, policy in rows]
         policies += [pins.policy(self.backends, file) for pins in others]
         _refuse_differences(self.shared_knobs, policies)
+        _refuse_broken_ties(self.template.ties if self.template else [], rows, file)
         for policy in policies:
             if self.gpu not in policy.backend.gpus:
                 raise UsageError(
@@ -122,7 +130,11 @@ class Variant:
                     policy.origins.get("backend", file),
                 )
         for shape, policy in rows:
-            for refusal in policy.backend.refusals(policy.knobs, shape):
+            refusals = list(policy.backend.refusals(policy.knobs, shape))
+            if self.template:  # A constraint blames all of its knobs. This file's own come first.
+                own = [knob for knob, origin in policy.origins.items() if origin.path == self.path]
+                refusals.sort(key=lambda refusal: refusal.knob not in own)
+            for refusal in refusals:
                 value = shown(policy.values()[refusal.knob])
                 nearest = f" Nearest valid: {listing(refusal.nearest)}." if refusal.nearest else ""
                 raise UsageError(
@@ -155,4 +167,18 @@ def _refuse_differences(shared_knobs: frozenset[str], policies: list[Policy]) ->
                 f"{{{{ {knob} }}}}. Set it under `default`, or let the template write "
                 "{{ table() }} and call settings_for.",
                 max(origins, key=lambda origin: origin.line),
+            )
+
+
+def _refuse_broken_ties(
+    ties: Sequence[tuple[str, Case]], rows: list[tuple[Case, Policy]], file: Location
+) -> None:
+    for knob, part in ties:
+        tied = [policy for shape, policy in rows if matches(part, shape)]
+        if len({getattr(policy.knobs, knob) for policy in tied}) > 1:
+            origins = [policy.origins.get(knob, file) for policy in tied]
+            raise UsageError(
+                f"'{knob}' differs between the shapes with ({format_spec(part)}), but the template "
+                "writes it once for them all. Give its rule only those keys.",
+                max(origins, key=lambda origin: (origin.path == file.path, origin.line)),
             )

@@ -34,8 +34,9 @@ def write_variant(
     """Write a variant if it is valid, never over a file. With no parent, give `problem`."""
     if path.suffix not in SUFFIXES:
         raise UsageError(f"a variant's file must end in .yaml, and {path} does not.")
-    rules = [{"when": when_for(shape), **settings} for shape, settings in pins]
-    for_all = dict(default or {})
+    spelled = extends.spelled if extends else dict
+    rules = [{"when": when_for(shape), **spelled(settings)} for shape, settings in pins]
+    for_all = spelled(default or {})
     while rules and not rules[0]["when"]:
         for_all |= {key: value for key, value in rules.pop(0).items() if key != "when"}
     document = {

@@ -140,7 +140,8 @@ def test_a_start_that_does_not_pass_ends_the_search(gpu, run, tmp_path, fault, s
     ("arguments", "message"),
     [
         (["start"], "nothing to search"),
-        (["kernel.py"], "has no knobs"),
+        (["kernel.py"], "there is no file kernel.py"),
+        (["start", "--problem", "amd-mxfp4-mm"], "Leave out --problem"),
         (["start", "--budget", "soon"], "is not a time"),
         (["start", "--budget", "0"], "is not a time"),
         (["start", "--out", "a/b"], "--out takes"),

@@ -10,14 +10,14 @@ import typer
 from harness.api.tuning import LARGEST_BATCH, MOST_JOBS, Effort, SearchSummary, TuneResult, tune
 from harness.cli.comparisons import print_comparison
 from harness.cli.ledger_options import OutOption, print_skipped
-from harness.cli.options import CaseOption, JsonOption, TimeoutOption
+from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
 from harness.cli.output import print_finding, print_json, print_table, stderr, stdout
 from harness.tuning.batch import SIZE
 from harness.tuning.study import Status
 
 
 def command(
-    name: Annotated[str, typer.Argument(metavar="TARGET", help="A variant's name or a YAML path.")],
+    name: TargetArgument,
     duration: Annotated[
         str | None,
         typer.Option(
@@ -46,17 +46,19 @@ def command(
     seed: Annotated[int | None, typer.Option(help="Seed of the proposals.")] = None,
     out: OutOption = None,
     specs: CaseOption = None,
+    problem: ProblemOption = None,
     timeout: TimeoutOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Search a variant's knobs shape by shape, and write what is faster as a new variant.
 
-    Ctrl-C keeps the best so far, and the same command resumes.
+    A .py file is adopted first. Ctrl-C keeps the best so far, and the same command resumes.
     """
     with _stopping_on_ctrl_c() as stop:
         result = tune(
             name,
             cases=specs,
+            problem=problem,
             budget=duration,
             trials=trials,
             batch=batch,

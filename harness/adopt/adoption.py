@@ -1,0 +1,116 @@
+"""Write a file's template and variant, and prove that they give the file's own code."""
+
+import ast
+import itertools
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from harness.adopt.plan import Plan, plan_for
+from harness.adopt.sites import Source
+from harness.errors import Location, UsageError
+from harness.preflight.size import MAX_BYTES
+from harness.results.store import prepare_folder
+from harness.starter.new_variant import require_free_name, write_new_variant
+from harness.targets import Target
+from harness.variants import Variant, load_variant, render_source
+from harness.variants.render import parse_quietly
+
+Proof = Literal["text", "syntax"]
+"""What the variant's file shares with the author's: its very text, or its syntax tree."""
+
+
+@dataclass(frozen=True)
+class Adoption:
+    variant: Variant
+    proof: Proof
+    files: list[Path]
+    plan: Plan | None
+    """None if an earlier command adopted this file."""
+
+
+def adopt_file(target: Target, name: str | None, timeout: float | None) -> Adoption:
+    """Adopt a hand-written file, unless a variant of that name gives its code already."""
+    workspace, source = target.workspace, _read(target)
+    prepare_folder(workspace)
+    # Processes that share a search all adopt its file.
+    with FileLock(workspace.results / "variants.lock"):
+        earlier, name = _earlier_or_free(target, source, name)
+        if earlier:
+            return earlier
+        plan = plan_for(target, source, timeout)
+
+        def prove(variant: Variant) -> None:
+            if not _proof(variant, source, target):
+                raise UsageError(
+                    f"{target.path} cannot be adopted: its template would not give the same "
+                    "code. That is a fault in Kettle."
+                )
+
+        variant, files = write_new_variant(
+            target.problem, workspace, name, target.gpu, plan.settings(), plan.template, prove
+        )
+    return Adoption(variant, _proof(variant, source, target) or "syntax", files, plan)
+
+
+def _read(target: Target) -> Source:
+    path, content = target.path, target.source
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} has {len(content):,} bytes. No board takes over {MAX_BYTES:,}.")
+    try:
+        source = Source(re.sub(r"\r\n?", "\n", content.decode("utf-8-sig")))
+    except UnicodeDecodeError as error:
+        where = Location(path, error.object.count(b"\n", 0, error.start) + 1)
+        raise UsageError("save the file as UTF-8.", where) from None
+    except SyntaxError as error:
+        raise UsageError(
+            f"invalid Python: {error.msg}.", Location(path, error.lineno or 1)
+        ) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"Python cannot read {path}: {error}.") from None
+    if "custom_kernel" not in source.text:
+        raise UsageError(f"{path} has no `custom_kernel`, so it is no submission.")
+    return source
+
+
+def _earlier_or_free(
+    target: Target, source: Source, wanted: str | None
+) -> tuple[Adoption | None, str]:
+    """The variant that this file was adopted as, if any, or else a name for a new one."""
+    stem = re.sub(r"[^\w-]+", "-", target.name).strip("-")[:80]
+    names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, 100))
+    others = (f"adopted-{number}" for number in itertools.count(1))
+    for name in [wanted] if wanted is not None else itertools.chain(names, others):
+        with suppress(UsageError):
+            variant = load_variant(name, target.workspace)
+            if proof := _proof(variant, source, target):
+                return Adoption(variant, proof, [], None), name
+        try:
+            require_free_name(name, target.problem, target.workspace)
+        except UsageError:
+            if wanted is not None:
+                raise
+        else:
+            return None, name
+    raise AssertionError("the names have no end")
+
+
+def _proof(variant: Variant, source: Source, target: Target) -> Proof | None:
+    """How the variant is known to give the file's code, or None if it does not."""
+    if (variant.problem.address, variant.gpu) != (target.problem.address, target.gpu):
+        return None
+    rendered = render_source(variant, target.workspace)
+    if _statements(parse_quietly(rendered)) != _statements(source.tree):
+        return None
+    own = re.sub(r"(?m)^#!POPCORN.*\n", "", source.text).strip("\n")
+    return "text" if rendered.rstrip("\n").endswith(own) else "syntax"
+
+
+def _statements(tree: ast.Module) -> list[str]:
+    """A module's statements, with its `__future__` imports first, where rendering puts them."""
+    ordered = sorted(tree.body, key=lambda node: getattr(node, "module", None) != "__future__")
+    return list(map(ast.dump, ordered))
