@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.adopt.probe import Reach
-from harness.adopt.roles import role_of
+from harness.adopt.roles import Role, role_of
 from harness.adopt.sites import Kind, Left, Site, snake_case
 from harness.cases import Case, format_spec
 from harness.variants.slots import matches, parts_of
@@ -52,7 +52,11 @@ class Knob:
     @property
     def default(self) -> Any:
         values = [value for _, value in self.values] or self.used
-        return None if self.overrides_configs else Counter(values).most_common(1)[0][0]
+        if self.overrides_configs:
+            return None
+        # Shapes that never read a split have the default too, and 1 meets every constraint.
+        is_unsplit = role_of(self.word) == Role.SPLIT and "1" in map(repr, values)
+        return 1 if is_unsplit else Counter(values).most_common(1)[0][0]
 
     def reaches(self, shape: Case) -> bool:
         return not self.values or any(matches(part, shape) for part, _ in self.values)

@@ -2,10 +2,12 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from harness.adopt.roles import role_of
-from harness.adopt.sites import Kind, Left, Site, Source, Span, snake_case
+from harness.adopt.sites import UNLISTED, Kind, Left, Site, Source, Span, snake_case
+from harness.cases import Case
+from harness.variants.slots import matches
 
 _NUMBER = r"(?P<value>0|[1-9][0-9]{0,17})[uUlL]{0,3}"
 _IS_NATIVE = re.compile(r"#\s*(?:include|define)\b|__global__|__device__|constexpr\s+\w+\s+\w+")
@@ -22,12 +24,14 @@ _TEMPLATE = re.compile(
     r"{0,300}?\b(?!__launch_bounds__)(?P<name>\w+)\s*[({]"
 )
 _INSTANCE = re.compile(r"\b(?P<name>\w+)\s*<(?P<arguments>[^<>;(){}]{1,500})>")
+_MACRO = re.compile(r"#\s*define[ \t]+(?P<name>\w+)\((?P<parameters>[\w\s,]{1,500})\)")
+_MACRO_USE = re.compile(r"\b(?P<name>\w+)\s*\((?P<arguments>[^;(){}]{1,500})\)")
 _ARGUMENT = re.compile(rf"\s*{_NUMBER}\s*")
 _DIM3 = re.compile(r"\bdim3\s+(?P<name>\w+)\s*\((?P<sizes>[0-9\s,]{1,40})\)")
 _LITERAL_BLOCK = re.compile(r"<<<[^<>;,]{1,200},\s*[0-9]{2,}\s*[,>]")
 
 
-def native_sites(source: Source) -> list[Site | Left]:
+def native_sites(source: Source, shapes: Sequence[Case]) -> list[Site | Left]:
     """The settings in every string. Each is searched as it is written, so its places are exact."""
     found: list[Site | Left] = []
     for node in source.nodes:
@@ -39,7 +43,7 @@ def native_sites(source: Source) -> list[Site | Left]:
             continue
         span = source.span(node)
         text = _COMMENT.sub(_blanked, source.text[span.start : span.end])
-        found += _Text(text, span).sites()
+        found += _Text(text, span, shapes).sites()
     return found
 
 
@@ -48,8 +52,8 @@ def _blanked(comment: re.Match[str]) -> str:
 
 
 class _Text:
-    def __init__(self, text: str, span: Span) -> None:
-        self._text, self._span = text, span
+    def __init__(self, text: str, span: Span, shapes: Sequence[Case]) -> None:
+        self._text, self._span, self._shapes = text, span, shapes
 
     def sites(self) -> Iterator[Site | Left]:
         yield from map(self._constant, _FLAG.finditer(self._text))
@@ -62,27 +66,41 @@ class _Text:
                 is_setting = role_of(snake_case(found["name"])) and int(found["value"]) > 1
                 if declaration["constant"] or is_setting:
                     yield self._constant(found, declaration.start("list"))
-        yield from self._template_arguments()
+        yield from self._arguments(_TEMPLATE, _INSTANCE)
+        yield from self._arguments(_MACRO, _MACRO_USE)
         yield from self._block_sizes()
         for found in _LITERAL_BLOCK.finditer(self._text):
             reason = "the block size has no name, so adopt cannot tell what else depends on it"
             yield Left(self._line(found.start()), "<<<...>>>", reason)
 
-    def _template_arguments(self) -> Iterator[Site]:
-        templates = {
+    def _arguments(
+        self, definition: re.Pattern[str], use: re.Pattern[str]
+    ) -> Iterator[Site | Left]:
+        """The numbers that a template or a macro is given, named by its parameters."""
+        parameters = {
             found["name"]: [
                 snake_case("".join(parameter.partition("=")[0].split()[-1:]))
                 for parameter in found["parameters"].split(",")
             ]
-            for found in _TEMPLATE.finditer(self._text)
+            for found in definition.finditer(self._text)
         }
-        for instance in _INSTANCE.finditer(self._text):
-            offset, owner = instance.start("arguments"), instance["name"]
-            arguments = instance["arguments"].split(",")
-            for name, argument in zip(templates.get(owner, []), arguments, strict=False):
-                if role_of(name) and (found := _ARGUMENT.fullmatch(argument)):
-                    yield Site(self._place(found, offset), int(found[1]), name, Kind.SETTING, owner)
+        for used in use.finditer(self._text):
+            offset, owner, numbers = used.start("arguments"), used["name"], {}
+            arguments = used["arguments"].split(",")
+            for name, argument in zip(parameters.get(owner, []), arguments, strict=False):
+                if found := _ARGUMENT.fullmatch(argument):
+                    numbers[name] = self._place(found, offset), int(found[1])
                 offset += len(argument) + 1
+            # One that is given a size of the shape, as `LAUNCH(K, BLOCK)` is, is a table's row.
+            row = {
+                key: numbers[key.lower()][1] for key in self._shapes[0] if key.lower() in numbers
+            }
+            kind = Kind.TABLE if row else Kind.SETTING
+            is_listed = any(matches(row, shape) for shape in self._shapes)
+            for name, (span, value) in numbers.items():
+                if role_of(name):
+                    site = Site(span, value, name, kind, owner, row=row)
+                    yield site if is_listed else Left(span.line, owner, UNLISTED)
 
     def _block_sizes(self) -> Iterator[Site]:
         """The numbers in `dim3 block(16, 16)`, where the grid is computed from `block.x`."""

@@ -63,9 +63,9 @@ class Plan:
 def plan_for(target: Target, source: Source, timeout: float | None) -> Plan:
     problem = target.problem
     shapes = list({format_spec(when_for(case)): when_for(case) for case in problem.cases}.values())
-    found = [*python_sites(source, shapes), *native_sites(source)]
+    found = [*python_sites(source, shapes), *native_sites(source, shapes)]
     sites = _apart([one for one in found if isinstance(one, Site)])
-    reach = watch(target, source.text, sites, timeout)
+    reach = watch(target, source, sites, timeout)
     ranked = list(map(when_for, problem.ranked))
     gathered = gather(sites, reach, shapes)
     knobs = [one for one in gathered if isinstance(one, Knob)]

@@ -1,20 +1,24 @@
 """Watch which shapes reach the settings in a file's functions, and what is in scope there."""
 
 import ast
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.adopt.sites import Site, Span
+from harness.adopt.sites import Function, Site, Source, Span, is_kernel
 from harness.cases import Case, format_spec, shape_of
 from harness.evaluate.session import Session
 from harness.findings import Verdict
 from harness.targets import Target
 from harness.variants.regions import when_for
 
+_PATIENCE_S = 60
+"""After this long, the shapes that the board does not rank are passed over."""
 # One expression, since a setting may be evaluated before anything that we could define.
 _WATCHED = "(exec({log!r}, {{'index': {index}, 'path': {path!r}, 'scope': locals()}}) or {text})"
+_NO_KERNEL = "().__class__.__class__('', (), {'__getitem__': lambda *_: lambda *a, **k: None})()"
 _LOG = """
 numbers, inside = {name: x for name, x in scope.items() if type(x) is int}, dict(scope)
 for name, x in scope.items():
@@ -45,7 +49,7 @@ class Reach:
         return [shape for span in spans for shape, _ in self.sightings.get(span, [])]
 
 
-def watch(target: Target, text: str, sites: Sequence[Site], timeout: float | None) -> Reach:
+def watch(target: Target, source: Source, sites: Sequence[Site], timeout: float | None) -> Reach:
     """Call the file once on each listed shape as `kettle check` does, running no kernel."""
     places = {span for one in sites for span in (one.spans if one.function else one.lookups)}
     spans = sorted(places, key=lambda span: span.start)
@@ -53,13 +57,17 @@ def watch(target: Target, text: str, sites: Sequence[Site], timeout: float | Non
     if not spans or problem.rules.unsupported:
         return Reach(obstacle=problem.rules.unsupported if spans else None)
     reach = Reach(defaultdict(list))
-    cases = {format_spec(shape_of(case)): case for case in problem.cases}
+    cases = {format_spec(shape_of(case)): case for case in (*problem.ranked, *problem.cases)}
+    ranked, deadline = list(map(shape_of, problem.ranked)), time.monotonic() + _PATIENCE_S
     with Session(problem, target.gpu, timeout, device="cpu") as session:
         for number, (spec, case) in enumerate(cases.items()):
+            if time.monotonic() > deadline and shape_of(case) not in ranked:
+                reach.obstacle = reach.obstacle or f"it took over {_PATIENCE_S} s"
+                break
             # Each shape gets a copy of its own, or the file's caches would hide its settings.
             log = session.folder / f"seen-{number}"
             log.touch()
-            result = session.trace(session.snapshot(_watched(text, spans, log).encode()), case)
+            result = session.trace(session.snapshot(_watched(source, spans, log).encode()), case)
             for line in dict.fromkeys(log.read_text("utf-8").splitlines()):
                 index, scope = ast.literal_eval(line)
                 reach.sightings[spans[index]].append((when_for(case), scope))
@@ -71,9 +79,22 @@ def watch(target: Target, text: str, sites: Sequence[Site], timeout: float | Non
     return reach
 
 
-def _watched(text: str, spans: Sequence[Span], path: Path) -> str:
-    for index, span in reversed(list(enumerate(spans))):
+def _watched(source: Source, spans: Sequence[Span], path: Path) -> str:
+    """The file, made to log each of these places. It skips launches, which are slow to compile."""
+    text = source.text
+    edits = dict.fromkeys(_plain_launches(source), _NO_KERNEL)
+    for index, span in enumerate(spans):
         own = text[span.start : span.end]
-        watched = _WATCHED.format(log=_LOG, index=index, path=str(path), text=own)
-        text = text[: span.start] + watched + text[span.end :]
+        edits[span] = _WATCHED.format(log=_LOG, index=index, path=str(path), text=own)
+    for span in sorted(edits, key=lambda span: -span.start):
+        text = text[: span.start] + edits[span] + text[span.end :]
     return text
+
+
+def _plain_launches(source: Source) -> Iterator[Span]:
+    """The kernel's name in each launch of the file's own kernels whose result is not used."""
+    kernels = {node.name for node in source.nodes if isinstance(node, Function) and is_kernel(node)}
+    for node in source.nodes:
+        match node:
+            case ast.Expr(ast.Call(ast.Subscript(ast.Name() as kernel))) if kernel.id in kernels:
+                yield source.span(kernel)

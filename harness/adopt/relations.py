@@ -5,7 +5,7 @@ A formula or a constraint is proposed only if it holds for the author's values o
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class Relations:
         for tile in (tile for tile in self._tiles if tile.range):
             if not (size := self._sizes.get(axis_of(tile.word) or "")):
                 continue
-            splits = [one.name for one in self._beside(tile, self._splits)][:1]
+            splits = [one.name for one in self._beside(tile, self._splits, any)][:1]
             if axis_of(tile.word) == "k":
                 step = " * ".join([*splits, tile.name])
                 options = [f"{size} % ({step}) == 0" if splits else f"{size} % {step} == 0"]
@@ -120,8 +120,10 @@ class Relations:
     def _along(self, axis: str, knob: Knob) -> list[Knob]:
         return self._beside(knob, [tile for tile in self._tiles if axis_of(tile.word) == axis])
 
-    def _beside(self, knob: Knob, others: Sequence[Knob]) -> list[Knob]:
-        """Those of the others that are in force wherever the knob is, the nearest first."""
+    def _beside(
+        self, knob: Knob, others: Sequence[Knob], on: Callable[[Iterable[bool]], bool] = all
+    ) -> list[Knob]:
+        """The others that are in force on all or any of the knob's shapes, the nearest first."""
         own = knob.sites[0]
 
         def distance(other: Knob) -> tuple[bool, bool, int]:
@@ -129,7 +131,7 @@ class Relations:
             return site.owner != own.owner, bool(site.twins), abs(site.span.line - own.span.line)
 
         shapes = list(filter(knob.reaches, self._shapes))
-        return sorted((one for one in others if all(map(one.reaches, shapes))), key=distance)
+        return sorted((one for one in others if on(map(one.reaches, shapes))), key=distance)
 
     def _always_holds(self, condition: str) -> bool:
         return self._values(condition, self._shapes) == [True] * len(self._shapes)

@@ -13,6 +13,8 @@ from harness.variants.values import NONE, typed
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+UNLISTED = "no test or benchmark has the shape of its row"
+
 
 class Kind(StrEnum):
     TABLE = "table"

@@ -6,7 +6,7 @@ from itertools import islice, product
 from typing import Any
 
 from harness.adopt.naming import Names
-from harness.adopt.sites import Kind, Left, Site, Source, Span, name_of, snake_case
+from harness.adopt.sites import UNLISTED, Kind, Left, Site, Source, Span, name_of, snake_case
 from harness.cases import Case
 from harness.variants.slots import matches
 
@@ -31,7 +31,7 @@ def table_sites(
     for key, value in rows.items():
         row = _row(key, order)
         if len(key) != len(order) or not any(matches(row, shape) for shape in shapes):
-            found.append(Left(value.lineno, owner, "no test or benchmark has this row's shape"))
+            found.append(Left(value.lineno, owner, UNLISTED))
             continue
         found += [
             Site(source.span(one), one.value, name, Kind.TABLE, owner, row=row, lookups=lookups)

@@ -46,7 +46,7 @@ class TunableVariant(Tunable):
         """The keys that a knob is set for on this shape, or None if it does nothing there."""
         if not (template := self._start.template):
             return shape
-        if knob in _AMD_OPTIONS and nearest_gpu(self.gpu).vendor != "amd":
+        if any(option in knob for option in _AMD_OPTIONS) and nearest_gpu(self.gpu).vendor != "amd":
             return None
         return template.scope(knob, shape)
 

@@ -175,3 +175,23 @@ def test_format_1_of_a_search_stays_readable(tmp_path):
 def test_a_newer_search_is_refused(tmp_path):
     with pytest.raises(UsageError, match=r"format 2.*Upgrade"):
         stored_study(tmp_path, lambda dump: dump.replace('"format": 1', '"format": 2'))
+
+
+def test_a_python_file_is_adopted_and_tuned_and_the_same_command_resumes(gpu, run, tmp_path):
+    Path("mine.py").write_text(
+        "WARPS = {(256, 1024): 4, (64, 8192): 4}\n"
+        "custom_kernel = None\n"
+        "def behaviour(rows, columns):\n"
+        "    num_warps, stages = WARPS.get((rows, columns), 4), 2\n"
+        "    ns = 1000 * num_warps * stages if rows == 64 else 1000\n"
+        "    return dict(code=(num_warps, stages), ns=ns)\n"
+    )
+    report = run("tune", "mine.py", "--problem", PROBLEM, "--trials", 99, "--json").json
+    assert report["variants"] == ["variants/mine-tuned.yaml"]
+    variant = yaml.safe_load(Path(report["variants"][0]).read_text())
+    assert variant["shapes"] == [{"when": WIDE, "warps": 2, "stages": 1}]
+    assert run("compare", "mine.py", "mine-tuned", "--problem", PROBLEM).stdout.count("faster") == 2
+    assert (
+        run("tune", "mine.py", "--problem", PROBLEM, "--trials", 99, "--json").json["candidates"]
+        == 0
+    )
