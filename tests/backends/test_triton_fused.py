@@ -61,6 +61,10 @@ knob_sets = st.fixed_dictionaries(
 @example(shape={"m": 17, "n": 16, "k": 192}, knobs={"block_k": 64, "num_warps": 8})
 def test_any_knobs_are_exact_on_odd_shapes(session, shape, knobs):
     result = session.verify(rendered(session, "v68", [(shape, knobs)]), shape | {"seed": 1})
+    if any(finding.code == "triton-local-card" for finding in result.findings):
+        # Triton's NVIDIA backend cannot expand the smallest fp4 tiles.
+        with Session(PROBLEM, "MI355X", device="cpu") as cpu:
+            result = cpu.verify(rendered(cpu, "v68", [(shape, knobs)]), shape | {"seed": 1})
     assert (result.verdict, result.max_error) == ("pass", 0), result.findings
     assert not [finding for finding in result.findings if "outside" in finding.message]
 

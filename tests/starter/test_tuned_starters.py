@@ -46,12 +46,18 @@ STARTERS = [
     ("vectoradd", {}, [(1, 1), (77, 1)]),
     ("grayscale", {}, [(1, 1), (77, 1)]),
     ("vectorsum", {"block": 64, "programs": 5}, [(1, 1), (1001, 1)]),
-    ("prefixsum", {"block": 64, "warps": 1}, [(1, 1), (2501, 1)]),
-    ("sort", {}, [(1, 9000), (3001, 9000), (3001, 0), (3001, 10**9)]),
-    ("conv2d", {"tile": 16}, [(5, 5), (9, 1), (37, 4), (37, 20)]),
+    ("prefixsum", {"block": 256, "warps": 1}, [(1, 1), (9001, 1)]),
+    ("conv2d", {}, [(37, 4)]),
+    ("conv2d", {"method": "fft", "tile": 16}, [(5, 5), (9, 1), (37, 4), (37, 20)]),
     ("matmul", {}, [(1, 1), (77, 1)]),
     ("matmul", {"kernel": "triton", "block_m": 32, "block_n": 32}, [(77, 1)]),
     pytest.param("histogram", {"threads": 64}, [(7, 1), (200_003, 1)], marks=needs_nvcc),
+    pytest.param(
+        "sort",
+        {"threads": 64, "window": 1024},
+        [(1, 9000), (5001, 9000), (5001, 0), (5001, 10**9)],
+        marks=needs_nvcc,
+    ),
 ]
 
 

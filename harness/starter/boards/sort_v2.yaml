@@ -1,4 +1,6 @@
 knobs:
-  count_block: {default: 1024, range: [256, 1024, 4096]}
-  write_block: {default: 512, range: [256, 512, 1024, 2048]}
-  write_warps: {default: 4, range: [1, 2, 4]}
+  threads: {default: 512, range: [256, 512, 1024]}
+  keys_per_thread: {default: 64, range: [16, 32, 64, 128]}
+  window: {default: 12288, range: [4096, 8192, 12288]}
+  write_block: {default: 512, range: [256, 512, 1024]}
+  write_warps: {default: 1, range: [1, 2, 4]}
