@@ -9,7 +9,9 @@ from harness.cases import Case, format_spec
 from harness.evaluate.codes import NOT_TIMED
 from harness.evaluate.session import CallFailed, Session, measured
 from harness.findings import Finding, Severity, Verdict, worst
-from harness.report.floors import floor_of
+from harness.problems.folder import FolderProblem
+from harness.report.floors import floor_of, floor_of_case
+from harness.starter.new_variant import reference_of
 from harness.targets import Target
 
 _FOLDER = Path(__file__).parent / "yardsticks"
@@ -17,9 +19,8 @@ YARDSTICKS = {
     "amd-mxfp4-mm": {
         "baseline": _FOLDER / "gemm_baseline.py",
         "floor": _FOLDER / "gemm_floor.py",
-        "empty": _FOLDER / "empty.py",
     },
-    "amd-moe-mxfp4": {"baseline": _FOLDER / "moe_baseline.py", "empty": _FOLDER / "empty.py"},
+    "amd-moe-mxfp4": {"baseline": _FOLDER / "moe_baseline.py"},
 }
 _EMULATED = Finding(
     NOT_TIMED.name,
@@ -30,7 +31,7 @@ _EMULATED = Finding(
 
 @dataclass
 class Lane:
-    """One submission or yardstick. Its times follow the problem's benchmarks."""
+    """One submission or yardstick. Its times follow the problem's ranked cases."""
 
     name: str
     path: Path | None
@@ -87,9 +88,9 @@ def run_race(
     race = Race(
         problem.name,
         session.machine.device,
-        problem.benchmarks,
+        problem.ranked,
         [Lane(target.name, session.snapshot(target.source)) for target in targets],
-        {name: Lane(name, path) for name, path in YARDSTICKS[problem.name].items()},
+        {name: Lane(name, path) for name, path in _yardsticks(session).items()},
     )
     for case in problem.cases if seeds else ():
         progress(f"checking {format_spec(case)}")
@@ -104,9 +105,33 @@ def run_race(
     for lane in race.submissions:
         if lane.verdict == Verdict.FAIL:
             lane.times_ns = [None] * len(race.cases)
-    if "floor" not in race.yardsticks and (floor := floor_of(problem, race.device)):
-        race.yardsticks["floor"] = Lane("floor", None, list(floor.times_ns))
+    if "floor" not in race.yardsticks and (floor_ns := _computed_floor(session, race)):
+        race.yardsticks["floor"] = Lane("floor", None, floor_ns)
     return race
+
+
+def _yardsticks(session: Session) -> dict[str, Path]:
+    """Return the files to race against. A problem folder's baseline is its own reference."""
+    problem = session.problem
+    files = dict(YARDSTICKS.get(problem.name, {}))
+    if isinstance(problem, FolderProblem) and (source := reference_of(problem).as_submission()):
+        files["baseline"] = session.snapshot(source.encode())
+    return files | {"empty": _FOLDER / "empty.py"}
+
+
+def _computed_floor(session: Session, race: Race) -> list[float | None]:
+    """Return the problem's own floor, or else that of moving a right submission's tensors once."""
+    problem = session.problem
+    if not isinstance(problem, FolderProblem):
+        floor = floor_of(problem, race.device)
+        return list(floor.times_ns) if floor else []
+    path = next((lane.path for lane in race.submissions if lane.geomean_ns), None)
+    floors = [
+        floor_of_case(problem, case, race.device, session.break_down(path, case).tensor_bytes)
+        for case in race.cases
+        if path
+    ]
+    return [floor.times_ns[0] for floor in floors if floor]
 
 
 def _check(session: Session, lane: Lane, case: Case, calls: int) -> bool:

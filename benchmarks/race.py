@@ -2,21 +2,25 @@
 
 import secrets
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from benchmarks.measure import YARDSTICKS, Lane, Race, run_race
+from benchmarks.measure import Lane, Race, run_race
 from harness.cases import format_spec, shape_of
 from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
 from harness.cli.output import microseconds, print_finding, print_json, print_table, stderr, stdout
 from harness.errors import UsageError
 from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict, worst
-from harness.targets import Target, resolve_target
+from harness.problems import known_problems
+from harness.starter.new_variant import TUNED_STARTERS, create_variant
+from harness.targets import Target, resolve_target, variant_target
 from harness.workspace import Workspace
 
 DEFAULT_TARGETS = ["h100", "moe-h100"]
@@ -34,10 +38,15 @@ def command(
     problem: ProblemOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Race submissions against the baseline and the floor. The default is h100 and moe-h100."""
+    """Race submissions against the baseline and the floor.
+
+    The default is h100, moe-h100, and Kettle's starter for each board of `kettle boards add`.
+    """
     first_seed = secrets.randbelow(2**31)
     races = []
-    for targets in _by_problem(names or DEFAULT_TARGETS, problem):
+    workspace = Workspace()
+    chosen = [resolve_target(name, workspace, problem) for name in dict.fromkeys(names or ())]
+    for targets in _by_problem(chosen or default_targets(workspace)):
         # Triton's AMD launch options are accepted only when the session is for the board's GPU.
         gpu = min(targets, key=lambda target: target.local_only).gpu
         with Session(targets[0].problem, gpu) as session:
@@ -57,14 +66,27 @@ def command(
     raise typer.Exit(verdict.exit_status)
 
 
-def _by_problem(names: Sequence[str], problem: str | None) -> list[list[Target]]:
+def default_targets(workspace: Workspace) -> list[Target]:
+    targets = [resolve_target(name, workspace) for name in DEFAULT_TARGETS]
+    boards = [
+        board
+        for board in known_problems(workspace)
+        if (TUNED_STARTERS / f"{board.name}.py.j2").is_file()
+    ]
+    if not boards:
+        stderr.print("After `kettle boards add`, this also races the open boards' starters.")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Workspace(Path(folder))
+        for board in boards:
+            starter = create_variant(board, scratch, gpu="H100").variant
+            targets.append(variant_target(starter, scratch))
+    return targets
+
+
+def _by_problem(targets: Sequence[Target]) -> list[list[Target]]:
     groups = defaultdict(list)
-    for name in dict.fromkeys(names):
-        target = resolve_target(name, Workspace(), problem)
-        if target.problem.name not in YARDSTICKS:
-            known = " and ".join(YARDSTICKS)
-            raise UsageError(f"{name} is for {target.problem.name}; only {known} have a baseline.")
-        groups[target.problem.name].append(target)
+    for target in targets:
+        groups[target.problem.address].append(target)
     return list(groups.values())
 
 
@@ -108,12 +130,14 @@ def show(race: Race, rounds: int) -> None:
 
     shapes = [shape_of(case) for case in race.cases]
     keys = [key for key in shapes[0] if len({shape[key] for shape in shapes}) > 1]
+    keys = keys or list(shapes[0])
     lanes = race.lanes
     rows = [
         [", ".join(str(shape[key]) for key in keys), *(time(lane.times_ns[row]) for lane in lanes)]
         for row, shape in enumerate(shapes)
     ]
-    rows.append(["geomean", *(time(lane.geomean_ns) for lane in lanes)])
+    if len(shapes) > 1:
+        rows.append(["geomean", *(time(lane.geomean_ns) for lane in lanes)])
     for yardstick in ("baseline", "floor"):
         rows.append([f"× {yardstick}", *(ratio(lane, yardstick) for lane in lanes)])
     stdout.print()

@@ -8,12 +8,17 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.measure import YARDSTICKS, run_race
-from benchmarks.race import show, summary
+from benchmarks.race import default_targets, show, summary
 from harness.evaluate.codes import CRASH, MISMATCH
-from harness.evaluate.records import CaseResult, Timing
+from harness.evaluate.records import Breakdown, CaseResult, Timing
 from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict
 from harness.problems import find_problem
+from harness.problems.checkouts import add_checkout
+from harness.starter import create_workspace
+from harness.workspace import Workspace
+from tests.boards import make_board
+from tests.checkouts import make_checkout
 from tests.paths import ROOT
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -43,6 +48,9 @@ class ScriptedSession:
             raise CallFailed(CRASH("it died."))
         times = [TIMES_NS.get(path.stem, 6e3) for path in paths]
         return [Timing(H100, [time, time, 100 * time], 0) for time in times]
+
+    def break_down(self, path, case):
+        return Breakdown({}, tensor_bytes=6_700_000)
 
 
 def race(session, *names, seeds=range(0)):
@@ -88,6 +96,23 @@ def test_a_crash_while_timing_is_blamed_on_its_own_lane():
 def test_the_computed_floor_is_shown_only_on_its_own_card():
     assert race(ScriptedSession(MOE), "right").yardsticks["floor"].path is None
     assert "floor" not in race(ScriptedSession(MOE, "NVIDIA H200"), "right").yardsticks
+
+
+def test_a_problem_folder_races_its_reference_on_the_ranked_case(tmp_path):
+    cases = [{"size": size, "seed": 1} for size in (8, 16)]
+    session = ScriptedSession(make_board(tmp_path, benchmarks=cases, ranking_by="last"))
+    result = race(session, "right")
+    assert result.cases == cases[1:]
+    assert "2 * data" in str(result.yardsticks["baseline"].path)
+    assert result.yardsticks["floor"].times_ns == [pytest.approx(2000)]
+
+
+def test_the_default_takes_the_starters_of_registered_boards_and_writes_none(tmp_path):
+    create_workspace(workspace := Workspace(tmp_path / "mine"))
+    boards = {"a": "name: sort_v2, gpus: [H100]", "b": "name: other, gpus: [H100]"}
+    add_checkout(workspace, str(make_checkout(tmp_path / "theirs", **boards)))
+    assert [target.name for target in default_targets(workspace)] == ["h100", "moe-h100", "sort_v2"]
+    assert not list(workspace.root.rglob("sort*"))
 
 
 def test_the_gemm_baseline_computes_the_problem():

@@ -132,9 +132,9 @@ class _Hooks:
 
 
 def _why_not_run() -> Finding:
-    here = "no GPU" if devices.on_cpu() else f"only {torch.cuda.get_device_name()}"
+    here = "a CPU" if devices.on_cpu() else torch.cuda.get_device_name()
     wanted = f"its kernels are for the {devices.target().name} ({devices.target().arch})"
-    return NEEDS_CARD(f"{wanted}, and this machine has {here}. They were not run.")
+    return NEEDS_CARD(f"{wanted}, and {here} cannot run them.")
 
 
 def _is_cubin(image: Any) -> bool:
