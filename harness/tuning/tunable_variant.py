@@ -35,12 +35,29 @@ class TunableVariant(Tunable):
             ranges = {knob: values for knob, values in variant.ranges.items() if knob in now}
         else:
             ranges = policy.backend.search_space(shape, variant.gpu)
-        return [
-            Axis(knob, scope, values, now[knob])
+        choices = {
+            knob: sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)
             for knob, given in ranges.items()
-            if len(values := sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)) > 1
-            and (scope := self._scope(knob, shape)) is not None
+            if self._scope(knob, shape) is not None
+        }
+        for knob in choices if variant.template else ():
+            choices[knob] = self._feasible(knob, choices, shape | now)
+        return [
+            Axis(knob, self._scope(knob, shape) or {}, values, now[knob])
+            for knob, values in choices.items()
+            if len(values) > 1
         ]
+
+    def _feasible(self, knob: str, choices: dict[str, list[Any]], start: Settings) -> list[Any]:
+        """A knob's values, less those that break a constraint whatever the other knobs are."""
+        values, template = choices[knob], self._start.template
+        # An axis that several shapes share must be the same for each of them.
+        if not template or knob in template.shared_knobs or knob in dict(template.ties):
+            return values
+        for rule in (rule for rule in template.constraints if knob in rule.names):
+            others = {name: choices[name] for name in rule.names if name in choices}
+            values = [x for x in values if rule.can_hold(start, others | {knob: [x]})]
+        return values
 
     def _scope(self, knob: str, shape: Case) -> Case | None:
         """The keys that a knob is set for on this shape, or None if it does nothing there."""

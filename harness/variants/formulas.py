@@ -2,7 +2,9 @@
 
 import ast
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from harness.errors import Location, UsageError, suggest
@@ -19,6 +21,7 @@ _ALLOWED = (
     *(ast.Name, ast.Constant, ast.Call, ast.Load, ast.boolop, ast.operator, ast.unaryop, ast.cmpop),
 )
 LONGEST = 500
+_MOST_TRIED = 10_000
 
 
 class Formula:
@@ -45,6 +48,15 @@ class Formula:
         except (ArithmeticError, AttributeError, NameError, TypeError, ValueError) as error:
             given = ", ".join(f"{name} = {values.get(name)!r}" for name in self.names)
             raise UsageError(f"`{self.text}` fails with {given}: {error}.", self.where) from None
+
+    def can_hold(self, values: Mapping[str, Any], choices: Mapping[str, Sequence[Any]]) -> bool:
+        """Whether one of these choices may make it true. With too many to try, that is assumed."""
+        for number, chosen in enumerate(product(*choices.values())):
+            with suppress(UsageError):
+                trial = {**values, **dict(zip(choices, chosen, strict=True))}
+                if number > _MOST_TRIED or self.value(trial):
+                    return True
+        return False
 
     def source(self, values: Mapping[str, Any]) -> str:
         """The formula as Python, with these values in place of their names."""

@@ -84,6 +84,12 @@ def test_a_shape_is_searched_only_on_the_knobs_that_it_reads(adopt):
     assert spaces["m: 32; n: 4096; k: 512"] == ["tile_n", "tile_k"]
 
 
+def test_a_search_has_no_value_that_its_shape_rules_out(adopt):
+    axes = TunableVariant(adopt(SPLIT_K).variant, Workspace()).axes(SMALL)
+    values = {axis.knob: axis.values for axis in axes}
+    assert values["split_k"] == [1, 2, 4, 8, 16] and "tile_m" not in values
+
+
 def test_a_tile_that_the_grid_repeats_beyond_following_is_left(adopt):
     adopted = adopt("""
         def custom_kernel(data):
