@@ -1,12 +1,14 @@
 """Score over time, as an SVG image."""
 
 import io
+import math
 import warnings
 from base64 import b64encode
 from datetime import UTC, datetime
 from typing import Any
 
 from matplotlib import dates, rc_context, ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from harness.report.series import Point, Series
@@ -23,6 +25,11 @@ _STYLE: dict[Any, Any] = {
 }
 _BLUE, _GREY, _RED = "#0b62c4", "#8b949e", "#c62828"
 _MOST_VECTOR_POINTS = 2000
+_LINEAR_WITHIN = 0.02
+"""The score axis is about linear this close to the lowest score, and logarithmic beyond."""
+_TICKS = [step * 10.0**power for power in range(-2, 5) for step in (1, 2, 5)]
+"""As shares of the lowest score, above it."""
+_MOST_TICKS = 9
 
 
 def score_chart(series: Series) -> str:
@@ -30,60 +37,83 @@ def score_chart(series: Series) -> str:
     # The browser draws the text, so a glyph that matplotlib's own font lacks does no harm.
     with rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         image = io.BytesIO()
-        _draw(series).savefig(image, format="svg", metadata={"Date": None})
+        draw(series).savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
 
 
-def _days(points: list[Point]) -> list[float]:
-    """Matplotlib's number for each time. Its own conversion takes seconds for a large ledger."""
-    epoch = dates.date2num(datetime.fromtimestamp(0, UTC))
-    return [epoch + point.time.timestamp() / dates.SEC_PER_DAY for point in points]
-
-
-def _draw(series: Series) -> Figure:
-    figure = Figure(figsize=(11, 2.8), layout="constrained")
-    axes = figure.subplots()
-    for counts, marker, colour, label in (
-        (True, "o", _GREY, "a run"),
-        (False, "x", _RED, "its source also failed"),
+def draw(series: Series) -> Figure:
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    axes, points = figure.subplots(), series.points
+    across, heights = _place_in_time(axes, points), _place_by_score(axes, points)
+    counted = [index for index, point in enumerate(points) if point.counts]
+    failed = [index for index, point in enumerate(points) if not point.counts]
+    for shown, marker, colour, label in (
+        (counted, "o", _GREY, "a run"),
+        (failed, "x", _RED, "its source also failed"),
     ):
-        if points := [point for point in series.points if point.counts == counts]:
+        if shown:
             axes.plot(
-                _days(points),
-                [point.score_ns / 1000 for point in points],
+                [across[index] for index in shown],
+                [heights[index] for index in shown],
                 marker,
                 color=colour,
                 markersize=4,
                 label=label,
-                rasterized=len(points) > _MOST_VECTOR_POINTS,
+                rasterized=len(shown) > _MOST_VECTOR_POINTS,
             )
-    if counted := [point for point in series.points if point.counts]:
-        records = counted[:1]
-        for point in counted:
-            if point.score_ns < records[-1].score_ns:
-                records.append(point)
-        times = _days([*records, counted[-1]])
-        lowest = [point.score_ns / 1000 for point in (*records, records[-1])]
-        axes.step(times, lowest, where="post", color=_BLUE, label="lowest so far")
-        axes.annotate(
-            "".join(filter(str.isprintable, records[-1].name))[:30],
-            (times[-2], lowest[-1]),
-            xytext=(0, -13),
-            textcoords="offset points",
-            ha="center",
+    if records := counted[:1]:
+        for index in counted:
+            if heights[index] < heights[records[-1]]:
+                records.append(index)
+        # In the legend, the name can cover no point and no other label.
+        name = "".join(filter(str.isprintable, points[records[-1]].name))[:30]
+        axes.step(
+            [across[index] for index in (*records, counted[-1])],
+            [heights[index] for index in (*records, records[-1])],
+            where="post",
             color=_BLUE,
+            label=f"lowest so far:\n{name}",
         )
-    if series.floor and series.floor_score_ns:
-        label = f"floor ({series.floor.kind})"
-        axes.axhline(series.floor_score_ns / 1000, color=_GREY, linestyle="--", label=label)
-
-    first, last = _days([series.points[0], series.points[-1]])
-    margin = max((last - first) * 0.05, 5 / dates.MINUTES_PER_DAY)
-    axes.set_xlim(first - margin, last + margin)
-    axes.xaxis_date()
-    axes.set_ylim(0, 1.15 * axes.dataLim.ymax)
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5))
-    axes.set(xlabel="time (UTC)", ylabel="score (µs)")
     axes.grid(axis="y", color="#e6e9ed")
     figure.legend(loc="outside right upper", frameon=False)
     return figure
+
+
+def _place_in_time(axes: Axes, points: list[Point]) -> list[float]:
+    """Set up the horizontal axis, and return each point's place on it."""
+    # Matplotlib's own conversion takes seconds for a large ledger.
+    epoch = dates.date2num(datetime.fromtimestamp(0, UTC))
+    days = [epoch + point.time.timestamp() / dates.SEC_PER_DAY for point in points]
+    margin = max((days[-1] - days[0]) * 0.05, 5 / dates.MINUTES_PER_DAY)
+    columns = {round((day - days[0]) / margin * 10) for day in days}
+    if len(columns) > min(len(days) / 2, 20):
+        axes.set(xlim=(days[0] - margin, days[-1] + margin), xlabel="time (UTC)")
+        axes.xaxis_date()
+        return days
+    # Most would hide behind each other, as the reports in a fresh clone do, which share one date.
+    span = " to ".join(dict.fromkeys(f"{points[end].time:%Y-%m-%d}" for end in (0, -1)))
+    axes.set_xlabel(f"runs in order, {span}")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return list(range(1, len(points) + 1))
+
+
+def _place_by_score(axes: Axes, points: list[Point]) -> list[float]:
+    """Set up the vertical axis, on which a gain of 1% shows beside a run ten times as slow."""
+
+    def height(share: float) -> float:
+        return math.log1p(share / _LINEAR_WITHIN)
+
+    lowest = min(point.score_ns for point in points)
+    heights = [height(point.score_ns / lowest - 1) for point in points]
+    top = max(*heights, height(_LINEAR_WITHIN))
+    ticks = [0.0]
+    for share in _TICKS:
+        if height(ticks[-1]) + top / _MOST_TICKS <= height(share) <= top:
+            ticks.append(share)
+    labels = [
+        f"{lowest * (1 + share) / 1000:,.2f}" + (f" (+{share:,.0%})" if share else "")
+        for share in ticks
+    ]
+    axes.set_yticks(list(map(height, ticks)), labels)
+    axes.set(ylim=(-0.06 * top, 1.06 * top), ylabel="score (µs)")
+    return heights

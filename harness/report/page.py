@@ -1,8 +1,12 @@
 """Fill the page's template."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,7 +16,7 @@ from harness.findings import Verdict, worst
 from harness.report.chart import score_chart
 from harness.report.series import Details, build_series
 from harness.results.ledger import Run, Summary
-from harness.results.store import Ledger
+from harness.results.store import Ledger, source_path
 from harness.variants.loading import Loader, variant_files
 from harness.workspace import Workspace
 
@@ -29,8 +33,8 @@ class Lineage:
     """The latest verdict of its latest source, by device and mode."""
 
 
-def render_page(workspace: Workspace, ledger: Ledger) -> tuple[str, int]:
-    """The page, and the number of runs that could be read for it."""
+def render_page(workspace: Workspace, ledger: Ledger, path: Path) -> tuple[str, int]:
+    """The page that is to be saved as `path`, and the number of runs that could be read for it."""
     unreadable = len(ledger.skipped)
     runs, by_id = [], {}
     for summary, entry in ledger.summaries(ledger.entries):
@@ -49,6 +53,7 @@ def render_page(workspace: Workspace, ledger: Ledger) -> tuple[str, int]:
         lstrip_blocks=True,
     )
     environment.filters |= {"us": _microseconds, "chart": score_chart, "spec": format_spec}
+    environment.filters["link"] = partial(_source_link, workspace, path.resolve().parent)
     # For a variant that has run, the ledger's parent and notes are those that earned the result.
     entries = [*_workspace_lineages(workspace), *_ledger_lineages(runs, details)]
     lineages = {(entry.problem, entry.name): entry for entry in entries}
@@ -94,6 +99,13 @@ def _ledger_lineages(runs: list[Summary], details: Details) -> list[Lineage]:
             twin = verdicts.get(place) if run.secret else None
             verdicts[place] = worst([twin, run.verdict]) if twin else run.verdict
     return list(lineages.values())
+
+
+def _source_link(workspace: Workspace, folder: Path, sha256: str | None) -> str | None:
+    """The address of a stored source from the page's folder, which shows no home folder."""
+    if not sha256 or not (path := source_path(workspace, sha256)).is_file():
+        return None
+    return quote(os.path.relpath(path.resolve(), folder), errors="surrogateescape")
 
 
 def _microseconds(nanoseconds: float | None) -> str:

@@ -33,6 +33,8 @@ class Row:
 
     name: str
     sha256: str | None
+    run_id: str
+    """Of its latest run."""
     runs: int
     score_ns: float | None
     times_ns: list[float | None]
@@ -196,6 +198,7 @@ def _row(runs: list[Summary], times_ns: list[float | None], failures: Failures |
     return Row(
         name=runs[-1].target,
         sha256=runs[-1].sha256,
+        run_id=runs[-1].id,
         runs=len(_passed(runs)),
         score_ns=_score(runs),
         times_ns=times_ns,

@@ -2,12 +2,16 @@ import re
 import tracemalloc
 from base64 import b64decode
 from html.parser import HTMLParser
+from itertools import combinations
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
+from harness.files import content_hash
 from harness.findings import Verdict
 from harness.problems import find_problem
+from harness.report.chart import draw
 from harness.report.floors import floor_of
 from harness.report.series import build_series
 from harness.results import ledger
@@ -148,3 +152,27 @@ def test_only_the_names_that_ran_last_are_listed(page_of, monkeypatch):
     page = page_of(*(run_of(name, 9000, notes=f"about {name}") for name in "aba"))
     assert "about a" in page.text and "about b" not in page.text
     assert "left out: 1" in page.text
+
+
+def test_a_row_leads_to_its_source_from_wherever_the_page_is(page_of, capsys):
+    ledger.append(Workspace(), run_of("a", 9000, sha256=content_hash(b"code")), b"code")
+    page_of(run_of("imported", 9500, sha256=None))
+    assert run_command(capsys, "report", "--out", "far away/week.html").status == 0
+    (link,) = {one for one in Page("far away/week.html").addresses if one.endswith(".py")}
+    assert Path("far away", unquote(link)).read_bytes() == b"code"
+
+
+@pytest.mark.parametrize("dates", [["03-01"] * 4, ["03-01", "03-02", "03-09", "04-01"]])
+def test_one_per_cent_shows_beside_a_slow_start_and_no_label_covers_another(dates):
+    runs = [
+        run_of(f"a-name-of-thirty-letters-or-more-{time}", time, time=f"2026-{date}T08:00:00+00:00")
+        for time, date in zip([90_000, 30_000, 9090, 9000], dates, strict=True)
+    ]
+    figure = draw(build_series(runs)[0])
+    figure.draw_without_rendering()
+    [axes] = figure.axes
+    dots = axes.transData.transform(axes.lines[0].get_xydata())
+    assert dots[2][1] - dots[3][1] > 10 and len({round(x) for x, _ in dots}) == 4
+    labels = [*axes.get_yticklabels(), axes.yaxis.label, axes.xaxis.label, *figure.legends]
+    boxes = [label.get_window_extent() for label in labels] + [axes.bbox]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))

@@ -26,7 +26,7 @@ def command(
         raise UsageError(f"--out must name an .html file, not {path}.")
     with collector_paused():
         ledger = scan(workspace)
-        page, runs = render_page(workspace, ledger)
+        page, runs = render_page(workspace, ledger, path)
     print_skipped(ledger.skipped)
     write_atomically(path, page.encode(errors="replace"))
     if as_json:
