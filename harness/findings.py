@@ -1,8 +1,13 @@
 """What a check found, and the verdict that follows from it."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+_LEADING_PLACE = re.compile(r"([^:\n]+\.(?:ya?ml|j2)|[^:\s]+\.py):(\d+)\b")
 
 
 class Verdict(StrEnum):
@@ -39,6 +44,19 @@ class Finding:
     code: str
     severity: Severity
     message: str
+    """It names a line as `FILE:LINE`, and the line that is at fault comes first."""
+
+    def to_json(self, source: Path | None = None) -> dict[str, Any]:
+        """The fields, with the `file` and `line` to open. `source` is the file that was checked."""
+        file, line = None, None
+        if leading := _LEADING_PLACE.match(self.message):
+            file, line = leading[1], int(leading[2])
+        if source:
+            # Messages call it by its path or by its bare name.
+            names = f"{re.escape(str(source))}|{re.escape(source.name)}"
+            if own := re.search(rf"(?<![\w./-])(?:{names}):(\d+)", self.message):
+                file, line = str(source), int(own[1])
+        return asdict(self) | {"file": file, "line": line}
 
 
 @dataclass(frozen=True)

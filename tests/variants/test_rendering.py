@@ -187,8 +187,24 @@ def test_explain_gives_each_value_and_its_line(write, capsys):
     [case] = json.loads(capsys.readouterr().out)["cases"]
     assert (case["policy"]["split_k"], case["origins"]["split_k"]) == ("max", "variants/v.yaml:4")
     assert (case["stages"], case["origins"]["block_m"]) == ([], None)
-    assert status_of("explain", "v") == 0
+    assert status_of("explain", "v", "--all") == 0
     assert capsys.readouterr().out.count("variants/v.yaml:4") == 2
+
+
+def test_explain_shows_what_differs_from_the_parent_unless_asked_for_all(write, capsys):
+    write("shapes:\n  - {when: {m: 4}, block_n: 32}")
+    Path("variants/child.yaml").write_text(
+        "extends: v\nshapes:\n  - {when: {m: 4}, block_n: 16}\n  - {when: {m: 32}, num_warps: 8}"
+    )
+    assert status_of("explain", "child") == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["block_n", "16", "32", "variants/child.yaml:3"] in lines
+    assert len(lines) < 16 and not any("group_m" in line for line in lines)
+    assert status_of("explain", "child", "--all") == 0
+    assert capsys.readouterr().out.count("group_m") == 10
+    assert status_of("explain", "child", "--json", "--case", "m: 4; n: 64; k: 512") == 0
+    [case] = json.loads(capsys.readouterr().out)["cases"]
+    assert case["changed"] == {"block_n": 32} and "group_m" in case["policy"]
 
 
 @pytest.mark.parametrize(
