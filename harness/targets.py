@@ -50,6 +50,14 @@ def resolve_target(text: str, workspace: Workspace, problem: str | None = None) 
     return _target_of(variant, submission, workspace)
 
 
+def source_target(
+    name: str, path: Path, source: bytes, problem: Problem, gpu: str | None, workspace: Workspace
+) -> Target:
+    """A plain file's target. Without `gpu`, its own directive or its board tells."""
+    gpu = gpu or gpu_of(_text_of(source), problem, path)
+    return Target(name, path, source, problem, gpu, None, workspace)
+
+
 def variant_target(variant: Variant, workspace: Workspace) -> Target:
     """The variant as it renders now. Its file is not written."""
     return _target_of(variant, prepare_submissions([variant], workspace)[0], workspace)
@@ -88,9 +96,7 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
     if (size := path.stat().st_size) > _MOST_READ:
         raise UsageError(f"{path} has {size:,} bytes. No board takes more than {MAX_BYTES:,}.")
     source = path.read_bytes()
-    # Lenient, so that a file which the upload rules refuse gets their verdict and their reason.
-    text = source[:MAX_BYTES].decode("utf-8-sig", errors="replace")
-    directives = read_directives(text)
+    directives = read_directives(_text_of(source))
     if problem_name:
         problem = find_problem(problem_name, workspace=workspace)
     elif "leaderboard" in directives:
@@ -106,4 +112,9 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
             f"{path} does not name its problem. Pass --problem, or make "
             "`#!POPCORN leaderboard NAME` its first line."
         )
-    return Target(path.stem, path, source, problem, gpu_of(text, problem, path), None, workspace)
+    return source_target(path.stem, path, source, problem, None, workspace)
+
+
+def _text_of(source: bytes) -> str:
+    # Lenient, so that a file which the upload rules refuse gets their verdict and their reason.
+    return source[:MAX_BYTES].decode("utf-8-sig", errors="replace")

@@ -1,7 +1,7 @@
 """`compare`: whether files are faster than a baseline, on this GPU or by the ledger."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,10 +10,11 @@ from harness.cases import format_spec, parse_spec, shape_of
 from harness.errors import NoSuchTarget, UsageError, shortlist, suggest
 from harness.evaluate import live
 from harness.findings import Finding, Verdict, verdict_of, worst
-from harness.results.comparison import Comparison, Side, compare_sides
+from harness.results.comparison import Comparison, compare_sides
 from harness.results.history import Filter
 from harness.results.ledger import record_evaluation
 from harness.results.recorded import recorded_sides
+from harness.results.recorded_comparison import RecordedSide, compare_recorded
 from harness.results.runs import RunMode
 from harness.results.statistics import ENOUGH_RUNS, SpeedVerdict
 from harness.results.store import scan
@@ -36,6 +37,8 @@ class CompareResult:
     warnings: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Lines of the ledger that could not be read."""
+    paths: dict[str, Path] = field(default_factory=dict)
+    """The file of each place in `findings`."""
 
     @property
     def exit_status(self) -> int:
@@ -49,7 +52,10 @@ class CompareResult:
 
     def to_json(self) -> dict[str, Any]:
         """The object that `kettle compare --json` prints."""
-        findings = [{**asdict(finding), "place": place} for place, finding in self.findings]
+        findings = [
+            {**finding.to_json(self.paths.get(place)), "place": place}
+            for place, finding in self.findings
+        ]
         return {
             "device": self.device,
             "mode": self.mode,
@@ -112,20 +118,20 @@ def _files(names: list[str], workspace: Workspace, problem: str | None) -> list[
 
 def _record_live(workspace: Workspace, measured: list[live.Measured]) -> CompareResult:
     verdict = worst(one.evaluation.verdict for one in measured)
-    findings = []
+    findings, paths = [], {}
     for one in measured:
         evaluation = one.evaluation
         # A file whose runs were cut short by another's failure has earned no verdict.
         if verdict != Verdict.FAIL or evaluation.verdict == Verdict.FAIL:
             record_evaluation(workspace, one.target, evaluation, command="compare")
-        findings += [
-            (f"{one.target.name} ({result.spec})", finding)
-            for result in evaluation.cases
-            for finding in result.findings
-            if finding.severity.verdict != Verdict.PASS
-        ]
+        for result in evaluation.cases:
+            paths[place := f"{one.target.name} ({result.spec})"] = one.target.path
+            findings += [(place, f) for f in result.findings if f.severity.verdict != Verdict.PASS]
     sides = [] if verdict == Verdict.FAIL else [one.side for one in measured]
-    return CompareResult(measured[0].machine.device, "local", True, _against_first(sides), findings)
+    comparisons = [compare_sides(sides[0], other) for other in sides[1:]]
+    return CompareResult(
+        measured[0].machine.device, "local", True, comparisons, findings, paths=paths
+    )
 
 
 def _from_ledger(
@@ -147,21 +153,18 @@ def _from_ledger(
         recorded.device,
         recorded.mode,
         live=False,
-        comparisons=_against_first(sides),
+        comparisons=[compare_recorded(sides[0], other, recorded.pools) for other in sides[1:]],
         warnings=recorded.warnings,
         skipped=ledger.skipped,
     )
 
 
-def _on_shapes(sides: list[Side], specs: Sequence[str]) -> list[Side]:
+def _on_shapes(recorded: list[RecordedSide], specs: Sequence[str]) -> list[RecordedSide]:
+    sides = [one.side for one in recorded]
     shapes = [shape_of(parse_spec(spec)) for spec in ([specs] if isinstance(specs, str) else specs)]
     for shape in shapes:
         if not any(run for side in sides for run in side.on([shape]).runs):
             timed = {spec for side in sides for run in side.runs for spec in run}
             spec = format_spec(shape)
             raise UsageError(f"none of these runs has a time for '{spec}'. {suggest(spec, timed)}")
-    return [side.on(shapes) for side in sides]
-
-
-def _against_first(sides: list[Side]) -> list[Comparison]:
-    return [compare_sides(sides[0], other) for other in sides[1:]]
+    return [replace(one, side=one.side.on(shapes)) for one in recorded]

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.api.evaluating import as_target
 from harness.api.limits import require_timeout
 from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.evaluate.difference import Difference, difference, env_changes
 from harness.evaluate.evaluation import trace_side_by_side
 from harness.findings import Finding, Verdict
+from harness.results.recorded_targets import current_or_recorded
+from harness.results.same_code import remember_launches
+from harness.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,18 @@ def diff(
     timeout: float | None = None,
     workspace: str | Path | None = None,
 ) -> DiffResult:
-    """Say per shape which knobs differ, and whether the code or the launches do."""
+    """Say per shape which knobs differ, and whether the code or the launches do.
+
+    A name that only the ledger knows, a source's hash or a run's id stands for the stored source.
+    """
     require_timeout(timeout)
-    a, b = (as_target(name, problem, workspace) for name in (first, second))
+    folder, board = Workspace.at(workspace), None if problem is None else str(problem)
+    a, b = (current_or_recorded(str(name), folder, board) for name in (first, second))
     if a.problem.address != b.problem.address:
         raise UsageError(f"{a.name} is for {a.problem.name} and {b.name} for {b.problem.name}.")
     pairs = trace_side_by_side(a, b, a.problem.chosen_cases(cases), timeout)
+    for side, target in enumerate((a, b)):
+        remember_launches(target, (pair[side] for pair in pairs))
     variants = (a.variant, b.variant) if a.variant and b.variant else None
     obstacles = dict.fromkeys(
         (target.name, finding)

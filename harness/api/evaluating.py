@@ -18,6 +18,7 @@ from harness.findings import Finding, Verdict
 from harness.gpus import nearest_gpu
 from harness.report.floors import Floor, floor_of_case
 from harness.results.ledger import record_evaluation
+from harness.results.same_code import remember_launches
 from harness.speed.advice import Advice, Hints, advise
 from harness.targets import Target, resolve_target
 from harness.trace import Launch
@@ -56,8 +57,9 @@ class EvaluationResult(Evaluation):
         return floor_of_case(self.target.problem, result.case, result.timing.device, moved)
 
     def to_json(self) -> dict[str, Any]:
-        findings = list(map(asdict, self.findings))
-        findings += [_in_case(found, result) for result in self.cases for found in result.findings]
+        path = self.target.path
+        findings = [found.to_json(path) for found in self.findings]
+        findings += [_in_case(found, one, path) for one in self.cases for found in one.findings]
         return {
             "verdict": self.verdict,
             "path": str(self.target.path),
@@ -105,6 +107,7 @@ def check(
     require_timeout(timeout)
     file = as_target(target, problem, workspace)
     found = evaluation.check(file, file.problem.chosen_cases(cases), timeout, progress)
+    remember_launches(file, found.cases)
     return EvaluationResult(**vars(found), target=file)
 
 
@@ -142,8 +145,9 @@ def as_target(
     return resolve_target(str(target), Workspace.at(workspace), board)
 
 
-def _in_case(finding: Finding, result: CaseResult) -> dict[str, Any]:
-    return asdict(finding) | {"message": f"{result.spec}: {finding.message}", "case": result.spec}
+def _in_case(finding: Finding, result: CaseResult, source: Path) -> dict[str, Any]:
+    placed = {"message": f"{result.spec}: {finding.message}", "case": result.spec}
+    return finding.to_json(source) | placed
 
 
 def _case_json(result: CaseResult) -> dict[str, Any]:

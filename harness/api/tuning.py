@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 from typing import Any, Self
@@ -109,7 +109,7 @@ class TuneResult:
                 "elapsed_s": self.effort.elapsed_s,
                 "comparison": self.comparison and self.comparison.to_json(),
             }
-        return {**facts, "findings": list(map(asdict, self.findings))}
+        return {**facts, "findings": [found.to_json() for found in self.findings]}
 
 
 def tune(

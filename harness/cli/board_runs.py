@@ -1,4 +1,4 @@
-"""The leaderboard's runs, as `submit` and `import` show them."""
+"""The leaderboard's runs, as `submit`, `import` and `history` show them."""
 
 from dataclasses import asdict
 from typing import Any
@@ -36,19 +36,34 @@ def print_runs(runs: list[Run]) -> None:
         title = f"{'secret ' if run.secret else ''}{run.mode} on {run.device}: "
         score = f", score {microseconds(run.score_ns)} µs" if run.score_ns else ""
         stdout.print(Text.assemble(title, styled(run.verdict), score))
-        rows = [
-            [format_spec(case.case)]
-            + [
-                "" if time is None else microseconds(time)
-                for time in (case.mean_ns, case.error_ns, case.best_ns, case.worst_ns)
-            ]
-            for case in run.cases
-            if case.mean_ns
+        _print_times_and_errors(run)
+        if run.stderr:
+            stdout.print(f"`kettle history {run.id[:8]}` shows the whole error.")
+
+
+def print_whole_run(run: Run) -> None:
+    if run.notes:
+        print_quoted(run.notes)
+    _print_times_and_errors(run)
+    if run.stderr:
+        stdout.print("The evaluator's stderr:")
+        print_quoted(run.stderr)
+
+
+def _print_times_and_errors(run: Run) -> None:
+    rows = [
+        [format_spec(case.case)]
+        + [
+            "" if time is None else microseconds(time)
+            for time in (case.mean_ns, case.error_ns, case.best_ns, case.worst_ns)
         ]
-        if rows:
-            print_table(["case", "mean µs", "±", "best", "worst"], rows)
-        errors = run.errors + [
-            f"{format_spec(case.case)}: {error}" for case in run.cases for error in case.errors
-        ]
-        for error in errors:
-            print_quoted(error)
+        for case in run.cases
+        if case.mean_ns
+    ]
+    if rows:
+        print_table(["case", "mean µs", "±", "best", "worst"], rows)
+    errors = run.errors + [
+        f"{format_spec(case.case)}: {error}" for case in run.cases for error in case.errors
+    ]
+    for error in errors:
+        print_quoted(error)

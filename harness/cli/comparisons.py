@@ -37,6 +37,16 @@ def print_comparison(comparison: Comparison, setting: str) -> None:
     )
     for number, reason in enumerate(reasons, start=1):
         print_prose(f"[{number}] {reason}")
+    if comparison.noise:
+        print_prose(_noise(*zip(*comparison.noise.values(), strict=True)))
+
+
+def _noise(deviations: tuple[float, ...], repeats: tuple[int, ...]) -> str:
+    spread = " to ".join(dict.fromkeys(f"{one:.1%}" for one in (min(deviations), max(deviations))))
+    if not any(repeats):
+        return f"A run is taken to vary by {spread}: no code is known to have run twice here."
+    counts = " to ".join(dict.fromkeys(map(str, (min(repeats), max(repeats)))))
+    return f"A run varies by {spread}. Repeats of unchanged code, by shape: {counts}."
 
 
 def _time(mean_ns: float | None, median_ns: float | None) -> str:

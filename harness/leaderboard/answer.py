@@ -39,6 +39,8 @@ class Stage:
     is_whole: bool = True
     """Whether `cases` has every case that the board counted."""
     errors: list[str] = field(default_factory=list)
+    stderr: str = ""
+    """What the evaluator wrote there, if it crashed."""
     versions: dict[str, str] = field(default_factory=dict)
 
 

@@ -1,8 +1,11 @@
 """The leaderboard's HTTP API, under the identity that popcorn-cli registered."""
 
+import json
 import os
 import re
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -21,6 +24,7 @@ DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
 _REGISTER = "Run `popcorn-cli register discord` or `popcorn-cli register github`."
 _RATE_LIMIT = re.compile(r"Rate limit exceeded: \d+/(\d+) .*Try again in (\d+)s")
 _PAGE = 100
+RESULT_PATIENCE_S = 3600
 
 
 class ServerError(Exception):
@@ -68,13 +72,34 @@ class Client:
 
     def upload(self, board: str, gpu: str, mode: str, file_name: str, source: bytes) -> int:
         """Queue a file, and return its submission's id."""
-        path = "/".join(quote(part, safe="") for part in ("submission", board, gpu, mode))
-        name = file_name.encode(errors="replace").decode()
-        answer = self._request("POST", path, files={"file": (name, source)})
+        path = _path("submission", board, gpu, mode)
+        answer = self._request("POST", path, files=_form(file_name, source))
         try:
             return int(answer["details"]["id"])
         except (KeyError, TypeError, ValueError):
             raise NoAnswer("the server's answer has no submission id") from None
+
+    def profile(self, board: str, gpu: str, file_name: str, source: bytes) -> Any:
+        """Have a file profiled, and return the job's result.
+
+        Only the route that answers with server-sent events gives a profile. It sends a status
+        every 15 s, and cancels the job if the connection is lost.
+        """
+        path, files = _path(board, gpu, "profile"), _form(file_name, source)
+        deadline, event = time.monotonic() + RESULT_PATIENCE_S, ""
+        with self._connected(), self._http.stream("POST", path, files=files) as response:
+            if not response.is_success:
+                response.read()
+                raise self._error(response)
+            for line in response.iter_lines():
+                field, _, value = line.partition(":")
+                if field == "event":
+                    event = value.strip()
+                elif field == "data" and event in ("result", "error"):
+                    return self._result_of(event, value)
+                elif time.monotonic() > deadline:
+                    raise NoAnswer(f"there is no result after {RESULT_PATIENCE_S // 60} minutes")
+        raise NoAnswer("the server's answer ended before the result")
 
     def latest_ids(self, board: str) -> list[int]:
         """The ids of the user's newest submissions to the board."""
@@ -92,19 +117,34 @@ class Client:
         except ValueError:
             raise NoAnswer("the server's answer is not a submission") from None
         if submission.job and submission.job.error:
-            submission.job.error = self._redact(submission.job.error)
+            submission.job.error = self.redact(submission.job.error)
         for result in (run.result for run in submission.runs if run.result):
-            result |= {k: self._redact(str(v)) for k, v in result.items() if k.endswith(".error")}
+            result |= {k: self.redact(str(v)) for k, v in result.items() if k.endswith(".error")}
         return submission
 
-    def _request(self, method: str, path: str, **arguments: Any) -> Any:
+    def _result_of(self, event: str, data: str) -> Any:
         try:
-            response = self._http.request(method, path, **arguments)
+            body = json.loads(data)
+            if event == "result":
+                return body["results"][0]
+            status, detail = int(body.get("status_code", 500)), str(body["detail"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise NoAnswer("the server's answer cannot be read") from None
+        raise self._error(httpx.Response(status, json={"detail": plain_text(detail)}))
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            reason = self._redact(str(error))
+            reason = self.redact(str(error))
             raise NotSent(f"cannot connect to {self.url.host}: {reason}") from None
         except httpx.RequestError as error:
             raise NoAnswer(f"the connection was lost ({type(error).__name__})") from None
+
+    def _request(self, method: str, path: str, **arguments: Any) -> Any:
+        with self._connected():
+            response = self._http.request(method, path, **arguments)
         self.server_time = datetime.now(UTC)
         with suppress(ValueError):
             self.server_time = parsedate_to_datetime(response.headers.get("Date", ""))
@@ -129,7 +169,7 @@ class Client:
             detail = str(body.get("detail") or body["message"])
         except (ValueError, AttributeError, KeyError):
             detail = response.reason_phrase
-        message = f"{self._redact(detail)[:2000]} (HTTP {status})"
+        message = f"{self.redact(detail)[:2000]} (HTTP {status})"
         if status >= 500 or status == 408:
             return NoAnswer(message)
         if limit := _RATE_LIMIT.search(detail):
@@ -139,8 +179,17 @@ class Client:
             return RateLimited(message, int(limit[2]) + 1)
         return RateLimited(message, 60) if status == 429 else RequestRefused(message, status)
 
-    def _redact(self, text: str) -> str:
+    def redact(self, text: str) -> str:
+        """The server's text without control characters, and without the identity."""
         return plain_text(text).replace(self._identity, "<identity>")
+
+
+def _path(*parts: str) -> str:
+    return "/".join(quote(part, safe="") for part in parts)
+
+
+def _form(file_name: str, source: bytes) -> dict[str, tuple[str, bytes]]:
+    return {"file": (file_name.encode(errors="replace").decode(), source)}
 
 
 def _server_url() -> httpx.URL:

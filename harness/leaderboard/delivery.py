@@ -10,7 +10,14 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING, TypeVar
 
 from harness.leaderboard.answer import BoardMode, plain_text
-from harness.leaderboard.client import Client, NoAnswer, NotSent, RateLimited, RequestRefused
+from harness.leaderboard.client import (
+    RESULT_PATIENCE_S,
+    Client,
+    NoAnswer,
+    NotSent,
+    RateLimited,
+    RequestRefused,
+)
 from harness.leaderboard.pending import Pending, PendingFile
 from harness.leaderboard.recording import may_be_record_of
 from harness.leaderboard.submissions import Job, Submission, answer_of
@@ -25,7 +32,6 @@ SETTLE_S = 15
 """How long an upload whose answer was lost may take to appear on the server."""
 CONNECT_PATIENCE_S = 5
 OUTAGE_PATIENCE_S = 120
-RESULT_PATIENCE_S = 3600
 SILENCE_PATIENCE_S = {"running": 120, "pending": 1800}
 """How old a job's heartbeat may be. A queued job has no beat, and waits for jobs of 30 minutes."""
 
@@ -84,16 +90,7 @@ class Delivery:
         return f"it is {job.status}, but its last heartbeat was {seconds // 60:.0f} minutes ago"
 
     def send(self, history: list[Run], wait: bool) -> int:
-        while True:
-            try:
-                return self._send_once(history)
-            except RateLimited as limit:
-                opens = datetime.now() + timedelta(seconds=limit.seconds)
-                message = f"{limit} The next slot opens at {opens:%H:%M:%S}."
-                if not wait:
-                    raise Unfinished(f"{message} Add --wait to wait for it.") from None
-                self.say(f"{message} Waiting.")
-                time.sleep(limit.seconds)
+        return through_rate_limits(lambda: self._send_once(history), wait, self.say)
 
     def result(self, submission_id: int) -> Submission:
         status, was_done = None, False
@@ -166,6 +163,20 @@ class Delivery:
                     self.say(f"{error}; trying again")
                 reason = str(error)
         raise Unfinished(f"{reason}. Run the same command to go on; it will not upload twice.")
+
+
+def through_rate_limits(send: Callable[[], T], wait: bool, say: Callable[[str], None]) -> T:
+    """Send, and with `wait` send again whenever a rate limit has passed."""
+    while True:
+        try:
+            return send()
+        except RateLimited as limit:
+            opens = datetime.now() + timedelta(seconds=limit.seconds)
+            message = f"{limit} The next slot opens at {opens:%H:%M:%S}."
+            if not wait:
+                raise Unfinished(f"{message} Add --wait to wait for it.") from None
+            say(f"{message} Waiting.")
+            time.sleep(limit.seconds)
 
 
 def _ticks(seconds: float) -> Iterator[None]:

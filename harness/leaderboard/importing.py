@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
@@ -29,20 +30,47 @@ class Imported:
 
 
 def import_report(
-    path: Path, workspace: Workspace, problem: Problem | None = None, target: Target | None = None
+    path: Path,
+    workspace: Workspace,
+    problem: Problem | None = None,
+    target: Target | None = None,
+    time: datetime | None = None,
 ) -> Imported:
+    """Record one report. `time` is when it ran, if the report does not say."""
     answer = read_saved_output(path)
     if not answer.stages:
         return Imported(problem, Recorded([]), answer.remarks)
     problem = _problem_of(answer, path, target.problem if target else problem, workspace)
     if target:
         _require_earned(answer, path, target)
+    if time and (answer.time or answer.code):
+        answer.remarks.append("--time was not used: the server's own record dates it")
+        time = None
     if not answer.code:  # The time beside the server's code tells one submission from another.
         answer.time = answer.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    recorded = record(workspace, answer, Origin(_name(answer, path), problem, target))
+    recorded = record(workspace, answer, Origin(_name(answer, path), problem, target, time=time))
     if any(run.timed_cases and not run.score_ns for run in recorded.runs):
         answer.remarks.append("it lacks a time for some ranked case, so it has no score")
     return Imported(problem, recorded, answer.remarks)
+
+
+def import_reports(
+    paths: Iterable[Path],
+    workspace: Workspace,
+    problem: Problem | None = None,
+    target: Target | None = None,
+    time: datetime | None = None,
+) -> tuple[dict[Path, Imported], dict[Path, str]]:
+    """Record each report that can be read. Return those, and why each other one was refused."""
+    read, refused = {}, {}
+    for path in dict.fromkeys(paths):
+        try:
+            read[path] = import_report(path, workspace, problem, target, time)
+        except UsageError as error:
+            refused[path] = str(error)
+        except OSError as error:
+            refused[path] = f"{error.filename or path}: {error.strerror}."
+    return read, refused
 
 
 def _require_earned(answer: BoardAnswer, path: Path, target: Target) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import statistics
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import product
 from typing import cast
 
@@ -44,6 +44,8 @@ class Origin:
     target: Target | None
     server: str | None = None
     """The host that `submit` uploaded to. An import has none."""
+    time: datetime | None = None
+    """When the user says that it ran. Only the server's own time counts for more."""
 
 
 @dataclass
@@ -56,6 +58,10 @@ class Recorded:
     updated: int = 0
     """How many other earlier runs gained times, a score or a source."""
 
+    @property
+    def written(self) -> int:
+        return self.added + self.reassigned + self.updated
+
 
 def record(workspace: Workspace, answer: BoardAnswer, origin: Origin) -> Recorded:
     """Store what is new in the answer. What the user should know joins `answer.remarks`."""
@@ -65,6 +71,11 @@ def record(workspace: Workspace, answer: BoardAnswer, origin: Origin) -> Recorde
             # Each server counts its submissions from 1.
             answer.identity += f" {_stamp(answer.time)}"
             earlier = _earlier_runs(ledger, answer)
+        if not answer.submission_id:
+            # Files can share a date, and a report's stages are told from another's by their time.
+            taken = {entry.time for entry in ledger.entries if entry.id.decode() not in earlier}
+            answer.time = _free_time(answer.time, taken)
+            origin = replace(origin, time=_free_time(origin.time, taken))
         merged, source = _merged(workspace, answer, origin, earlier)
         recorded = Recorded([merged[_run_id(answer, stage)] for stage in answer.stages])
         for run in merged.values():
@@ -98,6 +109,12 @@ def _is_confirmed(run: Run) -> bool:
 
 def _stamp(time: datetime | None) -> str:
     return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds")
+
+
+def _free_time(time: datetime | None, taken: set[bytes]) -> datetime | None:
+    while time and _stamp(time).encode() in taken:
+        time += timedelta(milliseconds=1)
+    return time
 
 
 def _run_id(answer: BoardAnswer, stage: Stage) -> str:
@@ -141,6 +158,7 @@ def _merged(
             score_ns=_score(stage, problem),
             versions=stage.versions,
             errors=stage.errors,
+            stderr=stage.stderr,
             cases=[_placed(case, problem, target) for case in stage.cases],
         )
         for key, stage in stages.items()
@@ -172,10 +190,12 @@ def _file_of(
                 answer.remarks.append(f"its code is not that of {first.target}, so its runs moved")
             base = replace(untied, sha256=content_hash(answer.code.encode()))
         base = replace(base, time=untied.time if answer.time else base.time, source_confirmed=True)
+    if origin.time and not _is_confirmed(base):
+        base = replace(base, time=_stamp(origin.time))
     if origin.server:
         base = replace(base, command="submit", server=origin.server)
     if target:
-        base = replace(base, parent=None, notes="", env={})
+        base = replace(base, parent=None, notes="", env={}, renderer=None)
         return replace(base, **target_fields(target)), target
     return base, _unchanged_variant(workspace, base) if base.gpu else None
 
@@ -237,6 +257,7 @@ def _stage_of(run: Run, problem: Problem | None, keeps_policies: bool) -> Stage:
         ],
         is_whole=run.score_ns is not None,
         errors=run.errors,
+        stderr=run.stderr,
         versions=run.versions,
     )
 

@@ -16,12 +16,14 @@ from harness.leaderboard.client import Client, RequestRefused
 from harness.leaderboard.delivery import CONNECT_PATIENCE_S, Delivery, Unfinished
 from harness.leaderboard.holding_back import failure_for_board, verdict_for_board
 from harness.leaderboard.pending import PendingFile
+from harness.leaderboard.profiles import Profile, fetch_profile, saved_profile
 from harness.leaderboard.recording import Origin, record, runs_of
 from harness.leaderboard.submissions import Job, Submission, answer_of
 from harness.preflight.size import too_large
 from harness.preflight.upload import check_upload
 from harness.results.failures import FAULTS, describe_failure
 from harness.results.ledger import Run
+from harness.results.same_code import remember_launches
 from harness.results.store import having, scan
 from harness.workspace import Workspace
 
@@ -36,6 +38,7 @@ class SubmitResult:
     message: str
     runs: list[Run] = field(default_factory=list)
     check: Evaluation | None = None
+    profile: Profile | None = None
 
 
 def require_uploadable(target: Target) -> None:
@@ -66,10 +69,8 @@ class Submitter:
             try:
                 delivery = Delivery(self.client, target, self.mode, note, self.say)
                 return self._resume(delivery) or self._upload(delivery)
-            except RequestRefused as refusal:
-                return SubmitResult("refused", Verdict.FAIL, f"the server refused it: {refusal}")
-            except Unfinished as reason:
-                return SubmitResult("unfinished", Verdict.UNCHECKED, str(reason))
+            except (RequestRefused, Unfinished) as error:
+                return _stopped_by(error)
 
     def _resume(self, delivery: Delivery) -> SubmitResult | None:
         """Finish an earlier command's upload, if there is one and the server still works on it."""
@@ -109,6 +110,7 @@ class Submitter:
             + (" After Ctrl-C, the same command resumes." if delivery.note.is_saved else "")
         )
         result = self._finish(delivery, number)
+        remember_launches(target, evaluation.cases if evaluation else [])
         return replace(result, message=result.message + caveat, check=evaluation)
 
     def _history(self, target: Target) -> list[Run]:
@@ -174,6 +176,40 @@ class Submitter:
 
     def _origin(self, target: Target) -> Origin:
         return Origin(target.name, target.problem, target, self.client.host)
+
+
+@dataclass
+class Profiler:
+    """Uploads in profile mode. The board then checks no result, so the ledger has no say."""
+
+    client: Client
+    say: Callable[[str], None]
+    force: bool = False
+    wait: bool = False
+
+    def submit(self, target: Target) -> SubmitResult:
+        require_uploadable(target)
+        evaluation = None
+        if not self.force:
+            if saved := saved_profile(target, self.client):
+                message = f"not uploaded: its profile is in {saved.folder}. --force gets a new one."
+                return SubmitResult("already-known", Verdict.PASS, message, profile=saved)
+            evaluation = _checked(target)
+            if (verdict := verdict_for_board(evaluation, target.problem)) in FAULTS:
+                return _held_back_by_check(verdict, evaluation)
+        try:
+            profile = fetch_profile(target, self.client, self.wait, self.say)
+        except (RequestRefused, Unfinished) as error:
+            return _stopped_by(error)
+        done = sum(not case.error for case in profile.cases)
+        message = f"the board profiled {done} of {len(profile.cases)} cases, and checked no result."
+        return SubmitResult("finished", profile.verdict, message, [], evaluation, profile)
+
+
+def _stopped_by(error: RequestRefused | Unfinished) -> SubmitResult:
+    if isinstance(error, RequestRefused):
+        return SubmitResult("refused", Verdict.FAIL, f"the server refused it: {error}")
+    return SubmitResult("unfinished", Verdict.UNCHECKED, str(error))
 
 
 def _checked(target: Target) -> Evaluation:

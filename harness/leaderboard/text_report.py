@@ -27,6 +27,8 @@ _TIMED = re.compile(
     rf"(?P<unit>{_UNIT})(?:\n *⚡ (?P<best>{_NUMBER}) (?P<best_unit>{_UNIT}) "
     rf"🐌 (?P<worst>{_NUMBER}) (?P<worst_unit>{_UNIT}))?"
 )
+_LONGEST_STDERR = 20_000
+"""More than the server passes on."""
 _CUT_OFF = re.compile(r"^.*\n *⏱ \u2013", re.M)
 _ANY_STATUS = re.compile(
     r"(?:Testing|Benchmarking|Leaderboard run) (?:successful|failed)"
@@ -73,6 +75,7 @@ def read_report(report: str) -> list[Stage]:
             cases=cases,
             is_whole=not _CUT_OFF.search(log),
             errors=[] if passed else [status[2], *_crash(report, trusted)],
+            stderr="" if passed else _stderr(report),
             versions={"torch": torch[1]} if torch else {},
         )
         stages.append(stage)
@@ -129,6 +132,10 @@ def _crash(report: str, trusted: str) -> list[str]:
     ending = re.search(r"^(\*\*timed out\*\*|exited with error code) .*", trusted, re.M)
     if not ending:
         return []
-    stderr = report.partition("\n## Program stderr:\n")[2].partition("\n## Program stdout:\n")[0]
-    exceptions = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", stderr, re.M)
-    return [ending[0].replace("**", ""), *(line.removesuffix("```") for line in exceptions[-1:])]
+    exceptions = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", _stderr(report), re.M)
+    return [ending[0].replace("**", ""), *exceptions[-1:]]
+
+
+def _stderr(report: str) -> str:
+    text = report.partition("\n## Program stderr:\n")[2].partition("\n## Program stdout:\n")[0]
+    return text.strip().removeprefix("```").removesuffix("```").strip("\n")[-_LONGEST_STDERR:]

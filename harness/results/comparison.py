@@ -7,9 +7,9 @@ from typing import Any
 
 from harness.cases import Case, format_spec
 from harness.results.statistics import (
-    ASSUMED_NOISE,
     ENOUGH_RUNS,
     SAME_WITHIN,
+    USUAL_NOISE,
     Estimate,
     Ratio,
     SpeedVerdict,
@@ -56,6 +56,12 @@ class Row:
     other_ns: float | None
     ratio: Ratio | None
     reason: str = ""
+    runs: tuple[int, int] | None = None
+    """How many runs are behind the baseline's time and the other's."""
+    same_code: bool = False
+    """Whether the two are known to run the same code."""
+    to_decide: tuple[int, int] | None = None
+    """How many more uploads of each would give a verdict."""
 
     @property
     def outcome(self) -> SpeedVerdict:
@@ -68,6 +74,8 @@ class Comparison:
     other: Side
     shapes: list[Row]
     geomean: Row
+    noise: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """From the ledger, by shape: one run's standard deviation, and the repeats that show it."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -75,6 +83,10 @@ class Comparison:
             "target": self.other.name,
             "cases": [self._row_json(row) for row in self.shapes],
             "geomean": self._row_json(self.geomean),
+            "noise": [
+                {"spec": spec, "deviation": deviation, "repeats": repeats}
+                for spec, (deviation, repeats) in self.noise.items()
+            ],
         }
 
     def _row_json(self, row: Row) -> dict[str, Any]:
@@ -88,10 +100,14 @@ class Comparison:
             "interval": row.ratio and [row.ratio.low, row.ratio.high],
             "verdict": row.outcome,
             "reason": row.reason or None,
+            "runs": row.runs and list(row.runs),
+            "same_code": row.same_code,
+            "to_decide": row.to_decide and list(row.to_decide),
         }
 
 
 def compare_sides(baseline: Side, other: Side) -> Comparison:
+    """Compare two files that were timed together, by their own runs alone."""
     sides = (baseline, other)
     specs = dict.fromkeys(spec for side in sides for spec in chain(*side.runs, side.untimed))
     rows = []
@@ -103,9 +119,6 @@ def compare_sides(baseline: Side, other: Side) -> Comparison:
         ]
         rows.append(_row(spec, baseline.times(spec), other.times(spec), absent))
     shared = [row.spec for row in rows if row.ratio]
-    if not shared and baseline.scores and other.scores:
-        score = _row(GEOMEAN, baseline.scores, other.scores, ["by the board's score"])
-        return Comparison(baseline, other, rows, score)
     remarks = [f"over {len(shared)} of {len(rows)} shapes"] if len(shared) < len(rows) else []
     geomean = _row(GEOMEAN, baseline.geomeans(shared), other.geomeans(shared), remarks)
     return Comparison(baseline, other, rows, geomean)
@@ -114,10 +127,10 @@ def compare_sides(baseline: Side, other: Side) -> Comparison:
 def _row(spec: str, baseline: list[Estimate], other: list[Estimate], reasons: list[str]) -> Row:
     ratio = ratio_of(baseline, other) if baseline and other else None
     if ratio and min(len(baseline), len(other)) < ENOUGH_RUNS:
-        reasons.append(f"{len(baseline)} and {len(other)} runs: {ASSUMED_NOISE:.1%} noise assumed")
+        reasons.append(f"{len(baseline)} and {len(other)} runs: {USUAL_NOISE:.1%} noise assumed")
     elif ratio and ratio.outcome == SpeedVerdict.CANNOT_TELL:
         reasons.append(f"runs vary by too much to show a gap, or none within {SAME_WITHIN:.0%}")
     elif not ratio and not reasons:
         reasons.append("no one run timed all these shapes")
     baseline_ns, other_ns = (typical_ns(runs) if runs else None for runs in (baseline, other))
-    return Row(spec, baseline_ns, other_ns, ratio, "; ".join(reasons))
+    return Row(spec, baseline_ns, other_ns, ratio, "; ".join(reasons), (len(baseline), len(other)))

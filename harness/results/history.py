@@ -62,6 +62,25 @@ def by_prefix(entries: list[Entry], text: str) -> list[Entry]:
     return having(entries, "sha256", text, prefix=True) or having(entries, "id", text, prefix=True)
 
 
+def ranking(entries: list[Entry], ledger: list[Entry]) -> list[Entry]:
+    """The runs that the board would rank: public ones whose secret twin did not let them down."""
+    secret = having(ledger, "secret", True)
+    passed = {entry.id for entry in having(secret, "verdict", Verdict.PASS)}
+    let_down = set(_upload_keys([entry for entry in secret if entry.id not in passed]))
+    ranked = having(entries, "mode", "leaderboard") if let_down else []
+    void = {
+        entry.id
+        for entry, upload in zip(ranked, _upload_keys(ranked), strict=True)
+        if upload in let_down
+    }
+    return [entry for entry in having(entries, "secret", False) if entry.id not in void]
+
+
+def _upload_keys(entries: list[Entry]) -> list[tuple[bytes, str]]:
+    """The stages of one upload share their time and their name."""
+    return list(zip((entry.time for entry in entries), values_of(entries, "target"), strict=True))
+
+
 def by_score(entries: list[Entry]) -> list[Entry]:
     """The runs that have a score, fastest first."""
     scores = zip(values_of(entries, "score_ns"), entries, strict=True)

@@ -10,6 +10,7 @@ from harness.cases import Case, shape_of
 from harness.files import content_hash
 from harness.findings import Finding, Verdict
 from harness.results.runs import CaseRecord, Run, StoredPolicy, Summary
+from harness.results.same_code import remember_launches, renderer_of
 from harness.results.store import append, scan
 from harness.workspace import Workspace
 
@@ -61,6 +62,7 @@ def target_fields(target: Target) -> dict[str, Any]:
     if variant := target.variant:
         parent = variant.parent.name if variant.parent else None
         fields |= {"parent": parent, "notes": variant.notes or "", "env": dict(variant.env)}
+        fields["renderer"] = renderer_of(target)
     return fields
 
 
@@ -110,6 +112,7 @@ def record_evaluation(
     )
     # A file that was refused for its size earned nothing, and would bloat the user's repository.
     append(workspace, run, target.source if evaluation.cases else None)
+    remember_launches(target, evaluation.cases)
     return run
 
 

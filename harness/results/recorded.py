@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 from harness.cases import format_spec, shape_of
@@ -11,18 +12,24 @@ from harness.findings import Verdict
 from harness.results.comparison import Side
 from harness.results.failures import describe_failure, failed_sources
 from harness.results.history import Filter, by_prefix, require_one_setting
+from harness.results.pools import Pools
+from harness.results.recorded_comparison import RecordedSide
 from harness.results.runs import Run
+from harness.results.same_code import launch_digests
 from harness.results.statistics import Estimate
 from harness.results.store import Entry, Ledger, having, values_of
 from harness.targets import resolve_target
 from harness.workspace import Workspace
 
 _SETTING = ("problem", "device", "mode")
+MOST_LEARNED_FROM = 2000
+"""How many of the newest runs show the noise, and join the pools of the compared files."""
 
 
 @dataclass(frozen=True)
 class Recorded:
-    sides: list[Side]
+    sides: list[RecordedSide]
+    pools: Pools
     device: str
     mode: str
     warnings: list[str]
@@ -62,7 +69,14 @@ def recorded_sides(
         for name, own in named
         if own[0].sha256 in failed
     ]
-    return Recorded([_side(name, own) for name, own in named], device, mode, warnings)
+    compared = {run.id: run for own in runs for run in own}
+    newest = Filter(None, setting[0], device, runs[0][0].mode, Verdict.PASS).apply(ledger.entries)
+    others = [entry for entry in newest[-MOST_LEARNED_FROM:] if entry.id.decode() not in compared]
+    pools = Pools(
+        [*compared.values(), *ledger.load(having(others, "device", device), samples=False)],
+        partial(launch_digests, workspace),
+    )
+    return Recorded([side_of(name, own) for name, own in named], pools, device, mode, warnings)
 
 
 def _entries_of(
@@ -107,7 +121,8 @@ def _by_setting(entries: list[Entry]) -> dict[tuple[str, ...], list[Entry]]:
     return groups
 
 
-def _side(name: str, runs: list[Run]) -> Side:
+def side_of(name: str, runs: list[Run]) -> RecordedSide:
+    """The side of one source's runs."""
     side = Side(name)
     samples: dict[str, list[float]] = defaultdict(list)
     for run in runs:
@@ -120,4 +135,4 @@ def _side(name: str, runs: list[Run]) -> Side:
         if run.score_ns:
             side.scores.append(Estimate(run.score_ns))
     side.medians_ns = {spec: median(values) for spec, values in samples.items() if values}
-    return side
+    return RecordedSide(side, runs)

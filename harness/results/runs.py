@@ -77,8 +77,12 @@ class Run(Summary):
     parent: str | None = None
     notes: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    renderer: str | None = None
+    """A hash of the templates and backends that turned a variant's policies into code."""
     errors: list[str] = field(default_factory=list)
     """What went wrong with the run as a whole. Each case has its own errors."""
+    stderr: str = ""
+    """What the board's evaluator wrote there, if it crashed."""
     cases: list[CaseRecord] = field(default_factory=list)
 
     @property

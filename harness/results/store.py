@@ -137,7 +137,7 @@ def revising(workspace: Workspace) -> Iterator[tuple[Ledger, Callable[[Run, byte
 
 
 def stored_source(workspace: Workspace, sha256: str) -> bytes:
-    path = _source_path(workspace, sha256)
+    path = source_path(workspace, sha256)
     source = path.read_bytes()
     if content_hash(source) != sha256:
         raise UsageError(f"{path} was changed after it was stored: it no longer has that hash.")
@@ -159,7 +159,7 @@ def _lock(workspace: Workspace) -> FileLock:
     return FileLock(workspace.results / "runs.lock")
 
 
-def _source_path(workspace: Workspace, sha256: str) -> Path:
+def source_path(workspace: Workspace, sha256: str) -> Path:
     return workspace.results / "sources" / f"{sha256}.py"
 
 
@@ -167,7 +167,7 @@ def _write(workspace: Workspace, run: Run, source: bytes | None) -> None:
     line = lines.line_of(run)
     lines.parse(line)  # Never store what could not be read back.
     if source is not None:
-        write_atomically(_source_path(workspace, content_hash(source)), source)
+        write_atomically(source_path(workspace, content_hash(source)), source)
     path = workspace.results / "runs" / f"{datetime.now(UTC):%Y-%m-%d}.jsonl"
     path.parent.mkdir(exist_ok=True)
     with path.open("ab+") as file:

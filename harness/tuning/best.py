@@ -11,12 +11,13 @@ from harness.backends import all_backends
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.problems import find_problem
+from harness.results.fastest_files import File, FileTimes, ShapeWinner
 from harness.results.history import Filter
 from harness.results.ledger import Run, StoredPolicy, template_hash
 from harness.results.statistics import Contest, Ratio, SpeedVerdict, Tally
 from harness.results.store import Ledger
-from harness.tuning.contenders import Contender, Contenders, Lineup, policy_key
-from harness.tuning.naming import write_new
+from harness.tuning.contenders import Contender, Contenders, Lineup, NoPolicies, policy_key
+from harness.tuning.naming import wanted_path, write_new
 from harness.tuning.space import gpu_called
 from harness.variants import Variant, load_variant
 from harness.variants.loading import variant_files
@@ -41,17 +42,43 @@ class Winner:
 
 
 @dataclass
-class Merged:
-    path: Path
-    winners: list[Winner]
+class Best:
+    device: str
+    mode: str
+    path: Path | None = None
+    """The variant that was written, or None if only hand-written files have run."""
+    winners: list[Winner] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    files: list[ShapeWinner] = field(default_factory=list)
+    """The hand-written files that win a shape."""
+    leader: File | None = None
+    """The fastest of them as a whole, if no variant was written."""
 
 
-def merge_best(
-    workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path, base: Variant | None
-) -> Merged:
+def find_best(
+    workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path | None, base: Variant | None
+) -> Best:
+    """Merge the variants' best policies, and find the hand-written files that beat them."""
+    files = FileTimes(workspace, ledger)
+    try:
+        contenders = Contenders(ledger, wanted, files.add)
+    except NoPolicies as error:
+        if not files.settings:
+            raise
+        if out or base:
+            advice = "Without --out and --extends, `kettle best` shows which wins each shape."
+            raise UsageError(f"{error} {advice}") from None
+        _, device, mode = setting = files.only_setting()
+        leader, won = files.winners(setting)
+        return Best(device, mode, warnings=_first_few(files.passed_over), files=won, leader=leader)
+    best = _merge(workspace, contenders, out or wanted_path("best", workspace), base)
+    held = {format_spec(winner.shape): winner.times for winner in best.winners}
+    best.files = files.beating((contenders.problem, best.device, best.mode), held)
+    return best
+
+
+def _merge(workspace: Workspace, contenders: Contenders, out: Path, base: Variant | None) -> Best:
     """Write a variant that extends `base`, by default the fastest one, and pins what beat it."""
-    contenders = Contenders(ledger, wanted)
     standings = _standings(contenders)
     base = base or _first_variant(workspace, contenders.problem, [name for name, _ in standings])
     leaders = {contender.spec: contender for contender in standings[0][1]}
@@ -87,7 +114,7 @@ def merge_best(
         env={key: env.get(key) for key in inherited | env if env.get(key) != inherited.get(key)},
         default=None if base else {"backend": winners[0].policy.backend},
     )
-    return Merged(path, winners, warnings)
+    return Best(contenders.device, contenders.mode, path, winners, warnings)
 
 
 class _Judge:

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -36,11 +37,18 @@ Lineup = tuple[Contender, ...]
 """The contenders of one run: one for each shape that it timed."""
 
 
+class NoPolicies(UsageError):
+    """No run of a variant matches."""
+
+
 class Contenders:
     """All that passed and was timed on one board and device, and in one mode."""
 
-    def __init__(self, ledger: Ledger, wanted: Filter) -> None:
-        self._ledger = ledger
+    def __init__(
+        self, ledger: Ledger, wanted: Filter, without_policy: Callable[[Run, Entry], None]
+    ) -> None:
+        """`without_policy` is given each other run, so that the ledger is read only once."""
+        self._ledger, self._without_policy = ledger, without_policy
         self._specs: dict[str, str] = {}
         self._hashes: dict[int, tuple[int, StoredPolicy]] = {}
         self.by_shape: dict[str, dict[int, Contender]] = defaultdict(dict)
@@ -52,7 +60,7 @@ class Contenders:
         entries = replace(wanted, verdict=Verdict.PASS).apply(ledger.entries)
         settings = self._add_runs(entries)
         if not settings:
-            raise UsageError(
+            raise NoPolicies(
                 wanted.misspelling(ledger.entries)
                 or "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
                 "`kettle submit --mode benchmark` record them; a hand-written file has no policy."
@@ -78,6 +86,7 @@ class Contenders:
         settings: dict[tuple[str, str, str], Entry] = {}
         for run in self._ledger.load(entries, samples=False):
             if not (timed := [record for record in run.timed_cases if record.policy]):
+                self._without_policy(run, by_id[run.id])
                 continue
             settings[run.problem, run.device, run.mode] = entry = by_id[run.id]
             if failure := failures_on(run.device).get(run.sha256):

@@ -1,5 +1,6 @@
 """A loopback leaderboard with the routes, answers and errors of GPU MODE's server."""
 
+import base64
 import json
 import threading
 from collections import deque
@@ -48,6 +49,31 @@ def job(secret=False):
     return [stage(mode, secret=secret) for mode in ("test", "benchmark", "leaderboard")]
 
 
+def profiled(spec, report="", trace=b"", url=None, success=True, stderr=""):
+    """One case's run under the profiler. Evaluators write their report with `*` for `/`."""
+    result = {"benchmark-count": "1", "benchmark.0.spec": spec}
+    if report:
+        result["benchmark.0.report"] = base64.b64encode(report.encode(), b"+*").decode()
+    run = {"success": success, "passed": success, "stdout": "", "stderr": stderr, "result": result}
+    found = {"profiler": "rocPROF", "trace": base64.b64encode(trace).decode(), "download_url": url}
+    return {
+        "compilation": None,
+        "run": run | {"exit_code": 0 if success else 1},
+        "profile": found if success else None,
+    }
+
+
+def events(name, data):
+    """The answer of the route that sends events: a status, and then this one."""
+    status = 'event: status\ndata: {"status": "processing", "elapsed_time": 0.0}\n\n'
+    return f"{status}event: {name}\ndata: {json.dumps(data)}\n\n"
+
+
+def profile_events(runs, error=""):
+    result = {"success": not error, "error": error, "system": {}, "runs": runs}
+    return events("result", {"status": "success", "results": [result], "reports": ["..."]})
+
+
 class FakeBoard(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -59,6 +85,7 @@ class FakeBoard(ThreadingHTTPServer):
         self.upload_faults = deque()
         """`drop`, `drop-accepted`, `502-accepted`, `late`, or a (status, body, headers) answer."""
         self.read_faults = deque()
+        self.profile_answers = deque()
         self.polls_to_finish = 3
         self.late = None
         self.waiting_status = "running"
@@ -130,6 +157,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if not self.is_authorised():
             return None
+        if self.path == f"/{GEMM.name}/MI355X/profile":
+            return self.answer(*board.profile_answers.popleft())
         _, route, name, gpu, mode = self.path.split("/")
         head = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
         (part,) = message_from_bytes(head + body, policy=policy.HTTP).iter_parts()

@@ -283,3 +283,43 @@ def test_a_file_that_cannot_be_trusted_records_nothing(load, saved, more, words)
     assert (result.status, recorded()) == (2, [])
     assert words in result.stderr
     assert list(json.loads(result.stdout)) == ["error"]
+
+
+def test_many_files_are_imported_and_a_bad_one_stops_no_other(load, capsys):
+    Path("a.txt").write_text(header() + BENCHMARK)
+    Path("bad.txt").write_text("nothing")
+    Path("b.txt").write_text(header() + BENCHMARK.replace("6.50", "7.50"))
+    files = "a.txt", "bad.txt", "absent.txt", "b.txt"
+    result = run_command(capsys, "import", *files, "--time", "2026-03-20 17:29+01:00", "--json")
+    assert result.status == 2 and "bad.txt is not the output" in result.stderr
+    assert [(one["file"], one["added"]) for one in result.json["reports"]] == [
+        ("a.txt", 1),
+        ("b.txt", 1),
+    ]
+    assert [one["file"] for one in result.json["refused"]] == ["bad.txt", "absent.txt"]
+    # They share a name too, so only their times keep them from passing for one upload.
+    times = ["2026-03-20T16:29:00.000+00:00", "2026-03-20T16:29:00.001+00:00"]
+    assert [run.time for run in recorded()] == times
+    again = run_command(capsys, "import", "a.txt", "b.txt", "--time", "2026-03-20 16:29")
+    assert again.status == 0 and "Runs recorded: 0." in again.stdout
+
+
+def test_a_time_corrects_an_earlier_import_but_not_the_servers_own(load):
+    load(header() + BENCHMARK)
+    assert load(header() + BENCHMARK, "--time", "2026-03-20").json["updated"] == 1
+    assert load(header() + BENCHMARK).json["updated"] == 0
+    dated = load((DATA / "reports/import_501_server.json").read_text(), "--time", "2020-01-01")
+    assert "--time was not used" in dated.json["remarks"][0]
+    assert "2026-03-20T00:00:00.000+00:00" in {run.time for run in recorded()}
+    assert min(run.time for run in recorded()) > "2021"
+    assert "cannot read the time" in load(BENCHMARK, "--time", "yesterday").stderr
+
+
+def test_history_has_the_whole_traceback_of_a_crash(load, capsys):
+    stderr = 'Traceback:\n  File "submission.py", line 9\nCompilationError: at 1:\n    x\nThe cause'
+    ending = "exited with error code 1 after 3 seconds."
+    status = ["❌ Running tests failed (internal error 1)"]
+    load(header("test") + printed(report(status, [("Program stderr", stderr)], text=ending)))
+    (run,) = recorded()
+    assert run.stderr == stderr
+    assert "|     x\n  | The cause\n" in run_command(capsys, "history", run.id[:8]).stdout

@@ -21,7 +21,17 @@ from harness.results.ledger import CaseRecord, Run
 from harness.targets import resolve_target
 from harness.workspace import BUNDLED, Workspace
 from tests.in_process import run_command
-from tests.leaderboard.fake_board import GEMM, IDENTITY, MEANS_NS, FakeBoard, job, stage
+from tests.leaderboard.fake_board import (
+    GEMM,
+    IDENTITY,
+    MEANS_NS,
+    FakeBoard,
+    events,
+    job,
+    profile_events,
+    profiled,
+    stage,
+)
 from tests.paths import DATA
 
 SOURCE = "#!POPCORN leaderboard amd-mxfp4-mm\r\n# é\r\ndef custom_kernel(data): ...\r\n".encode()
@@ -532,3 +542,58 @@ def test_a_file_too_large_for_the_board_is_not_uploaded(board, send, blob_bytes,
     result = send()
     assert len(board.submissions) == uploads
     assert ("file-size" in result.stdout) == (not uploads)
+
+
+def test_a_profile_is_shown_and_saved_under_our_own_names_and_fetched_once(board, send):
+    table = "Name ???>>> Self CUDA µs\n\x1b[2Jgemm 6.1"
+    runs = {
+        "../../outside": profiled("../../m: 4", table, b"PK\xff\xff\xff", f"{board.url}/artifact"),
+        "profile.1": profiled("m: 16", f"echo {IDENTITY}"),
+    }
+    board.profile_answers += [(200, profile_events(runs))] * 2
+    before = set(Path().rglob("*"))
+    result = send("profile")
+    assert result.status == 0 and "| Name ???>>> Self CUDA µs\n  | gemm 6.1" in result.stdout
+    assert IDENTITY not in result.stdout and f"{board.url}/artifact" in result.stdout
+    again = send("profile", "--json").json["submissions"][0]
+    folder = Path(again["profile"]["folder"])
+    assert (again["status"], len(board.requests), recorded()) == ("already-known", 1, [])
+    assert (folder / again["profile"]["cases"][0]["trace_file"]).read_bytes() == b"PK\xff\xff\xff"
+    written = {path for path in set(Path().rglob("*")) - before if path.is_file()}
+    names = ["case-1.txt", "case-1.zip", "case-2.txt", "index.json"]
+    assert written == {Path("results/profiles/.gitignore"), *(folder / name for name in names)}
+    assert (send("profile", "--force").status, len(board.requests)) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "words"),
+    [
+        ((200, profile_events({"p": profiled("m: 4", success=False, stderr="Boom")})), 1, "| Boom"),
+        ((200, profile_events({}, "the runner is down")), 3, "the runner is down"),
+        ((200, events("error", {"detail": "banned", "status_code": 400})), 1, "refused it: banned"),
+        ((200, events("error", {"detail": "KeyError", "raw_error": "x"})), 3, "KeyError"),
+        ((200, events("status", {})), 3, "ended before the result"),
+        ((200, events("result", {"results": [None]})), 3, "not a profile"),
+        ((200, events("result", [])), 3, "cannot be read"),
+        ((400, {"detail": "no such GPU"}), 1, "no such GPU"),
+        ((307, "", {"Location": "/elsewhere"}), 2, "redirect"),
+    ],
+)
+def test_a_profile_that_does_not_come_names_the_cause(board, send, answer, status, words):
+    board.profile_answers += [answer] * 2
+    result = send("profile")
+    assert result.status == status and words in result.stdout + result.stderr
+    assert (send("profile").status, len(board.requests)) == (status, 2)
+
+
+def test_a_profile_waits_out_a_rate_limit_and_is_held_back_only_by_the_check(
+    board, send, clock, check_findings
+):
+    local_run("fail")
+    limited = 200, events("error", rate_limit(90)[1] | {"status_code": 400})
+    board.profile_answers += [limited, limited, (200, profile_events({"p": profiled("m: 4", "x")}))]
+    assert "Add --wait" in send("profile").stdout
+    check_findings.append(Finding("why", Severity.ERROR, "it cannot compile"))
+    assert (send("profile").status, len(board.requests)) == (1, 1)
+    check_findings.clear()
+    assert (send("profile", "--wait").status, clock.slept) == (0, [91])

@@ -173,6 +173,32 @@ def test_history_filters(workspace, capsys):
     assert status == 2 and "--device: MI355X, NVIDIA H100" in message
 
 
+def test_the_fastest_are_only_runs_that_the_board_ranks(workspace, capsys):
+    for second, (name, score, twin) in enumerate(
+        [("a", 9, "pass"), ("b", 5, "fail"), ("c", 8, "pass")]
+    ):
+        upload = {
+            "target": name,
+            "mode": "leaderboard",
+            "time": f"2026-01-01T00:00:0{second}+00:00",
+        }
+        append(workspace, a_run(score_ns=score, **upload))
+        append(
+            workspace,
+            a_run(score_ns=1 if twin == "pass" else None, secret=True, verdict=twin, **upload),
+        )
+    assert listed(capsys, "--fastest") == ["c", "a"]
+
+
+def test_one_run_is_shown_with_all_of_its_errors(workspace, capsys):
+    case = CaseRecord(case={"m": 4}, verdict="fail", errors=["[wrong] 7 differ\nat (0, 1)"])
+    append(workspace, failed := a_run(verdict="fail", errors=["first\nsecond"], cases=[case]))
+    append(workspace, a_run())
+    assert "second" not in history(capsys)[1]
+    shown = history(capsys, failed.id[:8])[1]
+    assert "| first\n  | second\n  | m: 4: [wrong] 7 differ\n  | at (0, 1)" in shown
+
+
 def test_a_source_can_be_got_back_byte_for_byte(workspace, capsysbinary):
     old, new = "# é\r\nold".encode(), b"new"
     for source in (old, new):

@@ -195,3 +195,37 @@ def test_a_large_ledger_takes_little_memory_and_gives_few_warnings(run):
     assert peak < 3000 * 2500  # 250 MB for 100,000 runs
     assert result["cases"][0]["runs"] == 2901
     assert result["warnings"][5:] == ["and 45 more like these."]
+
+
+def record_file(name, times, verdict="pass"):
+    Path(f"{name}.py").write_text(f"#!POPCORN leaderboard amd-mxfp4-mm\n# {name}")
+    target = resolve_target(f"{name}.py", Workspace())
+    cases = [
+        CaseRecord(case=case, verdict="pass", mean_ns=time)
+        for case, time in zip(target.problem.benchmarks, times, strict=False)
+    ]
+    setting = {"command": "submit", "device": "MI355X", "mode": "benchmark", "verdict": verdict}
+    append(Workspace(), Run(**target_fields(target), **setting, cases=cases))
+
+
+def test_hand_written_files_win_shapes_beyond_noise_and_nothing_is_written(run):
+    record_file("steady", [10] * 6)
+    record_file("special", [8, 9.9, 20, 10, 10, 10])
+    record_file("wrong", [1] * 6)
+    record_file("wrong", [], "fail")
+    result = run("best", "--json").json
+    assert [one["target"] for one in result["files"]] == ["special", *["steady"] * 5]
+    assert [one["too_close"] for one in result["files"][:3]] == [None, "special", None]
+    assert result["files"][0]["ratio"] == pytest.approx(0.8)
+    assert "wrong is passed over" in result["warnings"][0]
+    assert "20.0% less time" in run("best").stdout
+    assert (result["variant"], run("best", "--out", "x").status) == (None, 2)
+    assert not Path("variants").exists()
+
+
+def test_a_hand_written_file_that_beats_the_merged_variant_is_named(run):
+    a = record("a", FUSED, [10] * 6)
+    record_file("mine", [8, 9.9, 20, 10, 10, 10])
+    assert merged(run)[1] == a
+    [found] = run("best", "--json").json["files"]
+    assert (found["target"], found["spec"]) == ("mine", "m: 4; n: 2880; k: 512")

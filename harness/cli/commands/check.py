@@ -4,13 +4,15 @@ from typing import Annotated
 import typer
 
 from harness import api
+from harness.api.evaluating import EvaluationResult, as_target
 from harness.cli.evaluation import conclude, progress_display
-from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
-from harness.cli.output import stderr
+from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
+from harness.cli.output import print_json, print_table, stderr, stdout, styled
+from harness.findings import worst
 
 
 def command(
-    name: TargetArgument,
+    names: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
     specs: CaseOption = None,
     asm: Annotated[
         Path | None,
@@ -21,8 +23,29 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Apply the upload rules and compile every launch for the board's GPU. No kernel runs."""
-    with progress_display() as progress:
-        result = api.check(name, cases=specs, problem=problem, timeout=timeout, progress=progress)
-    if asm:
-        stderr.print(f"wrote {len(result.write_assembly(asm))} files to {asm}")
-    raise conclude(result, as_json, ran=False)
+    names = list(dict.fromkeys(names))
+    for name in names[1:]:  # A slip in the last name should not cost the checks before it.
+        as_target(name, problem, None).problem.chosen_cases(specs)
+    results: list[EvaluationResult] = []
+    for name in names:
+        with progress_display() as progress:
+            found = api.check(
+                name, cases=specs, problem=problem, timeout=timeout, progress=progress
+            )
+        if asm:
+            # Files in different folders may share a name.
+            folder = asm / f"{found.target.name}-{found.target.sha256[:8]}" if names[1:] else asm
+            stderr.print(f"wrote {len(found.write_assembly(folder))} files to {folder}")
+        if len(names) == 1:
+            raise conclude(found, as_json, ran=False)
+        if not as_json:
+            conclude(found, as_json, ran=False)
+            stdout.print()
+        results.append(found)
+    verdict = worst(result.verdict for result in results)
+    if as_json:
+        print_json({"verdict": verdict, "targets": [result.to_json() for result in results]})
+    else:
+        rows = zip(names, (styled(result.verdict) for result in results), strict=True)
+        print_table(["target", "verdict"], rows)
+    raise typer.Exit(verdict.exit_status)

@@ -7,12 +7,13 @@ from harness.cases import format_spec, shape_of
 from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
 from harness.cli.output import print_finding, print_json, print_table, stdout
 
+_HELP = f"{TARGET_HELP} Or, from the ledger, a name, a source's hash or a run's id."
 _WORDS = {True: "same", False: "differs", None: "cannot tell"}
 
 
 def command(
-    first: Annotated[str, typer.Argument(metavar="A", help=TARGET_HELP)],
-    second: Annotated[str, typer.Argument(metavar="B", help=TARGET_HELP)],
+    first: Annotated[str, typer.Argument(metavar="A", help=_HELP)],
+    second: Annotated[str, typer.Argument(metavar="B", help=_HELP)],
     specs: CaseOption = None,
     timeout: TimeoutOption = None,
     problem: ProblemOption = None,

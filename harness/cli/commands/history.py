@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from harness.cli.board_runs import print_whole_run
 from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
 from harness.cli.options import JsonOption
 from harness.cli.output import microseconds, print_json, print_table, stderr, stdout, styled
 from harness.errors import UsageError
 from harness.findings import Verdict
-from harness.results.history import Filter, by_score, unscored_passes
+from harness.results.history import Filter, by_score, ranking, unscored_passes
 from harness.results.runs import Run
 from harness.results.store import collector_paused, scan, stored_source
 from harness.workspace import Workspace
@@ -28,14 +29,14 @@ def command(
     since: Annotated[datetime | None, typer.Option(help="Only runs from then on, in UTC.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="List at most this many runs.")] = 50,
     fastest: Annotated[
-        bool, typer.Option("--fastest", help="Order by score instead of newest first.")
+        bool, typer.Option("--fastest", help="List the runs that rank, by their score.")
     ] = False,
     source: Annotated[
         bool, typer.Option("--source", help="Print the source of the first run instead.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """List recorded runs, newest first, or get back the source of one."""
+    """List recorded runs, newest first. Show one in full, or get back its source."""
     if source and as_json:
         raise UsageError("--source prints a Python file, so it does not go with --json.")
     workspace = Workspace()
@@ -46,6 +47,7 @@ def command(
     if not entries and (advice := wanted.misspelling(ledger.entries)):
         stderr.print(f"note: {advice}")
     if fastest:
+        entries = ranking(entries, ledger.entries)
         scored = by_score(entries)
         if count := unscored_passes(entries, scored):
             stderr.print(f"note: passing runs that have no score, and so are not ranked: {count}.")
@@ -59,6 +61,10 @@ def command(
         print_json({"matched": len(entries), "runs": listed, "skipped": ledger.skipped})
     else:
         _print_runs(runs, len(entries), len(ledger.entries))
+        if target and len(entries) == len(runs) == 1:
+            print_whole_run(runs[0])
+        elif any(run.verdict != Verdict.PASS for run in runs):
+            stdout.print("`kettle history RUN` shows a run's errors.")
 
 
 def _first_source(workspace: Workspace, runs: list[Run]) -> bytes:
