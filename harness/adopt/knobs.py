@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.adopt.probe import Reach
 from harness.adopt.roles import Role, role_of
-from harness.adopt.sites import Kind, Left, Site, snake_case
+from harness.adopt.sites import Kind, Left, Site, Span, snake_case
 from harness.cases import Case, format_spec
 from harness.variants.slots import matches, parts_of
 from harness.variants.user_template import is_knob_name
@@ -75,7 +75,7 @@ def gather(sites: Sequence[Site], reach: Reach, shapes: Sequence[Case]) -> list[
         ):
             groups[site.name, repr(site.value)].append(site)
         else:
-            groups[site.kind, site.function, site.owner, site.name, *site.row].append(site)
+            groups[site.kind, site.function, site.owner, site.name].append(site)
     found = [one for group in groups.values() for one in _knobs_of(group, reach, shapes)]
     return [_if_of_one_type(one) if isinstance(one, Knob) else one for one in found]
 
@@ -87,7 +87,9 @@ def _knobs_of(sites: list[Site], reach: Reach, shapes: Sequence[Case]) -> Iterat
         unread = [site for site in sites if not _may_be_read(site, reach, shapes)]
         yield from (Left(site.span.line, site.name, _UNREACHED) for site in unread)
         sites = [site for site in sites if site not in unread]
-        for run in _without_overlap(sites, lambda site: [site.row]):
+        for run in _without_overlap(
+            sites, lambda site: [x for x in shapes if matches(site.row, x)]
+        ):
             yield Knob(run, [(site.row, site.value) for site in run])
     else:
         seen = [site for site in sites if all(span in reach.sightings for span in site.spans)]
@@ -101,8 +103,11 @@ def _knobs_of(sites: list[Site], reach: Reach, shapes: Sequence[Case]) -> Iterat
                 yield knob
             else:
                 shared += run
-        for value in dict.fromkeys(repr(site.value) for site in shared):
-            yield Knob([site for site in shared if repr(site.value) == value])
+        # Two uses of one kernel may have to agree. Two dicts of settings need not.
+        alike: dict[tuple[str, Span | None], list[Site]] = defaultdict(list)
+        for site in shared:
+            alike[repr(site.value), site.dictionary].append(site)
+        yield from map(Knob, alike.values())
 
 
 def _may_be_read(site: Site, reach: Reach, shapes: Sequence[Case]) -> bool:

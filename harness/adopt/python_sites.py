@@ -74,7 +74,10 @@ class _Finder:
     def _dictionary(self, node: ast.Dict) -> Found:
         for key, value in zip(node.keys, node.values, strict=True):
             if isinstance(key, ast.Constant) and (name := name_of(key)):
-                yield from self._setting(snake_case(name), value, self._holder(node))
+                for one in self._setting(snake_case(name), value, self._holder(node)):
+                    if isinstance(one, Site):
+                        one.dictionary = self._source.span(node)
+                    yield one
 
     def _call(self, call: ast.Call) -> Found:
         owner = called(call) if isinstance(call.func, ast.Subscript) else self._holder(call)

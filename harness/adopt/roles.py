@@ -44,10 +44,10 @@ _NAMES: list[tuple[str, Role | None]] = [
     (_SPLIT, Role.SPLIT),
     (r"n?threads(?!_per_(?!block))|tpb|block_?dim(_[xy])?|tb_size", Role.THREADS),
     (r"unroll|coarsen\w*|per_(thread|block|warp|wave|program|cta|sm)|n?blocks", Role.COUNT),
-    (r"block(size)?|tile|chunk|blk|cta_(rows|cols|[mnk])|b[mnk]", Role.TILE),
+    (r"block(size)?|tile|chunk|blk|cta_(rows|cols|[mnk])|[bt][mnk]|nb", Role.TILE),
 ]
 _PATTERNS = [(re.compile(rf"(?:^|_)(?:{words})\d?(?:_|$)"), role) for words, role in _NAMES]
-_AXIS = re.compile(r"(?:^|_)b?([mnk])\d?(?:_|$)")
+_AXIS = re.compile(r"(?:^|_)[bt]?([mnk])\d?(?:_|$)")
 _LEAST_TILE = 16
 """The least that `tl.dot` takes."""
 _MOST_THREADS = 1024

@@ -45,6 +45,8 @@ class Site:
     """The function whose calls evaluate it, if any."""
     row: Case = field(default_factory=dict)
     """In a table, the case keys of its row."""
+    dictionary: Span | None = None
+    """The dict that it is an entry of."""
     twins: list[Span] = field(default_factory=list)
     """Where the grid repeats it."""
     lookups: list[Span] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """Find the dictionaries that are keyed by a board's shapes, and the settings in their rows."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import Any
@@ -11,34 +12,82 @@ from harness.cases import Case
 from harness.variants.slots import matches
 
 _MOST_ORDERS = 5000
+_SIZE = re.compile(r"([a-z]+)(=|<=|_leq_)([0-9]{1,18})")
+_OTHERWISE = ("any", "default")
+
+Rows = Iterator[tuple[list[Case], ast.expr]]
+"""A table's values, each after the listed shapes that get it."""
 
 
 def table_sites(
     table: ast.Dict, source: Source, names: Names, shapes: Sequence[Case]
 ) -> list[Site | Left]:
     """What a dictionary's rows hold. It is empty if the keys are not these shapes."""
-    rows = {
-        key: value
-        for node, value in zip(table.keys, table.values, strict=True)
-        if (key := _key(node)) is not None
-    }
-    order = _case_keys(list(rows), shapes)
-    if not order:
+    rows = list(_rows_by_numbers(table, shapes)) or list(_rows_by_text(table, shapes, [*shapes[0]]))
+    if not rows:
         return []
     owner = _owner(table, source)
     lookups = _lookups(owner, table, source)
     found: list[Site | Left] = []
-    for key, value in rows.items():
-        row = _row(key, order)
-        if len(key) != len(order) or not any(matches(row, shape) for shape in shapes):
+    for reached, value in rows:
+        row = _common_keys(reached)
+        if not reached:
             found.append(Left(value.lineno, owner, UNLISTED))
-            continue
-        found += [
-            Site(source.span(one), one.value, name, Kind.TABLE, owner, row=row, lookups=lookups)
-            for name, node in _cells(value, owner, names)
-            if (one := source.literal(node))
-        ]
+        elif any(matches(row, shape) and shape not in reached for shape in shapes):
+            found.append(Left(value.lineno, owner, "no one rule names just the shapes of its row"))
+        else:
+            found += [
+                Site(source.span(one), one.value, name, Kind.TABLE, owner, row=row, lookups=lookups)
+                for name, node in _cells(value, owner, names)
+                if (one := source.literal(node))
+            ]
     return found
+
+
+def _common_keys(shapes: Sequence[Case]) -> Case:
+    first = shapes[0] if shapes else {}
+    return {key: x for key, x in first.items() if all(shape.get(key) == x for shape in shapes)}
+
+
+def _rows_by_numbers(table: ast.Dict, shapes: Sequence[Case]) -> Rows:
+    """The rows of a table with keys such as (4, 2880, 512)."""
+    pairs = zip(map(_key, table.keys), table.values, strict=True)
+    rows = {key: value for key, value in pairs if key is not None}
+    order = _case_keys(list(rows), shapes)
+    for key, value in rows.items() if order else ():
+        fits = len(key) == len(order)
+        yield [shape for shape in shapes if fits and matches(_row(key, order), shape)], value
+
+
+def _rows_by_text(table: ast.Dict, shapes: Sequence[Case], keys: Sequence[str]) -> Rows:
+    """The rows of nested tables with keys such as "N=2880-K=512", then "M_LEQ_32" or "any"."""
+    sizes = {key.lower(): key for key in keys}
+    tests = []
+    for key, value in zip(table.keys, table.values, strict=True):
+        text = key.value.lower() if isinstance(key, ast.Constant) and type(key.value) is str else ""
+        stated = [one for one in _SIZE.findall(text) if one[0] in sizes]
+        if not stated and text not in _OTHERWISE:
+            return
+        tests.append(([(sizes[name], sign == "=", int(n)) for name, sign, n in stated], value))
+    if not any(stated for stated, _ in tests):
+        return
+    # The tightest bound has a shape first.
+    for stated, value in sorted(tests, key=lambda test: (not test[0], [n for *_, n in test[0]])):
+        reached = [shape for shape in shapes if all(_meets(shape, *one) for one in stated)]
+        shapes = [shape for shape in shapes if shape not in reached]
+        yield from _nested(value, reached, keys)
+
+
+def _nested(value: ast.expr, shapes: list[Case], keys: Sequence[str]) -> Rows:
+    match value:
+        case ast.Dict(keys=[ast.Constant(value=key)], values=[only]) if key in _OTHERWISE:
+            value = only
+    inner = list(_rows_by_text(value, shapes, keys)) if isinstance(value, ast.Dict) else []
+    yield from inner or [(shapes, value)]
+
+
+def _meets(shape: Case, key: str, is_exact: bool, size: int) -> bool:
+    return type(own := shape.get(key)) is int and (own == size if is_exact else own <= size)
 
 
 def _key(node: ast.expr | None) -> tuple[Any, ...] | None:

@@ -10,6 +10,7 @@ from harness.gpus import nearest_gpu
 from harness.results.ledger import Run, template_hash
 from harness.targets import Target
 from harness.tuning.naming import free_path, write_new
+from harness.tuning.side_effects import alters_libraries
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
 from harness.variants import Variant, render_source
 from harness.workspace import Workspace
@@ -26,6 +27,8 @@ class TunableVariant(Tunable):
         self.name, self.problem, self.gpu = saved.name, saved.problem, self._start.gpu
         self.changes_process = any(policy.backend.changes_process for _, policy in saved.rows())
         self.is_users_code = saved.template is not None
+        if self.is_users_code:
+            self.changes_process = alters_libraries(render_source(self._start, workspace))
 
     def axes(self, case: Case) -> list[Axis]:
         variant, shape = self._start, shape_of(case)

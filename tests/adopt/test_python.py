@@ -137,6 +137,24 @@ def test_shapes_that_share_a_row_are_searched_together(adopt):
         adopted.render((SMALL, {"num_warps": 2}))
 
 
+def test_a_table_may_state_its_shapes_in_text(adopt):
+    adopted = adopt("""
+        CONFIGS = {
+            "N=2880-K=512": {"any": {"num_warps": 8}, "M_LEQ_32": {"num_warps": 4},
+                "M_LEQ_4": {"num_warps": 2}},
+            "N=2112-K=7168": {"any": {"num_warps": 1}},
+            "N=3072-K=1536": {"M_LEQ_64": {"num_warps": 4}},
+            "N=1-K=1": {"M_LEQ_4": {"num_warps": 4}},
+        }
+        OTHERS = [{"num_stages": 2}, {"num_stages": 2}]
+    """)
+    warps = [adopted.variant.policy(SMALL | {"m": m}).knobs.num_warps for m in (4, 32, 256)]
+    assert warps == [2, 4, 8]
+    assert adopted.left == {("CONFIGS", 5), ("CONFIGS", 6)}
+    assert list(adopted.knobs) == ["num_warps", "num_stages", "others_num_stages"]
+    assert '{"any": {"num_warps": 16}}' in adopted.render(({"k": 7168}, {"num_warps": 16}))
+
+
 def test_options_of_amd_are_not_searched_on_nvidia(adopt):
     adopted = adopt(
         "def custom_kernel(data): m, n, k = data; kernel[1](waves_per_eu=2, num_warps=4)"

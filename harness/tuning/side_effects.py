@@ -1,0 +1,34 @@
+"""Whether a user's file leaves something behind that would mislead the next candidate."""
+
+import ast
+
+from harness.variants.render import parse_quietly
+
+_SET_ANEW = ("os", "torch", "triton")
+"""Modules whose flags each candidate sets again, and which keep nothing derived from them."""
+
+
+def alters_libraries(source: str) -> bool:
+    """Whether it writes files or patches a module. A library may read either only once."""
+    nodes = list(ast.walk(parse_quietly(source)))
+    imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+    imported = {(one.asname or one.name).split(".")[0] for node in imports for one in node.names}
+    return any(_writes(node) or _patched(node) in imported.difference(_SET_ANEW) for node in nodes)
+
+
+def _writes(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="open"), args=[_, ast.Constant(value=str(mode)), *_]):
+            return not mode.startswith("r")
+        case ast.Call(func=ast.Attribute(attr="write_text" | "write_bytes" | "to_csv")):
+            return True
+    return False
+
+
+def _patched(node: ast.AST) -> str | None:
+    """The name at the root of `a.b[c] = ...`."""
+    if not isinstance(node, ast.Attribute | ast.Subscript) or not isinstance(node.ctx, ast.Store):
+        return None
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return getattr(node, "id", None)
