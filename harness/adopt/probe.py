@@ -15,7 +15,7 @@ from harness.targets import Target
 from harness.variants.regions import when_for
 
 _PATIENCE_S = 60
-"""After this long, the shapes that the board does not rank are passed over."""
+"""After this long, only ranked shapes are still followed, and only if all has gone well."""
 # One expression, since a setting may be evaluated before anything that we could define.
 _WATCHED = "(exec({log!r}, {{'index': {index}, 'path': {path!r}, 'scope': locals()}}) or {text})"
 _NO_KERNEL = "().__class__.__class__('', (), {'__getitem__': lambda *_: lambda *a, **k: None})()"
@@ -61,7 +61,7 @@ def watch(target: Target, source: Source, sites: Sequence[Site], timeout: float 
     ranked, deadline = list(map(shape_of, problem.ranked)), time.monotonic() + _PATIENCE_S
     with Session(problem, target.gpu, timeout, device="cpu") as session:
         for number, (spec, case) in enumerate(cases.items()):
-            if time.monotonic() > deadline and shape_of(case) not in ranked:
+            if time.monotonic() > deadline and (reach.obstacle or shape_of(case) not in ranked):
                 reach.obstacle = reach.obstacle or f"it took over {_PATIENCE_S} s"
                 break
             # Each shape gets a copy of its own, or the file's caches would hide its settings.

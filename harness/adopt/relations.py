@@ -98,6 +98,8 @@ class Relations:
             choices.append([f"{self._sizes[axis]} % {step} == 0" for step in steps])
         for tests in islice(product(*choices), _MOST_CHOICES if axes else 0):
             yield " and ".join(tests) if even else f"not ({' and '.join(tests)})"
+        for size, tile in self._without_axis(flag):
+            yield f"{size} % {tile} {'==' if even else '!='} 0"
 
     def _counts(self, knob: Knob) -> Iterator[str]:
         """Formulas for a number of steps, a slice's length or a number of tiles."""
@@ -116,8 +118,13 @@ class Relations:
         }
         yield from (count for along in counts.values() for count in along)
         yield from map(" * ".join, product(counts.get("m", []), counts.get("n", [])))
+        yield from (f"cdiv({size}, {tile})" for size, tile in self._without_axis(knob))
 
-    def _along(self, axis: str, knob: Knob) -> list[Knob]:
+    def _without_axis(self, knob: Knob) -> Iterator[tuple[str, str]]:
+        """Each size with each tile whose name does not say what it runs along."""
+        return product(self._sizes.values(), [tile.name for tile in self._along(None, knob)])
+
+    def _along(self, axis: str | None, knob: Knob) -> list[Knob]:
         return self._beside(knob, [tile for tile in self._tiles if axis_of(tile.word) == axis])
 
     def _beside(
