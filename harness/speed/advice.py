@@ -21,6 +21,8 @@ _SHORT, _MODERATE = 1_000, 10_000
 _EVEN = 0.75
 """The least share of the GPU that counts as filled."""
 _MANY_LAUNCHES = 8
+_MINOR = 16
+"""A kernel is minor if the main one has this many times its warps."""
 _LEAST_TILE = 16
 """The side of the smallest matrix instruction."""
 _OTHERS_PER_MATRIX = {"v_": 20, "mma": 30, "wmma": 60, "wgmma": 150, "HMMA": 20, "HGMMA": 150}
@@ -61,26 +63,34 @@ def advise(launches: Sequence[Launch], gpu: Gpu, hints: Hints | None = None) -> 
         if launch.compiled and (not launch.grid or min(launch.grid) > 0):
             by_name[launch.name].append(_Kernel(launch, gpu, hints or Hints()))
     kernels = [max(repeats, key=lambda one: one.size) for repeats in by_name.values()]
-    advice = [one for kernel in kernels for one in islice(kernel.limits(), _MOST_PER_KERNEL)]
-    return advice + list(_launch_advice(kernels, launches))
-
-
-def _launch_advice(kernels: list["_Kernel"], launches: Sequence[Launch]) -> Iterator[Advice]:
-    """Name the short kernels, where a launch is a fair part of the whole call."""
-    if not kernels or not all(kernel.is_under(_MODERATE) for kernel in kernels):
-        return
-    counts = Counter(launch.name for launch in launches)
+    if not kernels:
+        return []
     main = max(kernels, key=lambda kernel: (kernel.has_matrix, kernel.size))
+    advice: list[Advice] = []
     for kernel in kernels:
-        if (count := counts[kernel.launch.name]) >= _MANY_LAUNCHES:
-            evidence, remedy = f"launched {count} times", "Do more of the work in each launch."
-            yield Advice(kernel.launch.name, Limit.LAUNCH, evidence, remedy)
-        elif kernel is not main and kernel.is_under(_SHORT):
+        # A small kernel beside a large one is most often a last, short sum.
+        may_be_brief = not kernel.execution.is_complete and _MINOR * kernel.size < main.size
+        advice += islice(kernel.limits(may_be_brief), _MOST_PER_KERNEL)
+    return advice + list(_launch_advice(kernels, main, launches))
+
+
+def _launch_advice(
+    kernels: list["_Kernel"], main: "_Kernel", launches: Sequence[Launch]
+) -> Iterator[Advice]:
+    """Name the short kernels, where a launch is a fair part of the whole call."""
+    is_short_call = all(kernel.is_under(_MODERATE) for kernel in kernels)
+    counts = Counter(launch.name for launch in launches)
+    for kernel in kernels:
+        name = kernel.launch.name
+        if counts[name] >= _MANY_LAUNCHES and kernel.is_under(_MODERATE):
+            evidence, remedy = f"launched {counts[name]} times", "Do more work in each launch."
+            yield Advice(name, Limit.LAUNCH, evidence, remedy)
+        elif is_short_call and kernel is not main and kernel.is_under(_SHORT):
             remedy = "Fuse it into the kernel beside it"
             is_after = launches.index(kernel.launch) > launches.index(main.launch)
             if is_after and (splits := main.splits_in_use()):
                 remedy += f", or see whether {splits} of 1 is faster"
-            yield Advice(kernel.launch.name, Limit.LAUNCH, "a launch for little work", f"{remedy}.")
+            yield Advice(name, Limit.LAUNCH, "a launch for little work", f"{remedy}.")
 
 
 class _Kernel:
@@ -99,21 +109,21 @@ class _Kernel:
 
     def is_under(self, instructions: int) -> bool:
         """Whether the busiest SIMD is known to execute fewer instructions than this."""
-        if not self.filling or not self._execution.is_complete:
+        if not self.filling or not self.execution.is_complete:
             return False
-        return self._execution.instructions * self.filling.warps_on_simd < instructions
+        return self.execution.instructions * self.filling.warps_on_simd < instructions
 
     @cached_property
-    def _execution(self) -> Execution:
+    def execution(self) -> Execution:
         return execution_of(self.launch)
 
-    def limits(self) -> Iterator[Advice]:
+    def limits(self, may_be_brief: bool) -> Iterator[Advice]:
         """Yield what holds the kernel back, the worst first."""
         if self.compiled.spills > _FEW_SPILLS:
             yield self._advice(
                 Limit.SPILLS, f"{self.compiled.spills} registers", self._for_spills()
             )
-        if self.is_under(_SHORT):
+        if may_be_brief or self.is_under(_SHORT):
             return
         if self.filling:
             yield from self._uneven(self.filling)

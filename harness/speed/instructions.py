@@ -21,6 +21,7 @@ class Kind(Enum):
     SHARED = r"ds_|(ld|st)\.(\w+\.)*shared|(ld|st)matrix|LDS|STS"
     BARRIER = r"s_barrier|bar(rier)?\.|BAR\b"
     BRANCH = r"s_c?branch|bra\b|BRA\b"
+    CALL = r"s_swappc|call\b|CALL"
     END = r"s_endpgm|ret\b|exit\b|EXIT"
     OTHER = ""
 
@@ -53,12 +54,12 @@ class Instruction:
 @dataclass(frozen=True)
 class Listing:
     instructions: list[Instruction]
-    labels: dict[str, int]
-    """The index of the instruction that each branch target names."""
+    labels: dict[str, list[int]]
+    """Where each label stands. PTX may use one name in several scopes."""
 
 
-_LABEL = re.compile(r"[{\s]*([\w.$]+):(?!:)")
-_STATEMENT = re.compile(r"[{\s]*(@!?%?\w+\s+)?([A-Za-z][\w.:]*)\s*(.*)")
+_LABEL = re.compile(r"[{}\s]*([\w.$]+):(?!:)")
+_STATEMENT = re.compile(r"[{}\s]*(@!?%?\w+\s+)?([A-Za-z][\w.:]*)\s*(.*)")
 _SASS_BYTES = 16
 
 
@@ -68,7 +69,7 @@ def read_listing(compiled: Compiled) -> Listing:
         if compiled.symbol:
             text = text.partition(f"\n{compiled.symbol}:")[2]
         lines = re.sub(r";.*", "", re.split(r"\.Lfunc_end|\.amdhsa_kernel", text)[0]).splitlines()
-    elif ".entry" in text or ";" in text:
+    elif "%" in text:  # Only PTX names its registers so.
         text = re.split(r"\.section\s+\.debug", re.sub(r"//.*", "", text))[0]
         lines = re.split(r"[;\n]", text)
     else:
@@ -76,7 +77,7 @@ def read_listing(compiled: Compiled) -> Listing:
     listing = Listing([], {})
     for line in map(str.strip, lines):
         if label := _LABEL.match(line):
-            listing.labels[label[1]] = len(listing.instructions)
+            listing.labels.setdefault(label[1], []).append(len(listing.instructions))
             line = line[label.end() :]
         if found := _STATEMENT.match(line):
             guard, name, operands = found.groups()

@@ -52,8 +52,8 @@ def _successors(listing: Listing, index: int) -> list[int]:
     goes_on = instruction.is_conditional or instruction.kind not in (Kind.BRANCH, Kind.END)
     found = [index + 1] if goes_on else []
     if instruction.kind == Kind.BRANCH:
-        target = instruction.operands.replace(",", " ").split()[-1:]
-        found += [listing.labels[label] for label in target if label in listing.labels]
+        places = listing.labels.get(re.split(r"[,\s]", instruction.operands.strip())[-1], [])
+        found += sorted(places, key=lambda place: abs(place - index))[:1]
     return [one for one in found if one < len(listing.instructions)]
 
 

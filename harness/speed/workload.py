@@ -53,7 +53,7 @@ class Execution:
     round_trips: float
     """Waits for memory that follow one another."""
     is_complete: bool = True
-    """False if a loop of unknown length was counted only once."""
+    """False if it calls a function, or a loop of unknown length was counted only once."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def execution_of(launch: Launch) -> Execution:
     kinds: Counter[Kind] = Counter()
     for index, instruction in enumerate(listing.instructions):
         kinds[instruction.kind] += math.prod(n for loop, n in schedule.items() if index in loop)
-    is_complete = None not in counts and len(trips) == len(loops)
+    is_complete = None not in counts and len(trips) == len(loops) and not kinds[Kind.CALL]
     round_trips = _round_trips(listing, schedule)
     return Execution(kinds.total(), kinds[Kind.SCRATCH], round_trips, is_complete)
 

@@ -57,6 +57,10 @@ def test_a_further_launch_counts_only_beside_a_short_kernel():
     assert [one.evidence for one in advise([tail] * 20, GPU)] == ["launched 20 times"]
 
 
+def test_a_last_sum_of_unknown_length_is_not_called_underfilled():
+    assert advise([kernel(1024), kernel(1, load="dword", name="sum")], GPU) == []
+
+
 def test_a_kernel_is_judged_by_its_largest_launch():
     assert advise([kernel(1024), kernel(3)], GPU) == []
 

@@ -66,9 +66,10 @@ def built(assembly, target, **more):
     [
         (built(AMD, "gfx950", symbol="kernel"), [1]),
         (built(PTX, "sm_90"), [8, 16]),
+        (built(PTX.replace(";\n", "\n").replace(".entry", ""), "sm_90"), [8, 16]),
         (built(SASS, "sm_90"), [2, 16]),
     ],
-    ids=["AMDGCN", "PTX", "SASS"],
+    ids=["AMDGCN", "Triton's PTX", "nvcc's PTX", "SASS"],
 )
 def test_the_hot_loop_of_each_kind_of_assembly(compiled, widths):
     code = hot_code(compiled)
@@ -80,6 +81,12 @@ def test_a_branch_back_from_a_block_set_aside_is_no_loop():
     listing = read_listing(built(text, "gfx950"))
     assert [one.kind for one in listing.instructions].count(Kind.BRANCH) == 2
     assert find_loops(listing) == []
+
+
+def test_a_label_that_inline_assembly_repeats_names_the_nearest_place():
+    wait = "{ waitLoop: mbarrier.try_wait.shared.b64 done, [%r1]; @!done bra.uni waitLoop; }"
+    listing = read_listing(built(f"{wait} add.s32 %r1, %r1, 8; {wait} ret;", "sm_100"))
+    assert find_loops(listing) == [{0, 1}, {3, 4}]
 
 
 def test_trips_follow_the_arguments_and_the_grid():
