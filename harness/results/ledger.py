@@ -78,9 +78,11 @@ def policy_of(target: Target, case: Case) -> StoredPolicy | None:
 
 
 def template_hash(variant: Variant) -> str | None:
-    if variant.template is None:
+    """A hash of the variant's own template, with the formulas of its derived knobs."""
+    if (template := variant.template) is None:
         return None
-    return content_hash(variant.template.path.read_text("utf-8-sig").encode())
+    formulas = "".join(f"\n{name} = {one.text}" for name, one in template.derived.items())
+    return content_hash((template.path.read_text("utf-8-sig") + formulas).encode())
 
 
 def score_of(problem: Problem, cases: Sequence[CaseRecord]) -> float | None:

@@ -23,23 +23,24 @@ _Code = tuple[str, str]
 
 
 class Pools:
-    """Two sources are sure to run the same code on a shape where they have the same policy.
+    """Two sources are sure to run the same code where a built-in backend has the same policy.
 
-    Equal launches leave room for other work on the host, so they count only while the times agree.
+    Equal launches leave room for other work on the host, and a user's template may give one shape
+    the knobs of another. Those make two codes alike, which counts only while their times agree.
     """
 
     def __init__(self, runs: Iterable[Run], digests_of: Callable[[str], dict[str, str]]) -> None:
         """`digests_of` gives a source's `launch_digests`."""
         self._codes: dict[tuple[str, str], _Code] = {}
         self._times: dict[_Code, dict[str, Estimate]] = defaultdict(dict)
-        self._launches: dict[_Code, tuple[str, str]] = {}
+        self._likeness: dict[_Code, tuple[str, str]] = {}
         self._by_policy: dict[tuple[str, str], _Code] = {}
         digests_of = cache(digests_of)
         for run in runs:
             # The digests are of the board's GPU, and a local card gets other code.
             self._add(run, digests_of(run.sha256) if run.sha256 and run.mode != "local" else {})
         self._sure_noise = Noise((code[0], pool) for code, pool in self._times.items())
-        self._alike = self._with_equal_launches()
+        self._alike = self._group_alike()
         groups = dict.fromkeys(self._alike.values())
         self.noise = Noise((codes[0][0], self._pooled(codes)) for codes in groups)
 
@@ -56,8 +57,8 @@ class Pools:
             pools = [[a], [b]]
         return Pair(spec, *map(self._pooled, pools))
 
-    def have_equal_launches(self, spec: str, baseline: list[Run], other: list[Run]) -> bool:
-        a, b = (self._launches.get(self._code_of(spec, runs)) for runs in (baseline, other))
+    def are_alike(self, spec: str, baseline: list[Run], other: list[Run]) -> bool:
+        a, b = (self._likeness.get(self._code_of(spec, runs)) for runs in (baseline, other))
         return a is not None and a == b
 
     def _code_of(self, spec: str, runs: list[Run]) -> _Code:
@@ -70,24 +71,27 @@ class Pools:
             spec = format_spec(shape_of(record.case))
             if not (code := self._codes.get((spec, source))):
                 code = spec, source
-                if record.policy:
-                    code = self._by_policy.setdefault((spec, _recipe(run, record.policy)), code)
+                policy = record.policy
+                recipe = policy and _recipe(run, policy)
+                if policy and recipe and not policy.template:
+                    code = self._by_policy.setdefault((spec, recipe), code)
                 self._codes[spec, source] = code
-                if digest := digests.get(launch_key(run.problem, run.device, record.case)):
-                    self._launches.setdefault(code, (spec, digest))
+                digest = digests.get(launch_key(run.problem, run.device, record.case))
+                if likeness := digest or (recipe if policy and policy.template else None):
+                    self._likeness.setdefault(code, (spec, likeness))
             self._times[code][run.id] = Estimate(record.mean_ns, record.error_ns or 0)
         if run.score_ns:
             code = self._codes[SCORE, source] = SCORE, source
             self._times[code][run.id] = Estimate(run.score_ns)
 
-    def _with_equal_launches(self) -> dict[_Code, tuple[_Code, ...]]:
-        """For each code, those that have its launches and about its time, itself included."""
-        by_launches: dict[object, list[tuple[float, _Code]]] = defaultdict(list)
+    def _group_alike(self) -> dict[_Code, tuple[_Code, ...]]:
+        """For each code, those that are like it and have about its time, itself included."""
+        by_likeness: dict[object, list[tuple[float, _Code]]] = defaultdict(list)
         for code, pool in self._times.items():
-            key = ("launches", self._launches[code]) if code in self._launches else code
-            by_launches[key].append((math.log(typical_ns(list(pool.values()))), code))
+            key = ("like", self._likeness[code]) if code in self._likeness else code
+            by_likeness[key].append((math.log(typical_ns(list(pool.values()))), code))
         alike: dict[_Code, tuple[_Code, ...]] = {}
-        for timed in by_launches.values():
+        for timed in by_likeness.values():
             groups: list[list[tuple[float, _Code]]] = []
             for time, code in sorted(timed):
                 if not groups or time - fmean(one for one, _ in groups[-1]) > _WIDEST_CHANCE:

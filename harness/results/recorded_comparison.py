@@ -28,8 +28,8 @@ def compare_recorded(baseline: RecordedSide, other: RecordedSide, pools: Pools) 
             rows.append(Row(spec, means[0], means[1], None, f"{absent}: no time for this shape"))
             continue
         pairs.append(pair := pools.pair(spec, *runs))
-        is_odd = not pair.is_one_pool and pools.have_equal_launches(spec, *runs)
-        remark = "the launches are the same, so the gap may be in the host's work" if is_odd else ""
+        is_odd = not pair.is_one_pool and pools.are_alike(spec, *runs)
+        remark = "no difference in code is known, so look at the host's work" if is_odd else ""
         rows.append(_row(spec, [pair], pools.noise, baseline, other, remark))
     remark = f"over {len(pairs)} of {len(rows)} shapes" if len(pairs) < len(rows) else ""
     if not pairs and all(side.scores for side in sides):

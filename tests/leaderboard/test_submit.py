@@ -555,6 +555,7 @@ def test_a_profile_is_shown_and_saved_under_our_own_names_and_fetched_once(board
     result = send("profile")
     assert result.status == 0 and "| Name ???>>> Self CUDA µs\n  | gemm 6.1" in result.stdout
     assert IDENTITY not in result.stdout and f"{board.url}/artifact" in result.stdout
+    assert result.stdout.splitlines()[-1].startswith("profiled: mine")
     again = send("profile", "--json").json["submissions"][0]
     folder = Path(again["profile"]["folder"])
     assert (again["status"], len(board.requests), recorded()) == ("already-known", 1, [])

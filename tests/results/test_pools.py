@@ -172,3 +172,15 @@ def test_ranked_uploads_with_only_scores_are_compared_by_both_of_them():
     row = compared("a", "b").geomean
     assert (row.runs, row.ratio.value) == ((2, 2), pytest.approx(0.97))
     assert row.reason.startswith("by the board's score; about 1 more upload")
+
+
+def test_an_own_template_is_the_same_code_only_with_equal_formulas_and_times():
+    Path("variants/own.py.j2").write_text("{{ table() }}")
+    for name, formula, times in [("a", 2, [100, 100]), ("b", 2, [101, 70]), ("c", 3, [101, 100])]:
+        Path(f"variants/{name}.yaml").write_text(
+            f"problem: amd-mxfp4-mm\ntemplate: own.py.j2\nnotes: {name}\n"
+            f"knobs: {{block: 1, steps: {{formula: block * {formula}}}}}"
+        )
+        upload(name, times)
+    assert [row.outcome for row in compared("a", "b").shapes] == ["same", "faster"]
+    assert not any(row.same_code for row in compared("a", "c").shapes)

@@ -9,7 +9,7 @@ from harness.cli.board_runs import print_runs, run_as_json
 from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
 from harness.cli.output import print_finding, print_json, print_quoted, stderr, stdout, styled
 from harness.errors import UsageError, suggest
-from harness.findings import Finding, worst
+from harness.findings import Finding, Verdict, worst
 from harness.leaderboard.answer import MODES
 from harness.leaderboard.client import Client
 from harness.leaderboard.profiles import Profile
@@ -68,7 +68,10 @@ def _print(target: Target, result: SubmitResult) -> None:
     print_runs(result.runs)
     if result.profile:
         _print_profile(result.profile)
-    stdout.print(Text.assemble(styled(result.verdict), f": {target.name}: {result.message}"))
+    # The board checks nothing in a profile, so that is no `pass`.
+    is_profiled = result.profile and result.verdict == Verdict.PASS
+    word = "profiled" if is_profiled else result.verdict
+    stdout.print(Text.assemble(styled(word), f": {target.name}: {result.message}"))
 
 
 def _print_profile(profile: Profile) -> None:
