@@ -1,7 +1,6 @@
 """Write a file's template and variant, and prove that they give the file's own code."""
 
 import ast
-import itertools
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,11 +13,14 @@ from harness.adopt.plan import Plan, plan_for
 from harness.adopt.sites import Source
 from harness.errors import Location, UsageError
 from harness.preflight.size import MAX_BYTES
+from harness.preflight.upload import check_file
 from harness.results.store import prepare_folder
 from harness.starter.new_variant import require_free_name, write_new_variant
 from harness.targets import Target
 from harness.variants import Variant, load_variant, render_source
 from harness.variants.render import parse_quietly
+
+_MOST_NAMES = 1000
 
 Proof = Literal["text", "syntax"]
 """What the variant's file shares with the author's: its very text, or its syntax tree."""
@@ -38,7 +40,7 @@ def adopt_file(target: Target, name: str | None, timeout: float | None) -> Adopt
     workspace, source = target.workspace, _read(target)
     prepare_folder(workspace)
     # Processes that share a search all adopt its file.
-    with FileLock(workspace.results / "variants.lock"):
+    with FileLock(workspace.results / "adopt.lock"):
         earlier, name = _earlier_or_free(target, source, name)
         if earlier:
             return earlier
@@ -81,22 +83,26 @@ def _earlier_or_free(
     target: Target, source: Source, wanted: str | None
 ) -> tuple[Adoption | None, str]:
     """The variant that this file was adopted as, if any, or else a name for a new one."""
-    stem = re.sub(r"[^\w-]+", "-", target.name).strip("-")[:80]
-    names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, 100))
-    others = (f"adopted-{number}" for number in itertools.count(1))
-    for name in [wanted] if wanted is not None else itertools.chain(names, others):
+    for name in _names_for(target) if wanted is None else [wanted]:
         with suppress(UsageError):
             variant = load_variant(name, target.workspace)
             if proof := _proof(variant, source, target):
                 return Adoption(variant, proof, [], None), name
-        try:
-            require_free_name(name, target.problem, target.workspace)
-        except UsageError:
-            if wanted is not None:
-                raise
-        else:
-            return None, name
-    raise AssertionError("the names have no end")
+        if wanted is not None or not (target.workspace.variants / f"{name}.yaml").exists():
+            try:
+                require_free_name(name, target.problem, target.workspace)
+                return None, name
+            except UsageError:
+                if wanted is not None:
+                    raise
+    raise UsageError(f"every name for {target.path} is taken. Choose one with --name.")
+
+
+def _names_for(target: Target) -> list[str]:
+    stem = re.sub(r"[^\w-]+", "-", target.name).strip("-")[:80]
+    if not stem or check_file(f"{stem}.py", b"pass", target.problem.name):
+        stem = "adopted"  # The board would refuse the file's own name.
+    return [stem, *(f"{stem}-{number}" for number in range(2, _MOST_NAMES))]
 
 
 def _proof(variant: Variant, source: Source, target: Target) -> Proof | None:
@@ -111,6 +117,19 @@ def _proof(variant: Variant, source: Source, target: Target) -> Proof | None:
 
 
 def _statements(tree: ast.Module) -> list[str]:
-    """A module's statements, with its `__future__` imports first, where rendering puts them."""
+    """A module's nodes, with its `__future__` imports first, where rendering puts them.
+
+    `ast.dump` would overflow the stack on a long sum of strings.
+    """
     ordered = sorted(tree.body, key=lambda node: getattr(node, "module", None) != "__future__")
-    return list(map(ast.dump, ordered))
+    return [
+        repr([type(node), *(_outline(value) for _, value in ast.iter_fields(node))])
+        for statement in ordered
+        for node in ast.walk(statement)
+    ]
+
+
+def _outline(field: object) -> object:
+    if isinstance(field, list):
+        return list(map(_outline, field))
+    return type(field) if isinstance(field, ast.AST) else field

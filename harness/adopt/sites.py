@@ -140,4 +140,4 @@ def snake_case(name: str) -> str:
 
 def is_kernel(function: Function) -> bool:
     names = (name_of(x.func if isinstance(x, ast.Call) else x) for x in function.decorator_list)
-    return "jit" in names
+    return not {"jit", "kernel"}.isdisjoint(names)

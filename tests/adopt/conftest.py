@@ -36,7 +36,7 @@ def launches(source, shape):
 
 @pytest.fixture(autouse=True)
 def in_process(tmp_path, monkeypatch):
-    """Trace in this process, and leave the upload rules for names to their own tests."""
+    """Trace in this process, and start no process for KernelGuard."""
 
     def trace(session, path, case):
         try:
@@ -47,7 +47,7 @@ def in_process(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Session, "trace", trace)
-    monkeypatch.setattr("harness.starter.new_variant.check_file", lambda *_: [])
+    monkeypatch.setattr("harness.preflight.upload.check_guard", lambda *_: [])
 
 
 @pytest.fixture

@@ -74,8 +74,15 @@ def test_the_name_never_covers_the_file_or_a_packaged_template(path):
     assert Path(path).read_text() == PLAIN
 
 
+def test_a_long_sum_of_strings_and_a_name_that_the_board_refuses_are_no_obstacle():
+    Path("damn.py").write_text(PLAIN + "SOURCE = " + " + ".join(["'x'"] * 900))
+    assert api.adopt("damn.py", problem=BOARD).variant.stem == "adopted"
+
+
 def test_a_template_that_gives_other_code_is_not_kept(monkeypatch):
-    monkeypatch.setattr("harness.adopt.plan.template_text", lambda text, *_: text + "BLOCK = 1\n")
+    monkeypatch.setattr(
+        "harness.adopt.plan.template_text", lambda text, *_: text.replace("64", "64.0")
+    )
     Path("mine.py").write_text(PLAIN)
     with pytest.raises(api.UsageError, match="would not give the same code"):
         api.adopt("mine.py", problem=BOARD)
