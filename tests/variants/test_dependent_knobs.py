@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.errors import UsageError
+from harness.results.ledger import template_hash
 from harness.variants import load_variant, render_source, write_variant
 
 HEAD = "problem: amd-mxfp4-mm\ntemplate: mine.py.j2\nknobs:\n"
@@ -43,6 +44,10 @@ def test_derived_knobs_are_right_on_listed_named_and_other_shapes(load, run):
     assert settings_for(16, 2112, 7168) == {"block": 256, "split": 4, "steps": 7, "span": 2048}
     assert settings_for(1, 64, 768)["steps"] == 6
     assert settings_for(3, 64, 1344) == {"block": 256, "split": 1, "steps": 6, "span": 2048}
+
+
+def test_the_ledger_tells_another_formula_apart(load, run):
+    assert template_hash(load(SPLIT)) != template_hash(load(SPLIT.replace("(k,", "(2 * k,")))
 
 
 def test_a_knob_behind_a_shared_derived_one_is_shared(load, run):
