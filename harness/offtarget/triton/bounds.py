@@ -55,7 +55,7 @@ def _tensors_in(output: Any) -> list[torch.Tensor]:
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:
-    return tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
+    return tensor.contiguous().flatten().view(torch.uint8).cpu().numpy().tobytes()
 
 
 def _used(read: Finding, reads: int) -> Finding:
