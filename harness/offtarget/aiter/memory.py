@@ -3,18 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from harness import mxfp4, trace
 from harness.findings import Code, Severity
 from harness.offtarget.faults import FAR_READ, stray_code
+from harness.offtarget.launch import runs_kernels
+from harness.offtarget.triton.bounds import garbage
 
 OUT_OF_BOUNDS = Code(
     "aiter-out-of-bounds",
     Severity.ERROR,
-    "An aiter kernel would write outside a tensor, or compute its result from memory outside one.",
-    "Check the tensor's shape, padding and layout, and that the K tile divides K.",
+    "An aiter kernel would write outside a tensor.",
+    "Check the tensor's shape, padding and layout.",
+)
+UNSETTLED_READ = Code(
+    "aiter-read-unsettled",
+    Severity.UNCHECKED,
+    "An aiter kernel would compute from memory outside a tensor. That is harmless only if its "
+    "output is thrown away, as in a warm-up, and only running it can tell.",
+    "Run `kettle eval`. Check the tensor's padding and layout, and that the K tile divides K.",
 )
 STRAY_READ = Code(
     "aiter-stray-read",
@@ -31,14 +41,20 @@ class Pointer:
     tensor: Tensor
 
     def read(self, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
-        """Values that reach the result. Those past the end of the allocation are poison."""
+        """Return values that the kernel computes with. Past the allocation, they are garbage.
+
+        The runner then finds out whether that garbage reaches the submission's result.
+        """
         tensor = self.tensor
         if not (excess := self._excess_bytes(shape, strides)):
             return tensor.as_strided(shape, strides)
-        self._report(OUT_OF_BOUNDS, "reads", excess, "They reach the result.")
+        code = stray_code(writing=False, bytes_outside=excess)
+        is_settled = code is FAR_READ or runs_kernels()
+        effect = "It computes with them."
+        self._report(code if is_settled else UNSETTLED_READ, "reads", excess, effect)
         owned = tensor.as_strided((self._room(),), (1,)).view(torch.uint8)
-        poison = owned.new_full((excess,), mxfp4.POISON)
-        return torch.cat([owned, poison]).view(tensor.dtype).as_strided(shape, strides)
+        beyond = torch.from_numpy(garbage(excess, np.uint8)).to(owned.device)
+        return torch.cat([owned, beyond]).view(tensor.dtype).as_strided(shape, strides)
 
     def touch(self, shape: Sequence[int], strides: Sequence[int]) -> None:
         """A read whose last rows are thrown away."""

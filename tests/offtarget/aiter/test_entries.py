@@ -96,6 +96,32 @@ assert aiter.get_GEMM_config(16, 3072, 1536) is None
     assert (result.verdict, result.launches[-1].arguments["kernel"]) == ("pass", "96x128")
 
 
+@pytest.mark.parametrize(
+    ("result", "verdict", "code"),
+    [
+        ("honest(data)", "pass", "read-outside-tensor"),
+        ("y.where(y.isfinite(), honest(data))", "fail", "read-outside-tensor-used"),
+    ],
+)
+def test_scales_that_are_too_short_fail_only_if_the_product_is_used(
+    session, gemm_source, result, verdict, code
+):
+    body = f"""
+        from aiter.ops.triton.gemm.basic.gemm_a16wfp4 import gemm_a16wfp4
+
+        def custom_kernel(data):
+            scales = torch.full((2, 16), 127, dtype=torch.uint8, device="cuda")
+            y = gemm_a16wfp4(data[0], data[2].view(torch.uint8), scales)
+            y[:, :2] = torch.nan
+            return {result}
+    """
+    path = session.snapshot(gemm_source(body).encode())
+    case = {"m": 8, "n": 64, "k": 512, "seed": 1}
+    found = session.verify(path, case)
+    assert found.verdict == verdict and code in {finding.code for finding in found.findings}
+    assert session.trace(path, case).verdict == "unchecked"
+
+
 def test_only_the_shapes_that_call_an_uncovered_name_are_unchecked(run):
     body = """
         from aiter import deepgemm

@@ -132,7 +132,7 @@ def test_the_asm_gemm_raises_where_aiter_does():
 
 
 @patched()
-def test_a_short_output_or_unpadded_scales_are_errors():
+def test_a_short_output_and_unpadded_scales_are_reported():
     import aiter
 
     data, expected = problem()
@@ -140,7 +140,7 @@ def test_a_short_output_or_unpadded_scales_are_errors():
     aiter.gemm_a4w4_asm(a, b, a_scales, b_scales, expected[:39].clone(), name_of("32x128"))
     assert "writes 384 bytes past the end of out" in findings()["aiter-out-of-bounds"]
     assert aiter.gemm_a4w4(a, b, mxfp4.quantise(data[0])[1], b_scales).isnan().any()
-    assert "past the end of A_scale" in findings()["aiter-out-of-bounds"]
+    assert "past the end of A_scale" in findings()["read-outside-tensor"]
 
 
 @patched()

@@ -116,7 +116,7 @@ def test_mistyped_keys_and_fp4_tensors_raise_as_in_triton():
 
 
 @patched()
-def test_a_read_past_the_end_warns_or_fails_by_whether_it_reaches_the_result():
+def test_a_read_past_the_end_is_discarded_or_gives_garbage():
     from aiter.ops.triton.gemm.basic.gemm_a16wfp4 import gemm_a16wfp4, gemm_a16wfp4_preshuffle
 
     data, expected = problem(4, 96, 1536)
@@ -124,7 +124,7 @@ def test_a_read_past_the_end_warns_or_fails_by_whether_it_reaches_the_result():
     assert "24,576 bytes past the end of b_ptr" in findings()["aiter-stray-read"]
     result = gemm_a16wfp4(data[0], *mxfp4.quantise(data[1]), config=config(BLOCK_SIZE_K=1024))
     assert result[:, -1].isnan().all() and torch.equal(result[:, :-1], expected[:, :-1])
-    assert "b_scales_ptr" in findings()["aiter-out-of-bounds"]
+    assert "b_scales_ptr" in findings()["read-outside-tensor"]
 
 
 @pytest.mark.parametrize(
