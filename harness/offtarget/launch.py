@@ -6,6 +6,7 @@ A hook says what a launch is and what could run it here. This module decides, an
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import NoReturn
 
 from harness import trace
 from harness.findings import Finding
@@ -37,6 +38,19 @@ def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None)
         trace.report(engine)
     trace.current.skipped |= engine is not None
     return False
+
+
+def refuse(reason: Finding, error: Exception) -> NoReturn:
+    """Report a launch that the board refuses, and raise the error that it raises there."""
+    trace.report(reason)
+    vars(error)["refusal"] = reason
+    raise error
+
+
+def forgive(error: BaseException) -> None:
+    """Take back a refusal whose error the submission has caught: on the board it goes on."""
+    if (reason := vars(error).get("refusal")) in trace.current.findings:
+        trace.current.findings.remove(reason)
 
 
 def abandon(reason: Finding) -> None:

@@ -121,6 +121,7 @@ def _report_caught(catches_all: bool) -> None:
 
 def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
     finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
+    launch.forgive(error)
     if finding.severity == Severity.UNCHECKED:
         trace.report(finding)
     elif launch.was_skipped() and not launch.runs_kernels():
