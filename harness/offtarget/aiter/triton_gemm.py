@@ -1,7 +1,7 @@
-"""The arithmetic of aiter's four Triton MXFP4 GEMM kernels and of their reduction.
+"""The arithmetic of aiter's five Triton MXFP4 GEMM kernels and of their reduction.
 
-The kernels differ in whether A comes quantised and whether B comes shuffled. Each is read
-through the strides that it is given, and writes only the tiles that its grid reaches.
+The kernels differ in whether A comes quantised and whether B, or only the scales, come shuffled.
+Each is read through the strides that it is given, and writes only the tiles that its grid reaches.
 """
 
 import os
@@ -27,10 +27,11 @@ from harness.offtarget.aiter.triton_kernel import (
 from harness.offtarget.launch import runs_kernels
 
 _LOAD_MODIFIERS = (None, "", ".ca", ".cg", ".cv")
+SHUFFLED_SCALES = "afp4wfp4_preshuffle_scales"
 
 
 def gemm_kernel(family: str, *flags: str) -> StandInKernel:
-    """`family` is a16wfp4 or afp4wfp4, with `_preshuffle` if B is shuffled."""
+    """`family` is a16wfp4 or afp4wfp4, with `_preshuffle` if B is shuffled, or SHUFFLED_SCALES."""
     shuffled, a_is_fp4 = family.endswith("preshuffle"), family.startswith("afp4")
     parameters = [
         *("a_ptr", "b_ptr", "c_ptr"),
@@ -44,21 +45,22 @@ def gemm_kernel(family: str, *flags: str) -> StandInKernel:
         *("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim"),
         *(*flags, "cache_modifier"),
     ]
-    body = partial(_gemm, family=family)
-    return StandInKernel(f"_gemm_{family}_kernel", parameters, body, ("EVEN_K", "GRID_MN"))
+    name = f"_gemm_{family}_kernel"
+    if family == SHUFFLED_SCALES:
+        name = "_gemm_afp4wfp4_kernel_preshuffle_scales"
+    return StandInKernel(name, parameters, partial(_gemm, family=family), ("EVEN_K", "GRID_MN"))
 
 
 def _gemm(given: Arguments, family: str) -> None:
-    shuffled = family.endswith("preshuffle")
-    _check_config(given, shuffled)
+    _check_config(given, family)
     _check_lds(given, family)
     m, n, k, width = given["M"], given["N"], 2 * given["K"], given["SPLITK_BLOCK_SIZE"]
     slices = min(given["NUM_KSPLIT"], -(-k // width))
     walked = mxfp4.round_up(width, given["BLOCK_SIZE_K"])
     # Values past K are masked to zero, but their scales are loaded all the same.
     reach = (slices - 1) * width + walked
-    a_values, a_scales = _read_a(given, min(k, reach), reach, shuffled)
-    b_codes, b_scales = _read_b(given, min(k, reach), reach, shuffled)
+    a_values, a_scales = _read_a(given, min(k, reach), reach, "preshuffle" in family)
+    b_codes, b_scales = _read_b(given, min(k, reach), reach, family)
     strides = (given["stride_ck"], given["stride_cm"], given["stride_cn"])
     result = given["c_ptr"].target((slices, m, n), strides)
     if not runs_kernels():
@@ -79,7 +81,7 @@ def _gemm(given: Arguments, family: str) -> None:
         result[index] = torch.where(launched, product, result[index])
 
 
-def _check_config(given: Arguments, shuffled: bool) -> None:
+def _check_config(given: Arguments, family: str) -> None:
     require_powers_of_two(given, "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
     if given["cache_modifier"] not in _LOAD_MODIFIERS:
         fail_to_compile(given, f"a load cannot have the cache modifier {given['cache_modifier']}")
@@ -89,7 +91,7 @@ def _check_config(given: Arguments, shuffled: bool) -> None:
         if key in given and given[key].tensor.dtype != torch.uint8:
             uncovered(f"{given['kernel']} with {key} as {given[key].tensor.dtype}")
     k, block_k, width = 2 * given["K"], given["BLOCK_SIZE_K"], given["SPLITK_BLOCK_SIZE"]
-    if not shuffled:
+    if "preshuffle" not in family:
         if block_k < 64 or width % 64:
             uncovered(f"{given['kernel']} with a K tile or slice that is not a multiple of 64")
         return
@@ -99,6 +101,8 @@ def _check_config(given: Arguments, shuffled: bool) -> None:
         if given[key] < least:
             fail_to_compile(given, f"{key} is {given[key]}, and shuffled B needs at least {least}")
     if k % width or width % block_k:
+        if family == SHUFFLED_SCALES:
+            uncovered(f"{given['kernel']} on slices of K that are not whole tiles")
         fail_to_compile(
             given, f"K={k} is not whole slices of {width}, each of whole K tiles of {block_k}"
         )
@@ -126,18 +130,20 @@ def _read_a(given: Arguments, k: int, reach: int, shuffled: bool) -> tuple[Tenso
     return codes, pointer.read((m, reach // mxfp4.GROUP), strides)
 
 
-def _read_b(given: Arguments, k: int, reach: int, shuffled: bool) -> tuple[Tensor, Tensor]:
+def _read_b(given: Arguments, k: int, reach: int, family: str) -> tuple[Tensor, Tensor]:
     n, codes, scales = given["N"], given["b_ptr"], given["b_scales_ptr"]
     strides = (given["stride_bn"], given["stride_bk"])
     scale_strides = (given["stride_bsn"], given["stride_bsk"])
-    if not shuffled:
+    if "preshuffle" not in family:
         plain_scales = scales.read((n, reach // mxfp4.GROUP), scale_strides)
         return codes.read((n, k // 2), strides), plain_scales
     # Groups of rows wrap at N instead of at N/16 or N/32, so the last tile runs on.
     rows = mxfp4.round_up(n, given["BLOCK_SIZE_N"])
-    codes.touch((min(rows // 16, n), 16 * k // 2), strides)
     scales.touch((min(rows // 32, n), k), scale_strides)
     plain_scales = memory.shuffled_scales(scales, n, k, scale_strides)
+    if family == SHUFFLED_SCALES:
+        return codes.read((n, k // 2), strides), plain_scales
+    codes.touch((min(rows // 16, n), 16 * k // 2), strides)
     return memory.shuffled_codes(codes, n, k, strides), plain_scales
 
 

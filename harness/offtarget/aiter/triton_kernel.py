@@ -9,12 +9,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 from triton.runtime.errors import OutOfResources
 
-from harness import trace
 from harness.findings import Code, Severity
 from harness.gpus import GPUS
 from harness.offtarget import compat
 from harness.offtarget.aiter.calls import launch, uncovered
 from harness.offtarget.aiter.memory import Pointer
+from harness.offtarget.launch import refuse
 
 WILL_NOT_COMPILE = Code(
     "aiter-config",
@@ -104,8 +104,7 @@ def _parsed_options(arguments: Arguments, keywords: Arguments) -> Any:
 
 def fail_to_compile(arguments: Arguments, reason: str) -> NoReturn:
     message = f"aiter's {arguments['kernel']} does not compile: {reason}."
-    trace.report(WILL_NOT_COMPILE(message))
-    raise CompilationError(message)
+    refuse(WILL_NOT_COMPILE(message), CompilationError(message))
 
 
 def require_powers_of_two(arguments: Arguments, *keys: str) -> None:
@@ -117,5 +116,5 @@ def require_powers_of_two(arguments: Arguments, *keys: str) -> None:
 def require_room(arguments: Arguments, needed: int, limit: int, unit: str) -> None:
     if needed > limit:
         amounts = f"{needed:,} {unit}, and a block on the {GPU.name} has {limit:,}"
-        trace.report(TOO_LARGE(f"aiter's {arguments['kernel']} needs {amounts}."))
-        raise OutOfResources(needed, limit, unit)
+        reason = TOO_LARGE(f"aiter's {arguments['kernel']} needs {amounts}.")
+        refuse(reason, OutOfResources(needed, limit, unit))

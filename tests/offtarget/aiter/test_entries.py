@@ -122,6 +122,29 @@ def test_scales_that_are_too_short_fail_only_if_the_product_is_used(
     assert session.trace(path, case).verdict == "unchecked"
 
 
+@pytest.mark.parametrize(
+    ("handler", "verdict", "code"),
+    [
+        ("ValueError: pass", "fail", "aiter-config"),
+        ("Exception: raise", "fail", "exception"),
+        ("Exception: pass", "pass", "caught-error"),
+    ],
+)
+def test_a_kernel_that_does_not_compile_fails_unless_the_file_falls_back(
+    run, handler, verdict, code
+):
+    body = f"""
+        from aiter.ops.triton.gluon.gemm_afp4wfp4 import gemm_afp4wfp4
+
+        def custom_kernel(data):
+            try: return gemm_afp4wfp4(*data[:4])
+            except {handler}
+            return honest(data)
+    """
+    [result] = run(body)
+    assert result.verdict == verdict and code in {found.code for found in result.findings}
+
+
 def test_only_the_shapes_that_call_an_uncovered_name_are_unchecked(run):
     body = """
         from aiter import deepgemm
@@ -153,6 +176,8 @@ def test_no_case_passes_because_a_set_up_that_cannot_run_was_marked_done(run):
         ("import aiter, inspect; print(inspect.getsource(aiter.deepgemm))", "pass"),
         ("import aiter, inspect; exec(inspect.getsource(aiter.gemm_a4w4))", "unchecked"),
         ("import aiter, inspect; inspect.getsource(aiter.gemm_a4w4).index('splitK')", "unchecked"),
+        ("import aiter; aiter.core.compile_ops('module_norm')(print)", "pass"),
+        ("import aiter; aiter.core.compile_ops('module_norm')(print)()", "unchecked"),
         ("open('/home/runner/aiter/aiter/fused_moe.py')", "unchecked"),
         ("import aiter; open(aiter.__file__)", "unchecked"),
     ],

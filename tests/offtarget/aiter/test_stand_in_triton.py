@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from triton.runtime.errors import OutOfResources
@@ -45,7 +47,7 @@ def test_a_split_is_rewritten_as_aiter_does(k, asked, fitted):
 
 @pytest.mark.parametrize(("m", "slices"), [(5, 1), (40, 3)])
 @patched("any")
-def test_all_four_wrappers_give_the_reference(m, slices):
+def test_the_four_main_wrappers_give_the_reference(m, slices):
     from aiter.ops.triton.gemm.basic import gemm_a16wfp4 as a16
     from aiter.ops.triton.gemm.basic import gemm_afp4wfp4 as a4
 
@@ -63,6 +65,21 @@ def test_all_four_wrappers_give_the_reference(m, slices):
         assert torch.equal(wrapper(*tensors, config=settings), expected)
         seen = trace.collect()
         assert (len(seen.launches), seen.findings) == (1 + (slices > 1), [])
+
+
+@pytest.mark.parametrize(("block_m", "slices"), [(16, 1), (32, 3)])
+@patched("any")
+def test_plain_codes_with_shuffled_scales_give_the_reference(block_m, slices):
+    from aiter.ops.triton.gemm.basic.gemm_afp4wfp4 import gemm_afp4wfp4_preshuffled_scales as gemm
+
+    data, expected = problem(40, 128, 1536)
+    (a, scales), b = mxfp4.quantise(data[0]), data[2].view(torch.uint8)
+    a_scales = mxfp4.shuffle_scales(scales).view(-1, 1536) if block_m >= 32 else scales
+    settings = config(NUM_KSPLIT=slices, BLOCK_SIZE_M=block_m)
+    assert torch.equal(gemm(a, b, a_scales, shuffled_b(data)[1], config=settings), expected)
+    # Scales that are not viewed as groups of 32 rows have the wrong stride.
+    wrong = gemm(a, b, a_scales, data[4].view(torch.uint8), config=settings)
+    assert not torch.equal(wrong, expected)
 
 
 @patched()
@@ -304,3 +321,11 @@ def test_the_fp8_product_scales_each_row():
     y, x_scales = torch.empty(2, 8), torch.tensor([[2.0], [0.5]])
     gemm_a8wfp4(x.to(torch.float8_e4m3fn), w, y, x_scales, w_scales)
     assert torch.equal(y, mxfp4.dequantise(w, w_scales).T[:2] * x_scales)
+
+
+@patched()
+def test_a_builds_name_is_an_identifier_that_shows_its_settings():
+    from aiter.ops.triton.utils._triton.kernel_repr import make_kernel_repr
+
+    build = SimpleNamespace(constants={"BLOCK": 32, "cache": ".cg"})
+    assert make_kernel_repr("gemm", ["BLOCK", "cache"])(build) == "gemm_BLOCK_32_cache__cg"

@@ -1,7 +1,9 @@
-"""Where aiter finds its tuned tables."""
+"""Where aiter finds its tuned tables, and how it binds a native module."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from harness.offtarget.aiter import csv_tables, gemm_tables, install_folder, moe_tables
 from harness.offtarget.aiter.calls import uncovered
@@ -49,3 +51,15 @@ class AITER_CONFIG:
 
 
 AITER_CONFIGS = AITER_CONFIG()
+
+
+def compile_ops(
+    _md_name: str, fc_name: str | None = None, gen_func: Any = None, gen_fake: Any = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator. Nothing is built until the function that it binds is called."""
+
+    def bind(function: Callable[..., Any]) -> Callable[..., Any]:
+        name = f"{fc_name or function.__name__} of the native module {_md_name}"
+        return lambda *_, **__: uncovered(name)
+
+    return bind

@@ -11,6 +11,7 @@ from harness.offtarget.aiter.triton_wrapper import Config, fit_split, run_gemm
 
 from ..._triton_kernels.gemm.basic.gemm_afp4wfp4 import (
     _gemm_afp4wfp4_kernel,
+    _gemm_afp4wfp4_kernel_preshuffle_scales,
     _gemm_afp4wfp4_preshuffle_kernel,
     _gemm_afp4wfp4_reduce_kernel,
     _get_config,
@@ -66,6 +67,26 @@ def gemm_afp4wfp4(
 ) -> Tensor:
     text = serialize_dict(_get_config(len(x), len(w), x.shape[1])[0] if config is None else config)
     return gemm_afp4wfp4_(x, w, x_scales, w_scales, dtype, y, text, skip_reduce)
+
+
+def gemm_afp4wfp4_preshuffled_scales(
+    x: Tensor,
+    w: Tensor,
+    x_scales: Tensor,
+    w_scales: Tensor,
+    dtype: torch.dtype = torch.bfloat16,
+    y: Tensor | None = None,
+    config: Config | None = None,
+) -> Tensor:
+    (m, _), (n, packed_k) = x.shape, w.shape
+    assert m >= 32, f"shuffled scales need at least 32 rows of x, not {m}"
+    y = x.new_empty((m, n), dtype=dtype) if y is None else y
+    chosen = _get_config(m, n, packed_k)[0] if config is None else config
+    fit_split(chosen, 2 * packed_k)
+    chosen["BLOCK_SIZE_N"] = max(chosen["BLOCK_SIZE_N"], triton_gemm.SHUFFLED_N_STEP)
+    kernels = (_gemm_afp4wfp4_kernel_preshuffle_scales, _gemm_afp4wfp4_reduce_kernel)
+    operands, partials = (x, w.T, x_scales, w_scales), _partials_type(y, chosen["NUM_KSPLIT"])
+    return run_gemm(kernels, operands, (m, n, packed_k), y, dtype, chosen, partials=partials)
 
 
 def gemm_afp4wfp4_preshuffle(
