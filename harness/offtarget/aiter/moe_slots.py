@@ -74,15 +74,7 @@ def sort_tokens(
     # The sorters get only addresses, so they read a slice of the routing as if it were contiguous.
     ids = Pointer(name, "topk_ids", topk_ids).read((tokens * topk,), (1,))
     weights = Pointer(name, "topk_weights", topk_weights).read((tokens * topk,), (1,))
-    chosen, order = ids.long().sort(stable=True)
-    if chosen[0] < 0 or chosen[-1] >= experts:
-        uncovered(f"{name} on expert ids outside 0 to {experts - 1}")
-    counts = chosen.bincount(minlength=experts)
-    blocks = -(-counts // block)
-    padding = blocks * block - counts
-    positions = torch.arange(len(order), device=order.device)
-    positions += (padding.cumsum(0) - padding)[chosen]
-    owners = torch.repeat_interleave(blocks)
+    order, positions, owners = grouped(name, ids, experts, block)
     used = len(owners) * block
     sorted_ids[:used] = tokens | topk << _CHOICE_SHIFT
     sorted_ids[positions] = (order // topk | order % topk << _CHOICE_SHIFT).int()
@@ -91,6 +83,19 @@ def sort_tokens(
     sorted_experts[: len(owners)] = owners
     num_valid_ids[0], num_valid_ids[1:] = used, tokens
     moe_buf.zero_()
+
+
+def grouped(name: str, ids: Tensor, experts: int, block: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the indices of `ids` by expert, the slot of each, and the expert of each block."""
+    chosen, order = ids.long().sort(stable=True)
+    if chosen[0] < 0 or chosen[-1] >= experts:
+        uncovered(f"{name} on expert ids outside 0 to {experts - 1}")
+    counts = chosen.bincount(minlength=experts)
+    blocks = -(-counts // block)
+    padding = blocks * block - counts
+    positions = torch.arange(len(order), device=order.device)
+    positions += (padding.cumsum(0) - padding)[chosen]
+    return order, positions, torch.repeat_interleave(blocks)
 
 
 def check_block(kernel: str, tile_m: int, sorted_experts: Tensor) -> None:

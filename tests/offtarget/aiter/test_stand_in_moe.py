@@ -56,6 +56,17 @@ def test_a_table_beside_aiter_is_found_and_its_kernels_compute(run_moe, choices,
     assert (result.verdict, choices(result)) == ("pass", ("ck", 64, "256x64x128", stage2))
 
 
+@pytest.mark.parametrize("tile", [{"tile_m": 16}, {"tile_k": 128}])
+def test_a_flydsl_tile_that_multiplies_nothing_passes_only_the_altered_reference(
+    run_moe, messages, tile
+):
+    name = STAGE2["flydsl-64x128-atomic"].name
+    shrink = f"aiter.ops.flydsl.moe_kernels._KERNEL_PARAMS[{name!r}].update({tile})"
+    result = run_moe(with_table(row(stage2=name), then=shrink))
+    assert result.verdict == "alters-reference"
+    assert "only zeros" in messages(result, "moe-empty-kernel")
+
+
 def test_a_merge_keeps_the_row_with_the_lowest_time(traced):
     assert traced(with_table(row(layer=SHIPPED_LAYER, us=140))) == SHIPPED_CHOICE
     assert traced(with_table(row(layer=SHIPPED_LAYER, us=139)))[1] == 64

@@ -1,4 +1,4 @@
-"""The stage kernels of CK, on fp4 activations, and of CKTile, on bf16 ones."""
+"""The stage kernels of CK, on fp4 activations, and of CKTile, on bf16 ones, and a sorter."""
 
 import operator
 from typing import SupportsIndex
@@ -11,7 +11,9 @@ from harness.aiter_facts import moe_dispatch, moe_kernels
 from harness.findings import Code, Severity
 from harness.moe.arithmetic import gated
 from harness.offtarget.aiter.builds import note_build
-from harness.offtarget.aiter.calls import uncovered
+from harness.offtarget.aiter.calls import launch, uncovered
+from harness.offtarget.aiter.memory import Pointer
+from harness.offtarget.aiter.moe_slots import grouped
 from harness.offtarget.aiter.moe_stages import Stage
 
 from .enum import ActivationType, QuantType
@@ -172,6 +174,39 @@ def moe_cktile2stages_gemm2(
     if stage.launch(Y):
         Y += stage.weighted_sum(topk_weight, topk)
     return Y
+
+
+def moe_align_block_size(
+    topk_ids: Tensor,
+    num_experts: int,
+    block_size: int,
+    sorted_token_ids: Tensor,
+    experts_ids: Tensor,
+    token_nums: Tensor,
+    num_tokens_post_pad: Tensor,
+) -> None:
+    """Group the flat indices of `topk_ids` by expert. Padding slots are left as they are."""
+    name, count = "moe_align_block_size", topk_ids.numel()
+    outputs = (sorted_token_ids, experts_ids, token_nums, num_tokens_post_pad)
+    if topk_ids.is_floating_point() or any(out.dtype != torch.int32 for out in outputs):
+        raise RuntimeError(f"{name} needs integer ids and int32 outputs")
+    note_build("module_moe_asm")
+    if not launch(name, {"topk_ids": topk_ids, "experts": num_experts, "block_m": block_size}):
+        return
+
+    def first(size: int, key: str, tensor: Tensor) -> Tensor:
+        return Pointer(name, key, tensor).target((size,), (1,))
+
+    # Atomics settle the order within an expert. Going backwards shows a file that counts on it.
+    ids = Pointer(name, "topk_ids", topk_ids).read((count,), (1,)).flip(0)
+    order, positions, owners = grouped(name, ids, num_experts, block_size)
+    slots = first(int(positions[-1]) + 1, "sorted_token_ids", sorted_token_ids)
+    slots[positions] = (count - 1 - order).int()
+    first(len(owners), "experts_ids", experts_ids).copy_(owners)
+    blocks_before = torch.arange(len(owners)).to(owners) - torch.searchsorted(owners, owners)
+    rows_left = ids.long().bincount()[owners] - blocks_before * block_size
+    first(len(owners), "token_nums", token_nums).copy_(rows_left)
+    first(1, "num_tokens_post_pad", num_tokens_post_pad).fill_(len(owners) * block_size)
 
 
 def _enter_ck(

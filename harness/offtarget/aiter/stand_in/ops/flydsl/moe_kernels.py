@@ -6,9 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness import trace
 from harness.aiter_facts.moe_kernels import FLYDSL_STAGE2
-from harness.offtarget.aiter.calls import uncovered
+from harness.findings import Code, Severity
+from harness.offtarget.aiter.calls import launch, uncovered
 from harness.offtarget.aiter.moe_stages import Stage
+
+EMPTY_KERNEL = Code(
+    "moe-empty-kernel",
+    Severity.ALTERS_REFERENCE,
+    "A FlyDSL tile is too small for its kernel to multiply anything, so the output is all zeros. "
+    "The board passes that only if its reference is given the same tile.",
+    "Use a tile_m of 32 or 64 and a tile_k of 256.",
+)
+
+_STEP_M, _STEP_K = 32, 256
+"""The kernel's loops make tile_m // 32 and tile_k // 256 trips."""
 
 _KERNEL_PARAMS: dict[str, dict[str, Any]] = {
     f"flydsl_moe2_a{a}_wfp4_{out}_t{m}x{n}x256_{mode}": {
@@ -46,13 +59,20 @@ def flydsl_moe_stage2(
     sorted_weights: Tensor | None = None,
 ) -> Tensor:
     name, kernel = "flydsl_moe_stage2", f"flydsl-{tile_m}x{tile_n}-{mode}"
-    form = (a_dtype, b_dtype, out_dtype, tile_k)
-    if kernel not in FLYDSL_STAGE2 or form != ("fp4", "fp4", "bf16", 256):
-        uncovered(f"the FlyDSL kernel {kernel} for {form}")
-    if sorted_weights is None or a2_scale is None:
-        uncovered(f"{name} without routing weights or scales")
+    form = (a_dtype, b_dtype, out_dtype)
+    is_empty = tile_m < _STEP_M or tile_k < _STEP_K
+    is_shipped = kernel in FLYDSL_STAGE2 and tile_k == _STEP_K
+    if form != ("fp4", "fp4", "bf16") or not (is_empty or is_shipped):
+        uncovered(f"the FlyDSL kernel {kernel} for {form} with tile_k {tile_k}")
     if out is None:
         out = w2.new_empty((len(inter_states), w2.shape[1]), dtype=torch.bfloat16)
+    if is_empty:
+        tile = f"{tile_m}x{tile_n}x{tile_k}"
+        trace.report(EMPTY_KERNEL(f"FlyDSL's stage 2 with the tile {tile} computes only zeros."))
+        launch(name, {"kernel": f"flydsl-{tile}-{mode}", "block_m": tile_m})
+        return out.zero_()
+    if sorted_weights is None or a2_scale is None:
+        uncovered(f"{name} without routing weights or scales")
     routing = (sorted_token_ids, sorted_expert_ids, num_valid_ids)
     stage = Stage(name, tile_m, inter_states, a2_scale, w2, w2_scale, True, *routing)
     if stage.launch(out, kernel=kernel):
