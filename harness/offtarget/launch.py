@@ -44,7 +44,7 @@ def refuse(reason: Finding, error: Exception) -> NoReturn:
     """Report a launch that the board refuses, and raise the error that it raises there."""
     trace.report(reason)
     vars(error)["refusal"] = reason
-    raise error
+    raise error from None
 
 
 def forgive(error: BaseException) -> None:

@@ -84,7 +84,7 @@ def _compile_for_target(
         return compile_launch(function, args, kwargs, gpu)
     except LaunchRefused as refused:
         if requested == gpu.name:
-            trace.report(refused.finding)
+            launch.refuse(refused.finding, refused.error)
         raise refused.error from None
 
 
