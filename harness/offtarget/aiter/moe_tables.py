@@ -25,6 +25,11 @@ _COLUMNS = (
     *("us", "run_1stage", "tflops", "bw"),
 )
 FLYDSL_FALLBACK = "flydsl_fallback"
+_LAST_ROW = (
+    "80,4096,4096,192,128,8,ActivationType.Silu,torch.bfloat16,torch.float8_e4m3fnuz,"
+    "torch.float8_e4m3fnuz,QuantType.per_Token,1,0,32,0,,,,,,,965.501,1,,"
+)
+"""It is for another GPU, but no line break follows it. A row that is appended runs into it."""
 
 
 def write_shipped_tables(configs: Path) -> None:
@@ -32,7 +37,7 @@ def write_shipped_tables(configs: Path) -> None:
     rows = [_row(layer, *shipped) for layer, shipped in SHIPPED_ROWS.items()]
     without_flydsl = Choice(128, 0, "256x128x128", "64x128x128")
     rows.append(_row(Layer(16384, 7168, 256, 257, 9), without_flydsl, 2078.5586, FLYDSL_FALLBACK))
-    csv_tables.write(configs / f"{TABLE}.csv", _COLUMNS, [])
+    (configs / f"{TABLE}.csv").write_text(f"{','.join(_COLUMNS)}\n{_LAST_ROW}")
     csv_tables.write(configs / "model_configs" / f"dsv3_fp4_{TABLE}.csv", (*_COLUMNS, TAG), rows)
 
 

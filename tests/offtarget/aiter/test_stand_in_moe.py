@@ -77,6 +77,22 @@ def test_naming_a_table_drops_the_shipped_rows(traced):
     assert traced(with_only_table(row())) != SHIPPED_CHOICE
 
 
+@pytest.mark.parametrize(("start", "verdict"), [("", "fail"), ("\n", "pass")])
+def test_a_row_appended_to_aiters_table_needs_a_line_break_first(run_moe, start, verdict):
+    result = run_moe(f"""
+        table = MODEL_CONFIGS.parent / "tuned_fmoe.csv"
+        shipped = table.read_text()
+
+        def custom_kernel(data):
+            table.write_text(shipped + {start + row()!r})
+            try:
+                return through_aiter(data)
+            finally:
+                table.write_text(shipped)
+    """)
+    assert result.verdict == verdict
+
+
 def test_a_table_written_after_the_first_lookup_is_not_read(run_moe, choices):
     result = run_moe("moe.cfg_2stages = {(): {}}\n" + with_table(row()))
     assert choices(result) == ("ck", 32, "64x32x32", "64x32x32")
