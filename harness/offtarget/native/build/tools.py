@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -113,11 +114,11 @@ def _find_clang(folders: tuple[str, ...]) -> Path | None:
     found.sort(key=lambda path: path.name, reverse=True)
     hipccs = [path.resolve() for folder in folders for path in Path(folder).glob("hipcc")]
     for path in [*(hipcc.parents[1] / "llvm/bin/clang++" for hipcc in hipccs), *found]:
-        try:
-            run_tool(path, "-target", "amdgcn", "-mcpu=gfx950", "-nogpulib", "-E", "-x", "c", "-")
-        except (OSError, ToolFailed):
-            continue
-        return path
+        # An old clang takes any -mcpu while it only preprocesses, so look for the GPU's macro.
+        probe = ("-target", "amdgcn", "-mcpu=gfx950", "-nogpulib", "-dM", "-E", "-x", "c", "-")
+        with suppress(OSError, ToolFailed):
+            if "__gfx950__" in run_tool(path, *probe):
+                return path
     return None
 
 
