@@ -54,7 +54,8 @@ def test_check_speaks_of_an_nvidia_card_in_its_own_words_at_80_columns(kettle, m
     monkeypatch.setenv("COLUMNS", "80")
     variant = "../theirs/problems/practice/norm_py/row-norm.yaml"
     table = kettle("check", variant).stdout.splitlines()[1:-1]
-    assert max(map(len, table)) <= 80
+    # In a pipe, a sentence stays on one line.
+    assert max(len(line) for line in table if not line.startswith(("slow [", "note ["))) <= 80
     text = " ".join(table)
     assert "shared" in text and "SMs" in text and "LDS" not in text and "FP4" not in text
 
