@@ -18,7 +18,8 @@ from harness.evaluate.trouble import excused
 from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.trace import Alternative, Trace
 
-_FAILED_BUILDS = ("hip-not-run", "hip-compile", "cuda-not-run", "cuda-compile")
+_COMPILE_ERRORS = ("hip-compile", "cuda-compile")
+_FAILED_BUILDS = ("hip-not-run", "cuda-not-run", codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 SEED_STEP = 13
 """What the board's ranked stage adds to the seed before each call."""
@@ -166,13 +167,14 @@ class CaseRun:
             result.later_call_s = call.own_s
         else:
             result.first_call_s += call.own_s
-        self._workers.lasting_findings.setdefault(self._path, []).extend(_lasting(call))
+        lasting = _lasting(call, _reported(call, self._workers.folder))
+        self._workers.lasting_findings.setdefault(self._path, []).extend(lasting)
         if call.raised and self.result.verdict == Verdict.UNCHECKED:
             self._workers.interrupted.add(self._path)
 
     def _findings_of(self, call: Call) -> list[Finding]:
         """Return a call's findings. An exception after a part that did not run is no fault."""
-        findings = [excused(found, self._workers.folder) for found in call.trace.findings]
+        findings = _reported(call, self._workers.folder)
         if not call.raised:
             return findings
         raised = excused(call.raised, self._workers.folder)
@@ -228,9 +230,16 @@ class CaseRun:
         return run.result.findings
 
 
-def _lasting(call: Call) -> list[Finding]:
+def _reported(call: Call, job_folder: Path) -> list[Finding]:
+    """Return the hooks' findings. A file that outlives a compile error does so on the board too."""
+    findings = [excused(found, job_folder) for found in call.trace.findings]
+    if call.raised and call.raised.severity == Severity.ERROR:
+        return findings
+    return [codes.FAILED_BUILD(x.message) if x.code in _COMPILE_ERRORS else x for x in findings]
+
+
+def _lasting(call: Call, findings: list[Finding]) -> list[Finding]:
     """Return the findings that hold for later cases too: a file gives up on a build only once."""
-    findings = call.trace.findings
     caught = any(found.code == codes.CAUGHT_ERROR.name for found in findings)
     fell_back = not call.raised and (caught or not call.trace.skipped)
     return [

@@ -14,6 +14,13 @@ CAUGHT_ERROR = Code(
     "The submission caught an error and went on, so what ran may be a fallback.",
     "Fix the cause and remove the `try`. The list of kernels shows what really ran.",
 )
+FAILED_BUILD = Code(
+    "failed-build",
+    Severity.WARNING,
+    "CUDA or HIP source does not compile, and the file goes on without it, as it would on the "
+    "board. The verdict and any time are its fallback's.",
+    "Fix the line that the message names, and remove the fallback.",
+)
 MISSING_MODULE = Code(
     "missing-module",
     Severity.UNCHECKED,

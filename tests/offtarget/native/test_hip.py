@@ -111,12 +111,12 @@ def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
     ],
 )
 @needs_compilers
-def test_a_failed_build_fails_every_case_though_the_file_falls_back(session, old, new, cause):
+def test_a_file_that_falls_back_is_told_of_its_failed_build_in_each_case(session, old, new, cause):
     path = changed(session, old, new)
     for _ in range(2):
         result = session.verify(path, CASE)
-        assert result.verdict == Verdict.FAIL
-        assert cause in message(result, "hip-compile")
+        assert result.verdict == Verdict.PASS
+        assert cause in message(result, "failed-build")
 
 
 @needs_compilers
