@@ -10,7 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from harness.evaluate.session import Session
 from harness.problems import find_problem
@@ -57,9 +60,16 @@ def time_verdict(folder: Path) -> tuple[float, float]:
     command = [sys.executable, "-m", "harness", "eval", "edited.py", "--mode", "test"]
     command += ["--problem", str(PROBLEM)]
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(PROBLEM.parents[1])}
-    before, started = os.times(), time.monotonic()
-    subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
-    return time.monotonic() - started, sum(os.times()[2:4]) - sum(before[2:4])
+    started, used_s = time.monotonic(), 0.0
+    process = psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL)
+    # The workers are killed, not waited for, so their time must be read while they live.
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            used_s = max(used_s, sum(sum(one.cpu_times()[:4]) for one in family))
+        time.sleep(0.1)
+    assert process.returncode == 0
+    return time.monotonic() - started, used_s
 
 
 def threads_a_second(source: bytes) -> float:
@@ -74,6 +84,7 @@ def threads_a_second(source: bytes) -> float:
 
 
 def main() -> None:
+    print(f"load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory() as folder:
         for label in ("first run", "edited kernel"):
             wall_s, cpu_s = time_verdict(Path(folder))
