@@ -1,5 +1,6 @@
 // Cases that use cub.
 #include <cub/block/block_reduce.cuh>
+#include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
 
 #include "cases.h"
@@ -16,5 +17,13 @@ HOST(device_scan) {
     cub::DeviceScan::InclusiveSum(scratch, bytes, x, out, N);
     cudaMalloc(&scratch, bytes);
     cub::DeviceScan::InclusiveSum(scratch, bytes, x, out, N);
+    cudaFree(scratch);
+}
+HOST(device_sum) {
+    void* scratch = nullptr;
+    size_t bytes;
+    cub::DeviceReduce::Sum(scratch, bytes, x, out, N);
+    cudaMalloc(&scratch, bytes);
+    cub::DeviceReduce::Sum(scratch, bytes, x, out, N);
     cudaFree(scratch);
 }

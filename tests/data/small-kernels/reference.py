@@ -111,7 +111,7 @@ COPIES = "copy ragged_copy vector_copy local_array return_before_barrier within_
 RIGHT = {
     **dict.fromkeys([*COPIES.split(), "asks_about_the_gpu"], torch.clone),
     **dict.fromkeys(["reverse", "dynamic_reverse", "async_copy", "much_shared"], reversed_by(256)),
-    **dict.fromkeys(["atomic_sum", "last_block_adds"], lambda x: first(x.sum())),
+    **dict.fromkeys(["atomic_sum", "last_block_adds", "device_sum"], lambda x: first(x.sum())),
     "two_dimensions": lambda x: x.view(32, 32).T,
     "shared_counter": lambda x: spread(x > 0, 1024),
     "all_write_one_value": lambda x: x[0].expand(1024),

@@ -1,4 +1,4 @@
-"""cub's real headers, through nvcc and the engine."""
+"""cub's real headers, through nvcc and the engine. On a B200 it would scan with TMA."""
 
 import pytest
 
@@ -10,8 +10,8 @@ from tests.offtarget.native.sources import KERNELS, by_name, names_in
 
 @pytest.fixture(scope="module")
 def loaded():
-    with Session(find_problem(str(KERNELS)), "H100", device="cpu") as session:
-        yield session, session.snapshot(by_name("cub.cu").encode())
+    with Session(find_problem(str(KERNELS)), "B200", device="cpu") as session:
+        yield session, session.snapshot(by_name("cub.cu").replace("sm_90", "sm_100").encode())
 
 
 @needs_nvcc

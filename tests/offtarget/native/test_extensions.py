@@ -22,7 +22,7 @@ template <class T> __global__ void copy(const T* in, T* out) {{
 }}
 static torch::Tensor copied(torch::Tensor x, torch::Tensor out) {{
     AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "copy", [&] {{
-        copy<<<4, {BLOCK}>>>(x.data_ptr<scalar_t>(), out.data_ptr<scalar_t>());
+        copy<<<4, {BLOCK}>>>(x.const_data_ptr<scalar_t>(), out.data_ptr<scalar_t>());
     }});
     TORCH_CHECK(cudaGetLastError() == cudaSuccess);
     return out;

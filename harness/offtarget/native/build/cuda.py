@@ -51,14 +51,19 @@ def host_flags(unit: Unit) -> list[str]:
     used = loaded_by(arch, built)
     # cub picks its tuning, and the namespace of its kernels, by this list. Other source gets one
     # list for all GPUs, and so one precompiled header.
-    uses_cub = any(name.startswith(("cub/", "thrust/")) for name in unit.includes)
-    listed = (used.source.rstrip("af") if used and uses_cub else "90") + "0"
+    listed = (used.source.rstrip("af") if used and unit.uses_cub else "90") + "0"
     return [
         *("-x", "cuda", "--cuda-host-only", "-nocudalib", "--offload-arch=sm_90"),
         f"--cuda-path={home}",
         f"-D__CUDA_ARCH_LIST__={listed}",
+        *_cub_flags(unit),
         *header_flags(),
     ]
+
+
+def _cub_flags(unit: Unit) -> list[str]:
+    """On Blackwell cub scans with TMA, which a CPU lacks. Its earlier scan gives the same sums."""
+    return ["-DCCCL_DISABLE_WARPSPEED_SCAN"] if unit.uses_cub and devices.on_cpu() else []
 
 
 def header_flags() -> list[str]:
@@ -90,7 +95,7 @@ def confirm(unit: Unit) -> None:
 def _compile(unit: Unit, architecture: Architecture, outlines_torch: bool) -> Path:
     nvcc, arch = tools.nvcc(), devices.target().arch
     command = [nvcc, "-cubin", "-lineinfo", "-w", "-Xptxas=-v", architecture.flag(arch), "-I."]
-    command += _device_flags(split_flags(unit.flags, arch)[1])
+    command += [*_device_flags(split_flags(unit.flags, arch)[1]), *_cub_flags(unit)]
     command += [f"-I{INCLUDE / 'outline'}"] if outlines_torch else []
     for flag in tools.TORCH_INCLUDES if unit.uses_torch else []:
         command += ["-isystem", flag.removeprefix("-isystem")]

@@ -68,6 +68,7 @@ def _compile(unit: Unit, outlines_torch: bool) -> Path:
     clang, arch = tools.clang(), devices.target().arch
     flags = [x for x in unit.flags if not (_FOR_THE_LINK.fullmatch(x) or x.startswith(_ARCH_FLAGS))]
     command = [clang, *_language_flags(), "--offload-device-only", "-O3", "-w", "-I.", *flags]
+    command += [tools.GCC_SYMBOLS]  # the host code finds a kernel by its symbol
     command += [f"-I{INCLUDE / 'outline'}"] if outlines_torch else []
     command += tools.TORCH_INCLUDES if unit.uses_torch else []
     for library in (

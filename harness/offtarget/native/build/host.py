@@ -17,7 +17,7 @@ from harness.offtarget.native.build.units import Unit
 
 _FLAGS = (
     *("-std=c++20", "-fPIC", "-O0", "-Wno-everything", "-gline-tables-only", "-gdwarf-4"),
-    "-fsanitize-coverage=func,trace-loads,trace-stores",
+    *("-fsanitize-coverage=func,trace-loads,trace-stores", tools.GCC_SYMBOLS),
 )
 _EXTENSION = "torch/extension.h"
 

@@ -27,6 +27,8 @@ T = TypeVar("T")
 INCLUDE = Path(__file__).parents[1] / "include"
 TORCH = Path(torch.__file__).parent
 TORCH_VERSION = f"{TORCH} {torch.__version__}"
+GCC_SYMBOLS = "-fclang-abi-compat=17"
+"""Later clangs spell a template's constraints in its symbol. nvcc and torch's libraries do not."""
 TORCH_INCLUDES = [
     f"-isystem{folder}"
     for folder in (

@@ -54,6 +54,10 @@ class Unit:
         return any(name.startswith(("torch/", "ATen/", "c10/")) for name in self.includes)
 
     @property
+    def uses_cub(self) -> bool:
+        return any(name.startswith(("cub/", "thrust/")) for name in self.includes)
+
+    @property
     def macros(self) -> list[str]:
         return [flag for flag in self.flags if flag.startswith(("-D", "-U"))]
 

@@ -66,6 +66,12 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
         ANSWER(MaxSharedMemoryPerBlockOptin, SharedMemPerBlockOptin, gpu.sharedMemPerBlockOptin)
         ANSWER(MaxSharedMemoryPerMultiprocessor, SharedMemPerMultiprocessor,
                gpu.sharedMemPerMultiprocessor)
+        ANSWER(ReservedSharedMemoryPerBlock, ReservedSharedMemPerBlock,
+               gpu.reservedSharedMemPerBlock)
+        ANSWER(MaxRegistersPerBlock, MaxRegistersPerBlock, gpu.regsPerBlock)
+        ANSWER(MaxRegistersPerMultiprocessor, MaxRegistersPerMultiprocessor,
+               gpu.regsPerMultiprocessor)
+        ANSWER(UnifiedAddressing, UnifiedAddressing, gpu.unifiedAddressing)
         ANSWER(CooperativeLaunch, CooperativeLaunch, gpu.cooperativeLaunch)
         default:
             const long arguments[12] = {};
