@@ -10,7 +10,15 @@ from itertools import islice
 
 from harness.gpus import KIB, Gpu
 from harness.speed.instructions import Kind
-from harness.speed.workload import SIMDS, Execution, Filling, execution_of, filling_of, hot_code
+from harness.speed.workload import (
+    SIMDS,
+    Execution,
+    Filling,
+    execution_of,
+    filling_of,
+    hot_code,
+    option_of,
+)
 from harness.trace import Compiled, Launch
 
 _MOST_PER_KERNEL = 2
@@ -156,12 +164,12 @@ class _Kernel:
         if filling.rounds == 1 or warps > SIMDS * (1 if self.has_matrix else 2):
             return
         is_amd = self.gpu.vendor == "amd"
-        capped = self.launch.constants.get("waves_per_eu") == str(compiled.occupancy)
+        capped = option_of(self.launch, "waves_per_eu") == compiled.occupancy
         if compiled.shared_bytes * (filling.resident + 1) > self.gpu.shared_bytes:
             cause = (
                 f"{compiled.shared_bytes / KIB:.3g} KiB of {'LDS' if is_amd else 'shared memory'}"
             )
-            stages = self.is_triton and self.launch.constants.get("num_stages") != "1"
+            stages = self.is_triton and option_of(self.launch, "num_stages") != 1
             remedy = (
                 f"Lower {_either(['num_stages' * stages, self._tiles(k=True) or 'the tiles'])}."
             )
@@ -209,7 +217,7 @@ class _Kernel:
     def _for_spills(self) -> str:
         if not self.is_triton:
             return "Keep fewer values in a thread, and index its arrays only with constants."
-        waves = int(self.launch.constants.get("waves_per_eu", 0))
+        waves = option_of(self.launch, "waves_per_eu") or 0
         if self.gpu.vendor == "amd" and waves > 1:
             return f"Set waves_per_eu to 0, or lower {self._tiles(k=True) or 'the tiles'}."
         return self._for_registers()

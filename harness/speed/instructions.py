@@ -42,7 +42,8 @@ class Instruction:
         if "_load" in name:
             return 1 if "byte" in name else 2
         if name.startswith("cp.async.c"):
-            return int(self.operands.split(",")[2].strip(" ;"), 0)
+            size = re.search(r"\],\s*(4|8|0x4|0x8)\b", self.operands)
+            return int(size[1], 0) if size else 16
         if name.startswith("LDG"):
             bits = re.search(r"\.[US]?(8|16|64|128|256)\b", name)
             return int(bits[1]) // 8 if bits else 4

@@ -94,7 +94,7 @@ def trip_counts(ir: str, arguments: Mapping[str, str], grid: tuple[int, ...]) ->
                 known[loop[1]] = (start + stop) // 2  # an average for the loops inside it
         elif "scf.while" in line:
             counts.append(None)
-        elif found := _DEFINITION.match(line):
+        elif found := _DEFINITION.match(re.sub(r"{.*}", "", line)):  # without its attributes
             known.pop(found[1], None)  # Two regions may use one name.
             if (value := _evaluate(found[2], found[3].strip(), known, sizes)) is not None:
                 known[found[1]] = value

@@ -75,6 +75,12 @@ class HotCode:
         return (len(self.instructions) - matrix) / matrix if matrix else None
 
 
+def option_of(launch: Launch, name: str) -> int | None:
+    """Return a launch option such as `num_stages`, if it was given as a number."""
+    number = re.search(r"\d+", launch.constants.get(name, ""))
+    return int(number[0]) if number else None
+
+
 def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
     """Return how the launch fills the GPU, or None if its grid or its block is unknown."""
     compiled = launch.compiled
@@ -87,7 +93,7 @@ def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
     if gpu.vendor == "amd":
         by_lds = gpu.shared_bytes // max(compiled.shared_bytes, 1)
         resident = max(1, min(compiled.occupancy * SIMDS // warps, by_lds))
-    blocks = math.prod(launch.grid) * int(launch.constants.get("num_ctas", 1))
+    blocks = math.prod(launch.grid) * (option_of(launch, "num_ctas") or 1)
     return Filling(blocks, warps, gpu.compute_units, resident)
 
 

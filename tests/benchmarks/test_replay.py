@@ -6,10 +6,11 @@ from statistics import median
 import pytest
 
 from benchmarks import replay
-from benchmarks.recorded_times import Row, fit, public_tables
+from benchmarks.recorded_times import Row, fit, public_tables, read_sweep
 from harness.speed.costs import Costs
 from harness.tuning.ranking import weighted
 from harness.tuning.shortlist import Built
+from tests.paths import ROOT
 
 
 def made_up_tables():
@@ -47,3 +48,8 @@ def test_no_launch_is_weighed_by_its_own_authors_times():
     assert fit(theirs)[1].kilo_instructions == pytest.approx(2)
     [rows] = public_tables(theirs + mine).values()
     assert [row.built.terms.sum() for row in rows if row.time > 99] == pytest.approx([12, 14])
+
+
+def test_the_weights_order_most_of_our_own_sweep_rightly():
+    tables = read_sweep(ROOT / "benchmarks" / "h100-sweep.jsonl")
+    assert len(tables) == 6 and replay.rightly_ordered(tables) > 0.7

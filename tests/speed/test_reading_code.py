@@ -49,7 +49,7 @@ IR = """
     %c0 = arith.constant 0 : i32 loc(#loc1)
     %c63 = arith.constant 63 : i32 loc(#loc1)
     %c64 = arith.constant 64 : i32 loc(#loc1)
-    %c1 = arith.constant 1 : i32 loc(#loc1)
+    %c1 = arith.constant {ttg.partition = array<i32: 0>} 1 : i32 loc(#loc1)
     %zeros = arith.constant dense<0> : tensor<64xi32, #blocked> loc(#loc1)
     %0 = arith.addi %K, %c63 : i32 loc(#loc2)
     %1 = arith.divsi %0, %c64 : i32 loc(#loc2)
