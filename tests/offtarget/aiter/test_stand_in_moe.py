@@ -62,7 +62,7 @@ def test_a_flydsl_tile_that_multiplies_nothing_passes_only_the_altered_reference
 ):
     name = STAGE2["flydsl-64x128-atomic"].name
     shrink = f"aiter.ops.flydsl.moe_kernels._KERNEL_PARAMS[{name!r}].update({tile})"
-    result = run_moe(with_table(row(stage2=name), then=shrink))
+    result = run_moe(with_table(row(stage1="256x128x128", stage2=name), then=shrink))
     assert result.verdict == "alters-reference"
     assert "only zeros" in messages(result, "moe-empty-kernel")
 
