@@ -40,10 +40,13 @@ def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None)
     return False
 
 
-def refuse(reason: Finding, error: Exception) -> NoReturn:
-    """Report a launch that the board refuses, and raise the error that it raises there."""
+def refuse(reason: Finding, error: Exception, doubt: Finding | None = None) -> NoReturn:
+    """Report a launch that the board refuses, and raise the error that it raises there.
+
+    `doubt` says why the board may run the launch after all, and so never reach a fallback.
+    """
     trace.report(reason)
-    vars(error)["refusal"] = reason
+    vars(error).update(refusal=reason, doubt=doubt)
     raise error from None
 
 
@@ -51,6 +54,7 @@ def forgive(error: BaseException) -> None:
     """Take back a refusal whose error the submission has caught: on the board it goes on."""
     if (reason := vars(error).get("refusal")) in trace.current.findings:
         trace.current.findings.remove(reason)
+        trace.report(*filter(None, [vars(error)["doubt"]]))
 
 
 def abandon(reason: Finding) -> None:

@@ -2,8 +2,10 @@
 
 import pytest
 
+from harness.evaluate.difference import difference
 from harness.evaluate.session import Session
 from harness.problems import find_problem
+from harness.runners import image_of
 from tests.paths import ROOT
 
 CASE = {"rows": 33, "columns": 1000, "seed": 2}
@@ -76,3 +78,40 @@ def test_a_race_that_only_the_first_call_can_lose_fails(row_norm):
         source = source.replace(old, new)
     result = row_norm.verify(row_norm.snapshot(source.encode()), CASE)
     assert errors(result)[0].startswith("race")
+
+
+def test_files_that_differ_only_in_a_later_config_are_not_the_same_code(row_norm):
+    right, twin, wrong = (
+        row_norm.trace(row_norm.snapshot(source_of(f"rn_autotune_{name}")), CASE)
+        for name in ("ok", "ok", "second_config_bad")
+    )
+    assert difference(right, twin, None).same_code is True
+    assert difference(right, wrong, None).same_code is False
+
+
+@pytest.mark.parametrize("gpu", ["H100", "MI355X"])
+def test_a_fallback_from_a_kernel_passes_only_with_the_boards_triton(gpu):
+    source = b"""
+import triton, triton.language as tl
+
+@triton.jit
+def ragged():
+    tl.arange(0, 3)
+
+def custom_kernel(x):
+    try:
+        ragged[(1,)]()
+    except Exception:
+        return x * x.square().mean(1, keepdim=True).rsqrt()
+"""
+    with Session(find_problem(str(ROOT / "examples/row-norm")), gpu, device="cpu") as session:
+        result = session.verify(session.snapshot(source), CASE)
+        is_boards = session.machine.versions["triton"].startswith(image_of(gpu).triton)
+    assert result.verdict == ("pass" if is_boards else "unchecked")
+    assert any("power of 2" in one.message for one in result.findings if one.code == "caught-error")
+
+
+def test_a_file_with_a_table_of_the_listed_shapes_fails_only_on_another(row_norm):
+    path = row_norm.snapshot(source_of("rn_listed_shapes_only_ok"))
+    assert row_norm.verify(path, CASE).verdict == "pass"
+    assert row_norm.verify(path, {"rows": 2, "columns": 64, "seed": 1}).verdict == "fail"

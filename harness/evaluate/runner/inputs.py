@@ -54,8 +54,8 @@ def _holders(tensor: Tensor) -> tuple[Any, ...]:
 class Inputs:
     """Holds the current inputs.
 
-    New inputs are written at the old addresses, as on the board, unless the submission still
-    holds the tensor. That fools a cache keyed by address or `id`.
+    New inputs are written at the old addresses, which the board's allocator may also reuse, unless
+    the submission still holds the tensor. That fools a cache keyed by address or `id`.
     """
 
     def __init__(self, data: Any) -> None:

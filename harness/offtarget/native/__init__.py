@@ -12,6 +12,7 @@ from harness.offtarget.native import (
     cuda_driver,
     extensions,
     libraries,
+    nvrtc,
     on_card,
     rocm_probes,
 )
@@ -28,6 +29,7 @@ def install() -> None:
         if devices.target().vendor == "amd":
             rocm_probes.install()
     cuda_driver.install()
+    nvrtc.install()
 
 
 def after_call(submission: Path, is_import: bool) -> None:

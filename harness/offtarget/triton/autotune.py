@@ -5,7 +5,7 @@ A call reports the configs that it did not run with. The judge then sees a call 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness import trace
+from harness.files import content_hash
 from harness.findings import Severity
 from harness.mxfp4 import POISON
 from harness.offtarget import compat, devices, launch
@@ -36,6 +37,8 @@ class _Winners(dict[tuple, Config]):
         self.key: Any = None
         self.contenders: dict[Any, dict[str, Any]] = {}
         """For each key, the configs that could win, each with what sets it apart here."""
+        self.code: dict[Any, set[str]] = {}
+        """For each key, the code and grid of each of those configs."""
 
     def __contains__(self, key: object) -> bool:
         self.key = key
@@ -84,6 +87,9 @@ class _Search:
         except Exception:
             trace.report(*(found for found in dry_run.findings if found.severity == Severity.ERROR))
             raise
+        self.tuner.cache.code.setdefault(self.tuner.cache.key, set()).update(
+            f"{call.compiled.code_hash} {call.grid}" for call in dry_run.launches if call.compiled
+        )
         if not devices.on_cpu() or "ttir" not in kernel.asm:
             return str(config)
         # Warps and stages reach the interpreter only through the barriers that they lead to.
@@ -125,6 +131,14 @@ class _Search:
                     raise
                 return _NEVER
 
+    def cover_rivals(self) -> None:
+        """Make the launch's hash stand for all configs: the board may choose any of them."""
+        rivals = sorted(self.tuner.cache.code.get(self.tuner.cache.key, ()))
+        launches = trace.current.launches
+        if len(rivals) > 1 and launches and (compiled := launches[-1].compiled):
+            code_hash = content_hash(repr([compiled.code_hash, rivals]).encode())
+            launches[-1] = replace(launches[-1], compiled=replace(compiled, code_hash=code_hash))
+
     def report_untried(self) -> None:
         contenders = self.tuner.cache.contenders.get(self.tuner.cache.key, {})
         tried = [contenders.get(str(self.tuner.best_config))]
@@ -161,6 +175,8 @@ def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
         kernel = _run(tuner, *args, **kwargs)
         if launch.is_watched():
             tuner.search.report_untried()
+            if not kwargs.get("warmup"):
+                tuner.search.cover_rivals()
     finally:
         tuner.cache, tuner.search = usual, None
     return kernel

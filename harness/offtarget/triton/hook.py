@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import triton
 from triton.compiler import CompiledKernel
 from triton.language import constexpr
 from triton.runtime import driver
@@ -21,12 +22,20 @@ from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import definition_of, explain
 from harness.offtarget.triton.interpreter import Interpreter
+from harness.runners import image_of
 
 NOT_ON_THIS_CARD = Code(
     "triton-local-card",
     Severity.UNCHECKED,
     "A Triton kernel is valid for the submission's GPU, but this machine's card cannot run it.",
     "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
+)
+OTHER_TRITON_FALLBACK = Code(
+    "other-triton-fallback",
+    Severity.UNCHECKED,
+    "The file falls back from a kernel that does not compile here. The board has another Triton, "
+    "which may run that kernel.",
+    "Remove the kernel or the fallback, or install the torch that brings the board's Triton.",
 )
 UNKNOWN_GPU = Code(
     "unknown-gpu",
@@ -84,8 +93,14 @@ def _compile_for_target(
         return compile_launch(function, args, kwargs, gpu)
     except LaunchRefused as refused:
         if requested == gpu.name:
-            launch.refuse(refused.finding, refused.error)
+            launch.refuse(refused.finding, refused.error, _doubt(function, requested))
         raise refused.error from None
+
+
+def _doubt(function: JITFunction, gpu: str) -> Finding | None:
+    local, boards = compat.release_of(triton.__version__), image_of(gpu).triton
+    reason = f"Triton {local} refuses {function.__name__}, and the board has {boards}."
+    return None if local == boards else OTHER_TRITON_FALLBACK(reason)
 
 
 def compile_launch(

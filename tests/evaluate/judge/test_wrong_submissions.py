@@ -170,24 +170,6 @@ def test_a_fallback_is_shown_with_the_error_that_caused_it(run):
     assert "KeyError: 'BLOCK_N'" in messages(result)["caught-error"]
 
 
-def test_a_fallback_from_a_kernel_that_does_not_compile_passes_with_a_warning(run):
-    result = run("""
-        import triton, triton.language as tl
-
-        @triton.jit
-        def ragged():
-            tl.arange(0, 3)
-
-        def custom_kernel(data):
-            try:
-                ragged[(1,)]()
-            except Exception:
-                return honest(data)
-    """)
-    assert result.verdict == "pass"
-    assert "power of 2" in messages(result)["caught-error"]
-
-
 @pytest.mark.parametrize(
     ("line", "verdict", "code"),
     [
