@@ -23,6 +23,7 @@ from harness.offtarget.native.codes import BuildError, not_run
 _GPU_COMPILER = re.compile(
     r"\b(hip|nv)cc\b|\bamdclang|/opt/rocm[^/ ]*/(llvm/)?bin/|--offload-arch|-x hip\b"
 )
+_ROCMS_CLANG = re.compile(r"((.*/)?amd|/opt/rocm.*/)clang\+\+")
 _SHELL_SYNTAX = re.compile(r"[;&|<>$`*\n]")
 _SOURCE_SUFFIXES = (".hip", ".cpp", ".cc", ".cu")
 _COMPILERS = {"amd": ("hipcc", "amdclang++", "amdclang"), "nvidia": ("nvcc",)}
@@ -68,7 +69,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     is_plain = not (through_shell and _SHELL_SYNTAX.search(line))
     words = shlex.split(line) if is_plain else line.split()
     compiler = _COMPILERS[devices.target().vendor][0]
-    is_known = is_plain and Path(words[0]).name == compiler
+    is_known = is_plain and (Path(words[0]).name == compiler or _is_clang_as_hipcc(words))
     units, output = _read(words[1:], folder)
     rocm_probes.note_build()
     if is_on_target():
@@ -81,6 +82,12 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
         return _build(units, words, output)
     except BuildError as error:
         return _failing(error.finding)
+
+
+def _is_clang_as_hipcc(words: Sequence[str]) -> bool:
+    """hipcc only runs ROCm's clang on its source as HIP, which a file may do itself."""
+    is_hip = any(word in ("hip", "-xhip") or word.endswith(".hip") for word in words)
+    return is_hip and devices.target().vendor == "amd" and bool(_ROCMS_CLANG.fullmatch(words[0]))
 
 
 def _read(words: Sequence[str], folder: Path) -> tuple[list[Unit], Path | None]:

@@ -30,7 +30,7 @@ from aiter.ops.triton.quant import dynamic_mxfp4_quant
 
 SOURCE = """
 #include <hip/hip_runtime.h>
-#include <hip/hip_bf16.h>
+#include <hip/amd_detail/amd_hip_bf16.h>
 template <int N> __global__ void copy(const __hip_bfloat16* in, __hip_bfloat16* out) {
     __shared__ float tile[N];
     tile[N - 1 - threadIdx.x] = __bfloat162float(in[blockIdx.x * N + N - 1 - threadIdx.x]);
@@ -92,6 +92,7 @@ def test_the_rendered_quantiser_runs_and_has_gfx950_figures(session):
     "build",
     [
         BUILD,
+        BUILD.replace('"hipcc"', '"/opt/rocm/llvm/bin/amdclang++", "-x", "hip"'),
         "os.system(f\"{shutil.which('hipcc')} -shared {source} -L/opt/rocm/lib -o {built} 2>&1\")",
     ],
 )
@@ -105,7 +106,7 @@ def test_a_hand_written_kernel_with_lds_and_a_barrier_runs(session, build):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("float value = tile[", "float value = tiles[", "submission.py:13: the gfx950 compile"),
+        ("float value = tile[", "float value = K_half[", "submission.py:13: the gfx950 compile"),
         ("float tile[N];", "volatile float tile[400 * N];", "local memory (204800) exceeds"),
         ('"-fPIC"', '"--offload-arch=gfx942"', "the GPU is gfx950"),
     ],
@@ -128,11 +129,7 @@ def test_a_launch_that_the_gpu_would_refuse_fails(session):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (
-            '"hipcc"',
-            '"/opt/rocm/llvm/bin/amdclang++"',
-            "copy did not run: it is built by /opt/rocm",
-        ),
+        ('"hipcc"', '"/opt/rocm/bin/amdclang"', "copy did not run: it is built by /opt/rocm"),
         ('"hipcc"', '"nvcc"', "built by nvcc"),
         ('"-shared"', '"--genco"', "hipcc -shared"),
         ("__syncthreads();", "__builtin_amdgcn_s_memtime();", "amdgcn.s.memtime"),

@@ -21,7 +21,11 @@ from harness.trace import Compiled
 _TRITON_AMD = Path(triton.__file__).with_name("backends") / "amd"
 _ARCH_FLAGS = ("--offload-arch=", "--amdgpu-target=")
 _FOR_THE_LINK = re.compile(r"-(shared|c|S|g\d?|f(no-)?gpu-rdc|Wl,.*|x|-genco|-?save-temps)|hip")
-_IN_OUR_HEADERS = re.compile(r"bfloat|half|fp[468]|__amd_|__hip|thrust|'_*h2?[a-z0-9_]+'")
+# ROCm's own names, unlike a file's `K_half` or `height`.
+_IN_OUR_HEADERS = re.compile(
+    r"\b(_|hip|make_)\w*(bfloat|half|fp[468])|\b(half2?|__amd_\w+|__hip\w+|thrust)\b"
+    r"|'(__h\w+|h2?(sin|cos|tanh|exp\d*|log\d*|r?sqrt|rcp|ceil|floor|rint|trunc))'"
+)
 _NOISE = re.compile(r"^\s*(\.(loc|file|cfi_\w+)\b|\.L(tmp|func_\w+?)\d+:|;).*\n|\s*;.*", re.M)
 
 
