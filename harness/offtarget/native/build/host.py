@@ -4,6 +4,7 @@ The object is what the board would link, but for a check at each of its loads an
 """
 
 import os
+import re
 import shutil
 from pathlib import Path
 from types import ModuleType
@@ -77,6 +78,9 @@ def _compile(unit: Unit) -> Path:
 def _precompiled(unit: Unit, command: list, versions: object) -> list:
     """Return the flags that bring in torch's headers, parsed once for all such units."""
     if not unit.includes & ({"torch/types.h", _EXTENSION} if unit.is_for_gpu else {_EXTENSION}):
+        return []
+    # Reading one, clang 20 takes a function's host and device overloads for the same function.
+    if unit.is_for_gpu and re.search(r"clang version 2[01]\.", tools.version_of(tools.clang())):
         return []
     # One header serves all. A unit that uses more than it includes has failed its device pass.
     header = INCLUDE / "precompiled/extension.h"
