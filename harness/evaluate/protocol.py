@@ -17,8 +17,8 @@ from harness.findings import Severity, Verdict, worst
 MODES = ("test", "benchmark", "leaderboard", "profile")
 NO_RESULT_PIPE, WRONG_RESULT, BAD_CASES_FILE = 111, 112, 113
 
-_BENCHMARK = StopRule(max_runs=1000, budget_ns=50e9, wall_s=120, min_runs=3)
-_RANKED = StopRule(max_runs=100, budget_ns=30e9, wall_s=120, min_runs=3)
+_BENCHMARK = StopRule(max_runs=1000, budget_ns=50e9, wall_s=120, min_runs=3, error=0.001)
+_RANKED = StopRule(max_runs=100, budget_ns=30e9, wall_s=120, min_runs=3, error=0.001)
 _NO_TIME = replace(
     NOT_TIMED("the result is right, but no GPU ran it natively, so it has no time."),
     severity=Severity.UNCHECKED,

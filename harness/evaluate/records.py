@@ -64,7 +64,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class StopRule:
-    """When to stop sampling. The defaults are the board's, but for a shorter wall time."""
+    """When to stop sampling. The defaults are the board's, but for the wall time and the error."""
 
     max_runs: int = 1000
     budget_ns: float = 50e9
@@ -72,6 +72,8 @@ class StopRule:
     wall_s: float = 10
     min_runs: int = 30
     """Before a small error may stop it. The board's 3 can agree by chance."""
+    error: float = 0.002
+    """Of the mean, as a share of it. Two runs of one file differ by more than this."""
 
     def is_met(self, samples_ns: list[float], elapsed_s: float) -> bool:
         runs, total = len(samples_ns), sum(samples_ns)
@@ -81,7 +83,7 @@ class StopRule:
             return True
         mean = total / runs
         variance = sum((sample - mean) ** 2 for sample in samples_ns) / (runs - 1)
-        return runs >= self.min_runs and math.sqrt(variance / runs) < 0.001 * mean
+        return runs >= self.min_runs and math.sqrt(variance / runs) < self.error * mean
 
 
 @dataclass
