@@ -1,1 +1,3 @@
 """Kettle: render, check, time and tune GPU MODE submissions."""
+
+__version__ = "0.1.0"

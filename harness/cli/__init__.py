@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from harness import __version__
 from harness.cli import commands
 from harness.cli.output import stderr
 from harness.database_urls import outside_storage, refuse_database_urls
@@ -20,9 +21,7 @@ _LONGEST_ERROR = 1000
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version  # Too slow an import for every command.
-
-        print(f"Kettle {version('kernel-kettle')}\npackaged templates: {BUNDLED / 'templates'}")
+        print(f"Kettle {__version__}\npackaged templates: {BUNDLED / 'templates'}")
         raise typer.Exit
 
 
