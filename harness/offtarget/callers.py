@@ -30,7 +30,10 @@ _GO_BETWEENS = (
     _KETTLE / "offtarget/callers.py",
     _KETTLE / "offtarget/torch",
     *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
-    *(_KETTLE / f"offtarget/native/{name}.py" for name in ("commands", "libraries")),
+    *(
+        _KETTLE / f"offtarget/native/{name}.py"
+        for name in ("binary_probes", "commands", "libraries")
+    ),
     *(_KETTLE / f"offtarget/native/{name}.py" for name in ("rocm_probes", "cpu/addresses")),
     _KETTLE / "offtarget/board_modules.py",
     _KETTLE / "evaluate/runner/local_modules.py",

@@ -28,6 +28,7 @@ PRIVATE_NAMES = {
     "push_mode": "torch._C:_push_on_torch_function_stack",
     "DispatchKey": "torch._C:DispatchKey",
     "DispatchKeySet": "torch._C:DispatchKeySet",
+    "DisableTorchDispatch": "torch._C:_DisableTorchDispatch",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
