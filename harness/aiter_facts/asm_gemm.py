@@ -1,5 +1,6 @@
-"""aiter's assembly GEMM kernels for gfx950, and how it chooses among them."""
+"""aiter's assembly GEMM kernels for gfx950, how it chooses among them and how it launches one."""
 
+import struct
 from dataclasses import dataclass
 
 from harness.gpus import GPUS
@@ -7,6 +8,9 @@ from harness.gpus import GPUS
 K_STEP = 256
 N_STEP = 32
 """The kernels step K by 256 and store 32 columns at a time. Other shapes are unproven."""
+BLOCK = (256, 1, 1)
+FOLDER = "hsa/gfx950/f4gemm"
+"""Under aiter's install folder. Each file holds one kernel."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,18 @@ class Tile:
         return f"{self.m}x{self.n}"
 
     @property
+    def file_name(self) -> str:
+        return f"f4gemm_bf16_per1x32Fp4_BpreShuffle_{self}.co"
+
+    @property
     def kernel_name(self) -> str:
-        symbol = f"f4gemm_bf16_per1x32Fp4_BpreShuffle_{self}"
+        symbol = self.file_name.removesuffix(".co")
         return f"_ZN5aiter{len(symbol)}{symbol}E"
+
+    @property
+    def argument_bytes(self) -> int:
+        """Up to the end of the last argument that the kernel loads."""
+        return _PLACES["log2_split" if self.splits_k else "b_scale_stride"][0] + 4
 
     @property
     def splits_k(self) -> bool:
@@ -37,6 +50,60 @@ class Tile:
     def groups(self, m: int, n: int) -> int:
         return -(-m // self.m) * -(-n // self.n)
 
+    def grid(self, m: int, n: int, k: int, log2_split: int) -> tuple[int, int, int]:
+        return -(-n // self.n), -(-m // self.m), -(-k // slice_k(k, log2_split))
+
+
+# The offset and type of each field of `KernelArgs`, in aiter's asm_gemm_a4w4.cu, that has an
+# effect. By their disassembly, the preshuffled kernels load no other stride, and never use C.
+_PLACES = {
+    "out": (0x00, "Q"),
+    "a": (0x20, "Q"),
+    "b": (0x30, "Q"),
+    "alpha": (0x40, "f"),
+    "beta": (0x50, "f"),
+    "out_stride": (0x80, "I"),
+    "a_stride": (0xA0, "I"),
+    "b_stride": (0xC0, "I"),
+    "m": (0xE0, "I"),
+    "n": (0xF0, "I"),
+    "k": (0x100, "I"),
+    "a_scale": (0x110, "Q"),
+    "b_scale": (0x120, "Q"),
+    "a_scale_stride": (0x130, "I"),
+    "b_scale_stride": (0x150, "I"),
+    "log2_split": (0x170, "I"),
+}
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A kernel's block of arguments. Strides count values, so those of A and B count fp4 codes."""
+
+    out: int
+    a: int
+    b: int
+    alpha: float
+    beta: float
+    out_stride: int
+    a_stride: int
+    b_stride: int
+    m: int
+    n: int
+    k: int
+    a_scale: int
+    b_scale: int
+    a_scale_stride: int
+    b_scale_stride: int
+    log2_split: int = 0
+
+    @classmethod
+    def read(cls, block: bytes, tile: Tile) -> "Arguments":
+        loaded = {name: at for name, at in _PLACES.items() if at[0] < tile.argument_bytes}
+        return cls(
+            **{x: struct.unpack_from(kind, block, at)[0] for x, (at, kind) in loaded.items()}
+        )
+
 
 # The heuristic breaks ties by the order of a C++ hash map. This is that order under libstdc++.
 _TILES_AS_VISITED = """
@@ -46,6 +113,12 @@ _TILES_AS_VISITED = """
 """
 TILES = tuple(map(Tile.parse, _TILES_AS_VISITED.split()))
 UNSHUFFLED_KERNEL = "_ZN5aiter44f4gemm_bf16_per1x32Fp4_noBpreShuffle_256x256E"
+UNSHUFFLED_FILE = "f4gemm_bf16_per1x32Fp4_noBpreShuffle_256x256.co"
+
+
+def slice_k(k: int, log2_split: int) -> int:
+    """How much of K each part of a split takes."""
+    return -(-(k >> log2_split) // K_STEP) * K_STEP
 
 
 def heuristic_kernel(m: int, n: int, log2_split: int | None) -> tuple[Tile, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.offtarget import devices
 from harness.offtarget.native import (
+    binary_probes,
     commands,
     cuda_driver,
     extensions,
@@ -16,7 +17,7 @@ from harness.offtarget.native import (
     on_card,
     rocm_probes,
 )
-from harness.offtarget.native.cpu import addresses, memory
+from harness.offtarget.native.cpu import addresses, loading, memory
 
 
 def install() -> None:
@@ -28,6 +29,7 @@ def install() -> None:
         libraries.install()
         if devices.target().vendor == "amd":
             rocm_probes.install()
+            binary_probes.install()
     cuda_driver.install()
     nvrtc.install()
 
@@ -35,5 +37,8 @@ def install() -> None:
 def after_call(submission: Path, is_import: bool) -> None:
     """Finish what the hooks began during a submission's import or call."""
     memory.release()
+    loading.after_call()
     on_card.list_kernels(submission, is_import)
     rocm_probes.after_call(submission, is_import)
+    if devices.target().vendor == "amd" and not devices.is_on_target():
+        binary_probes.after_call(submission)

@@ -50,6 +50,12 @@ HIP_BAD_LAUNCH = Code(
     "Use a grid that is not empty, a block within `__launch_bounds__` and 1,024 threads, and "
     "less dynamic LDS.",
 )
+HIP_BAD_MODULE = Code(
+    "hip-module",
+    Severity.WARNING,
+    "HIP would not find a module's file or one of its kernels, and returns an error code.",
+    'Check the path and the name. In hiprtc\'s source, declare a kernel `extern "C"`.',
+)
 CUDA_BAD_LAUNCH = Code(
     "cuda-launch",
     Severity.ERROR,

@@ -97,12 +97,8 @@ def _units(request: dict[str, Any], torch_module: ModuleType) -> list[Unit]:
     common += [f"-I{folder}" for folder in request["extra_include_paths"] or []]
     host = [*common, "-std=c++17" if is_amd else "-std=c++20", *_words(request["extra_cflags"])]
     if is_amd:
-        device = [
-            *host,
-            "-DWITH_HIP",
-            *torch_module.COMMON_HIP_FLAGS,
-            *torch_module.COMMON_HIPCC_FLAGS,
-        ]
+        host += torch_module.COMMON_HIP_FLAGS
+        device = [*host, "-DWITH_HIP", *torch_module.COMMON_HIPCC_FLAGS]
         device += ["-std=c++17", *_words(request["extra_cuda_cflags"])]
         if not any("offload-arch" in flag or "amdgpu-target" in flag for flag in device):
             listed = re.findall(r"[^; ]+", os.environ.get("PYTORCH_ROCM_ARCH", ""))

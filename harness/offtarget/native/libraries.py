@@ -22,6 +22,7 @@ _RECEIPT_MARK = b"kettle: this stands for a GPU library\n"
 _VENDORS_LIBRARY = re.compile(
     r"lib(amdhip64|hiprtc|hsa-runtime64|rocblas|hipblas\w*|cuda|cudart|cublas\w*)\.so.*"
 )
+_HIP_ITSELF = re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?")
 _receipts: dict[Path, list[Unit]] = {}
 
 
@@ -40,6 +41,11 @@ def install() -> None:
     def load_for_this_machine(self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
         path = Path(os.fsdecode(name or "")).absolute()
         if _VENDORS_LIBRARY.fullmatch(path.name) and who_asks() is Caller.SUBMISSION:
+            is_answered = devices.on_cpu() and devices.target().vendor == "amd"
+            if is_answered and _HIP_ITSELF.fullmatch(path.name):
+                load(self, None)
+                self._FuncPtr = _answering(self._FuncPtr)
+                return None
             trace.report(not_run(f"it needs {path.name}"))
         if not (units := _take_receipt(path)):
             return load(self, name, *args, **kwargs)
@@ -68,6 +74,17 @@ def _guarding(function_type: Any) -> type:
             return super().__call__(*args)
 
     return Function
+
+
+def _answering(function_type: Any) -> Any:
+    """Return what ctypes calls to look a function up, for a library that is the runtime itself."""
+
+    def look_up(wanted: tuple[str, ctypes.CDLL]) -> Any:
+        if not wanted[0].startswith("hip"):
+            raise AttributeError(f"undefined symbol: {wanted[0]}")
+        return ctypes.cast(loading.runtime_function(wanted[0]), function_type)
+
+    return look_up
 
 
 def _take_receipt(path: Path) -> list[Unit] | None:

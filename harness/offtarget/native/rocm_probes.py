@@ -11,7 +11,11 @@ from harness.offtarget.callers import Caller, who_asks
 from harness.offtarget.native import codes
 from harness.offtarget.native.build.units import kernel_names
 
-_PROBES = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
+PROBES: dict[Any, tuple[str, ...]] = {
+    os: ("access",),
+    os.path: ("exists", "isfile", "isdir"),
+    Path: ("exists", "is_file", "is_dir"),
+}
 
 _missed: list[str] = []
 _has_built = False
@@ -20,7 +24,7 @@ _files_that_built: set[Path] = set()
 
 
 def install() -> None:
-    for owner, names in (_PROBES | {os: ("access",)}).items():
+    for owner, names in PROBES.items():
         for name in names:
             setattr(owner, name, _watching(getattr(owner, name)))
 

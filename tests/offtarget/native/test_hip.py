@@ -133,7 +133,7 @@ def test_a_launch_that_the_gpu_would_refuse_fails(session):
         ('"hipcc"', '"nvcc"', "built by nvcc"),
         ('"-shared"', '"--genco"', "hipcc -shared"),
         ("__syncthreads();", "__builtin_amdgcn_s_memtime();", "amdgcn.s.memtime"),
-        (BUILD, "ctypes.CDLL('libhiprtc.so')", "libhiprtc.so"),
+        (BUILD, "ctypes.CDLL('libhipblas.so')", "libhipblas.so"),
     ],
 )
 @needs_compilers

@@ -24,6 +24,7 @@ _FOR_THE_LINK = re.compile(r"-(shared|c|S|g\d?|f(no-)?gpu-rdc|Wl,.*|x|-genco|-?s
 # ROCm's own names, unlike a file's `K_half` or `height`.
 _IN_OUR_HEADERS = re.compile(
     r"\b(_|hip|make_)\w*(bfloat|half|fp[468])|\b(half2?|__amd_\w+|__hip\w+|thrust)\b"
+    r"|\b(hiprtc|HIPRTC_)\w+"
     r"|'(__h\w+|h2?(sin|cos|tanh|exp\d*|log\d*|r?sqrt|rcp|ceil|floor|rint|trunc))'"
 )
 _NOISE = re.compile(r"^\s*(\.(loc|file|cfi_\w+)\b|\.L(tmp|func_\w+?)\d+:|;).*\n|\s*;.*", re.M)
@@ -137,7 +138,12 @@ def _run(unit: Unit, command: list, folder: Path) -> None:
 def _doubt(rejection: Rejected) -> str:
     """Say why ROCm's own clang and headers may take what ours refuse."""
     reason, line = rejection.reason, rejection.own_line()
-    if "local memory" in reason or reason.startswith("expected"):
+    if "local memory" in reason:
+        return ""
+    # The real ones declare far more, and bring in other headers.
+    if any(name.startswith("hipblaslt/") for name in rejection.unit.includes):
+        return "It may compile with hipBLASLt's own headers."
+    if reason.startswith("expected"):
         return ""
     if _IN_OUR_HEADERS.search(reason):
         return "It may compile with ROCm's own headers."
@@ -167,5 +173,7 @@ def _read_kernels(assembly: str, arch: str) -> dict[str, Kernel]:
             fp4_matrix="_f8f6f4" in body,
             symbol=kernel[".name"],
         )
-        kernels[kernel[".name"]] = Kernel(figures, kernel[".max_flat_workgroup_size"])
+        own = [x for x in kernel.get(".args", []) if not x[".value_kind"].startswith("hidden")]
+        places = tuple((argument[".offset"], argument[".size"]) for argument in own)
+        kernels[kernel[".name"]] = Kernel(figures, kernel[".max_flat_workgroup_size"], places)
     return kernels

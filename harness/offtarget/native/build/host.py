@@ -72,7 +72,8 @@ def _compile(unit: Unit) -> Path:
             *common, *own, *extra, "-c", unit.name, "-o", "../host.o", folder=unit.write(folder)
         )
 
-    return cached((unit, common, own, versions), compile_into) / "host.o"
+    headers = has_headers and toolchain() is hip and tools.folder_hash(INCLUDE / "rocm")
+    return cached((unit, common, own, versions, headers), compile_into) / "host.o"
 
 
 def _precompiled(unit: Unit, command: list, versions: object) -> list:

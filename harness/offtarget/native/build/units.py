@@ -80,6 +80,8 @@ class Kernel:
     """With its static shared memory only, and a hash of the code alone."""
     most_threads: int = 1024
     """From `__launch_bounds__`."""
+    argument_places: tuple[tuple[int, int], ...] = ()
+    """On an AMD GPU, the offset and size of each parameter in the block of arguments."""
 
 
 @dataclass(frozen=True)

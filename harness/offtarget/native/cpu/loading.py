@@ -42,17 +42,32 @@ def load(library: link.Library, opener: Callable[[str], T]) -> T:
         raise link.explain_missing(library, error) or error from None
 
 
+def after_call() -> None:
+    _runtime.after_call()
+
+
+@cache
+def runtime_function(symbol: str) -> Any:
+    """Return a C function that answers one of the runtime's calls, for ctypes to call directly."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_uint64] * link.ARGUMENT_WORDS)
+    return signature(lambda *words: _answer(symbol, list(words)))
+
+
 @ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_char_p, _WORDS)
 def _on_runtime_call(symbol: bytes, words: Any) -> int:
+    return _answer(symbol.decode(), words[: link.ARGUMENT_WORDS])
+
+
+def _answer(symbol: str, words: list[int]) -> int:
     """No exception can pass through the host code, so it is told that all went well."""
     try:
-        return _runtime.call(symbol.decode(), words[: link.ARGUMENT_WORDS])
+        return _runtime.call(symbol, words)
     except Unmodelled as gap:
         launch.abandon(codes.not_run(f"at {place_of_call()} it uses {gap}, which needs a GPU"))
     except codes.BuildError as error:
         launch.abandon(codes.not_run(f"its code did not build for the CPU. {error}"))
     except Exception as error:
-        launch.abandon(codes.not_run(f"Kettle failed in {symbol.decode()} with {error!r}"))
+        launch.abandon(codes.not_run(f"Kettle failed in {symbol} with {error!r}"))
     return 0
 
 

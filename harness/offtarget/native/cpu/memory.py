@@ -87,6 +87,15 @@ def holding(address: int) -> Allocation | None:
     return next((x for x in allocations() if 0 <= address - x.address < x.bytes), None)
 
 
+def gpu_bytes_from(address: int) -> torch.Tensor | None:
+    """Return the GPU's memory from an address to the end of its allocation."""
+    allocation = holding(address)
+    if not allocation or allocation.place == "host" or allocation.address not in _held:
+        return None
+    whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(_held[allocation.address])
+    return whole[address - allocation.address :]
+
+
 def guard_from_host() -> None:
     """Have the engine watch for host code that touches what is now the GPU's memory."""
     if sum(storage.nbytes() for storage in _held.values()) > _MOST_HELD_BYTES:

@@ -8,7 +8,6 @@ import ctypes
 import re
 import struct
 from collections.abc import Callable
-from enum import IntEnum
 
 from harness import trace
 from harness.offtarget import devices, faults, launch
@@ -16,8 +15,11 @@ from harness.offtarget.native import codes
 from harness.offtarget.native.build.lines import place_of_call
 from harness.offtarget.native.build.names import short_name
 from harness.offtarget.native.cpu import launches, memory
+from harness.offtarget.native.cpu.code_objects import CodeObjects
+from harness.offtarget.native.cpu.hiprtc import Hiprtc
 from harness.offtarget.native.cpu.launches import Function, Shape
 from harness.offtarget.native.cpu.program import Program, Unmodelled, Variable, same_symbol
+from harness.offtarget.native.cpu.words import Status, read, write
 
 _DONE_ALREADY = re.compile(
     r"RegisterFatBinaryEnd|UnregisterFatBinary|(Device|Stream|Event)Synchronize|SetDevice"
@@ -35,16 +37,6 @@ _TO_DEVICE, _FROM_DEVICE = (1, 3), (2, 3)
 _MAX_DYNAMIC_SHARED = 8
 _OVERLAPS_LAST_KERNEL = 6
 _COPIED_UNDER_CHECK = 1 << 20
-
-
-class Status(IntEnum):
-    """Both vendors number these alike."""
-
-    NO_ERROR = 0
-    INVALID_ARGUMENT = 1
-    INVALID_CONFIGURATION_ARGUMENT = 9
-
-
 _TEXTS = {x: ctypes.create_string_buffer(x.name.lower().replace("_", " ").encode()) for x in Status}
 
 
@@ -58,19 +50,33 @@ class Runtime:
         self._variables: dict[int, tuple[Program, str]] = {}
         self._configurations: list[bytes] = []
         self._last_error = Status.NO_ERROR
+        self._hiprtc = Hiprtc()
+        self._code_objects = CodeObjects(self._hiprtc)
 
     def call(self, symbol: str, words: list[int]) -> int:
         name = re.sub(r"^_*(cuda|hip)(?=[A-Z])|(Async|WithFlags)?(_spt|_ptsz|_ptds)?$", "", symbol)
         if _DONE_ALREADY.fullmatch(name):
             return Status.NO_ERROR
         name = re.sub("(?<=.)(?=[A-Z])", "_", _ALIASES.get(name, name)).lower()
-        method: Callable[..., int | None] | None = getattr(self, f"on_{name}", None)
+        owners = {"hiprtc": self._hiprtc, "module": self._code_objects}
+        owner = owners.get(name.partition("_")[0], self)
+        method: Callable[..., int | None] | None = getattr(owner, f"on_{name}", None)
         if not method:
-            raise Unmodelled(symbol)
-        return method(*words[: method.__code__.co_argcount - 1]) or Status.NO_ERROR
+            # One product takes a dozen calls of hipBLASLt, which need not each be named.
+            raise Unmodelled("hipBLASLt" if symbol.startswith("hipblasLt") else symbol)
+        result = method(*words[: method.__code__.co_argcount - 1]) or Status.NO_ERROR
+        return self._fail(Status(result)) if result and owner is self._code_objects else result
+
+    def after_call(self) -> None:
+        """HIP keeps a module's error until it is read, and torch reads it after its launches."""
+        self._hiprtc.has_just_failed = False
+        if self._last_error >= Status.INVALID_KERNEL_IMAGE:
+            error = _TEXTS[Status(self.on_get_last_error())].value.decode()
+            reason = f"it leaves HIP's error `{error}` unread, so torch may raise it on the board"
+            trace.report(codes.not_run(f"{reason}. Call hipGetLastError after a failed load"))
 
     def on_register_fat_binary(self, wrapper: int) -> int:
-        tag = ctypes.string_at(_read("Q", wrapper + 8)[0]).decode()
+        tag = ctypes.string_at(read("Q", wrapper + 8)[0]).decode()
         self._programs.append(self.unregistered.pop(tag))
         return len(self._programs)
 
@@ -89,7 +95,7 @@ class Runtime:
         saved = self._configurations.pop()
         for place, content in ((grid, saved[:12]), (block, saved[16:28]), (shared, saved[32:])):
             ctypes.memmove(place, content, len(content))
-        _write("Q", stream, 0)
+        write("Q", stream, 0)
 
     def on_launch_kernel(
         self, stub: int, xy: int, z: int, block_xy: int, block_z: int, arguments: int, shared: int
@@ -98,9 +104,9 @@ class Runtime:
         return self._launch(stub, Shape(sizes[:3], sizes[4:7], shared), arguments)
 
     def on_launch_kernel_ex_c(self, configuration: int, stub: int, arguments: int) -> int:
-        *sizes, shared, _, attributes, count = _read("6I3QI", configuration)
+        *sizes, shared, _, attributes, count = read("6I3QI", configuration)
         # With an overlap, the result depends on where the kernel waits. A library's does it right.
-        only_overlaps = count == 1 and _read("I", attributes)[0] == _OVERLAPS_LAST_KERNEL
+        only_overlaps = count == 1 and read("I", attributes)[0] == _OVERLAPS_LAST_KERNEL
         if count and not (only_overlaps and self._function(stub).is_a_librarys):
             raise Unmodelled("a launch attribute")
         return self._launch(stub, Shape(tuple(sizes[:3]), tuple(sizes[3:]), shared), arguments)
@@ -125,20 +131,20 @@ class Runtime:
         source = int(re.findall(r"\.target sm_(\d+)", function.program.code.text)[0])
         sizes = figures.shared_bytes, 0, figures.spills * 4
         versions = source, int(figures.target.removeprefix("sm_"))
-        _write("3Q4i", out, *sizes, function.kernel.most_threads, figures.registers, *versions)
+        write("3Q4i", out, *sizes, function.kernel.most_threads, figures.registers, *versions)
 
     def on_occupancy_max_active_blocks_per_multiprocessor(
         self, out: int, stub: int, threads: int, shared: int
     ) -> None:
         _require_nvidia("hipOccupancyMaxActiveBlocksPerMultiprocessor")
-        _write("i", out, self._function(stub).occupancy(threads % 2**32, shared))
+        write("i", out, self._function(stub).occupancy(threads % 2**32, shared))
 
     def on_malloc(self, out: int, size: int) -> None:
-        _write("Q", out, memory.allocate(size, "gpu", f"a {size:,}-byte allocation"))
+        write("Q", out, memory.allocate(size, "gpu", f"a {size:,}-byte allocation"))
         memory.guard_from_host()
 
     def on_malloc_host(self, out: int, size: int) -> None:
-        _write("Q", out, memory.allocate(size, None, f"a {size:,}-byte allocation"))
+        write("Q", out, memory.allocate(size, None, f"a {size:,}-byte allocation"))
 
     def on_free(self, address: int) -> int:
         return self._fail(Status.INVALID_ARGUMENT) if address and not memory.free(address) else 0
@@ -170,13 +176,13 @@ class Runtime:
         return self.on_memcpy(to, self._variable(shadow).address + offset, size, _FROM_DEVICE[0])
 
     def on_get_symbol_address(self, out: int, shadow: int) -> None:
-        _write("Q", out, self._variable(shadow).address)
+        write("Q", out, self._variable(shadow).address)
 
     def on_get_device(self, out: int) -> None:
-        _write("i", out, 0)
+        write("i", out, 0)
 
     def on_get_device_count(self, out: int) -> None:
-        _write("i", out, 1)
+        write("i", out, 1)
 
     def on_peek_at_last_error(self) -> int:
         return self._last_error
@@ -239,11 +245,3 @@ def _moves_data(size: int) -> bool:
 def _require_nvidia(name: str) -> None:
     if devices.target().vendor != "nvidia":
         raise Unmodelled(name)
-
-
-def _read(format: str, address: int) -> tuple[int, ...]:
-    return struct.unpack(format, ctypes.string_at(address, struct.calcsize(format)))
-
-
-def _write(format: str, address: int, *values: int) -> None:
-    ctypes.memmove(address, struct.pack(format, *values), struct.calcsize(format))

@@ -9,14 +9,11 @@ from torch import Tensor
 
 from harness import mxfp4
 from harness.aiter_facts import asm_gemm, asm_tuning
-from harness.offtarget.aiter import gemm_tables, memory
+from harness.offtarget.aiter import gemm_tables
 from harness.offtarget.aiter.builds import note_build
-from harness.offtarget.aiter.calls import (
-    launch,
-    report_uncovered,
-    report_unknown_row,
-    uncovered,
-)
+from harness.offtarget.aiter.calls import report_uncovered, report_unknown_row, uncovered
+from harness.offtarget.aiter.fp4_gemm import Product, multiply
+from harness.offtarget.launch import runs_kernels
 
 from ..jit.core import AITER_CONFIGS
 from ..jit.utils.chip_info import get_cu_num
@@ -91,9 +88,10 @@ def gemm_a4w4_asm(
         raise RuntimeError(f"gemm_a4w4_asm cannot split K={k} into {1 << split} equal parts")
     if tile.splits_k and (alpha, beta) != (1, 0):
         uncovered(f"alpha and beta on the {tile} tile")
-    slice_k = _slice_k(k, split)
-    grid = (-(-n // tile.n), -(-m // tile.m), -(-k // slice_k))
-    _multiply("gemm_a4w4_asm", A, B, A_scale, B_scale, out, split, grid, kernel=str(tile))
+    if split and runs_kernels():
+        out.zero_()
+    product = Product.of(A, B, A_scale, B_scale, out, log2_split=split)
+    multiply("gemm_a4w4_asm", product, tile.grid(m, n, k, split), kernel=str(tile))
     return out
 
 
@@ -120,50 +118,5 @@ def gemm_a4w4_blockscale(
         raise RuntimeError(f"gemm_a4w4_blockscale cannot write {Out.dtype}")
     if splitK:
         raise RuntimeError("This GEMM is not supported! gemm_a4w4_blockscale cannot split K")
-    _multiply("gemm_a4w4_blockscale", XQ, WQ, x_scale, w_scale, Out, 0, None)
+    multiply("gemm_a4w4_blockscale", Product.of(XQ, WQ, x_scale, w_scale, Out), None)
     return Out
-
-
-def _slice_k(k: int, log2_split: int) -> int:
-    return mxfp4.round_up(k >> log2_split, asm_gemm.K_STEP)
-
-
-def _multiply(
-    name: str,
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor,
-    b_scale: Tensor,
-    out: Tensor,
-    log2_split: int,
-    grid: tuple[int, ...] | None,
-    **choice: str,
-) -> None:
-    """The kernels get each tensor's address and first stride, and check nothing."""
-    m, n, k = a.shape[0], b.shape[0], 2 * a.shape[1]
-    computes = launch(name, {**choice, "log2_k_split": log2_split, "m": m, "n": n, "k": k}, grid)
-    if k % asm_gemm.K_STEP or n % asm_gemm.N_STEP:
-        report_uncovered(f"{name} on n={n}, k={k}: it is known only for n % 32 == k % 256 == 0")
-
-    def pointer(label: str, tensor: Tensor) -> memory.Pointer:
-        return memory.Pointer(name, label, memory.as_bytes(tensor))
-
-    a_codes = pointer("A", a).read((m, k // 2), (a.stride(0), 1))
-    b_codes = memory.shuffled_codes(pointer("B", b), n, k, (16 * b.stride(0), 1))
-    a_scales, b_scales = (
-        memory.shuffled_scales(pointer(label, scales), rows, k, (32 * scales.stride(0), 1))
-        for label, scales, rows in (("A_scale", a_scale, m), ("B_scale", b_scale, n))
-    )
-    result = memory.Pointer(name, "out", out).target((m, n), (out.stride(0), 1))
-    if not computes:
-        return
-
-    left, right = mxfp4.dequantise(a_codes, a_scales), mxfp4.dequantise(b_codes, b_scales)
-    if not log2_split:
-        result.copy_(left @ right.T)
-        return
-    # Each slice is rounded, then added atomically in the output's own precision.
-    out.zero_()
-    width = _slice_k(k, log2_split)
-    for left_slice, right_slice in zip(left.split(width, 1), right.split(width, 1), strict=True):
-        result += (left_slice @ right_slice.T).to(out.dtype)
