@@ -42,16 +42,20 @@ class _Allocation:
 
 
 _tally: Tally | None = None
+_deterministic: Any = torch.utils.deterministic
 
 
 @contextmanager
 def skipping_large_work() -> Iterator[Tally]:
     global _tally
     _tally = Tally()
+    # Many references ask for deterministic algorithms, under which torch fills each new tensor.
+    fills = _deterministic.fill_uninitialized_memory
+    _deterministic.fill_uninitialized_memory = False
     try:
         yield _tally
     finally:
-        _tally = None
+        _tally, _deterministic.fill_uninitialized_memory = None, fills
 
 
 def outline_of(operator: Any, args: tuple, kwargs: dict) -> Any:
