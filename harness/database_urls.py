@@ -10,8 +10,9 @@ from harness.errors import UsageError
 
 _OPTION = "--storage"
 _TAKE_NO_VALUE = ("--json",)
-# Any scheme but the web's, a login that lost its scheme's colon, or libpq's own form.
-_URL = re.compile(r"(?<!http)(?<!https)://|(?<!:)//[^/\s]*:\S*@|\bpassword=", re.IGNORECASE)
+_NOT_OF_GIT = "".join(f"(?<!{scheme})" for scheme in ("http", "https", "ssh", "git", "file"))
+# Any scheme but those that git clones, a login that lost its scheme's colon, or libpq's own form.
+_URL = re.compile(rf"{_NOT_OF_GIT}://|(?<!:)//[^/\s]*:\S*@|\bpassword=", re.IGNORECASE)
 
 
 def refuse_database_urls(values: Iterable[object]) -> None:

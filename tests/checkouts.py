@@ -1,6 +1,7 @@
 """A small checkout of our own, laid out as reference-kernels is."""
 
 import shutil
+import subprocess
 
 from tests.paths import ROW_NORM
 
@@ -13,3 +14,10 @@ def make_checkout(root, **boards):
         lines.append(f"  - {{directory: practice/{folder}, {facts}}}")
     (root / "problems/practice.yaml").write_text("\n".join(lines))
     return root
+
+
+def as_repository(folder):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Add problems"]):
+        subprocess.run(["git", "-C", folder, *words], check=True)
+    return f"file://{folder}"

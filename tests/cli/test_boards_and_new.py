@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.database_urls import refuse_database_urls
 from harness.evaluate.records import Machine
 from harness.problems import listing
-from tests.checkouts import make_checkout
+from tests.checkouts import as_repository, make_checkout
 from tests.in_process import run_command
 
 
@@ -70,3 +71,9 @@ def test_a_case_too_large_for_this_machine_is_named_beside_the_passing_tests(ket
     if result.status != 0:  # A GPU may have room for it.
         assert (result.status, "rows: 131072" in result.stdout) == (3, True)
         assert result.stdout.endswith("; the tests pass\n")
+
+
+def test_a_git_url_is_not_taken_for_a_databases(kettle):
+    added = kettle("boards", "add", as_repository(Path("../theirs").resolve()), "--json")
+    assert added.json["boards"] == ["norm_v2", "norm"]
+    refuse_database_urls(["ssh://git@host/boards", "git://host/boards", "git+ssh://host/boards"])

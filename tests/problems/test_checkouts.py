@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from harness.targets import resolve_target
 from harness.variants import load_variant
 from harness.variants.writing import write_variant
 from harness.workspace import Workspace
-from tests.checkouts import make_checkout
+from tests.checkouts import as_repository, make_checkout
 from tests.in_process import run_command
 
 
@@ -26,13 +25,6 @@ def workspace(tmp_path, monkeypatch):
     (tmp_path / "mine/variants").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "mine")
     return Workspace()
-
-
-def as_repository(folder):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Add problems"]):
-        subprocess.run(["git", "-C", folder, *words], check=True)
-    return f"file://{folder}"
 
 
 @pytest.mark.parametrize("part", ["", "problems"])
