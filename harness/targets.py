@@ -1,5 +1,6 @@
 """A TARGET on the command line: a variant's name, a YAML path or a .py path."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -117,4 +118,5 @@ def _python_target(path: Path, problem_name: str | None, workspace: Workspace) -
 
 def _text_of(source: bytes) -> str:
     # Lenient, so that a file which the upload rules refuse gets their verdict and their reason.
-    return source[:MAX_BYTES].decode("utf-8-sig", errors="replace")
+    encoding = "utf-16" if source.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    return source[:MAX_BYTES].decode(encoding, errors="replace")

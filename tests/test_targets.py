@@ -58,3 +58,8 @@ def test_a_huge_file_is_not_even_read(target_of):
         file.truncate(10**9)
     with pytest.raises(UsageError, match="1,000,000,000 bytes"):
         resolve_target("huge.py", Workspace(), "norm")
+
+
+def test_a_utf_16_file_names_its_board_so_that_its_encoding_can_be_blamed(tmp_path):
+    (path := tmp_path / "mine.py").write_text("#!POPCORN leaderboard amd-mxfp4-mm\n", "utf-16")
+    assert resolve_target(str(path), Workspace(tmp_path)).problem.name == "amd-mxfp4-mm"
