@@ -11,6 +11,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import Location, UsageError
 from harness.findings import Code, Finding, Severity
 from harness.problems.base import Problem
+from harness.variants.formulas import Formula
 from harness.variants.nodes import Node
 from harness.variants.policy import Backends, Plan, Policy, Rule
 from harness.variants.regions import read_region, when_for
@@ -67,6 +68,11 @@ class Variant:
     def shared_knobs(self) -> frozenset[str]:
         """Knobs that a user's template writes once, so that they cannot differ between shapes."""
         return self.template.shared_knobs if self.template else frozenset()
+
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        """The derived knobs of a user's template."""
+        return self.template.derived if self.template else {}
 
     def policy(self, shape: Case) -> Policy:
         return self.plan.pins(shape_of(shape)).policy(self.backends, Location(self.path, 1))

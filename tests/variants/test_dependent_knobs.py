@@ -7,6 +7,7 @@ import pytest
 from harness.errors import UsageError
 from harness.results.ledger import template_hash
 from harness.variants import load_variant, render_source, write_variant
+from tests.in_process import run_command
 
 HEAD = "problem: amd-mxfp4-mm\ntemplate: mine.py.j2\nknobs:\n"
 SPLIT = (
@@ -112,3 +113,14 @@ def test_mistakes_in_slots_are_named(load, run, template, message):
     Path("variants/mine.py.j2").write_text(template)
     with pytest.raises(UsageError, match=message):
         run(load(SPLIT))
+
+
+def test_explain_shows_derived_knobs_and_constraints(write, run, capsys):
+    write(SPLIT, "parent")
+    write("extends: parent\nshapes: [{when: {k: 7168}, split: 2}]\nconstraints: []")
+    whole = run_command(capsys, "explain", "parent").stdout
+    assert "derived steps = cdiv(k, split * block)" in whole
+    assert "constraint k % (split * block) == 0\n" in whole
+    changes = run_command(capsys, "explain", "v").stdout
+    assert "steps 14 7 variants/parent.yaml:6" in " ".join(changes.split())
+    assert "(lifted)" in changes and "derived" not in changes

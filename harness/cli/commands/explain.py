@@ -35,6 +35,8 @@ def command(
                 "notes": variant.notes,
                 "env": variant.env,
                 "ranges": variant.ranges,
+                "formulas": _formulas(variant),
+                "constraints": _constraints(variant),
                 "cases": cases,
                 "findings": [finding.to_json() for finding in variant.remarks()],
             }
@@ -51,8 +53,9 @@ def command(
 
 
 def _describe(variant: Variant, shape: Case) -> dict[str, Any]:
-    policy = variant.policy(shape)
-    values, origins = policy.values(), policy.origins
+    values = _values(variant, shape)
+    origins = variant.policy(shape).origins
+    origins = origins | {name: formula.where for name, formula in variant.formulas.items()}
     stages = {"test": variant.problem.tests, "benchmark": variant.problem.benchmarks}
     return {
         "spec": format_spec(shape),
@@ -63,13 +66,27 @@ def _describe(variant: Variant, shape: Case) -> dict[str, Any]:
     }
 
 
+def _values(variant: Variant, shape: Case) -> dict[str, Any]:
+    """The backend and every knob, derived ones included."""
+    values = variant.policy(shape).values()
+    return values | {name: one.value(shape | values) for name, one in variant.formulas.items()}
+
+
 def _changed(variant: Variant, shape: Case) -> dict[str, Any] | None:
     """The parent's value of each knob that differs. Another backend shares no knob."""
     if not variant.parent:
         return None
-    before, now = variant.parent.policy(shape).values(), variant.policy(shape).values()
+    before, now = _values(variant.parent, shape), _values(variant, shape)
     keys = now if now["backend"] == before["backend"] else ["backend"]
     return {key: before.get(key) for key in keys if now[key] != before.get(key)}
+
+
+def _formulas(variant: Variant) -> dict[str, str]:
+    return {name: formula.text for name, formula in variant.formulas.items()}
+
+
+def _constraints(variant: Variant) -> list[str]:
+    return [one.text for one in variant.template.constraints] if variant.template else []
 
 
 def _title(described: dict[str, Any]) -> str:
@@ -137,3 +154,10 @@ def _print_header(variant: Variant, against: Variant | None) -> None:
     for knob, values in variant.ranges.items():
         if not against or values != against.ranges.get(knob):
             stdout.print(f"tune {knob}: {listing(values)}")
+    for knob, text in _formulas(variant).items():
+        if not against or text != _formulas(against).get(knob):
+            stdout.print(f"derived {knob} = {text}")
+    own, parents = _constraints(variant), _constraints(against) if against else []
+    for text in dict.fromkeys(own + parents):
+        if (text in own) != (text in parents):
+            stdout.print(f"constraint {text}{'' if text in own else '  (lifted)'}")
