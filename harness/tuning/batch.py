@@ -1,6 +1,7 @@
 """`kettle tune` with no GPU: write the next variants that are worth an upload."""
 
 import math
+import re
 from collections import defaultdict
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
@@ -39,6 +40,8 @@ SIZE = 6
 _RANKING_SHARE = 1 / 3
 """Of the budget. The rest is for checking results."""
 _NOTES = "Untimed candidates from `kettle tune`."
+_MEASURED = re.compile(r"\d+\.\d+")
+"""An amount such as the free memory, which differs from one check to the next."""
 
 Accepted = dict[Search, dict[Candidate, list[Finding]]]
 """Each search's candidates to write, each with what kept it from a plain pass."""
@@ -234,7 +237,8 @@ def _write(request: Request, accepted: Accepted) -> tuple[list[Path], list[Findi
     Return their paths, and each finding once, after the names of the variants that it is about.
     """
     unfinished = [len(found) for search, found in accepted.items() if not search.exhausted]
-    paths, owners = [], defaultdict(list)
+    paths = []
+    owners: dict[tuple[str, str], tuple[Finding, list[str]]] = {}
     for index in range(min(unfinished, default=max(map(len, accepted.values())))):
         chosen = [list(found)[index] for found in accepted.values() if index < len(found)]
         changes = [change for one in chosen for change in one.search.space.changes(one.point)]
@@ -242,10 +246,11 @@ def _write(request: Request, accepted: Accepted) -> tuple[list[Path], list[Findi
         for candidate in chosen:
             candidate.finish(Status.PROPOSED)
             for finding in accepted[candidate.search][candidate]:
-                owners[finding].append(paths[-1].stem)
+                cause = finding.code, _MEASURED.sub("", finding.message)
+                owners.setdefault(cause, (finding, []))[1].append(paths[-1].stem)
     findings = [
         replace(finding, message=f"{shortlist(names)}: {finding.message}")
-        for finding, names in owners.items()
+        for finding, names in owners.values()
     ]
     return paths, findings
 

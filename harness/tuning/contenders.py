@@ -113,10 +113,8 @@ class Contenders:
         if id(policy) not in self._hashes:
             if len(self._hashes) > _REMEMBERED:
                 self._hashes.clear()
-            self._hashes[id(policy)] = (
-                _policy_hash(policy),
-                policy,
-            )  # Held, so its id stays its own.
+            # The policy is held, so that its id stays its own.
+            self._hashes[id(policy)] = _policy_hash(policy), policy
         return self._hashes[id(policy)][0]
 
     def _spec_of(self, case: Case) -> str:

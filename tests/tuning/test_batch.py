@@ -96,6 +96,7 @@ def test_a_candidate_that_cannot_be_checked_is_written_and_said_to_be_so(gpu, ru
     assert result.status == 3 and result.stdout.count("Wrote") == 2
     assert f"unchecked [out-of-memory] {large.stem}: rows: 64" in result.stdout
     assert "right results" not in result.stdout
+    assert result.stdout.endswith("submit start-try-1 start-try-2 --mode benchmark --wait\n")
 
 
 def test_a_wrong_start_gives_no_batch(gpu, run, tmp_path):

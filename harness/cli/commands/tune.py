@@ -11,9 +11,10 @@ from harness.api.tuning import LARGEST_BATCH, MOST_JOBS, Effort, SearchSummary, 
 from harness.cli.comparisons import print_comparison
 from harness.cli.ledger_options import OutOption, print_skipped
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
-from harness.cli.output import print_finding, print_json, print_table, stderr, stdout
+from harness.cli.output import print_finding, print_json, print_prose, print_table, stderr, stdout
 from harness.tuning.batch import SIZE
 from harness.tuning.study import Status
+from harness.workspace import Workspace
 
 
 def command(
@@ -80,6 +81,8 @@ def command(
             _print_batch(result)
         for finding in result.findings:
             print_finding(finding)
+        if result.variants and not result.effort:
+            _print_upload(result)
     raise typer.Exit(result.exit_status)
 
 
@@ -123,14 +126,18 @@ def _print_batch(result: TuneResult) -> None:
             stdout.print(f"{search.spec} has no candidates left.")
     for path in result.variants:
         stdout.print(f"Wrote {path}")
-    if result.variants:
-        upload = shlex.join(["kettle", "submit", *map(str, result.variants), "--mode", "benchmark"])
-        if result.findings:
-            stdout.print(f"Not all of them pass here, as listed below. To upload: {upload} --wait")
-        else:
-            stdout.print(f"Their candidates gave the right results here. Next: {upload} --wait")
-    elif not all(search.exhausted for search in result.searches):
+    if not result.variants and not all(search.exhausted for search in result.searches):
         stdout.print("The budget ended before every shape had a candidate. Nothing was written.")
+
+
+def _print_upload(result: TuneResult) -> None:
+    if result.findings:
+        print_prose("None gave a wrong result, but what is listed above could not be checked here.")
+    else:
+        stdout.print("Their candidates gave the right results here.")
+    folder = Workspace().variants
+    names = [path.stem if path.parent == folder else str(path) for path in result.variants]
+    stdout.print(f"Next: kettle submit {shlex.join(names)} --mode benchmark --wait")
 
 
 def _print_trials(searches: list[SearchSummary]) -> None:
