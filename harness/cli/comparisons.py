@@ -15,11 +15,12 @@ _STYLES = {
 
 def print_comparison(comparison: Comparison, setting: str) -> None:
     baseline, other = comparison.baseline, comparison.other
-    print_prose(f"{other.name} against {baseline.name}, {setting}. Mean µs (median).")
+    medians = " (median)" if baseline.medians_ns or other.medians_ns else ""
+    print_prose(f"{other.name} (B) against {baseline.name} (A), {setting}. Mean µs{medians}.")
     rows = [*comparison.shapes, comparison.geomean]
     reasons = list(dict.fromkeys(row.reason for row in rows if row.reason))
     print_table(
-        ["shape", baseline.name, other.name, "ratio", f"{CONFIDENCE:.0%} interval", "verdict"],
+        ["shape", "A", "B", "B/A", f"{CONFIDENCE:.0%} interval", "verdict"],
         (
             [
                 row.spec,

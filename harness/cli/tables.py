@@ -14,7 +14,7 @@ from rich.text import Text
 _GAP = "  "
 _INDENT = "  "
 _NUMBER = re.compile(r"-|[\d.,/×]*")
-_FIELD = re.compile(r"(\w+): ([^;]+)")
+_FIELD = re.compile(r"(\w+): ([^;:]+)")
 _WORD = re.compile(r"\w+: \S+;|(?<=; )\w+: \S+|\S+")
 
 
@@ -115,16 +115,21 @@ def _in_two_lines(column: _Column) -> list[str]:
 
 def _by_key(column: _Column, most_width: int) -> list[_Column]:
     """Return a column for each key, if this one holds cases and that is narrow enough."""
-    fields = [
-        [_FIELD.fullmatch(field) for field in cell.plain.split("; ") if field]
-        for cell in column.cells
-    ]
-    if not any(fields) or not all(map(all, fields)):
+    cases = [_as_case(cell.plain) for cell in column.cells]
+    if not (keys := list(dict.fromkeys(key for case in cases for key in case))):
         return [column]
-    cases = [{field[1]: field[2] for field in row if field} for row in fields]
-    keys = dict.fromkeys(key for case in cases for key in case)
+    # Any other text, such as "geomean", stands under the first key.
+    pairs = zip(cases, column.cells, strict=True)
+    cases = [case or {keys[0]: cell.plain} for case, cell in pairs]
     split = [_Column([key], [Text(case.get(key, "")) for case in cases]) for key in keys]
     return split if _width_of(split) <= most_width else [column]
+
+
+def _as_case(text: str) -> dict[str, str]:
+    """The keys and values of a text that is one case. For any other text it is empty."""
+    fields = [_FIELD.fullmatch(field) for field in text.split("; ")]
+    case = {field[1]: field[2] for field in fields if field}
+    return case if len(case) == len(fields) else {}
 
 
 def _constant_columns(first: _Column, others: list[_Column], excess: int) -> list[_Column]:

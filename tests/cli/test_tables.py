@@ -50,3 +50,13 @@ def test_any_table_fits_80_columns_with_every_word_whole(rows):
     assert {word for row in rows for cell in row for word in cell.split()} <= set(
         " ".join(lines).split()
     )
+
+
+def test_a_row_that_is_no_case_stands_under_the_first_key():
+    lines = lay_out(["shape", "verdict"], [["m: 256; n: 3072", "a" * 14], ["geomean", "b"]], 30)
+    assert [line.split() for line in lines[2:]] == [["256", "3072", "a" * 14], ["geomean", "b"]]
+
+
+def test_two_shapes_in_a_cell_are_not_taken_for_one():
+    lines = lay_out(["shape", "timed"], [["m: 11; n: 12 and m: 13; n: 14", "9"]], width=34)
+    assert "m: 11; n: 12" in "\n".join(lines)
