@@ -72,7 +72,7 @@ class Contenders:
 
     def record_of(self, contender: Contender) -> tuple[Run, Case, StoredPolicy]:
         """Read back a contender's latest run, its shape and its policy."""
-        [run] = self._ledger.load([contender.latest])
+        [run] = self._ledger.load([contender.latest], samples=False)
         return next(
             (run, shape_of(record.case), record.policy)
             for record in run.timed_cases
