@@ -53,6 +53,8 @@ class Best:
     """The hand-written files that win a shape."""
     leader: File | None = None
     """The fastest of them as a whole, if no variant was written."""
+    same_as: str | None = None
+    """The parent's name, if the new variant changes nothing of it."""
 
 
 def find_best(
@@ -103,18 +105,21 @@ def _merge(workspace: Workspace, contenders: Contenders, out: Path, base: Varian
     gpus = {winner.latest.gpu for winner in winners}
     gpu = (gpus.pop() if len(gpus) == 1 else gpu_called(contenders.device)) or winners[0].latest.gpu
     inherited = base.env if base else {}
+    changed = {key: env.get(key) for key in inherited | env if env.get(key) != inherited.get(key)}
+    pins = [(one.shape, own) for one in winners if (own := _pins(one, base))]
     path = write_new(
         out,
         workspace,
         extends=base,
         notes=f"The best policy for each shape in {contenders.mode} runs on {contenders.device}.",
-        pins=[(one.shape, pins) for one in winners if (pins := _pins(one, base))],
+        pins=pins,
         problem=None if base else problem,
         gpu=None if base and base.gpu == gpu else gpu,
-        env={key: env.get(key) for key in inherited | env if env.get(key) != inherited.get(key)},
+        env=changed,
         default=None if base else {"backend": winners[0].policy.backend},
     )
-    return Best(contenders.device, contenders.mode, path, winners, warnings)
+    same_as = base.name if base and base.gpu == gpu and not pins and not changed else None
+    return Best(contenders.device, contenders.mode, path, winners, warnings, same_as=same_as)
 
 
 class _Judge:

@@ -229,3 +229,10 @@ def test_a_hand_written_file_that_beats_the_merged_variant_is_named(run):
     assert merged(run)[1] == a
     [found] = run("best", "--json").json["files"]
     assert (found["target"], found["spec"]) == ("mine", "m: 4; n: 2880; k: 512")
+
+
+def test_a_variant_that_pins_nothing_is_said_to_be_its_parent(run):
+    record("a", FUSED, [1, 9])
+    assert "It is the same as a." in run("best").stdout
+    record("asm", ASM, [99, 1])
+    assert "It has not run as a whole" in run("best").stdout

@@ -67,7 +67,9 @@ def command(
         )
     if any(one.too_close for one in best.winners or best.files):
         stdout.print("More runs of both files can settle a gap that is within noise.")
-    if best.path:
+    if best.same_as:
+        print_prose(f"Wrote {best.path} from {setting}. It is the same as {best.same_as}.")
+    elif best.path:
         print_prose(
             f"Wrote {best.path} from {setting}. It has not run as a whole: evaluate it next."
         )
