@@ -22,6 +22,7 @@ from harness.workspace import BUNDLED, Workspace
 if TYPE_CHECKING:
     from harness.evaluate.records import CaseResult
     from harness.targets import Target
+    from harness.trace import Launch
 
 _DIGESTS = TypeAdapter(dict[str, str])
 
@@ -82,10 +83,15 @@ def _digest(target: Target, result: CaseResult) -> str | None:
     is_open = b"autotune" in target.source or result.torch_calls
     if is_open or result.verdict != Verdict.PASS or not result.launches:
         return None
-    work: list[object] = [sorted(result.env.items())]
-    for launch in result.launches:
-        if not launch.compiled and launch.kind != "aiter":
-            return None
-        code = launch.compiled.code_hash if launch.compiled else [launch.name, launch.constants]
-        work.append([code, launch.grid, list(launch.arguments.values())])
-    return content_hash(json.dumps(work).encode())[:16]
+    work = list(map(work_of, result.launches))
+    if not all(work):
+        return None
+    return content_hash(json.dumps([sorted(result.env.items()), *work]).encode())[:16]
+
+
+def work_of(launch: Launch) -> list[object] | None:
+    """What makes two launches the same, or None if the launch's code is not known."""
+    if not launch.compiled and launch.kind != "aiter":
+        return None
+    code = launch.compiled.code_hash if launch.compiled else [launch.name, launch.constants]
+    return [code, launch.grid, list(launch.arguments.values())]

@@ -18,6 +18,7 @@ from harness.evaluate.records import CaseResult, StopRule
 from harness.evaluate.session import Session, measured
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity, Verdict, verdict_of
+from harness.results.same_code import work_of
 from harness.tuning.space import Space
 from harness.tuning.tunable import Tunable
 
@@ -185,8 +186,7 @@ def _fingerprint(results: Sequence[CaseResult], tunable: Tunable) -> str | None:
             return None
         work.append(result.torch_calls)
         for launch in result.launches:
-            if not launch.compiled and launch.kind != "aiter":
+            if not (own := work_of(launch)):
                 return None
-            code = launch.compiled.code_hash if launch.compiled else [launch.name, launch.constants]
-            work.append([launch.kind, code, launch.grid, list(launch.arguments.values())])
+            work.append([launch.kind, *own])
     return content_hash(json.dumps(work).encode())
