@@ -63,8 +63,8 @@ class Space:
         return True
 
     def cases_reached(self, point: Point) -> list[Case]:
-        """The searched cases, then the board's others whose settings this point changes."""
-        listed = self.tunable.problem.cases
+        """The searched cases, then the others that the board runs, if this point changes them."""
+        listed = self.tunable.problem.tests + self.tunable.problem.ranked
         before, after = (self.tunable.settings(one, listed) for one in ([], self.changes(point)))
         changed = [case for case, old, new in zip(listed, before, after, strict=True) if old != new]
         return self.cases + [case for case in changed if case not in self.cases]

@@ -1,5 +1,6 @@
 """Tuning with no GPU."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -173,3 +174,14 @@ def test_a_shape_that_the_board_does_not_time_gets_a_warning(gpu, run, tmp_path)
     write_template(tmp_path, "dict(code=block)", KNOBS)
     result = run("tune", "start", "--batch", 1, "--case", "rows: 1; columns: 7")
     assert "does not time (rows: 1; columns: 7)" in result.stderr
+
+
+def test_a_benchmark_that_the_board_does_not_run_is_not_checked(gpu, run, tmp_path):
+    task = shutil.copytree(PROBLEM, tmp_path / "last") / "task.yml"
+    task.write_text(task.read_text().replace("ranking_by: geom", "ranking_by: last"))
+    shared = "def behaviour(rows, columns): return dict(code={{ block }})"
+    write_template(tmp_path, "", {"block": KNOBS["block"]}, shared)
+    start = Path("variants/start.yaml")
+    start.write_text(start.read_text().replace(str(PROBLEM), "last"))
+    assert run("tune", "start", "--batch", 1).status == 0
+    assert {case["rows"] for event, _, _, case in gpu.events if event == "verify"} == {1, 33, 64}
