@@ -69,6 +69,8 @@ class Alternative:
     order: Order = Order.FORWARD
     configs: dict[str, str] = field(default_factory=dict)
     """The config that wins each autotuning search."""
+    leftovers: bool = False
+    """Uninitialised integers hold what the call before left in them."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Trace:
     """A Triton kernel was defined, launched or not."""
     used_tf32: bool = False
     """A CPU rounded the factors of a torch operator to TF32, as the GPU would."""
+    unset_integers: bool = False
+    """An integer tensor was made and not initialised."""
     suspects: list[Suspect] = field(default_factory=list)
     untried_configs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each autotuned kernel and each of its searches, the other configs that could win."""

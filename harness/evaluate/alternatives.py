@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from harness.evaluate.codes import MISMATCH
 from harness.findings import Finding, Severity, Verdict, verdict_of
-from harness.offtarget.faults import DEADLOCK, RACE
+from harness.offtarget.faults import DEADLOCK, RACE, UNSET_READ_USED
 from harness.trace import Alternative, Order, Trace
 
 Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]
@@ -28,6 +28,7 @@ _HOW = {
     Order.OVERTAKING: "With later tickets overtaking earlier ones",
     Order.FORWARD: "In the call after one with the programs in another order",
 }
+_WITH_LEFTOVERS = "When `torch.empty` gives back integers as the last call left them, as a GPU does"
 
 
 def faults(traces: list[Trace], attempt: Attempt) -> list[Finding]:
@@ -95,16 +96,21 @@ def _in_other_orders(
         orders.append(Order.INTERLEAVED)
         # Where tickets share out the work, reversing the programs leaves it in the same order.
         orders += [Order.OVERTAKING] * bool(_suspects(traces, atomic=False))
+    ways = [Alternative(order, configs) for order in orders]
+    if any(seen.unset_integers for seen in traces):
+        ways.append(Alternative(Order.INTERLEAVED, configs, leftovers=True))
     # The last call is for what the others leave behind, such as a counter that was not reset.
-    orders.append(Order.FORWARD)
+    ways.append(Alternative(Order.FORWARD, configs))
     tried: list[Trace] = []
-    found = _obstacles(attempt([Alternative(order, configs) for order in orders], tried))
+    found = _obstacles(attempt(ways, tried))
     if verdict_of(found) != Verdict.FAIL:
         return found
     races = _suspects(traces + tried, atomic=False) or _suspects(traces, atomic=True)
     symptom = next(one for one in found if one.severity == Severity.ERROR and one.code != RACE.name)
-    how = _HOW[orders[max(len(tried), 1) - 1]]
-    return [*races, replace(symptom, message=f"{how}: {symptom.message}")]
+    way = ways[max(len(tried), 1) - 1]
+    if way.leftovers:
+        return [UNSET_READ_USED(f"{_WITH_LEFTOVERS}: {symptom.message}")]
+    return [*races, replace(symptom, message=f"{_HOW[way.order]}: {symptom.message}")]
 
 
 def _suspects(traces: list[Trace], atomic: bool) -> list[Finding]:

@@ -140,6 +140,9 @@ class CaseRun:
         in_graph = self._problem.rules.captures_graph and self._judging.calls > 0
         call = self._workers.submission().call(self._path, self._judging.output_file, in_graph)
         self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
+        if call.raised and self._judging.calls:
+            when = self._judging.calls_so_far(on_same_tensors).capitalize()
+            call.raised = replace(call.raised, message=f"{call.raised.message} ({when} it raised.)")
         self._account_for(call)
         if call.raised or call.trace.skipped:
             raise _Settled

@@ -1,6 +1,7 @@
 """Have the outputs of one case judged, and put what the judge finds into the case's result."""
 
 import contextlib
+import math
 import re
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from harness.evaluate import codes
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import CaseResult, Judgement
 from harness.evaluate.trouble import trouble_in
-from harness.findings import Finding, Verdict
+from harness.findings import Finding, Severity, Verdict
 from harness.gpus import nearest_gpu
 
 _REFERENCE_S = 600
@@ -18,6 +19,13 @@ _TF32 = codes.LIKELY_CAUSE(
     "torch multiplied fp32 values in TF32, which keeps 10 bits. That is cuDNN's default: set "
     "torch.backends.cudnn.allow_tf32, and torch.backends.cuda.matmul.allow_tf32, to False."
 )
+_LARGE_FILLING = codes.LIKELY_CAUSE(
+    "a tensor that is used before it is set. In this call `torch.empty` and the board's output "
+    "buffers held large numbers, and in the first NaN, which a maximum drops."
+)
+_HUGE_ERROR = 1e12
+_SAME_FORMULA = {"torch-compile", "helion-search"}
+"""With these gaps the file's own formula ran, and the board's kernels only round differently."""
 
 
 class Judging:
@@ -40,13 +48,22 @@ class Judging:
         if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
             with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
                 judgement.findings += judge.explain(case, self.output_file).findings
-            judgement.findings += [_TF32] if used_tf32 and len(judgement.findings) == 1 else []
+            is_huge = _HUGE_ERROR < (judgement.max_error or 0) < math.inf
+            if all(found.code == codes.MISMATCH.name for found in judgement.findings):
+                guesses = [_LARGE_FILLING] * (self.calls == 1 and is_huge) + [_TF32] * used_tf32
+                judgement.findings += guesses[:1]
         result = self._result
         result.mismatched, result.total = judgement.mismatched, judgement.total
         if judgement.max_error is not None:
             result.max_error = max(judgement.max_error, result.max_error or 0)
-        result.add(*self._in_context(judgement.findings, on_same_tensors))
+        result.add(*self._in_context(judgement, on_same_tensors))
         self.calls += 1
+
+    def calls_so_far(self, on_same_tensors: bool) -> str:
+        """Begin a sentence about a fault in a call after the first."""
+        right = "the first call was" if self.calls == 1 else f"the first {self.calls} calls were"
+        inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
+        return f"{right} right, but on {inputs}"
 
     def _as_left(self, case: Case) -> Judgement:
         """Judge once more, as the board does: in the process and the state that the call left."""
@@ -65,16 +82,17 @@ class Judging:
         is_cublas = not result.launches and _ONE_PRODUCT.fullmatch("".join(work))
         return not is_cublas and nearest_gpu(workers.gpu).name not in workers.machine.device
 
-    def _in_context(self, findings: list[Finding], on_same_tensors: bool) -> list[Finding]:
+    def _in_context(self, judgement: Judgement, on_same_tensors: bool) -> list[Finding]:
         """Say which call the findings are about, and that a fallback's result proves nothing."""
+        findings = judgement.findings
         if findings and self.calls:
-            right = (
-                "the first call was" if self.calls == 1 else f"the first {self.calls} calls were"
-            )
-            inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
-            lead = f"{right} right, but on {inputs} "
+            lead = f"{self.calls_so_far(on_same_tensors)} "
             findings = [replace(findings[0], message=lead + findings[0].message), *findings[1:]]
         if self._result.verdict != Verdict.UNCHECKED:
+            return findings
+        gaps = {one.code for one in self._result.findings if one.severity == Severity.UNCHECKED}
+        is_malformed = any(one.code == codes.WRONG_FORM.name for one in findings)
+        if gaps <= _SAME_FORMULA and (judgement.is_far or is_malformed):
             return findings
         outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
         return [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]

@@ -4,6 +4,7 @@ The board checks up to 100 calls on a shape, which would take a CPU too long for
 whose state is the same after two calls on different inputs will repeat itself, so it needs none.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -17,6 +18,7 @@ MOST_CALLS = 128
 _BUDGET_S, _BUDGET_ONCE_COVERED_S = 180, 5
 _QUICK_S = 20
 """If all the calls fit in this, they are all judged. Otherwise a rehearsal shows which matter."""
+_REPEATS_TO_SETTLE = 3
 _GLANCE_S = 0.3
 """For the rehearsal of a file that shows no state. It may keep some out of our sight."""
 
@@ -64,7 +66,7 @@ class LaterCalls:
         needed, again = self._made, None
         if not (is_counting and is_quick):
             rehearsal = self.rehearse(min(_QUICK_S, budget_s) if is_counting else _GLANCE_S)
-            needed += rehearsal.last_change(self._last.signature)
+            needed += max(rehearsal.last_change(self._last.signature), rehearsal.last_new_buffers())
             is_counting &= len(rehearsal.signatures) < MOST_CALLS - self._made
             again = rehearsal.last_work
         if needed > self._made + 2 and (needed - self._made) * self._call_s > budget_s:
@@ -76,7 +78,14 @@ class LaterCalls:
 
     def _follow_same_inputs(self, watches_variables: bool) -> dict[str, int]:
         """Repeat the last call until that leaves the file's state as it was. Return its work."""
+        # What still moves after a few repeats may be a counter on the GPU. A stale value that it
+        # brings up would go unseen on the same inputs, so new ones come as often as time allows.
+        new_every = 1 + max(1, math.ceil(MOST_CALLS * self._call_s / _QUICK_S))
+        repeats = 0
         while True:
+            repeats += 1
+            if watches_variables and repeats > _REPEATS_TO_SETTLE and not self._made % new_every:
+                self._next(self.on_new_inputs)
             before = self._next(self.on_same_inputs).state
             state = self._last.state
             counts = watches_variables and state.variables_changed_since(before)

@@ -139,6 +139,20 @@ class Rehearsal:
     signatures: list[str | None]
     """Of each call. The last is None if that raised, or met something that cannot run here."""
     last_work: dict[str, int] | None = None
+    buffers: list[int] = field(default_factory=list)
+    """For each call, a digest of the kept tensors that it used."""
+
+    def last_new_buffers(self) -> int:
+        """Return the number of calls in which each choice of buffers is made and made again.
+
+        That is 0 if all calls make the same choice.
+        """
+        made: Counter[int] = Counter()
+        last = 0
+        for number, choice in enumerate(self.buffers, 1):
+            made[choice] += 1
+            last = number if made[choice] <= 2 else last
+        return last if len(made) > 1 else 0
 
     def last_change(self, signature_before: str) -> int:
         """Return the number of the last call whose work differs from its forerunner's, or 0."""
@@ -156,6 +170,8 @@ class Judgement:
     max_error: float | None = None
     is_near: bool = False
     """It is wrong by no more than another order of summation could make it."""
+    is_far: bool = False
+    """It is wrong by more than any other way of rounding could mend."""
 
     @classmethod
     def of_all(cls, parts: Iterable["Judgement"]) -> "Judgement":
@@ -163,6 +179,7 @@ class Judgement:
         whole = cls([], 0, 0, 0.0)
         for part in parts:
             whole.findings += part.findings
+            whole.is_far |= part.is_far
             whole.mismatched = (whole.mismatched or 0) + (part.mismatched or 0)
             whole.total = (whole.total or 0) + (part.total or 0)
             whole.max_error = max(whole.max_error or 0, part.max_error or 0)

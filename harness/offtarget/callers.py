@@ -2,6 +2,7 @@
 
 import sys
 import sysconfig
+import traceback
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
@@ -37,7 +38,7 @@ _GO_BETWEENS = (
     *(_KETTLE / f"offtarget/native/{name}.py" for name in ("rocm_probes", "cpu/addresses")),
     _KETTLE / "offtarget/board_modules.py",
     _KETTLE / "evaluate/runner/local_modules.py",
-    _KETTLE / "evaluate/runner/torch_calls.py",
+    *(_KETTLE / f"evaluate/runner/{name}.py" for name in ("torch_calls", "kept_memory")),
     *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),
     _TORCH / "utils/_device.py",
 )
@@ -69,6 +70,14 @@ def who_asks(through_torch: bool = False) -> Caller:
             return Caller.SUBMISSION if frame.f_globals.get("__name__") == "submission" else owner
         frame = frame.f_back
     return Caller.KETTLE
+
+
+def line_of_submission() -> str:
+    """Return the innermost line of the submission that is running, as `file:line`."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "submission":
+            return f"{Path(frame.f_code.co_filename).name}:{line}"
+    return "a module of the submission's"
 
 
 def sees_the_board() -> bool:

@@ -33,6 +33,8 @@ PRIVATE_NAMES = {
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "Generator": "torch._C:Generator",
+    "ScriptFunction": "torch._C:ScriptFunction",
+    "ScriptMethod": "torch._C:ScriptMethod",
     "TensorBase": "torch._C:TensorBase",
     "build_extension": "torch.utils.cpp_extension:_jit_compile",
     "extension_folder": "torch.utils.cpp_extension:_get_build_directory",
@@ -62,6 +64,7 @@ PRIVATE_NAMES = {
     "libtriton": "triton._C.libtriton",
     "normalize_tuple": "triton.language.core:_normalize_tuple",
     "pack_args": "triton.runtime.jit:JITFunction._pack_args",
+    "scratch_allocator": "triton.runtime._allocation:_allocator",
     "triton_type_of": "triton._utils:canonicalize_dtype",
     "unwrap_if_constexpr": "triton.language.core:_unwrap_if_constexpr",
 }

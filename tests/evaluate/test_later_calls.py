@@ -7,7 +7,7 @@ from harness.evaluate.records import Call, Rehearsal, State
 from harness.evaluate.session import Session
 from harness.problems import find_problem
 from harness.trace import Trace
-from tests.boards import codes, make_board, sample, verify
+from tests.boards import BENCHMARK, codes, make_board, sample, snapshot, verify
 from tests.paths import ROW_NORM
 
 WARMS_UP = """
@@ -119,7 +119,43 @@ def test_a_ring_of_buffers_is_followed_round(name, found):
         assert codes(session.verify(sample(session, f"rn_ring_of_4_{name}"), case)) == found
 
 
-def scripted(call_s, signatures, covered=()):
+def test_a_stale_value_behind_a_counter_on_the_gpu_is_found(doubling):
+    body = """
+        slots = torch.zeros(8, 16, 16, device="cuda")
+        turn = torch.zeros(1, dtype=int, device="cuda")
+        def custom_kernel(x):
+            turn.add_(1).remainder_(8)
+            slot = slots[turn]
+            slots[turn] = slot = torch.where(slot == 0, 2 * x, slot)
+            return slot[0]
+    """
+    assert codes(verify(doubling, body)) == ["mismatch"]
+
+
+def test_a_rehearsal_sees_a_late_switch_between_kept_buffers(doubling):
+    body = """
+        import triton, triton.language as tl
+        pool, calls = torch.zeros(2, 16, 16, device="cuda"), 0
+
+        @triton.jit
+        def double(x, out):
+            at = tl.arange(0, 256)
+            tl.store(out + at, 2 * tl.load(x + at))
+
+        def custom_kernel(x):
+            global calls
+            calls += 1
+            double[(1,)](x, pool[int(calls >= 11)])
+            return pool[0]
+    """
+    path = snapshot(doubling, body)
+    assert doubling.verify(path, BENCHMARK, calls=1).findings == []
+    rehearsal = doubling.submission().rehearse(path, 20, 20)
+    assert len(set(rehearsal.signatures)) == 1
+    assert rehearsal.last_new_buffers() == 11
+
+
+def scripted(call_s, signatures, covered=(), buffers=()):
     """Later calls of a file with a counter, of which each takes `call_s` to judge."""
     made = []
 
@@ -129,6 +165,7 @@ def scripted(call_s, signatures, covered=()):
 
     first, second = call(), call()
     rehearsal = Rehearsal([signatures.get(index, second.signature) for index in range(126)])
+    rehearsal.buffers = list(buffers)
     later = LaterCalls(call, call, lambda limit_s: rehearsal, True, set(covered))
     later.check(first, second, call_s, must_repeat=False)
     return len(made), codes(later)
@@ -138,6 +175,8 @@ def test_slow_calls_are_judged_as_far_as_their_work_changes_or_are_unchecked():
     assert scripted(0.01, {}) == (128 + 1, [])
     assert scripted(3, {}) == (2 + 1, [])
     assert scripted(3, {9: "other work"}) == (2 + 11 + 1, [])
+    assert scripted(3, {}, buffers=[0, 1, 2] * 42) == (2 + 6 + 1, [])
+    assert scripted(3, {}, buffers=[0] * 99 + [1] * 27) == (2, ["late-calls"])
     assert scripted(3, {99: "other work"}) == (2, ["late-calls"])
     assert scripted(3, {99: "other work"}, covered=[(("calls",), ())]) == (2, [])
 

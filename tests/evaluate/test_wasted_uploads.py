@@ -153,9 +153,11 @@ COPIES = """
             ["triton-reused-kernel", "mismatch", "likely-cause"],
         ),
         ("copy[(512 / 512,)](x, y, 512, 512)", ["exception"]),
-        ("triton.testing.do_bench(lambda: copy[(1,)](x, y, 512, 512))", ["needs-gpu"]),
-        ("torch.cuda.get_device_properties(0).total_memory", ["needs-gpu"]),
-        ("torch.cuda.reset_peak_memory_stats()", ["needs-gpu"]),
+        ("triton.testing.do_bench(lambda: copy[(1,)](x, y, 512, 512))", []),
+        (
+            "torch.cuda.get_device_properties(0).pci_bus_id; copy[(1,)](x, y, 512, 512)",
+            ["needs-gpu"],
+        ),
     ],
 )
 def test_unusual_launches_get_the_boards_verdict_or_none(run, session, launch, codes):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 from harness import api
 from harness.evaluate.outline import describe
@@ -47,6 +48,8 @@ def test_a_changed_input_fails_only_where_the_board_does_not_clone(tmp_path, clo
 
 def test_a_captured_call_may_not_wait_for_the_gpu(tmp_path):
     waits = ["x.sum().item()", "x[x > 0]", "torch.cuda.synchronize()", "torch.ones(9).cuda()"]
+    if not torch.cuda.is_available():  # a real capture that fails costs a runner each
+        waits += ["x[[0, 1]]", "torch.linalg.inv(x)", "x.clone()[x > 99] = x[0, :0]"]
     with Session(make_board(tmp_path, rules={"captures_graph": True}), "H100") as session:
         for line in waits:
             result = verify(session, f"def custom_kernel(x): {line}; return 2 * x")

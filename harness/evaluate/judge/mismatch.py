@@ -31,7 +31,14 @@ def compare_values(
     errors = _distance(output, expected).nan_to_num(0, 0, 0)
     findings = [MISMATCH(lead + _describe(output, expected, wrong, errors))] if wrong.any() else []
     largest = errors.max().item() if errors.numel() else 0
-    return Judgement(findings, int(wrong.sum()), expected.numel(), largest)
+    is_far = bool(findings) and _is_far(errors, expected)
+    return Judgement(findings, int(wrong.sum()), expected.numel(), largest, is_far=is_far)
+
+
+def _is_far(errors: Tensor, expected: Tensor) -> bool:
+    """Whether an error is over a quarter of its value and of the mean value together."""
+    sizes = _widened(expected).abs().nan_to_num(0, 0, 0)
+    return bool((4 * errors > sizes + sizes.mean()).any())
 
 
 def wrong_form(output: Any, expected: Any) -> str | None:

@@ -84,7 +84,8 @@ def _describe(error: BaseException, path: Path) -> str:
     text = str(error).strip()
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
-    return f"{place}: {type(error).__name__}: {text}"
+    kind = ModuleNotFoundError if isinstance(error, AbsentOnBoard) else type(error)
+    return f"{place}: {kind.__name__}: {text}"
 
 
 def _suppressed_by(block: ast.With) -> list[ast.expr]:

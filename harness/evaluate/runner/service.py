@@ -29,13 +29,14 @@ from harness.evaluate.runner import breakdown, local_files, local_modules, timer
 from harness.evaluate.runner.batches import Batch
 from harness.evaluate.runner.forks import in_a_copy
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
+from harness.evaluate.runner.kept_memory import KeptMemory
 from harness.evaluate.runner.loader import finding_for, load_submission, watch_threads
-from harness.evaluate.runner.state import state_of
+from harness.evaluate.runner.state import kept_tensors, state_of
 from harness.evaluate.runner.torch_calls import TorchCalls
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch, native
 from harness.offtarget.callers import Caller, claim
-from harness.offtarget.torch import capture, hollow
+from harness.offtarget.torch import capture, hollow, poison
 from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems.base import Problem
 from harness.runners import image_of
@@ -68,6 +69,8 @@ class Runner(RunnerCalls, SubmissionCalls):
         self._case: Case = {}
         self._inputs_changed = False
         self._generation = 0
+        self._draws = 0
+        """Of inputs, since the last `release`."""
         self._batch = Batch(self._rules)
 
     def device(self) -> str:
@@ -93,12 +96,15 @@ class Runner(RunnerCalls, SubmissionCalls):
             self.release()
         self._case = {} if outline else case
         self._generation += 1
+        self._draws += 1
+        poison.begin_inputs(with_large_floats=self._draws == 2)
         # Watching poisons an input that is a buffer for the result.
         with launch.recording(not outline, observe=self._rules.passes_buffers), _hollow_if(outline):
             self._inputs.refill(generate(self._problem, case, self._device, outline))
 
     def release(self) -> None:
         self._inputs, self._case, self._batch = Inputs(None), {}, Batch(self._rules)
+        self._draws = 0
 
     def call(self, path: Path, output_file: Path, in_graph: bool) -> Call:
         data, kernel = self._inputs.hand_out(), self._bound(path)
@@ -139,14 +145,15 @@ class Runner(RunnerCalls, SubmissionCalls):
 
         def rehearsal() -> Rehearsal:
             seen, deadline = Rehearsal([]), time.monotonic() + limit_s
+            kept = KeptMemory(kept_tensors(self._modules[path], self._inputs.hand_out()))
             while len(seen.signatures) < calls and (
                 not seen.signatures or time.monotonic() < deadline
             ):
-                with self._watching(path, execute=not on_cpu) as call:
+                with self._watching(path, execute=not on_cpu) as call, kept:
                     self._output_of(self._bound(path), call)
                 if call.raised or verdict_of(call.trace.findings) != Verdict.PASS:
                     return Rehearsal([*seen.signatures, None])
-                seen = Rehearsal([*seen.signatures, call.signature], dict(call.work))
+                seen = Rehearsal([*seen.signatures, call.signature], dict(call.work), kept.uses)
             return seen
 
         if not on_cpu:

@@ -41,6 +41,15 @@ def state_of(module: ModuleType, inputs: Any, generation: int) -> State:
     return state
 
 
+def kept_tensors(module: ModuleType, inputs: Any) -> list[torch.Tensor]:
+    """Return the tensors that the file's globals lead to, but for its inputs."""
+    roots = [root for name, root in vars(module).items() if not name.startswith("__")]
+    leaves = _leaves(roots, module.__name__, {id(vars(module))})
+    tensors = tensors_in([leaf for leaf in leaves if isinstance(leaf, torch.Tensor)])
+    given = set(map(storage_id, tensors_in(inputs)))
+    return [tensor for tensor in tensors if storage_id(tensor) not in given]
+
+
 def _leaves(root: Any, module_name: str, seen: set[int]) -> Iterator[Any]:
     """Walk through containers and the file's own objects. A library's objects are leaves."""
     waiting = [root]

@@ -1,11 +1,10 @@
 """With no GPU, `torch.cuda` describes the target, and what needs a real one is `unchecked`."""
 
 import re
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
@@ -14,6 +13,8 @@ from harness.findings import Code, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.callers import sees_the_board
 from harness.offtarget.torch import capture
+from harness.offtarget.torch.own_timing import Event
+from harness.offtarget.torch.properties import properties_of
 
 NEEDS_GPU = Code(
     "needs-gpu",
@@ -23,7 +24,15 @@ NEEDS_GPU = Code(
 )
 
 _GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
-_NO_GPU = re.compile("NVIDIA driver|CPU backend|not compiled with CUDA|needs a GPU")
+_NO_EFFECT = (
+    *("init", "set_device", "set_stream", "empty_cache"),
+    *("reset_peak_memory_stats", "set_per_process_memory_fraction"),
+)
+# The last is what an FFT says on a CPU.
+_NO_GPU = re.compile(
+    "NVIDIA driver|CUDA driver version|CPU backend|not compiled with CUDA|needs a GPU"
+    "|Unsupported dtype Half"
+)
 
 
 def install() -> None:
@@ -31,10 +40,12 @@ def install() -> None:
     compat.replace("start_cuda", _nothing)
     compat.replace("raw_stream", _answering(0))
     torch.cuda.is_available = sees_the_board
+    torch.accelerator.is_available = sees_the_board
+    torch.accelerator.synchronize = _wait
     torch.cuda.is_current_stream_capturing = lambda: sees_the_board() and capture.is_active()
     torch.cuda.synchronize = _wait
     queue = _Queue()
-    properties = _properties()
+    properties = properties_of(devices.target())
     answers = {
         "is_bf16_supported": True,
         "device_count": 1,
@@ -44,14 +55,12 @@ def install() -> None:
         "get_device_name": properties.name,
         "get_device_capability": (properties.major, properties.minor),
         "get_device_properties": properties,
-        "empty_cache": None,
-        "set_device": None,
-        "set_stream": None,
+        "mem_get_info": (properties.total_memory,) * 2,
         "stream": nullcontext(),
-    }
+    } | dict.fromkeys(_NO_EFFECT)
     for name, answer in answers.items():
         setattr(torch.cuda, name, _answering(answer))
-    for name, stand_in in {"Stream": _Queue, "Event": _Event, "device": _Queue}.items():
+    for name, stand_in in {"Stream": _Queue, "Event": Event, "device": _Queue}.items():
         setattr(torch.cuda, name, stand_in)
     for name in _GPU_ONLY:
         setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
@@ -82,43 +91,10 @@ class _Queue:
     __init__ = __enter__ = __exit__ = wait_stream = wait_event = _nothing
     synchronize = _wait
 
-    def record_event(self, event: "_Event | None" = None) -> "_Event":
-        event = event or _Event()
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
         event.record()
         return event
-
-
-class _Event:
-    __init__ = wait = _nothing
-    synchronize = _wait
-
-    def record(self, stream: _Queue | None = None) -> None:
-        self.seconds = time.perf_counter()
-
-    def query(self) -> bool:
-        return True
-
-    def elapsed_time(self, end: "_Event") -> float:
-        return (end.seconds - self.seconds) * 1e3
-
-
-class _Properties(SimpleNamespace):
-    pass
-
-
-def _properties() -> _Properties:
-    gpu = devices.target()
-    amd = gpu.vendor == "amd"
-    major, minor = divmod(int(gpu.arch[3:5] if amd else gpu.arch[3:]), 10)
-    return _Properties(
-        name=gpu.name,
-        gcnArchName=gpu.arch,
-        major=major,
-        minor=minor,
-        multi_processor_count=gpu.compute_units,
-        shared_memory_per_block=gpu.shared_bytes,
-        warp_size=gpu.wave_size,
-    )
 
 
 def _answering(answer: Any) -> Callable:

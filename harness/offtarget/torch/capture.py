@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from harness.offtarget import devices
-from harness.offtarget.torch.host_tensors import is_on_host, tensors_in
+from harness.offtarget.torch.host_tensors import is_on_host, place_of, tensors_in
+
+INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 
 _active = False
 
@@ -45,8 +47,16 @@ def refuse_if_it_waits(operator: Any, args: tuple, kwargs: dict) -> None:
     if not _active:
         return
     name = operator.overloadpacket.__name__
-    if name == "index":
-        waits = any(index.dtype == torch.bool for index in tensors_in(args[1]))
+    if name in INDEXING:
+        indices = tensors_in(args[1])
+        # One mask and one number from the host make a `masked_fill`.
+        fills = name != "index" and len(indices) == 1 and args[2].numel() == 1
+        fills = fills and place_of(args[2]) != "gpu"
+        by_mask = any(index.dtype == torch.bool for index in indices)
+        # An index that is a list, or on the host, has to be copied.
+        waits = not fills if by_mask else any(place_of(index) != "gpu" for index in indices)
+    elif name == "_linalg_check_errors":
+        name, waits = args[1], True
     elif name == "copy_":
         waits = any(map(is_on_host, args[:2])) and args[1].dim() > 0 and True not in args[2:]
     else:

@@ -12,7 +12,7 @@ from harness import overtime
 from harness.offtarget import launch
 from harness.offtarget.callers import Caller, sees_the_board, who_asks
 from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
-from harness.offtarget.torch import capture, host_tensors, precision
+from harness.offtarget.torch import capture, host_tensors, indirect_calls, legacy_types, precision
 from harness.offtarget.torch.absent_cuda import NEEDS_GPU
 from harness.offtarget.torch.host_tensors import Place
 from harness.offtarget.torch.operators import AsOnGpu
@@ -38,6 +38,8 @@ def install() -> None:
     _follow_into_threads()
     torch.Generator = _Generator  # type: ignore[misc]
     precision.install()
+    legacy_types.install()
+    indirect_calls.install(_CudaIsCpu)
 
 
 def _follow_into_threads() -> None:
@@ -57,12 +59,17 @@ class _CudaIsCpu(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if func in _ANSWERS_OF_A_GPU_TENSOR and sees_the_board():
-            is_here = host_tensors.is_on_host(args[0]) or args[0].is_meta
+            is_here = host_tensors.is_in_host_memory(args[0]) or args[0].is_meta
             return func(*args) if is_here else _ANSWERS_OF_A_GPU_TENSOR[func]
         if name == "__get__":
             return func(*args)
         if func is _Tensor.record_stream:
             return None
+        if func is _Tensor.type and sees_the_board():
+            if len(args) == 1 and not kwargs:
+                return legacy_types.name_of(args[0])
+            if move := legacy_types.move_for(kwargs.get("dtype") or args[-1]):
+                func, args, kwargs = _Tensor.to, args[:1], move
         if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
         caller = who_asks(through_torch=True)
@@ -98,7 +105,8 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
         with AsOnGpu():
             result = _run_on_cpu(func, args, kwargs)
             if is_placed and isinstance(result, _Tensor):
-                return host_tensors.put(result, place, operands)
+                pins = func is _Tensor.pin_memory or bool(kwargs.get("pin_memory"))
+                return host_tensors.put(result, place, operands, pins)
     except NotImplementedError as error:
         cause = str(error).split(". ")[0]
         launch.abandon(NEEDS_GPU(f"torch cannot run {name} on a CPU: {cause}."))
@@ -122,6 +130,7 @@ def _refuse_as_a_gpu_would(
 
 def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
     if func in (_Tensor.cuda, _Tensor.pin_memory):
+        _on_cpu(kwargs.get("device", args[-1]))
         return args[0]
     if func is _Tensor.to:
         args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
@@ -178,7 +187,11 @@ class _Generator(metaclass=_AnyGenerator):
 
 
 def _on_cpu(device: Any) -> Any:
-    return "cpu" if _names_a_gpu(device) else device
+    if not _names_a_gpu(device):
+        return device
+    if index := device if type(device) is int else torch.device(device).index:
+        raise RuntimeError(f"CUDA error: invalid device ordinal {index}. The board has one GPU.")
+    return "cpu"
 
 
 def _names_a_gpu(device: Any) -> bool:

@@ -16,7 +16,7 @@ from harness.offtarget.compat import DisableTorchFunction, pytree, storage_id
 Place = Literal["host", "gpu"]
 
 ADVICE = 'is on the host. Pass `device="cuda"` where it is made.'
-_MARK = "place_on_the_board"
+_MARK, _PINNED = "place_on_the_board", "pinned_on_the_board"
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -46,19 +46,29 @@ def is_on_host(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_cpu
 
 
+def is_in_host_memory(value: Any) -> bool:
+    """Whether it is on the host, even if pinned, which only puts it within reach of kernels."""
+    return is_on_host(value) or (_has_storage(value) and _PINNED in _notes(value))
+
+
 def common_place(operands: Iterable[torch.Tensor]) -> Place | None:
     """Return where an operation on these tensors runs."""
     places = set(map(place_of, operands))
     return "gpu" if "gpu" in places else "host" if places == {"host"} else None
 
 
-def put(result: torch.Tensor, place: Place | None, operands: list[torch.Tensor]) -> torch.Tensor:
+def put(
+    result: torch.Tensor, place: Place | None, operands: list[torch.Tensor], pins: bool = False
+) -> torch.Tensor:
     """Mark a result that was asked for in `place`. A move that gave the same memory is copied."""
     if _has_storage(result) and storage_id(result) in map(storage_id, operands):
-        if place_of(result) in (place, None):
+        is_pinned = _PINNED in _notes(result)
+        if place != "gpu" if is_pinned else place_of(result) in (place, None):
             return result
         result = result.clone()
     mark(result, place)
+    if pins and _has_storage(result):
+        _notes(result)[_PINNED] = True
     return result
 
 

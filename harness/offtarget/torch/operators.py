@@ -10,12 +10,21 @@ import torch
 
 from harness.offtarget import compat
 from harness.offtarget.compat import pytree
-from harness.offtarget.torch import block_scaled, capture, hollow, host_tensors, precision
-from harness.offtarget.torch.host_tensors import is_on_host
+from harness.offtarget.torch import (
+    block_scaled,
+    capture,
+    cublas_limits,
+    hollow,
+    host_tensors,
+    precision,
+    repeated_indices,
+)
+from harness.offtarget.torch.host_tensors import is_in_host_memory
 
 GPU_DTYPES = Path(__file__).with_name("dtypes_not_on_gpu.json")
 """By operator, the dtypes that only a CPU takes. `make tables` derives it from torch's own."""
-_INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
+_OF_A_CONSTANT = ("_local_scalar_dense", "_to_copy", "clone", "detach")
+"""TorchScript calls these on constants, which reach a mode as numbers."""
 
 _mixes: dict[tuple, bool] = {}
 
@@ -26,10 +35,13 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
     ) -> Any:
         kwargs = kwargs or {}
         operands = host_tensors.tensors_in((args, kwargs))
+        if not operands and operator.overloadpacket.__name__ in _OF_A_CONSTANT:
+            args = (torch.tensor(args[0]), *args[1:]) if isinstance(args[0], int | float) else args
         place = host_tensors.common_place(operands)
         if place == "gpu":
             _refuse_host_operands(operator, args, kwargs, operands)
             _refuse_missing_kernel(operator, operands[0])
+            cublas_limits.refuse(operator.overloadpacket.__name__, args)
             capture.refuse_if_it_waits(operator, args, kwargs)
         result = hollow.outline_of(operator, args, kwargs)
         if result is None:
@@ -40,21 +52,34 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
 
 
 def _run(operator: Any, args: tuple, kwargs: dict) -> Any:
-    for stand_in in (block_scaled.product, precision.half_product):
+    for stand_in in (
+        block_scaled.product,
+        precision.half_product,
+        _integer_histogram,
+        repeated_indices.write,
+    ):
         if (result := stand_in(operator, args, kwargs)) is not None:
             return result
     return operator(*precision.in_tf32(operator, args), **kwargs)
 
 
+def _integer_histogram(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
+    """Count integers as only a GPU's `histc` can. The counts have the type of the values."""
+    if operator.overloadpacket.__name__ != "histc" or args[0].is_floating_point():
+        return None
+    counts = torch.histc(args[0].double(), *args[1:]).long().to(args[0].dtype)
+    return torch.mul(counts, 1, out=kwargs["out"]) if "out" in kwargs else counts
+
+
 def _refuse_host_operands(operator: Any, args: tuple, kwargs: dict, operands: list) -> None:
     # A host scalar mixes with anything.
-    pattern = tuple((is_on_host(tensor), tensor.dim() > 0) for tensor in operands)
+    pattern = tuple((is_in_host_memory(tensor), tensor.dim() > 0) for tensor in operands)
     if (True, True) not in pattern:
         return
     name = operator.overloadpacket.__name__
     if (operator, pattern) not in _mixes:
         # Fake tensors leave out this check of torch's: a host tensor takes only host indices.
-        looks_up_on_host = name in _INDEXING and is_on_host(args[0])
+        looks_up_on_host = name in capture.INDEXING and is_in_host_memory(args[0])
         _mixes[operator, pattern] = not looks_up_on_host and _may_mix(operator, args, kwargs)
     if not _mixes[operator, pattern]:
         raise RuntimeError(f"one tensor of {name} is on the GPU, but another {host_tensors.ADVICE}")
@@ -64,7 +89,7 @@ def _may_mix(operator: Any, args: tuple, kwargs: dict) -> bool:
     """Ask torch's fake tensors, which model its rules for devices, whether it takes these."""
 
     def fake(tensor: torch.Tensor) -> torch.Tensor:
-        device = "cpu" if is_on_host(tensor) else "cuda"
+        device = "cpu" if is_in_host_memory(tensor) else "cuda"
         return torch.ops.aten.empty(tensor.shape, dtype=tensor.dtype, device=device)
 
     try:

@@ -67,12 +67,15 @@ def in_tf32(operator: Any, args: tuple) -> tuple:
         factors = _PRODUCTS[name]
         # cuBLAS multiplies a matrix by a vector without its tensor cores.
         rounds = 1 not in (args[factors[0]].shape[-2], args[factors[1]].shape[-1])
+    elif name == "_convolution":  # in a trace, which holds the flags as they were
+        factors, rounds = (0, 1), all(args[11:13]) and (args[8] == 1 or args[1].shape[1] > 1)
     elif name == "convolution" and backends.cudnn.enabled and _allows_tf32(backends.cudnn.conv):  # type: ignore[attr-defined]
         # torch has a kernel of its own for a depthwise convolution.
         factors, rounds = (0, 1), args[-1] == 1 or args[1].shape[1] > 1
     else:
         return args
-    if not (rounds and devices.target().has_tf32 and args[factors[0]].dtype == torch.float32):
+    is_single = args[factors[0]].dtype in (torch.float32, torch.complex64)
+    if not (rounds and devices.target().has_tf32 and is_single):
         return args
     trace.current.used_tf32 = True
     return tuple(_rounded(x) if index in factors else x for index, x in enumerate(args))
@@ -84,6 +87,9 @@ def _allows_tf32(flags: Any) -> bool:
 
 def _rounded(tensor: torch.Tensor) -> torch.Tensor:
     """Round to 10 bits of fraction, with ties away from zero as the GPU's conversion does."""
+    if tensor.is_complex():
+        values = tensor.resolve_conj()
+        return torch.complex(_rounded(values.real), _rounded(values.imag))
     bits = tensor.view(torch.int32) + (1 << _DROPPED_BITS - 1) & -(1 << _DROPPED_BITS)
     return torch.where(tensor.isfinite(), bits.view(torch.float32), tensor)
 

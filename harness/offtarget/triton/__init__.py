@@ -26,11 +26,13 @@ def install() -> None:
         JITFunction.run = _refusing(reason)
         return
     # These reach into Triton, so on another version even their import may fail.
+    from harness.offtarget.torch import own_timing
     from harness.offtarget.triton import autotune, hook, nvidia
     from harness.offtarget.triton.driver import AbsentGpu
 
     if devices.on_cpu():
         triton.runtime.driver.set_active(AbsentGpu(devices.target()))
+        triton.testing.do_bench = own_timing.do_bench
     if devices.target().vendor == "amd":
         nvidia.install()
     hook.install()

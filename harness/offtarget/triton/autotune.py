@@ -17,8 +17,8 @@ from triton.runtime.jit import JITFunction
 from harness import trace
 from harness.files import content_hash
 from harness.findings import Severity
-from harness.mxfp4 import POISON
 from harness.offtarget import compat, devices, launch
+from harness.offtarget.torch import poison
 from harness.offtarget.triton import lines
 from harness.offtarget.triton.interpreter import habits_of
 
@@ -201,4 +201,5 @@ def _is_fresh(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return False
     with compat.DisableTorchFunction():
-        return bool((value.detach().flatten().contiguous().view(torch.uint8) == POISON).all())
+        raw = value.detach().flatten().contiguous().view(torch.uint8)
+        return bool((raw == poison.filling_of(value.dtype)).all())

@@ -13,9 +13,8 @@ from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
 from harness.offtarget.faults import FAR_READ, IF_USED, stray_code
+from harness.offtarget.torch.poison import LARGE_POISON
 
-_OTHER_GARBAGE = 0x5A
-"""Finite and positive in every type, where POISON is NaN, negative or the largest code."""
 _TILE = re.compile(r"(?:BLOCK_(?:SIZE_)?|TILE_|B)(\w)", re.IGNORECASE)
 
 _garbage = POISON
@@ -37,7 +36,7 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
         return
     tensors = _tensors_in(output)
     saved, seen = [tensor.clone() for tensor in tensors], trace.current
-    _garbage = _OTHER_GARBAGE
+    _garbage = LARGE_POISON
     try:
         with launch.recording():
             same = list(map(_bytes_of, _tensors_in(call_again()))) == list(map(_bytes_of, saved))

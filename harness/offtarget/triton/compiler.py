@@ -36,7 +36,7 @@ COMPILE_ERROR = Code(
 TOO_LARGE = Code(
     "triton-resources",
     Severity.ERROR,
-    "A Triton kernel needs more LDS, shared memory or threads than one block may have.",
+    "A Triton kernel needs more LDS, shared or tensor memory, or threads than a block may have.",
     "Use smaller tiles, fewer stages or fewer warps.",
 )
 SPILLS = Code(
@@ -54,6 +54,7 @@ PACKED_TENSOR = Code(
 
 _PACKED_TYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
 _MOST_THREADS = 1024
+_TENSOR_MEMORY_COLUMNS = 512
 
 
 @dataclass(frozen=True)
@@ -155,9 +156,11 @@ class Compiler:
     def _refuse_oversized(self, function: JITFunction, kernel: CompiledKernel) -> None:
         memory = "LDS" if self.gpu.vendor == "amd" else "shared memory"
         threads = kernel.metadata.num_warps * self.target.warp_size
+        columns = getattr(kernel.metadata, "tmem_size", None) or 0
         for needed, limit, unit in (
             (kernel.metadata.shared, self.gpu.shared_bytes, f"bytes of {memory}"),
             (threads, _MOST_THREADS, "threads"),
+            (columns, _TENSOR_MEMORY_COLUMNS, "columns of tensor memory"),
         ):
             if needed > limit:
                 message = (

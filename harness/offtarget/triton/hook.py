@@ -1,5 +1,6 @@
 """The hook on `kernel[grid](...)`."""
 
+import math
 import operator
 from functools import cache
 from typing import Any
@@ -184,6 +185,21 @@ class _Launcher:
         ):
             trace.report(fault)
             raise RuntimeError("Triton Error: invalid argument")
+        gpu = devices.target()
+        if gpu.vendor == "nvidia" and kernel.metadata.launch_cooperative_grid:
+            resident = (self.build.figures.occupancy or 1) * gpu.compute_units
+            if math.prod(blocks) > resident:
+                sizes = f"{math.prod(blocks):,} programs, and the {gpu.name} holds {resident:,}"
+                trace.report(faults.GRID_TOO_LARGE(f"{name} has a cooperative grid of {sizes}."))
+                raise RuntimeError("Triton Error: too many blocks in cooperative launch")
+
+    def _ask_for_scratch(self, grid: tuple[int, ...]) -> None:
+        """Call the file's allocator as Triton does for a kernel that makes descriptors."""
+        kernel = self.build.kernel
+        size = getattr(kernel.metadata, "global_scratch_size", 0) * math.prod(grid)
+        if size and not self.native:
+            scratch = compat.scratch_allocator.get()(size, kernel.metadata.global_scratch_align, 0)
+            host_tensors.refuse(kernel.src.fn.__name__, [("from `triton.set_allocator`", scratch)])
 
     def _describe(self, grid: tuple[int, ...], values: tuple) -> trace.Launch:
         function = self.build.kernel.src.fn
@@ -193,6 +209,7 @@ class _Launcher:
                 f" constexprs included, but was given {len(values)}"
             )
         self._refuse_oversized(grid)
+        self._ask_for_scratch(grid)
         if self.is_direct:
             trace.report(*reuse.misfits(self.build.kernel.src, values))
         arguments: dict[str, str] = {}

@@ -55,6 +55,12 @@ RAISES = [
     "torch.randn(4, generator=torch.Generator('cuda'))",
     "x.pin_memory()",
     "x.half() @ x",
+    "x + host.pin_memory()",
+    "f = x.to(torch.float8_e4m3fn); f @ f",
+    "f = x.to(torch.float8_e4m3fn); torch._scaled_mm(f, f, x[0, 0], x[0, 0], out_dtype=x.dtype)",
+    "torch._int_mm(x.char(), x.char())",
+    "x + x.type(torch.FloatTensor)",
+    f"x.to('cuda:{torch.cuda.device_count() or 1}')",
     "torch.mm(x.half(), x.half(), out=x.clone())",
 ]
 RUNS = [
@@ -67,6 +73,12 @@ RUNS = [
     "x + torch.ones_like(host, device=x.device), torch.ones_like(x, device='cpu').numpy()",
     "torch.nn.Linear(16, 16).to(x.device)(x), torch.nn.LayerNorm(16).cuda().half()(x.half())",
     "torch.nn.MultiheadAttention(16, 2, device='cuda')(x, x, x)",
+    "x + host.type(x.type()), x + torch.cuda.FloatTensor([1.0]), x.type(torch.half)",
+    "assert torch.histc(index.cuda(), 2, 0, 1).tolist() == [16, 0]",
+    "own = torch.library.Library('own', 'DEF'); own.define('f(Tensor x) -> Tensor');"
+    " own.impl('f', lambda x: x + torch.ones(1, device='cuda'), 'CUDA'); torch.ops.own.f(x)",
+    "p = torch.cuda.get_device_properties(0); assert p.total_memory > p.L2_cache_size > 2**20",
+    "f = x.to(torch.float8_e4m3fn); torch._scaled_mm(f, f.T, x[0, 0], x[0, 0], out_dtype=x.dtype)",
     "x + copy.deepcopy(x), x + host.pin_memory().to('cuda', non_blocking=True)",
     "x + torch.distributions.Normal(x, 1).sample()",
     "host.int() @ host.int(), torch.einsum('ii', x.long()), torch.where(x > 0, x, 0.0)",
@@ -92,6 +104,7 @@ EYE = "torch.eye(16, device='cuda')"
 WIDE = "x.repeat(16, 16)", "torch.eye(256, device='cuda')"
 CONVOLVED = f"out = 2 * F.conv2d({WIDE[0]}.view(1, 256, 16, 16), {WIDE[1]}[..., None, None])"
 CONVOLVED += ".view(256, 256)[:16, :16]"
+TRACED = CONVOLVED.replace("F.conv2d", "conv")
 TF32 = "torch.backends.cuda.matmul.allow_tf32"
 
 
@@ -101,7 +114,16 @@ TF32 = "torch.backends.cuda.matmul.allow_tf32"
         (f"out = out @ {EYE}", "pass"),
         (f"{TF32} = True; out = 2 * ({WIDE[0]} @ {WIDE[1]})[:16, :16]; {TF32} = False", "fail"),
         (f"{TF32} = True; out = (out.double() @ {EYE}.double()).float(); {TF32} = False", "pass"),
+        (
+            f"{TF32} = True; out = 2 * ({WIDE[0]}.cfloat() @ {WIDE[1]}.cfloat()).real[:16, :16];"
+            f" {TF32} = False",
+            "fail",
+        ),
         (CONVOLVED, "fail"),
+        (
+            f"conv = lambda *a: torch.jit.trace(lambda a, b: F.conv2d(a, b), a)(*a); {TRACED}",
+            "fail",
+        ),
         (f"with torch.backends.cudnn.flags(True, allow_tf32=False): {CONVOLVED}", "pass"),
         ("out = F.conv1d(out, torch.ones(16, 1, 1, device='cuda'), groups=16)", "pass"),
         (f"with torch.autocast('cuda'): out = (out @ {EYE}).float()", "fail"),

@@ -38,6 +38,13 @@ NOT_INTERPRETED = Code(
     "A Triton kernel compiles, but uses something that cannot be run on a CPU.",
     "Evaluate it on a GPU, or express the named operation with Triton's own functions.",
 )
+MISALIGNED_DESCRIPTOR = Code(
+    "triton-misaligned-descriptor",
+    Severity.ERROR,
+    "A tensor descriptor has a base, stride or offset that is not a multiple of 16 bytes.",
+    "Use pointers for such shapes, or pad the rows.",
+)
+_WITH_TMA = ("sm_90", "sm_100")
 _LONGEST_LAUNCH_S = overtime.MOST_S / 3
 _SAMPLE_S = 3
 
@@ -70,14 +77,12 @@ class Interpreter:
         except Deadlock as deadlock:
             launch.abandon(_explain(deadlock))
         except Exception as error:
-            # The kernel has compiled, so whatever went wrong here is not the submission's fault.
-            missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
             where = (
                 self._builder.site.where
                 if hasattr(self._builder, "site")
                 else self._function.__name__
             )
-            launch.abandon(NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}."))
+            launch.abandon(_finding_for(error, where))
         finally:
             self._walker.frames = []  # they would keep the last values alive
 
@@ -109,6 +114,7 @@ class Interpreter:
 
         builder.pause = pause
         scheduler = Scheduler(pace.programs, memory.order, self._resident_programs(), run)
+        builder.wake_waiter = scheduler.wake_waiter
         try:
             with np.errstate(all="ignore"):
                 scheduler.run()
@@ -160,6 +166,15 @@ class _Pace:
                 f"{self.programs:,} such programs in under {needed / 60:,.0f} minutes."
                 " Try a smaller case"
             )
+
+
+def _finding_for(error: Exception, where: str) -> Finding:
+    is_misaligned = isinstance(error, AssertionError) and "16-byte aligned" in str(error)
+    if is_misaligned and devices.target().arch in _WITH_TMA:
+        return MISALIGNED_DESCRIPTOR(f"{where}: a tensor descriptor's {error}.")
+    # The kernel has compiled, so whatever else went wrong here is not the submission's fault.
+    missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
+    return NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}.")
 
 
 def _explain(deadlock: Deadlock) -> Finding:

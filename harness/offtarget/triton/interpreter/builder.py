@@ -53,6 +53,7 @@ _ATOMICS = {
 class Builder(Arithmetic):
     memory: Memory
     pause: Pause
+    wake_waiter: Callable[[], bool]
     site: Site
 
     def __init__(self, options: Any, module_map: dict[str, ModuleType]) -> None:
@@ -252,6 +253,9 @@ class Builder(Arithmetic):
         if returns and not access.program.has_ticket:
             access.program.has_ticket = True
             self._give_way(Order.OVERTAKING)
+        # A flag that is set too soon shows only if its waiter goes on at once.
+        if memory.order is Order.REVERSED and self.wake_waiter():
+            self._give_way(Order.REVERSED)
         self._give_way(Order.INTERLEAVED)
         return before
 

@@ -106,7 +106,9 @@ class Memory:
         values = region.view(dtype)[offsets]
         step = self.detector.poll if access.kind is Kind.POLL else self.detector.load
         raced = self._show(region, offsets, values.itemsize, step, access)
-        if raced is not None and span.earlier is not None:
+        # A loop that polls sees the new value in the end. A single volatile load may not.
+        is_waiting = access.kind is Kind.POLL and self.readings is not None
+        if raced is not None and span.earlier is not None and not is_waiting:
             values[raced] = region.view_of(span.earlier, dtype)[offsets[raced]]
         return values
 

@@ -103,7 +103,7 @@ class Detector:
         self._note_turns(past.atomics, poll)
         self._learn(past, poll)
         published = self._published(past, poll)
-        return past._replace(polls=Chain(poll, past.polls), published=published), False
+        return past._replace(polls=Chain(poll, past.polls), published=published), bool(other)
 
     def store(self, past: History, store: Access, changed: bool) -> tuple[History, bool]:
         """It counts as racing if an earlier store is to land after it."""

@@ -5,6 +5,7 @@ every run is the same, and a launch in which nothing waits uses none.
 """
 
 import contextvars
+import itertools
 import random
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from harness.trace import Order
 
 _TOGETHER = 64
 """How many programs take turns in an order other than the GPU's own."""
+_LATELY = 8
 
 
 class Deadlock(Exception):
@@ -47,6 +49,9 @@ class Scheduler:
         self._in_order = self._unstarted(_sequence(count, order))
         self._lowest_first = self._unstarted(range(count))
         self._paused: deque[_Paused] = deque()
+        self._woken: _Paused | None = None
+        self._urgent: list[_Paused] = []
+        """A waiter that was just woken, and below it the programs that gave way for one."""
         self._threads: list[threading.Thread] = []
         self._error: BaseException | None = None
         self._done = threading.Event()
@@ -63,6 +68,9 @@ class Scheduler:
         """Let other programs run, until `ready`."""
         paused = _Paused(ready, waiter)
         self._paused.append(paused)
+        if self._woken:
+            self._urgent += [paused, self._woken]
+            self._woken = None
         try:
             choice = self._choose()
             if isinstance(choice, int):
@@ -81,6 +89,12 @@ class Scheduler:
         if self._error:
             raise _Unwound
 
+    def wake_waiter(self) -> bool:
+        """If a wait that began lately is over, let it go on at the next pause, and return True."""
+        latest = itertools.islice(reversed(self._paused), _LATELY)
+        self._woken = next((one for one in latest if one.waiter and one.ready()), None)
+        return self._woken is not None
+
     def _work(self, first: int | None) -> None:
         choice: int | _Paused | None = None
         try:
@@ -98,6 +112,9 @@ class Scheduler:
 
     def _choose(self) -> int | _Paused | None:
         """Return a program to start, or one to go on with. None when all have ended."""
+        if self._urgent:
+            self._paused.remove(self._urgent[-1])
+            return self._urgent.pop()
         # A wait that ends too soon shows only if the waiter goes on at once. Waking one between
         # starts does that, where waking all would take a grid barrier quadratic time.
         self._has_woken = self._wakes_early and not self._has_woken

@@ -1,0 +1,28 @@
+"""The limits of a GPU's 8-bit products. torch states them only in the code for that GPU."""
+
+import torch
+
+from harness.offtarget import devices
+
+_PLAIN_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot")
+_WITHOUT_FP8 = ("sm_75", "sm_80")
+
+
+def refuse(name: str, args: tuple) -> None:
+    """Raise as torch does on a GPU, for a product that a CPU would work out."""
+    if name in _PLAIN_PRODUCTS and _is_fp8(args[1]):
+        raise RuntimeError(f"torch has no GPU kernel of {name} for fp8. Use _scaled_mm.")
+    if name == "_int_mm" and (len(args[0]) <= 16 or any(size % 8 for size in args[1].shape)):
+        raise RuntimeError("_int_mm needs over 16 rows, and its other sizes as multiples of 8")
+    if name == "_scaled_mm" and _is_fp8(args[0]):
+        a, b = args[:2]
+        if devices.target().arch in _WITHOUT_FP8:
+            raise RuntimeError(f"the {devices.target().name} has no fp8 products")
+        if a.stride(1) != 1 or b.stride(0) != 1:
+            raise RuntimeError("cuBLASLt multiplies only a row-major by a column-major matrix")
+        if any(size % 16 for size in b.shape):
+            raise RuntimeError(f"_scaled_mm needs multiples of 16 for mat2, not {list(b.shape)}")
+
+
+def _is_fp8(tensor: torch.Tensor) -> bool:
+    return str(tensor.dtype).startswith("torch.float8")

@@ -1,0 +1,40 @@
+"""With no GPU, stand in for `torch.cuda.FloatTensor` and its kin, and for `x.type` with them."""
+
+from typing import Any
+
+import torch
+
+from harness.offtarget.torch.host_tensors import is_on_host
+
+_NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_DTYPES = {f"{name}Tensor": getattr(torch, f"{name}Tensor").dtype for name in _NAMES}
+
+
+class _GpuType(type):
+    dtype: torch.dtype
+
+    def __call__(cls, *args: Any, **_kwargs: Any) -> torch.Tensor:
+        return torch.zeros(0, dtype=cls.dtype).new(*args).cuda()
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return torch.is_tensor(value) and value.dtype == cls.dtype and not is_on_host(value)
+
+
+def install() -> None:
+    for name, dtype in _DTYPES.items():
+        members = {"dtype": dtype, "__module__": "torch.cuda"}
+        setattr(torch.cuda, name, _GpuType(name, (), members))
+
+
+def name_of(tensor: torch.Tensor) -> str:
+    """Return what `tensor.type()` would on the board."""
+    name = tensor.type()
+    return name if is_on_host(tensor) else name.replace("torch.", "torch.cuda.")
+
+
+def move_for(kind: Any) -> dict[str, Any] | None:
+    """Return the arguments of `to` that do what `type(kind)` does. None for a plain dtype."""
+    name = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else str(kind)
+    if not (dtype := _DTYPES.get(name.rpartition(".")[2])):
+        return None
+    return {"device": "cuda" if ".cuda." in name else "cpu", "dtype": dtype}
