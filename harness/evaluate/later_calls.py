@@ -48,6 +48,10 @@ class LaterCalls:
         budget_s = _BUDGET_ONCE_COVERED_S if habit in self.covered else _BUDGET_S
         self._deadline = time.monotonic() + budget_s
         try:
+            if moving and not counters and not self.on_cpu:
+                # On a GPU a rehearsal really runs, and would move that memory on unjudged.
+                self._follow_same_inputs(watches_variables=True)
+                self._next(self.on_new_inputs)
             again = self._follow_new_inputs(bool(counters), budget_s)
             on_new = self._last
             if moving or must_repeat:

@@ -181,6 +181,21 @@ def test_slow_calls_are_judged_as_far_as_their_work_changes_or_are_unchecked():
     assert scripted(3, {99: "other work"}, covered=[(("calls",), ())]) == (2, [])
 
 
+def test_on_a_gpu_kept_memory_is_followed_before_any_rehearsal():
+    steps = []
+
+    def call():
+        steps.append("judged")
+        return Call(Trace(), state=State({}, {"counter": len(steps)}))
+
+    def rehearse(limit_s):
+        steps.append("rehearsed")
+        return Rehearsal([])
+
+    LaterCalls(call, call, rehearse, False, set()).check(call(), call(), 0.01, must_repeat=False)
+    assert steps.index("rehearsed") >= 128
+
+
 def test_state_out_of_sight_shows_in_the_work_of_later_calls(doubling):
     body = """
         torch.calls = 0

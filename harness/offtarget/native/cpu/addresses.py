@@ -1,5 +1,7 @@
 """Learn of each tensor whose address a submission takes, to pass it to a library."""
 
+from functools import wraps
+
 import torch
 
 from harness.offtarget.callers import sees_the_board
@@ -8,6 +10,7 @@ from harness.offtarget.native.cpu import memory
 
 
 def install() -> None:
+    @wraps(TensorBase.data_ptr)
     def data_ptr(tensor: torch.Tensor) -> int:
         if sees_the_board():
             memory.note(tensor)
