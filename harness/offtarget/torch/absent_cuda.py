@@ -40,8 +40,9 @@ def install() -> None:
     compat.replace("start_cuda", _nothing)
     compat.replace("raw_stream", _answering(0))
     torch.cuda.is_available = sees_the_board
-    torch.accelerator.is_available = sees_the_board
-    torch.accelerator.synchronize = _wait
+    # Dynamo keeps a table of torch's functions, in which no two may be the same.
+    torch.accelerator.is_available = lambda: sees_the_board()
+    torch.accelerator.synchronize = lambda device=None: _wait()
     torch.cuda.is_current_stream_capturing = lambda: sees_the_board() and capture.is_active()
     torch.cuda.synchronize = _wait
     queue = _Queue()

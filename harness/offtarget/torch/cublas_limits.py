@@ -1,4 +1,4 @@
-"""The limits of a GPU's 8-bit products. torch states them only in the code for that GPU."""
+"""The limits of cuBLAS and cuSOLVER. torch states them only in the code for that GPU."""
 
 import torch
 
@@ -8,10 +8,12 @@ _PLAIN_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot")
 _WITHOUT_FP8 = ("sm_75", "sm_80")
 
 
-def refuse(name: str, args: tuple) -> None:
-    """Raise as torch does on a GPU, for a product that a CPU would work out."""
+def refuse(name: str, args: tuple, kwargs: dict) -> None:
+    """Raise as torch does on a GPU, for a call that a CPU would work out."""
     if name in _PLAIN_PRODUCTS and _is_fp8(args[1]):
         raise RuntimeError(f"torch has no GPU kernel of {name} for fp8. Use _scaled_mm.")
+    if name == "linalg_lstsq" and kwargs.get("driver") not in (None, "gels"):
+        raise RuntimeError("on a GPU, linalg.lstsq has only the driver 'gels'")
     if name == "_int_mm" and (len(args[0]) <= 16 or any(size % 8 for size in args[1].shape)):
         raise RuntimeError("_int_mm needs over 16 rows, and its other sizes as multiples of 8")
     if name == "_scaled_mm" and _is_fp8(args[0]):

@@ -65,10 +65,10 @@ class _CudaIsCpu(TorchFunctionMode):
             return func(*args)
         if func is _Tensor.record_stream:
             return None
-        if func is _Tensor.type and sees_the_board():
+        if func is _Tensor.type:
             if len(args) == 1 and not kwargs:
-                return legacy_types.name_of(args[0])
-            if move := legacy_types.move_for(kwargs.get("dtype") or args[-1]):
+                return legacy_types.name_of(args[0]) if sees_the_board() else func(*args)
+            if move := legacy_types.move_for(kwargs.get("dtype") or args[:2][-1]):
                 func, args, kwargs = _Tensor.to, args[:1], move
         if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}

@@ -24,6 +24,16 @@ def install() -> None:
     for name, dtype in _DTYPES.items():
         members = {"dtype": dtype, "__module__": "torch.cuda"}
         setattr(torch.cuda, name, _GpuType(name, (), members))
+    set_default = torch.set_default_tensor_type
+
+    def set_default_on_gpu(kind: Any) -> None:
+        if not (move := move_for(kind)):
+            set_default(kind)
+            return
+        torch.set_default_dtype(move["dtype"])
+        torch.set_default_device("cuda" if move["device"] == "cuda" else None)
+
+    torch.set_default_tensor_type = set_default_on_gpu
 
 
 def name_of(tensor: torch.Tensor) -> str:

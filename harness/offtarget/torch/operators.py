@@ -41,7 +41,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         if place == "gpu":
             _refuse_host_operands(operator, args, kwargs, operands)
             _refuse_missing_kernel(operator, operands[0])
-            cublas_limits.refuse(operator.overloadpacket.__name__, args)
+            cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             capture.refuse_if_it_waits(operator, args, kwargs)
         result = hollow.outline_of(operator, args, kwargs)
         if result is None:
