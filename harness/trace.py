@@ -62,6 +62,10 @@ class Order(StrEnum):
     """Each stops once it has its ticket, and the last to take one goes on first."""
 
 
+OWN_TIMING = "the file's own timing"
+"""The name of a search that a file makes by itself, beside those of Triton's autotuner."""
+
+
 @dataclass(frozen=True)
 class Alternative:
     """One way in which the board's GPU may run a call."""

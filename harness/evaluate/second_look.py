@@ -10,6 +10,7 @@ from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session, name_the_original
 from harness.findings import Severity, Verdict
 from harness.targets import Target
+from harness.trace import OWN_TIMING
 
 _MOST_SESSIONS = 4
 _THE_GPU_KNOWS_BETTER = (MISMATCH.name, EXCEPTION.name, CRASH.name, TIMEOUT.name)
@@ -52,7 +53,9 @@ def _merge(on_cpu: CaseResult, result: CaseResult) -> None:
     faults = [
         one
         for one in obstacles
-        if one.severity == Severity.ERROR and one.code not in _THE_GPU_KNOWS_BETTER
+        if one.severity == Severity.ERROR
+        # The GPU has judged only the winner of a file's own search.
+        and (one.code not in _THE_GPU_KNOWS_BETTER or OWN_TIMING in one.message)
     ]
     if faults:
         result.findings += faults

@@ -86,7 +86,16 @@ def test_different_values_for_one_index_fail(session, write):
     assert "submission.py:6" in result.findings[0].message
 
 
-def test_any_launch_that_a_file_times_may_win(session):
+def test_atens_own_empty_is_filled_too(session):
+    body = """
+        def custom_kernel(x):
+            return torch.ops.aten.CHOICE([16, 16], device="cuda").isnan() + 2 * x
+    """
+    assert twins(session, body, "zeros", "empty").mismatched == 256
+
+
+@pytest.mark.parametrize("timer", ["triton.testing.do_bench", "by_the_clock"])
+def test_any_launch_that_a_file_times_may_win(session, timer):
     body = f"""{TRITON}
         @triton.jit
         def double(x, out, BLOCK: tl.constexpr):
@@ -98,8 +107,14 @@ def test_any_launch_that_a_file_times_may_win(session):
             double[(256 // CHOICE,)](x, out, block)
             return out
 
+        def by_the_clock(work):
+            from time import perf_counter
+            start = perf_counter()
+            work()
+            return perf_counter() - start
+
         def custom_kernel(x):
-            times = {{block: triton.testing.do_bench(lambda: run(x, block)) for block in (128, 64)}}
+            times = {{block: {timer}(lambda: run(x, block)) for block in (128, 64)}}
             return run(x, min(times, key=times.get))
     """
     result = twins(session, body, "block", "128")

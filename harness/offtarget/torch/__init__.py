@@ -4,10 +4,12 @@ from harness.offtarget import devices
 
 
 def install() -> None:
-    from harness.offtarget.torch import poison, rocm_version, torch_compile
+    from harness.offtarget.torch import own_timing, poison, rocm_version, torch_compile
 
     poison.install()
     install_absent_gpu()
+    if devices.on_cpu():
+        own_timing.install()
     torch_compile.install()
     if devices.local_vendor() != "amd" and devices.target().vendor == "amd":
         rocm_version.install()

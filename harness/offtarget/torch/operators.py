@@ -16,6 +16,7 @@ from harness.offtarget.torch import (
     cublas_limits,
     hollow,
     host_tensors,
+    poison,
     precision,
     repeated_indices,
 )
@@ -46,6 +47,8 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         result = hollow.outline_of(operator, args, kwargs)
         if result is None:
             result = _run(operator, args, kwargs) if place == "gpu" else operator(*args, **kwargs)
+        if operator is torch.ops.aten.empty.memory_format:
+            poison.fill_behind_the_hooks(result)
         if place:
             host_tensors.mark_new(result, place)
         return result

@@ -4,6 +4,8 @@ What was timed is reported like the configs of an autotuned kernel, so the judge
 each as the winner.
 """
 
+import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +13,6 @@ from harness import trace
 from harness.offtarget import launch
 from harness.offtarget.torch import capture
 
-_SEARCH = "the file's own timing"
 _WINNING_MS, _LOSING_MS = 0.5, 1.0
 
 
@@ -19,10 +20,10 @@ class Event:
     """Stands in for `torch.cuda.Event`."""
 
     def __init__(self, *_args: Any, **_kwargs: Any) -> None:
-        self._launches_before = 0
+        self.launches_before = 0
 
     def record(self, stream: Any = None) -> None:
-        self._launches_before = len(trace.current.launches)
+        self.launches_before = len(trace.current.launches)
 
     def wait(self, stream: Any = None) -> None:
         """Do nothing: the work before it has finished."""
@@ -34,11 +35,53 @@ class Event:
         return True
 
     def elapsed_time(self, end: "Event") -> float:
-        timed = trace.current.launches[self._launches_before : end._launches_before]
+        timed = trace.current.launches[self.launches_before : end.launches_before]
         work = ", then ".join(dict.fromkeys(map(_describe, timed))) or "torch's operators"
-        untried = trace.current.untried_configs.setdefault(_SEARCH, {}).setdefault(_SEARCH, [])
+        untried = trace.current.untried_configs.setdefault(trace.OWN_TIMING, {}).setdefault(
+            trace.OWN_TIMING, []
+        )
         untried += [work] * (work not in untried)
-        return _WINNING_MS if launch.alternative().configs.get(_SEARCH) == work else _LOSING_MS
+        return (
+            _WINNING_MS
+            if launch.alternative().configs.get(trace.OWN_TIMING) == work
+            else _LOSING_MS
+        )
+
+
+class _HostClock:
+    """The submission's clock. It runs as the real one does, but for the time that launches take."""
+
+    def __init__(self) -> None:
+        self._read, self._call = Event(), trace.current
+        self._read_at_s, self._offset_s = time.monotonic(), 0.0
+
+    def offset_s(self) -> float:
+        now, now_s = Event(), time.monotonic()
+        now.record()
+        if self._call is not trace.current:
+            self._read, self._call = now, trace.current
+        if now.launches_before > self._read.launches_before:
+            # Long, so that a warm-up loop which watches the clock ends. Earlier ones win ties.
+            taken_s = self._read.elapsed_time(now) + min(now.launches_before, 400) / 1000
+            self._offset_s += taken_s - (now_s - self._read_at_s)
+        self._read, self._read_at_s = now, now_s
+        return self._offset_s
+
+    def in_place_of(self, real: Callable[[], Any], ticks_per_s: float) -> Callable[[], Any]:
+        def read() -> Any:
+            now = real()
+            if sys._getframe(1).f_globals.get("__name__") != "submission":
+                return now
+            return now + type(now)(self.offset_s() * ticks_per_s)
+
+        return staticmethod(read)  # like a builtin, it must not bind where a class holds it
+
+
+def install() -> None:
+    clock = _HostClock()
+    for name in ("time", "perf_counter"):
+        setattr(time, name, clock.in_place_of(getattr(time, name), 1))
+        setattr(time, f"{name}_ns", clock.in_place_of(getattr(time, f"{name}_ns"), 1e9))
 
 
 def do_bench(

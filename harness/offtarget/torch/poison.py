@@ -49,6 +49,13 @@ def filling_of(dtype: torch.dtype) -> int:
     return _float_filling if dtype.is_floating_point and dtype.itemsize > 1 else POISON
 
 
+def fill_behind_the_hooks(tensor: torch.Tensor) -> None:
+    """Fill what `aten.empty` made for a caller that has no hook, such as `torch.ops`."""
+    is_run = launch.is_watched() and launch.runs_kernels()
+    if is_run and tensor.is_floating_point() and _has_memory(tensor):
+        _fill(tensor)
+
+
 def _poisoning(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     @wraps(allocate)
     def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
