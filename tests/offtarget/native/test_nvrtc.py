@@ -16,9 +16,14 @@ assert not nvrtc.nvrtcCompileProgram(program, 0, [])[0]
 
 @pytest.mark.parametrize(
     ("major", "body", "verdict"),
-    [(12, "newer();", "unchecked"), (13, "newer();", "fail"), (12, "int x", "fail")],
+    [
+        (12, "__newer();", "unchecked"),
+        (13, "__newer();", "fail"),
+        (12, "int x", "fail"),
+        (12, "typo();", "fail"),
+    ],
 )
-def test_only_a_syntax_error_is_certain_with_an_older_nvrtc(major, body, verdict):
+def test_only_a_typo_is_certain_with_an_older_nvrtc(major, body, verdict):
     problem = find_problem(str(ROW_NORM))
     with Session(problem, "H100", device="cpu") as session:
         path = session.snapshot(SOURCE.format(major=major, body=body).encode())
