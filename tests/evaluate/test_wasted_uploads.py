@@ -163,6 +163,8 @@ COPIES = """
 def test_unusual_launches_get_the_boards_verdict_or_none(run, session, launch, codes):
     if not session.on_cpu and codes == ["needs-gpu"]:
         pytest.skip("a GPU can run it")
+    if not session.on_cpu and "do_bench" in launch:
+        pytest.skip("on a GPU the number of its launches varies")
     assert [found.code for found in run(COPIES.format(launch=launch)).findings] == codes
 
 

@@ -126,10 +126,12 @@ def test_a_waiter_builds_only_if_the_builder_died(tmp_path, is_killed):
     with python(HOLDER, lock, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as builder:
         assert builder.stdout.readline() == "True\n" and lock.exists()
         end = (lambda: builder.send_signal(signal.SIGKILL)) if is_killed else None
-        threading.Timer(0.3, end or (lambda: builder.communicate("\n"))).start()
+        timer = threading.Timer(0.3, end or (lambda: builder.communicate("\n")))
+        timer.start()
         baton = FileBaton(str(lock))
         assert baton.try_acquire() == is_killed
         (baton.release if is_killed else baton.wait)()
+        timer.join()
     assert not lock.exists()
 
 
