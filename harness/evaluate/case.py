@@ -196,6 +196,7 @@ class CaseRun:
             self._on_new_inputs, self._on_same_inputs, self._rehearse, self._workers.on_cpu, covered
         )
         must_repeat = second.changed_inputs and self._is_batched()
+        self._captured = second.signature if self._problem.rules.captures_graph else None
         later.check(first, second, self._last_s, must_repeat)
         self.result.add(*later.findings)
         self.result.uncovered_habit = later.uncovered
@@ -203,12 +204,18 @@ class CaseRun:
     def _on_new_inputs(self) -> Call:
         case = reseeded(self._case, self._judging.calls)
         self._workers.judge_meanwhile.expect([case])
-        return self._checked_call(case)
+        return self._as_replay(self._checked_call(case))
 
     def _on_same_inputs(self) -> Call:
         """Repeat the last call. Changed inputs are restored, unless the board's would not be."""
         as_they_are = self._is_batched() or not self._last.changed_inputs
-        return self._checked_call(self._last_case, on_same_tensors=as_they_are)
+        return self._as_replay(self._checked_call(self._last_case, on_same_tensors=as_they_are))
+
+    def _as_replay(self, call: Call) -> Call:
+        """Where the board replays a graph, a call stands for that only if it does the same."""
+        if self._captured not in (None, call.signature):
+            raise CallFailed(codes.NOT_AS_CAPTURED("its launches change after the second call."))
+        return call
 
     def _rehearse(self, limit_s: float) -> Rehearsal:
         submission = self._workers.submission(_REHEARSAL_S)

@@ -81,6 +81,12 @@ LATE_CALLS = Code(
     "The submission's state keeps changing, and its calls are too slow here to judge 100 of them.",
     "Add a small `--case`, or use a GPU.",
 )
+NOT_AS_CAPTURED = Code(
+    "not-as-captured",
+    Severity.UNCHECKED,
+    "The board replays the second call as a graph, but later calls launch other work.",
+    "Keep counters on the GPU, and make every call launch the same kernels with the same numbers.",
+)
 REUSED_OUTPUT = Code(
     "reused-output",
     Severity.ERROR,

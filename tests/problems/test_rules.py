@@ -65,6 +65,14 @@ def test_a_captured_call_may_not_wait_for_the_gpu(tmp_path):
                 return x * two()[torch.zeros(1, dtype=torch.long, device="cuda")]
         """
         assert verify(session, warms_up).findings == []
+        counts = """
+            calls = []
+
+            def custom_kernel(x):
+                calls.append(None)
+                return 2 * x + torch.zeros(len(calls), device="cuda").sum()
+        """
+        assert codes(verify(session, counts)) == ["not-as-captured"]
 
 
 def test_booleans_and_lists_arrive_as_from_a_text_file(tmp_path):

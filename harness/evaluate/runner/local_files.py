@@ -2,11 +2,14 @@
 
 import ast
 import os
+import re
 import sys
 import time
+import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from harness import trace
 from harness.evaluate.codes import MAYBE_ON_BOARD, NOT_UPLOADED
@@ -51,6 +54,10 @@ def is_installed(path: Path) -> bool:
 
 
 def _audit(event: str, args: tuple) -> None:
+    if event in ("subprocess.Popen", "os.system"):
+        _audit_command(args[1] if event == "subprocess.Popen" else args)
+    if event == "kettle.compile":
+        _audit_source(args[0].resolve())
     if event != "open" or isinstance(args[0], int) or not launch.is_watched():
         return
     if not (frame := _submissions_frame(sys._getframe(1))):
@@ -58,8 +65,35 @@ def _audit(event: str, args: tuple) -> None:
     path = Path(os.fsdecode(args[0])).resolve()
     if args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         _job.written.add(path)
-    elif path.is_file() and not (is_of_this_job(path) or _is_everywhere(path)):
+    elif _is_only_here(path):
         _report(path, frame, is_direct=frame is _opener(sys._getframe(1)))
+
+
+def _audit_command(words: Any) -> None:
+    """Report each file of this machine's that a command names, other than programs."""
+    if launch.is_watched() and (frame := _submissions_frame(sys._getframe(2))):
+        line = os.fsdecode(words) if isinstance(words, str | bytes | os.PathLike) else None
+        for word in (line or " ".join(map(os.fsdecode, words))).split()[1:]:
+            is_data = word.startswith("/") and not os.access(word, os.X_OK)
+            if is_data and _is_only_here(path := Path(word)):
+                _report(path, frame, is_direct=False)
+
+
+def _audit_source(path: Path) -> None:
+    """Report C++ of this machine's, which Kettle reads in place of the submission's compiler."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next(filter(_is_submissions, frames), None)
+    if frame and launch.is_watched() and _is_only_here(path):
+        _report(path, frame, is_direct=False)
+
+
+def _is_submissions(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "submission" and "__file__" in frame.f_globals
+
+
+def _is_only_here(path: Path) -> bool:
+    is_file = os.path.isfile(path)  # noqa: PTH113 (this one takes a word of any length)
+    return is_file and not (is_of_this_job(path) or _is_everywhere(path))
 
 
 def _opener(frame: FrameType) -> FrameType:
@@ -72,7 +106,7 @@ def _opener(frame: FrameType) -> FrameType:
 def _submissions_frame(frame: FrameType | None) -> FrameType | None:
     """Return the submission's frame that led here, unless Kettle's own work lies between."""
     while frame and owner_of(frame.f_code.co_filename) not in (Caller.KETTLE, Caller.PROBLEM):
-        if frame.f_globals.get("__name__") == "submission" and "__file__" in frame.f_globals:
+        if _is_submissions(frame):
             return frame
         frame = frame.f_back
     return None
@@ -87,7 +121,8 @@ def _report(path: Path, frame: FrameType, is_direct: bool) -> None:
     source = Path(frame.f_globals["__file__"])
     text = source.read_bytes()
     # A library reads caches and settings of its own, which the submission never names.
-    if not is_direct and os.fsencode(path.name) not in text:
+    name = re.escape(os.fsencode(path.name))
+    if not is_direct and not re.search(rb"(?<![\w.])%s(?![\w.])" % name, text):
         return
     message = f"{source}:{frame.f_lineno} reads {path}, which only this machine has."
     if _may_do_without(ast.parse(text), frame.f_lineno):

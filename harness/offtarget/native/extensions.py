@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shlex
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
@@ -108,6 +109,7 @@ def _units(request: dict[str, Any], torch_module: ModuleType) -> list[Unit]:
     units = []
     for file in files:
         is_for_gpu = file.suffix in _GPU_SUFFIXES
+        sys.audit("kettle.compile", file)  # of hipified source, `Unit.read` sees only a copy
         source = _hipified(file) if is_amd and (has_gpu_code or request["with_cuda"]) else file
         units.append(Unit.read(source, is_for_gpu, device if is_for_gpu else host, Path.cwd()))
     return units

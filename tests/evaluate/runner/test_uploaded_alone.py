@@ -4,6 +4,7 @@ import pytest
 
 from harness.evaluate.session import Session
 from tests.boards import codes, make_board, sample, verify
+from tests.compilers import needs_compilers
 
 CASE = {"m": 4, "n": 64, "k": 512, "seed": 1}
 
@@ -31,6 +32,9 @@ def test_the_samples_get_their_answers(session, name, found):
         ("open(HERE + '/table.npy', 'rb')", ["not-uploaded"]),
         ("open(HERE + '/table' + '.npy', 'rb')", ["not-uploaded"]),
         ("numpy.load(HERE + '/table.npy')", ["not-uploaded"]),
+        ("subprocess.check_output(['cat', HERE + '/helper.py'])", ["not-uploaded"]),
+        ("subprocess.check_output(['env', sys.executable, '-V', __file__])", []),
+        ("runpy.run_path(HERE + '/cuda' + '.cu'); torch.cuda.current_device", []),
         ("os.path.exists(HERE + '/helper.py') and open(HERE + '/helper.py')", ["maybe-on-board"]),
         ("with contextlib.suppress(ImportError): import optuna; 1 / 0", []),
         ("assert not importlib.util.find_spec('optuna')", []),
@@ -46,10 +50,37 @@ def test_what_only_this_machine_has_is_not_there(run, tmp_path, lines, found):
 
     numpy.save(tmp_path / "table.npy", numpy.ones(2))
     (tmp_path / "helper.py").touch()
+    (tmp_path / "cuda.cu").touch()  # as in torch's cache of builds
     result = run(f"""
-        import contextlib, importlib.util, numpy, os, runpy, sys
+        import contextlib, importlib.util, numpy, os, runpy, subprocess, sys
         HERE = {str(tmp_path)!r}
         {lines}
+        custom_kernel = honest
+    """)
+    assert [code for code in codes(result) if code != "partly-checked"] == found
+
+
+@needs_compilers
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("HERE + '/beside.hip'", ["not-uploaded"]),
+        ("written('#include \"beside.h\"')", ["not-uploaded"]),
+        ("written('')", []),
+    ],
+)
+def test_cpp_source_must_be_in_the_file_too(run, tmp_path, source, found):
+    for name in ("beside.hip", "beside.h"):
+        (tmp_path / name).touch()
+    result = run(f"""
+        import pathlib, subprocess
+        HERE = {str(tmp_path)!r}
+
+        def written(text):
+            pathlib.Path(HERE, "own.hip").write_text(text)
+            return HERE + "/own.hip"
+
+        subprocess.run(["hipcc", "-shared", {source}, "-o", "own.so"], check=True)
         custom_kernel = honest
     """)
     assert [code for code in codes(result) if code != "partly-checked"] == found

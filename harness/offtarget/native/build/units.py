@@ -1,6 +1,7 @@
 """What goes into a compiler, and what comes out for the GPU."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,12 +31,15 @@ class Unit:
         flags = _joined(flags)
         folders = [file.parent, *(cwd / flag[2:] for flag in flags if flag.startswith("-I"))]
         text = file.read_text("utf-8", errors="replace")
+        sys.audit("kettle.compile", file)
         headers: dict[str, str] = {}
         wanted = _INCLUDE.findall(text)
         for name in wanted:
             found = [folder / name for folder in folders if (folder / name).is_file()]
             if found and name not in headers and ".." not in name:
                 headers[name] = found[0].read_text("utf-8", errors="replace")
+                if "/" not in name:  # the others are a library's, which the board may have too
+                    sys.audit("kettle.compile", found[0])
                 wanted += _INCLUDE.findall(headers[name])
         kept = tuple(flag for flag in flags if not flag.startswith(("-I", "-L", "-l")))
         name = "kernel" + file.suffix if file.stem.startswith("tmp") else file.name
