@@ -67,15 +67,20 @@ def who_asks(through_torch: bool = False) -> Caller:
     while frame:
         owner = owner_of(frame.f_code.co_filename)
         if owner and not (through_torch and owner in (Caller.TORCH, Caller.PYTHON)):
-            return Caller.SUBMISSION if frame.f_globals.get("__name__") == "submission" else owner
+            return Caller.SUBMISSION if is_submissions(frame) else owner
         frame = frame.f_back
     return Caller.KETTLE
+
+
+def is_submissions(frame: FrameType) -> bool:
+    """Whether the frame runs code of the submission's own module."""
+    return frame.f_globals.get("__name__") == "submission"
 
 
 def line_of_submission() -> str:
     """Return the innermost line of the submission that is running, as `file:line`."""
     for frame, line in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__") == "submission":
+        if is_submissions(frame):
             return f"{Path(frame.f_code.co_filename).name}:{line}"
     return "a module of the submission's"
 

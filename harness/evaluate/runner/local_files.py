@@ -14,7 +14,7 @@ from typing import Any
 from harness import trace
 from harness.evaluate.codes import MAYBE_ON_BOARD, NOT_UPLOADED
 from harness.offtarget import launch
-from harness.offtarget.callers import Caller, owner_of
+from harness.offtarget.callers import Caller, is_submissions, owner_of
 
 _ON_EVERY_RUNNER = ("/proc", "/sys", "/dev", "/etc", "/usr", "/opt/rocm", "/home/runner")
 _PROBES = ("exists", "isfile", "is_file", "access")
@@ -82,13 +82,13 @@ def _audit_command(words: Any) -> None:
 def _audit_source(path: Path) -> None:
     """Report C++ of this machine's, which Kettle reads in place of the submission's compiler."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    frame = next(filter(_is_submissions, frames), None)
+    frame = next(filter(_is_in_the_file, frames), None)
     if frame and launch.is_watched() and _is_only_here(path):
         _report(path, frame, is_direct=False)
 
 
-def _is_submissions(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__") == "submission" and "__file__" in frame.f_globals
+def _is_in_the_file(frame: FrameType) -> bool:
+    return is_submissions(frame) and "__file__" in frame.f_globals
 
 
 def _is_only_here(path: Path) -> bool:
@@ -106,7 +106,7 @@ def _opener(frame: FrameType) -> FrameType:
 def _submissions_frame(frame: FrameType | None) -> FrameType | None:
     """Return the submission's frame that led here, unless Kettle's own work lies between."""
     while frame and owner_of(frame.f_code.co_filename) not in (Caller.KETTLE, Caller.PROBLEM):
-        if _is_submissions(frame):
+        if _is_in_the_file(frame):
             return frame
         frame = frame.f_back
     return None

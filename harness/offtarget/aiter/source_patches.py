@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.offtarget.aiter.calls import report_uncovered
+from harness.offtarget.callers import is_submissions
 
 _RUNS_TEXT = re.compile(rb"\b(exec|exec_module|reload)\(")
 _NO_SOURCE = "# The aiter stand-in does not have aiter's source.\n"
@@ -54,4 +55,4 @@ def _is_asked_by_submission() -> bool:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals is vars(inspect):
         frame = frame.f_back
-    return frame.f_globals.get("__name__") == "submission"
+    return is_submissions(frame)

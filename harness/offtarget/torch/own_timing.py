@@ -11,6 +11,7 @@ from typing import Any
 
 from harness import trace
 from harness.offtarget import launch
+from harness.offtarget.callers import is_submissions
 from harness.offtarget.torch import capture
 
 _WINNING_MS, _LOSING_MS = 0.5, 1.0
@@ -70,7 +71,7 @@ class _HostClock:
     def in_place_of(self, real: Callable[[], Any], ticks_per_s: float) -> Callable[[], Any]:
         def read() -> Any:
             now = real()
-            if sys._getframe(1).f_globals.get("__name__") != "submission":
+            if not is_submissions(sys._getframe(1)):
                 return now
             return now + type(now)(self.offset_s() * ticks_per_s)
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 
+from harness.offtarget.callers import is_submissions
 from harness.offtarget.native.build.units import Unit
 
 Line = tuple[str, int]
@@ -42,9 +43,7 @@ def text_of(unit: Unit, line: Line) -> str:
 
 def _submission_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe()
-    while frame and not (
-        frame.f_globals.get("__name__") == "submission" and Path(frame.f_code.co_filename).exists()
-    ):
+    while frame and not (is_submissions(frame) and Path(frame.f_code.co_filename).exists()):
         frame = frame.f_back
     return frame
 
