@@ -33,7 +33,7 @@ tune: $(READY) ## VARIANT=v68: search for faster knobs
 submit: $(READY) ## VARIANT=v68 MODE=test: upload, and record the answer
 	@$(KETTLE) submit "$$VARIANT" $(if $(MODE),--mode "$$MODE") $(ARGS)
 
-bench: $(READY) ## TARGETS="h100 v68": race against the baseline and the floor, on an H100
+bench: $(READY) ## TARGETS="h100 v68": race against the baseline, the floor and Humming, on an H100
 	@"$(PYTHON)" -m benchmarks.race $(TARGETS) $(ARGS)
 
 test: $(READY) ## Run the tests

@@ -1,17 +1,20 @@
-"""`python -m benchmarks.race`: submissions against the baseline and the floor, in one run."""
+"""`python -m benchmarks.race`: submissions against a baseline, a floor and a peer, in one run."""
 
 import secrets
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from benchmarks.measure import Lane, Race, run_race
+from benchmarks.measure import PEER, Lane, Race, line_up, run_race
 from harness.cases import format_spec, shape_of
 from harness.cli.options import TARGET_HELP, JsonOption, ProblemOption
 from harness.cli.output import microseconds, print_finding, print_json, print_table, stderr, stdout
@@ -35,32 +38,35 @@ def command(
         int, typer.Option(min=0, max=100, help="Also check every shape on this many fresh seeds.")
     ] = 0,
     rounds: Annotated[int, typer.Option(min=3, max=1000, help="Samples of each time.")] = 60,
+    peer: Annotated[bool, typer.Option(help="Race Humming too, if it is installed.")] = True,
     problem: ProblemOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Race submissions against the baseline and the floor.
+    """Race submissions against the baseline, the floor and Humming.
 
     The default is h100, moe-h100, and Kettle's starter for each board of `kettle boards add`.
     """
     first_seed = secrets.randbelow(2**31)
-    races = []
     workspace = Workspace()
     chosen = [resolve_target(name, workspace, problem) for name in dict.fromkeys(names or ())]
-    for targets in _by_problem(chosen or default_targets(workspace)):
-        # Triton's AMD launch options are accepted only when the session is for the board's GPU.
-        gpu = min(targets, key=lambda target: target.local_only).gpu
-        with Session(targets[0].problem, gpu) as session:
-            if session.machine.kind != "nvidia":
-                raise _unchecked(NO_GPU, as_json)
-            fresh = range(first_seed, first_seed + seeds)
-            races.append(run_race(session, targets, rounds, fresh, stderr.print))
+    groups = _by_problem(chosen or default_targets(workspace))
+    with ThreadPoolExecutor(len(groups)) as pool, ExitStack() as stack:
+        sessions = [stack.enter_context(_session_for(targets)) for targets in groups]
+        if sessions[0].machine.kind != "nvidia":
+            raise _unchecked(NO_GPU, as_json)
+        # The builds run side by side, and all of them end before anything is timed.
+        stderr.print("importing and building")
+        races = list(pool.map(partial(line_up, with_peer=peer), sessions, groups))
+        for session, race in zip(sessions, races, strict=True):
+            run_race(session, race, rounds, range(first_seed, first_seed + seeds), stderr.print)
+            session.close()  # the next race needs its memory
+            if not as_json:
+                show(race, rounds)
     verdict = worst(race.verdict for race in races)
     if as_json:
         summaries = [summary(race) for race in races]
         print_json({"verdict": verdict, "fresh_seeds": seeds, "races": summaries})
     else:
-        for race in races:
-            show(race, rounds)
         checked = f", with every shape checked on {seeds} fresh seeds" if seeds else ""
         stdout.print(f"verdict: {verdict}{checked}")
     raise typer.Exit(verdict.exit_status)
@@ -90,6 +96,11 @@ def _by_problem(targets: Sequence[Target]) -> list[list[Target]]:
     return list(groups.values())
 
 
+def _session_for(targets: Sequence[Target]) -> Session:
+    # Triton's AMD launch options are accepted only when the session is for the board's GPU.
+    return Session(targets[0].problem, min(targets, key=lambda target: target.local_only).gpu)
+
+
 def _unchecked(reason: str, as_json: bool) -> typer.Exit:
     if as_json:
         print_json({"verdict": Verdict.UNCHECKED, "reason": reason, "races": []})
@@ -104,16 +115,18 @@ def summary(race: Race) -> dict[str, Any]:
             "name": lane.name,
             "verdict": lane.verdict,
             "findings": [asdict(finding) for finding in lane.findings],
-            "computed": lane.path is None,
+            "computed": not lane.paths,
             "times_ns": lane.times_ns,
             "geomean_ns": lane.geomean_ns,
             "over_baseline": race.ratio(lane, "baseline"),
             "over_floor": race.ratio(lane, "floor"),
+            f"over_{PEER}": race.ratio(lane, PEER),
         }
 
     return {
         "problem": race.problem,
         "device": race.device,
+        "peer": race.peer_note,
         "cases": [format_spec(case) for case in race.cases],
         "submissions": [lane_summary(lane) for lane in race.submissions],
         "yardsticks": [lane_summary(lane) for lane in race.yardsticks.values()],
@@ -138,12 +151,14 @@ def show(race: Race, rounds: int) -> None:
     ]
     if len(shapes) > 1:
         rows.append(["geomean", *(time(lane.geomean_ns) for lane in lanes)])
-    for yardstick in ("baseline", "floor"):
+    for yardstick in ("baseline", "floor", *race.yardsticks.keys() & {PEER}):
         rows.append([f"× {yardstick}", *(ratio(lane, yardstick) for lane in lanes)])
     stdout.print()
     stdout.print(f"{race.problem} on {race.device}: µs, median of {rounds}, cold cache")
-    names = [lane.name if lane.path else f"{lane.name} (computed)" for lane in lanes]
+    names = [lane.name if lane.paths else f"{lane.name} (computed)" for lane in lanes]
     print_table([", ".join(keys), *names], rows)
+    if race.peer_note:
+        stdout.print(f"peer: {race.peer_note}")
     for lane in lanes:
         for finding in lane.findings:
             print_finding(finding, lane.name)

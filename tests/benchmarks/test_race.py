@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.measure import YARDSTICKS, run_race
+from benchmarks import measure
+from benchmarks.measure import YARDSTICKS, caller_of, line_up, run_race
 from benchmarks.race import default_targets, show, summary
 from harness.evaluate.codes import CRASH, MISMATCH
 from harness.evaluate.records import Breakdown, CaseResult, Timing
@@ -24,17 +26,39 @@ from tests.paths import ROOT
 H100 = "NVIDIA H100 80GB HBM3"
 GEMM, MOE = find_problem("amd-mxfp4-mm"), find_problem("amd-moe-mxfp4")
 TIMES_NS = {"gemm_baseline": 10e3, "moe_baseline": 600e3, "gemm_floor": 4e3, "empty": 3e3}
+TIMES_NS |= {"humming_gemm": 8e3, "indexed": 12e3}
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    """The releases of Humming that the race finds."""
+    found = []
+    monkeypatch.setattr(measure, "distributions", lambda name: found)
+    return found
+
+
+@pytest.fixture
+def with_humming(installed):
+    installed.append(SimpleNamespace(version="0.1.21"))
 
 
 class ScriptedSession:
     """A GPU on which each submission does what its name says."""
 
-    def __init__(self, problem, device=H100):
+    def __init__(self, problem, device=H100, crashes=lambda names, case: "crashes" in names):
         self.problem, self.machine = problem, SimpleNamespace(device=device)
-        self.checks, self.races = [], []
+        self.checks, self.races, self.crashes = [], [], crashes
 
     def snapshot(self, source):
-        return Path(source.decode())
+        yardstick = re.search(r"(\w+)(:custom_kernel)?'\)", source.decode())
+        return Path(yardstick[1] if yardstick else source.decode())
+
+    def start(self, role):
+        pass
+
+    def load(self, path):
+        if self.crashes([path.name], {}):
+            raise CallFailed(CRASH("it died."))
 
     def verify(self, path, case, calls):
         self.checks.append((case, calls))
@@ -44,18 +68,21 @@ class ScriptedSession:
 
     def race(self, paths, case, rounds):
         self.races.append([path.stem for path in paths])
-        if Path("crashes") in paths:
-            raise CallFailed(CRASH("it died."))
-        times = [TIMES_NS.get(path.stem, 6e3) for path in paths]
+        if self.crashes(self.races[-1], case):
+            raise CallFailed(CRASH("it died.\nIts last words."))
+        times_ns = TIMES_NS | {"grouped": 9e3 if case.get("bs") == 512 else 15e3}
+        times = [times_ns.get(path.stem, 6e3) for path in paths]
         return [Timing(H100, [time, time, 100 * time], 0) for time in times]
 
     def break_down(self, path, case):
         return Breakdown({}, tensor_bytes=6_700_000)
 
 
-def race(session, *names, seeds=range(0)):
+def race(session, *names, seeds=range(0), with_peer=True):
     targets = [SimpleNamespace(name=name, source=name.encode()) for name in names]
-    return run_race(session, targets, 3, seeds, lambda _: None)
+    result = line_up(session, targets, with_peer)
+    run_race(session, result, 3, seeds, lambda _: None)
+    return result
 
 
 def test_all_lanes_share_one_race_a_shape_and_ratios_are_of_medians(capsys):
@@ -91,10 +118,58 @@ def test_emulated_work_is_never_timed():
 def test_a_crash_while_timing_is_blamed_on_its_own_lane():
     right, crashes = race(ScriptedSession(GEMM), "right", "crashes").submissions
     assert (right.findings, crashes.verdict) == ([], Verdict.FAIL)
+    assert right.geomean_ns == pytest.approx(6e3)
+
+
+def test_lanes_that_fail_only_together_are_unchecked():
+    result = race(ScriptedSession(GEMM, crashes=lambda names, case: len(names) > 1), "right")
+    [lane] = result.submissions
+    assert (lane.verdict, lane.times_ns) == (Verdict.UNCHECKED, [None] * 6)
+
+
+def test_the_peer_races_in_the_same_rounds_and_gets_a_ratio(with_humming, capsys):
+    session = ScriptedSession(GEMM)
+    result = race(session, "right")
+    assert session.races == [["right", "gemm_baseline", "gemm_floor", "humming_gemm", "empty"]] * 6
+    assert summary(result)["submissions"][0]["over_humming"] == pytest.approx(0.75)
+    show(result, 3)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "× humming 0.750" in printed
+    assert "peer: humming-kernels 0.1.21" in printed
+
+
+def test_the_peers_faster_layout_counts_on_each_shape(with_humming):
+    times_ns = race(ScriptedSession(MOE), "right").yardsticks["humming"].times_ns
+    assert times_ns == [12e3, 12e3, 9e3, 12e3, 12e3, 9e3, 9e3]
+
+
+def test_the_peer_can_be_left_out(with_humming):
+    result = race(ScriptedSession(GEMM), "right", with_peer=False)
+    assert ("humming" in result.yardsticks, result.peer_note) == (False, None)
+
+
+@pytest.mark.parametrize(
+    "crashes",
+    [
+        None,
+        lambda names, case: "humming_gemm" in names,
+        lambda names, case: "humming_gemm" in names and case.get("m") == 64,
+        lambda names, case: {"humming_gemm", "right"} <= set(names),
+    ],
+    ids=["absent", "on import", "on one shape", "only beside ours"],
+)
+def test_a_peer_that_cannot_race_costs_one_line_and_nothing_else(installed, capsys, crashes):
+    alone = summary(race(ScriptedSession(GEMM), "right", with_peer=False))
+    installed += [SimpleNamespace(version="0.1.21")] * bool(crashes)
+    result = race(ScriptedSession(GEMM, crashes=crashes or (lambda *_: False)), "right")
+    assert (result.verdict, summary(result) | {"peer": None}) == (Verdict.PASS, alone)
+    show(result, 3)
+    [line] = [line for line in capsys.readouterr().out.splitlines() if "humming" in line]
+    assert line.endswith("it died." if crashes else "is not installed, so it does not race")
 
 
 def test_the_computed_floor_is_shown_only_on_its_own_card():
-    assert race(ScriptedSession(MOE), "right").yardsticks["floor"].path is None
+    assert race(ScriptedSession(MOE), "right").yardsticks["floor"].paths == []
     assert "floor" not in race(ScriptedSession(MOE, "NVIDIA H200"), "right").yardsticks
 
 
@@ -103,7 +178,7 @@ def test_a_problem_folder_races_its_reference_on_the_ranked_case(tmp_path):
     session = ScriptedSession(make_board(tmp_path, benchmarks=cases, ranking_by="last"))
     result = race(session, "right")
     assert result.cases == cases[1:]
-    assert "2 * data" in str(result.yardsticks["baseline"].path)
+    assert "2 * data" in str(result.yardsticks["baseline"].paths)
     assert result.yardsticks["floor"].times_ns == [pytest.approx(2000)]
 
 
@@ -118,8 +193,15 @@ def test_the_default_takes_the_starters_of_registered_boards_and_writes_none(tmp
 def test_the_gemm_baseline_computes_the_problem():
     with Session(GEMM, "H100", device="cpu") as session:
         case = {"m": 5, "n": 48, "k": 192, "seed": 1}
-        result = session.verify(YARDSTICKS[GEMM.name]["baseline"], case)
+        [baseline] = YARDSTICKS[GEMM.name]["baseline"]
+        result = session.verify(session.snapshot(caller_of(baseline)), case)
     assert (result.verdict, result.mismatched) == (Verdict.PASS, 0)
+
+
+def test_a_yardstick_may_import_what_the_board_does_not_have():
+    with Session(MOE, "H100", device="cpu") as session:
+        [baseline] = line_up(session, []).yardsticks["baseline"].paths
+        assert session.load(baseline).raised is None
 
 
 def bench(folder, *arguments):
