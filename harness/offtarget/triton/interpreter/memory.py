@@ -1,6 +1,7 @@
 """Loads, stores and atomics, each shown to the race detector if the kernel writes its tensor.
 
-In the order `LATE`, every write becomes visible as late as its ordering allows.
+In the order `LATE`, every write becomes visible as late as its ordering allows. For volatile loads
+that also holds in the order `REVERSED`.
 """
 
 from collections import deque
@@ -104,13 +105,44 @@ class Memory:
         access.program.loads_since_barrier = True
         self._catch_up(region, offsets, access)
         values = region.view(dtype)[offsets]
-        step = self.detector.poll if access.kind is Kind.POLL else self.detector.load
-        raced = self._show(region, offsets, values.itemsize, step, access)
-        # A loop that polls sees the new value in the end. A single volatile load may not.
-        is_waiting = access.kind is Kind.POLL and self.readings is not None
-        if raced is not None and span.earlier is not None and not is_waiting:
-            values[raced] = region.view_of(span.earlier, dtype)[offsets[raced]]
+        if access.kind is Kind.POLL:
+            stale = self._poll(region, offsets, values, access, may_be_stale=True)
+        else:
+            raced = self._show(region, offsets, values.itemsize, self.detector.load, access)
+            stale = raced if self.order is Order.LATE else None
+        if stale is not None and span.earlier is not None:
+            values[stale] = region.view_of(span.earlier, dtype)[offsets[stale]]
         return values
+
+    def _poll(
+        self,
+        region: Region,
+        offsets: np.ndarray,
+        newest: np.ndarray,
+        poll: Access,
+        may_be_stale: bool,
+    ) -> np.ndarray | None:
+        """Show a poll to the detector, and return the lanes that are to miss the last store."""
+        if region.span.earlier is None:
+            self._show(region, offsets, newest.itemsize, self.detector.poll, poll)
+            return None
+        sight, has_raced = poll.program.sight, False
+
+        def step(past: History, poll: Access, changed: bool) -> tuple[History, bool]:
+            nonlocal has_raced
+            held = False
+            if store := self.detector.unseen_store(past, poll):
+                has_raced = True
+                held = may_be_stale and sight.holds_back((store.where, region.name, poll.where))
+            # An old value tells nothing of what was released with the new one.
+            seen = replace(poll, returns=False) if held else poll
+            return self.detector.poll(past, seen, changed)[0], held
+
+        held = self._show(region, offsets, newest.itemsize, step, poll)
+        if not has_raced:
+            return None
+        addresses = region.span.address + region.lead + offsets
+        return sight.read(addresses, newest, np.zeros(len(offsets), bool) if held is None else held)
 
     def store(self, addresses: np.ndarray, values: np.ndarray, access: Access) -> None:
         bits = values.view(f"u{values.itemsize}")
@@ -160,7 +192,8 @@ class Memory:
                 if torn is not None and self.order is Order.LATE:
                     region.view(dtype)[offsets[torn]] = before[lanes[torn]]
             else:
-                show(self.detector.poll, replace(atomic, kind=Kind.POLL))
+                poll = replace(atomic, kind=Kind.POLL)
+                self._poll(region, offsets, before[lanes], poll, may_be_stale=False)
         if self.readings is not None and atomic.returns:
             self.readings.append((addresses, before))
         return before
@@ -202,7 +235,8 @@ class Memory:
             if span.was_read:
                 raise StartOver
             span.shadow, span.at_launch = Shadow(span.size), span.data.copy()
-            span.earlier = span.data.copy() if self.order is Order.LATE else None
+            polls_late = self.order is Order.REVERSED and self.habits.synchronises
+            span.earlier = span.data.copy() if self.order is Order.LATE or polls_late else None
 
     def _show(
         self,

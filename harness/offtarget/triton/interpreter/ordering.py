@@ -65,6 +65,41 @@ class Lanes:
         return in_same_lane < min(self.active, other.active)
 
 
+Route = tuple[str, str, str]
+"""How values reach a program: the line that stores them, their tensor, and the line that polls."""
+
+
+@dataclass(slots=True)
+class Sight:
+    """What a program's polls have seen of stores that nothing puts before them.
+
+    Such a store may arrive at any time, but it does arrive, and then the old value is gone.
+    """
+
+    values: dict[int, bytes] = field(default_factory=dict)
+    """By address, the newest value that it has read."""
+    held: dict[Route, None] = field(default_factory=dict)
+    """The routes that gave old values in this round of a loop, in the order of their loads."""
+    open: frozenset[Route] = frozenset()
+    """Those that a running loop has waited for, which now give the newest values."""
+
+    def holds_back(self, route: Route) -> bool:
+        if route not in self.open:
+            self.held[route] = None
+        return route not in self.open
+
+    def read(self, addresses: np.ndarray, newest: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Note a poll, and return which of its held lanes may still give the old value."""
+        stale = held.copy()
+        for lane, address in enumerate(addresses.tolist()):
+            value = newest[lane].tobytes()
+            if held[lane]:
+                stale[lane] = self.values.get(address) != value
+            else:
+                self.values[address] = value
+        return stale
+
+
 @dataclass(eq=False)
 class Program:
     """One program of a launch, and what it knows to have happened.
@@ -82,6 +117,7 @@ class Program:
     observed: Stretches = NOTHING
     """With what relaxed and volatile reads learnt of. A cached load may still miss that."""
     since_barrier: list[Lanes] = field(default_factory=list)
+    sight: Sight = field(default_factory=Sight)
     changes: int = 0
     """How many of its stores and atomics have changed memory."""
     loads_since_barrier: bool = False

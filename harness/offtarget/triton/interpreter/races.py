@@ -91,14 +91,14 @@ class Detector:
         self._numbers = itertools.count()
 
     def load(self, past: History, load: Access, _changed: bool) -> tuple[History, bool]:
-        other = self._rival(past.atomics, load) or self._unseen_store(past, load)
+        other = self._rival(past.atomics, load) or self.unseen_store(past, load)
         if other:
             self.suspect(other, load)
         loads = self._extended(past.loads, load)
         return past if loads is past.loads else past._replace(loads=loads), other is not None
 
     def poll(self, past: History, poll: Access, _changed: bool) -> tuple[History, bool]:
-        if other := self._unseen_store(past, poll):
+        if other := self.unseen_store(past, poll):
             self.suspect(other, poll)
         self._note_turns(past.atomics, poll)
         self._learn(past, poll)
@@ -171,7 +171,7 @@ class Detector:
                 return None
         return next((other for other in chain if not self.comes_before(other, access)), None)
 
-    def _unseen_store(self, past: History, read: Access) -> Access | None:
+    def unseen_store(self, past: History, read: Access) -> Access | None:
         """Return a store that a read may miss. Of stores of equal values, one is enough."""
         if past.as_at_launch or not past.stores:
             return None
