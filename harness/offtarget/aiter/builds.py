@@ -7,14 +7,24 @@ from harness.offtarget import launch
 SLOW_BUILDS = Code(
     "aiter-build-time",
     Severity.WARNING,
-    "The aiter modules that the submission touches take so long to build that a ranked job "
-    "may hit its 12-minute limit.",
+    "The aiter modules that the submission touches take over a third of a job's 12 minutes to "
+    "build. Such jobs finish, but have less time left for the queue.",
     "Keep all shapes on one family of kernels, such as CK or CKTile, and on one sorter.",
+)
+TOO_SLOW_BUILDS = Code(
+    "aiter-build-timeout",
+    Severity.ERROR,
+    "The aiter modules that the submission touches take so long to build that a job finishes "
+    "within its 12 minutes only by luck.",
+    "Use one of CK's modules. Each layout of the weights needs its own, as does each stage that "
+    "applies the routing weights.",
 )
 
 JOB_SECONDS = 720
 WARNING_SECONDS = JOB_SECONDS // 3
 """A typical ranked MoE job already takes 454 s, with about 190 s of builds."""
+OTHER_SECONDS = 240
+"""Apart from their builds, the MoE benchmarks in the board's logs took 67 to 236 s."""
 USUAL_SECONDS = 25
 """Modules other than CK's and CKTile's MoE kernels take 20 to 32 s on the runner."""
 
@@ -29,8 +39,10 @@ def note_build(module: str, seconds: int = USUAL_SECONDS) -> None:
         slowest_first = sorted(seconds_by_module.items(), key=lambda item: -item[1])
         parts = ", ".join(f"{name} {cost} s" for name, cost in slowest_first)
         trace.withdraw(SLOW_BUILDS)
+        trace.withdraw(TOO_SLOW_BUILDS)
+        code = TOO_SLOW_BUILDS if total + OTHER_SECONDS > JOB_SECONDS else SLOW_BUILDS
         trace.report(
-            SLOW_BUILDS(
+            code(
                 f"aiter's JIT builds will take about {total} s of the job's {JOB_SECONDS} s "
                 f"limit: {parts}."
             )

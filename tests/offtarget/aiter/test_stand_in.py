@@ -201,3 +201,15 @@ def test_builds_count_once_and_warn_near_the_limit(monkeypatch):
     builds.note_build("second sorter")
     [warning] = trace.collect().findings
     assert warning.code == "aiter-build-time" and "about 287 s" in warning.message
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(141, "pass"), (142, "fail")])
+def test_builds_fail_once_the_rest_of_a_job_may_not_fit(monkeypatch, seconds, verdict):
+    monkeypatch.setattr(builds, "seconds_by_module", {})
+    monkeypatch.setattr(trace, "current", trace.Trace())
+    for module in ("ck", "ck for plain weights", "ck with weights first"):
+        builds.note_build(module, 113)
+    for _ in range(2):
+        builds.note_build("others", seconds)
+    [finding] = trace.collect().findings
+    assert finding.severity.verdict == verdict and f"about {339 + seconds} s" in finding.message
