@@ -51,6 +51,7 @@ PRIVATE_NAMES = {
     "operator_names": "torch._C:_dispatch_get_all_op_names",
     "pytree": "torch.utils._pytree",
     "raw_stream": "torch._C:_cuda_getCurrentRawStream",
+    "register_script_builtin": "torch.jit._builtins:_register_builtin",
     "registrations_for": "torch._C:_dispatch_get_registrations_for_dispatch_key",
     "start_cuda": "torch.cuda:_lazy_init",
     "storage_use_count": "torch._C:_storage_Use_Count",

@@ -4,9 +4,16 @@ from harness.offtarget import devices
 
 
 def install() -> None:
-    from harness.offtarget.torch import own_timing, poison, rocm_version, torch_compile
+    from harness.offtarget.torch import (
+        legacy_types,
+        own_timing,
+        poison,
+        rocm_version,
+        torch_compile,
+    )
 
     poison.install()
+    legacy_types.install_poison()
     install_absent_gpu()
     if devices.on_cpu():
         own_timing.install()

@@ -1,23 +1,57 @@
-"""With no GPU, stand in for `torch.cuda.FloatTensor` and its kin, and for `x.type` with them."""
+"""Stand in for `torch.FloatTensor` and its kin, whose constructors no hook can reach.
 
+With no GPU, this also makes `torch.cuda.FloatTensor` work, and `x.type` with it.
+"""
+
+import pkgutil
 from typing import Any
 
 import torch
 
+from harness.offtarget.torch import poison
 from harness.offtarget.torch.host_tensors import is_on_host
 
 _NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _DTYPES = {f"{name}Tensor": getattr(torch, f"{name}Tensor").dtype for name in _NAMES}
 
 
+class _PoisoningType(type):
+    real: Any
+
+    @poison.poisoning_if_sized
+    def __call__(cls, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return cls.real(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.real)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.real, name)
+
+
 class _GpuType(type):
     dtype: torch.dtype
 
-    def __call__(cls, *args: Any, **_kwargs: Any) -> torch.Tensor:
-        return torch.zeros(0, dtype=cls.dtype).new(*args).cuda()
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
+        return torch.zeros(0, dtype=cls.dtype).new(*args, **kwargs).cuda()
 
     def __instancecheck__(cls, value: Any) -> bool:
         return torch.is_tensor(value) and value.dtype == cls.dtype and not is_on_host(value)
+
+
+def install_poison() -> None:
+    for module in (torch, torch.cuda):
+        for name in _DTYPES:
+            # `x.type` goes by the full name of the class that it is given.
+            members = {"real": getattr(module, name), "__module__": module.__name__}
+            setattr(module, name, _PoisoningType(f"{module.__name__}.{name}", (), members))
+    set_default = torch.set_default_tensor_type
+
+    def set_real_default(t: Any) -> None:
+        kind = pkgutil.resolve_name(t) if isinstance(t, str) else t
+        set_default(getattr(kind, "real", kind))
+
+    torch.set_default_tensor_type = set_real_default
 
 
 def install() -> None:

@@ -45,10 +45,10 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
             cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             capture.refuse_if_it_waits(operator, args, kwargs)
         result = hollow.outline_of(operator, args, kwargs)
+        if result is None and (poisoned := poison.behind_the_hooks(operator)):
+            result = poisoned(*args, **kwargs)
         if result is None:
             result = _run(operator, args, kwargs) if place == "gpu" else operator(*args, **kwargs)
-        if operator is torch.ops.aten.empty.memory_format:
-            poison.fill_behind_the_hooks(result)
         if place:
             host_tensors.mark_new(result, place)
         return result

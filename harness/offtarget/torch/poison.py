@@ -7,18 +7,23 @@ so a call can also get the integers that the call before it left, as from a GPU'
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, partial, wraps
+from numbers import Integral
 from typing import Any
 
 import torch
 
 from harness import trace
 from harness.mxfp4 import POISON
-from harness.offtarget import launch
+from harness.offtarget import compat, launch
 from harness.offtarget.torch.hollow import LARGE_BYTES
 
 LARGE_POISON = 0x5A
 """Finite and positive in every type, where POISON is NaN, negative or the largest code."""
+
+_FUNCTIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
+_METHODS = ("new_empty", "new_empty_strided")
+_RESIZES = ("resize_", "resize_as_")
 
 _float_filling = POISON
 _made: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
@@ -28,12 +33,26 @@ _left: dict[int, list[torch.UntypedStorage]] = {}
 
 
 def install() -> None:
-    for name in ("empty", "empty_like", "empty_strided", "empty_permuted"):
-        setattr(torch, name, _poisoning(getattr(torch, name)))
-    for name in ("new_empty", "new_empty_strided"):
-        setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
-    torch.Tensor.new = _poisoning_if_sized(torch.Tensor.new)  # type: ignore[method-assign, assignment]
-    torch.Tensor.resize_ = _poisoning_growth(torch.Tensor.resize_)  # type: ignore[method-assign]
+    tensor, storage = torch.Tensor, torch.UntypedStorage
+    for name in _FUNCTIONS:
+        _replace_function(name, _poisoning)
+    _replace_function("resize_as_", _poisoning_growth)
+    methods: list[tuple[type, str, Callable]] = [
+        *((tensor, name, _poisoning) for name in _METHODS),
+        *((tensor, name, _poisoning_growth) for name in _RESIZES),
+        (tensor, "new", poisoning_if_sized),
+        (tensor, "__new__", poisoning_if_sized),
+        (tensor, "set_", partial(_poisoning_growth, grown=_source_of_set)),
+        (storage, "__new__", poisoning_if_sized),
+        (storage, "resize_", _poisoning_growth),
+    ]
+    for owner, name, poisoning in methods:
+        setattr(owner, name, poisoning(getattr(owner, name)))
+
+
+def _replace_function(name: str, poisoning: Callable) -> None:
+    setattr(torch, name, poisoned := poisoning(getattr(torch, name)))
+    compat.register_script_builtin(poisoned, f"aten::{name}")  # or TorchScript would refuse it
 
 
 def begin_inputs(with_large_floats: bool) -> None:
@@ -49,57 +68,75 @@ def filling_of(dtype: torch.dtype) -> int:
     return _float_filling if dtype.is_floating_point and dtype.itemsize > 1 else POISON
 
 
-def fill_behind_the_hooks(tensor: torch.Tensor) -> None:
-    """Fill what `aten.empty` made for a caller that has no hook, such as `torch.ops`."""
-    is_run = launch.is_watched() and launch.runs_kernels()
-    if is_run and tensor.is_floating_point() and _has_memory(tensor):
-        _fill(tensor)
+@cache
+def behind_the_hooks(operator: Any) -> Callable | None:
+    """Wrap an operator that allocates, for a caller that has no hook, such as `torch.ops`."""
+    name = operator.overloadpacket.__name__ if operator.namespace == "aten" else None
+    if name in (*_FUNCTIONS, *_METHODS):
+        # torch's own work comes this way too, and its integers are no one's flags.
+        return _poisoning(operator, with_leftovers=False)
+    return _poisoning_growth(operator) if name in _RESIZES else None
 
 
-def _poisoning(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @wraps(allocate)
-    def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
-        tensor = allocate(*args, **kwargs)
-        # The storage of an `out` tensor may hold other tensors too.
-        if launch.is_watched() and kwargs.get("out") is None and _has_memory(tensor):
-            _fill(tensor)
-        return tensor
+def poisoning_if_sized(make: Callable) -> Callable:
+    """Wrap a method of the old kind, such as `x.new`, which takes either values or sizes."""
+    poisoned = _poisoning(make)
 
-    return poisoned
-
-
-def _poisoning_if_sized(new: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """`x.new` takes either values or sizes."""
-    poisoned = _poisoning(new)
-
-    @wraps(new)
-    def either(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        is_sized = args and isinstance(args[0], int | torch.Size)
-        return (poisoned if is_sized else new)(tensor, *args, **kwargs)
+    @wraps(make)
+    def either(owner: Any, *args: Any, **kwargs: Any) -> Any:
+        first = args[0] if args else None
+        is_size = isinstance(first, Integral | torch.Size) or (args[1:] and torch.is_tensor(first))
+        is_sized = is_size or "size" in kwargs
+        return (poisoned if is_sized else make)(owner, *args, **kwargs)
 
     return either
 
 
-def _poisoning_growth(resize: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @wraps(resize)
-    def poisoned(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if not (launch.is_watched() and launch.runs_kernels() and _has_memory(tensor)):
-            return resize(tensor, *args, **kwargs)
-        before = tensor.untyped_storage().nbytes()
-        storage = resize(tensor, *args, **kwargs).untyped_storage()
-        if storage.nbytes() > before:
-            storage[before:].fill_(filling_of(tensor.dtype))
-        return tensor
+def _poisoning(allocate: Callable, with_leftovers: bool = True) -> Callable:
+    into_out = _poisoning_growth(allocate, lambda *_, out, **__: out)
+
+    @wraps(allocate)
+    def poisoned(*args: Any, **kwargs: Any) -> Any:
+        # The storage of an `out` tensor may hold other tensors too.
+        if kwargs.get("out") is not None:
+            return into_out(*args, **kwargs)
+        made = allocate(*args, **kwargs)
+        if launch.is_watched() and (storage := _memory_of(made)) is not None:
+            _fill(storage, _dtype_of(made), with_leftovers)
+        return made
 
     return poisoned
 
 
-def _fill(tensor: torch.Tensor) -> None:
-    storage = tensor.untyped_storage()
+def _poisoning_growth(
+    resize: Callable, grown: Callable = lambda first, *_, **__: first
+) -> Callable:
+    """`grown` picks from the arguments the tensor or storage whose memory may grow."""
+
+    @wraps(resize)
+    def poisoned(*args: Any, **kwargs: Any) -> Any:
+        storage = _memory_of(grown(*args, **kwargs)) if launch.is_watched() else None
+        if storage is None:
+            return resize(*args, **kwargs)
+        before = storage.nbytes()
+        result = resize(*args, **kwargs)
+        if storage.nbytes() > before:
+            # A slice cannot be kept for the next call, since its memory goes with the next resize.
+            _fill(storage[before:] if before else storage, _dtype_of(result), not before)
+        return result
+
+    return poisoned
+
+
+def _source_of_set(_tensor: torch.Tensor, source: Any = None, *_: Any, **__: Any) -> Any:
+    return source
+
+
+def _fill(storage: torch.UntypedStorage, dtype: torch.dtype, with_leftovers: bool = True) -> None:
     # Memory that no kernel will run on is free for as long as nothing writes to it.
-    if launch.runs_kernels() or tensor.nbytes <= LARGE_BYTES:
-        storage.fill_(filling_of(tensor.dtype))  # type: ignore[attr-defined]
-    if tensor.is_floating_point():
+    if launch.runs_kernels() or storage.nbytes() <= LARGE_BYTES:
+        storage.fill_(filling_of(dtype))  # type: ignore[attr-defined]
+    if dtype.is_floating_point or not with_leftovers:
         return
     trace.current.unset_integers = True
     if launch.alternative().leftovers and (earlier := _left.get(storage.nbytes())):
@@ -108,5 +145,16 @@ def _fill(tensor: torch.Tensor) -> None:
         _made[storage.nbytes()].append(storage)
 
 
-def _has_memory(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
+def _dtype_of(made: Any) -> torch.dtype:
+    return made.dtype if isinstance(made, torch.Tensor) else torch.uint8
+
+
+def _memory_of(value: Any) -> torch.UntypedStorage | None:
+    """Return the memory of a tensor or a storage. Fake, meta and sparse ones have none."""
+    if isinstance(value, torch.TypedStorage):
+        value = value.untyped()
+    if isinstance(value, torch.UntypedStorage):
+        return None if value.device.type == "meta" else value
+    is_real = getattr(type(value), "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
+    has_memory = is_real and value.layout == torch.strided and not value.is_meta
+    return value.untyped_storage() if has_memory else None
