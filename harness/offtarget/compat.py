@@ -48,6 +48,7 @@ PRIVATE_NAMES = {
     "device_constructors": "torch.utils._device:_device_constructors",
     "flop_formulas": "torch.utils.flop_counter:flop_registry",
     "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
+    "has_storage": "torch._C:_has_storage",
     "operator_names": "torch._C:_dispatch_get_all_op_names",
     "pytree": "torch.utils._pytree",
     "raw_stream": "torch._C:_cuda_getCurrentRawStream",

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.compat import pytree, storage_id
+from harness.offtarget.compat import has_storage, pytree, storage_id
 from harness.trace import describe_tensor
 
 
@@ -41,7 +41,7 @@ def _did_work(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> bool
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    return storage_id(tensor) if tensor.layout == torch.strided else id(tensor)
+    return storage_id(tensor) if has_storage(tensor) else id(tensor)
 
 
 def _describe(value: Any) -> str:

@@ -11,7 +11,7 @@ import torch
 
 from harness.offtarget import devices
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.compat import DisableTorchFunction, pytree, storage_id
+from harness.offtarget.compat import DisableTorchFunction, has_storage, pytree, storage_id
 
 Place = Literal["host", "gpu"]
 
@@ -103,4 +103,4 @@ def _has_storage(value: Any) -> bool:
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return False
     with DisableTorchFunction():
-        return value.layout == torch.strided and not value.is_meta
+        return value.layout == torch.strided and not value.is_meta and has_storage(value)

@@ -16,6 +16,7 @@ import torch
 from harness import trace
 from harness.mxfp4 import POISON
 from harness.offtarget import compat, launch
+from harness.offtarget.compat import has_storage
 from harness.offtarget.torch.hollow import LARGE_BYTES
 
 LARGE_POISON = 0x5A
@@ -157,4 +158,4 @@ def _memory_of(value: Any) -> torch.UntypedStorage | None:
         return None if value.device.type == "meta" else value
     is_real = getattr(type(value), "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
     has_memory = is_real and value.layout == torch.strided and not value.is_meta
-    return value.untyped_storage() if has_memory else None
+    return value.untyped_storage() if has_memory and has_storage(value) else None

@@ -82,6 +82,7 @@ RUNS = [
     "f = x.to(torch.float8_e4m3fn); torch._scaled_mm(f, f.T, x[0, 0], x[0, 0], out_dtype=x.dtype)",
     "torch.nn.Linear(16, 16).type(torch.cuda.FloatTensor)(x), torch.linalg.lstsq(x, x)",
     "x + copy.deepcopy(x), x + host.pin_memory().to('cuda', non_blocking=True)",
+    "x + torch.vmap(lambda row: row.new_empty(16).copy_(row))(x), torch.func.grad(torch.sum)(x)",
     "x + torch.distributions.Normal(x, 1).sample()",
     "host.int() @ host.int(), torch.einsum('ii', x.long()), torch.where(x > 0, x, 0.0)",
     "torch.randn(4, device='cuda', generator=torch.Generator('cuda'))",
