@@ -63,7 +63,8 @@ class Interpreter:
         self._build, self._function = build, build.kernel.src.fn
         metadata = build.kernel.metadata
         backend = make_backend(metadata.target)
-        options = replace(backend.parse_options({"debug": metadata.debug}), sanitize_overflow=False)
+        chosen = {"debug": metadata.debug, "launch_pdl": getattr(metadata, "launch_pdl", False)}
+        options = replace(backend.parse_options(chosen), sanitize_overflow=False)
         self._builder = Builder(options, backend.get_module_map())
         self._walker = Walker(Semantic(self._builder), build.barrier_lines)
         self._habits = habits_of(self._function)

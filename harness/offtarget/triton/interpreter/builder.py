@@ -61,6 +61,7 @@ class Builder(Arithmetic):
         self.options = options
         self.module_map = module_map
         self.amd = options.backend_name == "hip"
+        self._starts_early = not self.amd and options.launch_pdl
 
     def create_step(self, step: Callable[..., list[Handle]], *inputs: Handle) -> list[Handle]:
         """Run what Triton has no method of the builder for, such that a recording sees it."""
@@ -102,7 +103,16 @@ class Builder(Arithmetic):
     def create_barrier(self) -> None:
         self.memory.program.barrier()
 
+    def create_launch_barrier(self) -> None:
+        self.memory.program.has_awaited_launch = True
+
+    def _require_earlier_launch_ended(self) -> None:
+        """Launches run one after another here, which would hide a race between two."""
+        if self._starts_early and not self.memory.program.has_awaited_launch:
+            raise NotImplementedError("an access before `gdc_wait` in a launch with `launch_pdl`")
+
     def _access(self, kind: Kind, pointers: Handle, active: int, **traits: Any) -> Access:
+        self._require_earlier_launch_ended()
         program, lanes = self.memory.program, Lanes(pointers.data, active)
         program.since_barrier.append(lanes)
         stretch = program.first_thread if self._is_one_warps(pointers) else program.all_threads
@@ -124,6 +134,7 @@ class Builder(Arithmetic):
             cached = getattr(cache_modifier, "name", None) not in ("CG", "CV")
             return self._access(Kind.LOAD, pointers, addresses.size, cached=cached)
 
+        self._require_earlier_launch_ended()
         if volatile:
             self.memory.expect_synchronisation()
         values = self.memory.load(addresses, storage_of(pointers.dtype.element_ty), describe)

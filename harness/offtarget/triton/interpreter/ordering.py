@@ -124,6 +124,8 @@ class Program:
     writes_through: bool = False
     has_ticket: bool = False
     """It has used an atomic's result."""
+    has_awaited_launch: bool = False
+    """It has called `gdc_wait`, so the launch before it has ended."""
 
     def barrier(self) -> None:
         if self.since_barrier:

@@ -11,6 +11,7 @@ from typing import Any
 import triton.language as tl
 from triton.compiler.code_generator import BoundJITMethod, CodeGenerator
 from triton.language.core import is_builtin
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.runtime.jit import JITFunction
 
 from harness.offtarget import compat
@@ -314,6 +315,10 @@ class Walker(CodeGenerator):
             return self.call_JitFunction(function, args, kwargs)
         if function is tl.inline_asm_elementwise:
             return assembly.emulate(self, args, kwargs)
+        if function is gdc_wait:
+            return self.semantic.builder.create_launch_barrier()
+        if function is gdc_launch_dependents:
+            return None
         if function is tl.map_elementwise:
             raise NotImplementedError("tl.map_elementwise")
         wants = _parameters(getattr(function, "__func__", function)) if builtin else ()
