@@ -60,7 +60,7 @@ def receive(flag, READS: tl.constexpr):
     return value
 
 
-SIGNALS = ["early store", "store", "write-through", "relaxed", "release"]
+SIGNALS = ["early store", "store", "write-through", "relaxed", "release", "add", "swapped in"]
 
 
 @triton.jit(do_not_specialize=["sender", "signal"])
@@ -70,6 +70,9 @@ def hand_over(words, out, sender, signal, READS: tl.constexpr):
     elif signal == 0:
         tl.store(words, 1)
         tl.store(words + 1, 7)
+    elif signal == 6:
+        tl.atomic_xchg(words + 1, 7, sem="relaxed")
+        tl.atomic_xchg(words, 1, sem="relaxed")
     else:
         tl.store(words + 1, 7)
         if signal == 1:
@@ -78,8 +81,10 @@ def hand_over(words, out, sender, signal, READS: tl.constexpr):
             tl.store(words, 1, cache_modifier=".wt")
         elif signal == 3:
             tl.atomic_xchg(words, 1, sem="relaxed")
-        else:
+        elif signal == 4:
             tl.atomic_xchg(words, 1, sem="release")
+        else:
+            tl.atomic_add(words, 1, sem="relaxed")
 
 
 def handed_over(signal, reads):
@@ -96,7 +101,7 @@ def handed_over(signal, reads):
 @patched()
 def test_data_that_is_read_in_the_loop_needs_a_release(reads):
     assert handed_over("release", reads) == [{}, {}]
-    for signal in ("relaxed", "store", "early store"):
+    for signal in ("relaxed", "store", "early store", "add", "swapped in"):
         assert all("race" in found for found in handed_over(signal, reads)), signal
 
 
@@ -119,7 +124,7 @@ def test_a_write_through_flag_orders_only_what_is_read_after_it_was_seen():
 )
 @patched()
 def test_data_that_is_its_own_flag_arrives_in_the_end_and_stays(reads):
-    assert handed_over("store", reads) == [{}, {}]
+    assert handed_over("store", reads) == handed_over("swapped in", reads) == [{}, {}]
 
 
 @triton.jit

@@ -182,7 +182,7 @@ class Memory:
                 offsets, lanes = offsets[::-1], lanes[::-1]
             apply = partial(self._update, region, offsets, lanes, change, before, atomic)
             show = partial(self._show, region, offsets, before.itemsize)
-            if self.order is Order.LATE and not atomic.returns and atomic.operation in COMMUTING:
+            if self.order is Order.LATE and _may_be_delayed(atomic):
                 if show(self.detector.atomic, atomic) is None:
                     self._delay(_Delayed(atomic, *_extent(region, offsets), apply))
                 continue
@@ -295,6 +295,11 @@ class Memory:
             return False
 
         return has_changed
+
+
+def _may_be_delayed(atomic: Access) -> bool:
+    is_relaxed_store = atomic.operation == "XCHG" and atomic.published is None
+    return not atomic.returns and (atomic.operation in COMMUTING or is_relaxed_store)
 
 
 def _extent(region: Region, offsets: np.ndarray) -> tuple[int, int]:
