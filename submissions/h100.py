@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 0fc25af63fabd517. Change the variant, not this file.
+# Rendered by Kettle, checksum 13d6d8b4ab72f4bd. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -560,19 +560,14 @@ hopper_wgmma(const u8 *a, const u8 *b, const u8 *scales, u32 *c) {
 """
 
 
-HOPPER_KERNELS = {"mma": HOPPER_MMA, "wgmma": HOPPER_WGMMA}
-
-
 def cuda_result(status, value=None):
     if status:
         raise RuntimeError(f"a CUDA call failed with {status!r}")
     return value
 
 
-@cache
-def build_hopper(kernel, **constants):
-    """Compile one kernel for one shape. NVRTC comes with torch, so no toolkit is needed."""
-    source = HOPPER_FORMATS + HOPPER_SUMS + HOPPER_KERNELS[kernel]
+def build_cuda(source, constants):
+    """Compile for an H100 and load. NVRTC comes with torch, so no toolkit is needed."""
     program = cuda_result(*nvrtc.nvrtcCreateProgram(source.encode(), b"hopper.cu", 0, [], []))
     options = [b"-arch=sm_90a", b"-std=c++17", b"-default-device"]
     options += [f"-D{name.upper()}={value}u".encode() for name, value in constants.items()]
@@ -584,11 +579,24 @@ def build_hopper(kernel, **constants):
     cubin = bytearray(cuda_result(*nvrtc.nvrtcGetCUBINSize(program)))
     cuda_result(*nvrtc.nvrtcGetCUBIN(program, cubin))
     cuda_result(*nvrtc.nvrtcDestroyProgram(program))
-    module = cuda_result(*driver.cuModuleLoadData(bytes(cubin)))
-    function = cuda_result(*driver.cuModuleGetFunction(module, f"hopper_{kernel}".encode()))
+    return cuda_result(*driver.cuModuleLoadData(bytes(cubin)))
+
+
+def cuda_kernel(module, name, shared_bytes):
+    function = cuda_result(*driver.cuModuleGetFunction(module, name.encode()))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    cuda_result(*driver.cuFuncSetAttribute(function, limit, constants["shared_bytes"]))
+    cuda_result(*driver.cuFuncSetAttribute(function, limit, shared_bytes))
     return function
+
+
+HOPPER_KERNELS = {"mma": HOPPER_MMA, "wgmma": HOPPER_WGMMA}
+
+
+@cache
+def build_hopper(kernel, **constants):
+    """Compile one kernel for one shape."""
+    module = build_cuda(HOPPER_FORMATS + HOPPER_SUMS + HOPPER_KERNELS[kernel], constants)
+    return cuda_kernel(module, f"hopper_{kernel}", constants["shared_bytes"])
 
 
 def hopper(data, *, kernel, **settings):

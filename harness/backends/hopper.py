@@ -88,7 +88,7 @@ class Hopper(Backend[HopperKnobs]):
 
     def templates(self, used: Sequence[HopperKnobs]) -> list[str]:
         parts = ("formats", "sums", *_kernels(used))
-        return [*(f"hopper/{part}.py.j2" for part in parts), "hopper.py.j2"]
+        return [*(f"hopper/{part}.py.j2" for part in parts), "pieces/nvrtc.py.j2", "hopper.py.j2"]
 
     def slots(
         self, used: Sequence[HopperKnobs], rows: Sequence[tuple[Case, HopperKnobs]]
