@@ -16,7 +16,7 @@ import torch
 from harness import trace
 from harness.mxfp4 import POISON
 from harness.offtarget import compat, launch
-from harness.offtarget.compat import has_storage
+from harness.offtarget.compat import DisableTorchFunction, has_storage
 from harness.offtarget.torch.hollow import LARGE_BYTES
 
 LARGE_POISON = 0x5A
@@ -147,7 +147,8 @@ def _fill(storage: torch.UntypedStorage, dtype: torch.dtype, with_leftovers: boo
 
 
 def _dtype_of(made: Any) -> torch.dtype:
-    return made.dtype if isinstance(made, torch.Tensor) else torch.uint8
+    with DisableTorchFunction():
+        return made.dtype if isinstance(made, torch.Tensor) else torch.uint8
 
 
 def _memory_of(value: Any) -> torch.UntypedStorage | None:
@@ -157,5 +158,6 @@ def _memory_of(value: Any) -> torch.UntypedStorage | None:
     if isinstance(value, torch.UntypedStorage):
         return None if value.device.type == "meta" else value
     is_real = getattr(type(value), "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
-    has_memory = is_real and value.layout == torch.strided and not value.is_meta
-    return value.untyped_storage() if has_memory and has_storage(value) else None
+    with DisableTorchFunction():  # a subclass may refuse to be asked, as Helion's tiles do
+        has_memory = is_real and has_storage(value) and not value.is_meta
+        return value.untyped_storage() if has_memory else None

@@ -14,6 +14,12 @@ class Subclass(torch.Tensor):
     pass
 
 
+class Secretive(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, *_):
+        raise TypeError
+
+
 def evaluated(source):
     x = torch.ones(64, device="cuda")
     names = {"x": x, "no": x.new_zeros(0), "host": torch.zeros(0), "aten": torch.ops.aten}
@@ -74,6 +80,7 @@ def test_unset_memory_is_filled_and_given_values_are_kept():
     for source in UNSET + UNSET_WITH_NO_GPU * devices.on_cpu():
         tensor = evaluated(source).flatten()
         assert len(tensor) == 64 and set(tensor.view(torch.uint8).tolist()) == {255}, source
+    Secretive(64)
     for source in ONES:
         assert evaluated(source).tolist() == [1] * 64, source
 
