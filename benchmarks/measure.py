@@ -108,6 +108,9 @@ def line_up(session: Session, targets: Sequence[Target], with_peer: bool = True)
         for path in lane.paths:
             with contextlib.suppress(CallFailed):  # its first check or timing raises that again
                 session.load(path)
+    if isinstance(problem, FolderProblem) and problem.tests and submissions:
+        # Only to warm up. A board's first check can import Dynamo in both workers, for 17 s.
+        session.verify(submissions[0].paths[0], problem.tests[0], calls=1)
     device = session.machine.device
     return Race(problem.name, device, problem.ranked, submissions, yardsticks, peer_note)
 

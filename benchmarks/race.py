@@ -6,7 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -60,7 +60,7 @@ def command(
         for session, race in zip(sessions, races, strict=True):
             run_race(session, race, rounds, range(first_seed, first_seed + seeds), stderr.print)
             session.close()  # the next race needs its memory
-            if not as_json:
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
                 show(race, rounds)
     verdict = worst(race.verdict for race in races)
     if as_json:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -7,10 +8,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import typer
 
 from benchmarks import measure
 from benchmarks.measure import YARDSTICKS, caller_of, line_up, run_race
-from benchmarks.race import default_targets, show, summary
+from benchmarks.race import command, default_targets, show, summary
 from harness.evaluate.codes import CRASH, MISMATCH
 from harness.evaluate.records import Breakdown, CaseResult, Timing
 from harness.evaluate.session import CallFailed, Session
@@ -178,6 +180,7 @@ def test_a_problem_folder_races_its_reference_on_the_ranked_case(tmp_path):
     session = ScriptedSession(make_board(tmp_path, benchmarks=cases, ranking_by="last"))
     result = race(session, "right")
     assert result.cases == cases[1:]
+    assert session.checks == [(session.problem.tests[0], 1), (cases[1], 2)]
     assert "2 * data" in str(result.yardsticks["baseline"].paths)
     assert result.yardsticks["floor"].times_ns == [pytest.approx(2000)]
 
@@ -202,6 +205,33 @@ def test_a_yardstick_may_import_what_the_board_does_not_have():
     with Session(MOE, "H100", device="cpu") as session:
         [baseline] = line_up(session, []).yardsticks["baseline"].paths
         assert session.load(baseline).raised is None
+
+
+def test_with_json_each_table_goes_to_stderr_and_each_session_is_closed(monkeypatch, capsys):
+    class OnGpu(ScriptedSession, contextlib.AbstractContextManager):
+        def __init__(self, problem, gpu):
+            super().__init__(problem)
+            self.machine.kind = "nvidia"
+
+        def __exit__(self, *_):
+            pass
+
+        def close(self):
+            closed.append((self.problem, len(self.races)))
+
+    closed = []
+    targets = [
+        SimpleNamespace(name="right", source=b"right", problem=problem, gpu="H100", local_only=True)
+        for problem in (GEMM, MOE)
+    ]
+    monkeypatch.setattr("benchmarks.race.Session", OnGpu)
+    monkeypatch.setattr("benchmarks.race.default_targets", lambda _: targets)
+    with pytest.raises(typer.Exit) as ended:
+        command(as_json=True)
+    printed, progress = capsys.readouterr()
+    assert (ended.value.exit_code, closed) == (0, [(GEMM, 6), (MOE, 7)])
+    assert [one["problem"] for one in json.loads(printed)["races"]] == [GEMM.name, MOE.name]
+    assert progress.count("× baseline") == 2
 
 
 def bench(folder, *arguments):
