@@ -27,6 +27,8 @@ NEEDS_CARD = Code(
     "Evaluate it on the GPU that it was written for. `kettle check` compiles it anywhere.",
 )
 
+_Sizes = tuple[int, ...]
+
 
 def install() -> None:
     compat.on_import("cuda.bindings.driver", _Hooks)
@@ -75,6 +77,7 @@ class _Hooks:
             cuModuleGetFunction=self._get_function,
             cuFuncSetAttribute=self._set_attribute,
             cuLaunchKernel=self._launch,
+            cuLaunchKernelEx=self._launch_with_config,
         )
 
     def _load(self, image: Any) -> tuple[Any, Any]:
@@ -106,13 +109,27 @@ class _Hooks:
         return self._real["cuFuncSetAttribute"](function, *arguments)
 
     def _launch(self, function: Any, *arguments: Any) -> tuple[Any]:
-        engine = _why_not_run() if isinstance(function, _StandIn) else launch.Engine.CARD
-        if launch.admit(lambda: self._describe(function, arguments), engine):
+        grid, block, (shared_bytes, _, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
+        if self._admit(function, grid, block, shared_bytes, parameters):
             return self._real["cuLaunchKernel"](function, *arguments)
         return (self._results.CUDA_SUCCESS,)
 
-    def _describe(self, function: Any, arguments: tuple[Any, ...]) -> trace.Launch:
-        grid, block, (shared_bytes, _, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
+    def _launch_with_config(
+        self, config: Any, function: Any, parameters: Any, extra: Any
+    ) -> tuple[Any]:
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        block = config.blockDimX, config.blockDimY, config.blockDimZ
+        if self._admit(function, grid, block, config.sharedMemBytes, parameters):
+            return self._real["cuLaunchKernelEx"](config, function, parameters, extra)
+        return (self._results.CUDA_SUCCESS,)
+
+    def _admit(self, function: Any, *details: Any) -> bool:
+        engine = _why_not_run() if isinstance(function, _StandIn) else launch.Engine.CARD
+        return launch.admit(lambda: self._describe(function, *details), engine)
+
+    def _describe(
+        self, function: Any, grid: _Sizes, block: _Sizes, shared_bytes: int, parameters: Any
+    ) -> trace.Launch:
         kernel = self._kernels.get(int(function), _Kernel(None, "unknown"))
         compiled = kernel.compiled(prod(block), shared_bytes)
         described = {"block": str(block), **_describe(parameters)}
