@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu MI355X
 
-# Rendered by Kettle, checksum e7eaed06a19701ba. Change the variant, not this file.
+# Rendered by Kettle, checksum daa6f405931dd625. Change the variant, not this file.
 #
 # Our own kernels on the FP4 matrix instruction, with no aiter. Tiles follow the tokens that an
 # expert gets, and have not been timed on an MI355X.
@@ -11,12 +11,30 @@ import os
 os.environ["HIP_FORCE_DEV_KERNARG"] = "1"
 
 from functools import partial
-from math import gcd
+from math import ceil, gcd
 
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
+
+
+def activation_ties(tokens, topk, experts, hidden, inter):
+    """How the reference rounds activations to fp4: ties "away" or "even", or None for not at all.
+
+    It follows aiter's choice of kernels. Every listed shape has "away".
+    """
+    if tokens > 1024:
+        return "even"
+    # With at most one token an expert and idle compute units, aiter splits K and stays in bf16,
+    # except on the one layer that it has tuned.
+    pairs = 2 ** (tokens - 1).bit_length() * topk
+    splits = range(2, ceil(256 / (pairs * inter // 128)) + 1)
+    tuned = (hidden, inter, experts, topk) == (7168, 256, 257, 9)
+    if pairs <= experts and not tuned and any(hidden % (256 * split) == 0 for split in splits):
+        return None
+    return "away"
+
 
 # A call is three launches, and the host never waits for one. A pair is a token with one of its
 # experts, numbered token * topk + choice.
@@ -29,7 +47,7 @@ from triton.language.extra import libdevice
 @triton.jit
 def moe_prepare_kernel(
     hidden, topk_ids, x, out, routes, counts, pairs, size, EXPERTS: tl.constexpr,
-    CHUNK: tl.constexpr, TIES: tl.constexpr, STORE: tl.constexpr,
+    CHUNK: tl.constexpr, TIES: tl.constexpr,
 ):  # fmt: skip
     """The first programs route an expert each. The others take 2048 values of the tokens each."""
     program = tl.program_id(0).to(tl.int64)
@@ -46,11 +64,11 @@ def moe_prepare_kernel(
         row = (program - EXPERTS) * 16 + tl.arange(0, 16)[:, None]
         index = row * 128 + tl.arange(0, 128)[None, :]
         inside = row * 128 < size
-        STORE(x, size, row * 128, tl.load(hidden + index, inside, 0.0), inside, TIES)
+        store_as_mxfp4(x, size, row * 128, tl.load(hidden + index, inside, 0.0), inside, TIES)
         tl.store(out + index, 0.0, inside)
 
 
-def moe_prepare(data, store):
+def moe_prepare(data):
     """Scratch for both stages' inputs, the zeroed result, the routing and the rule for ties."""
     hidden, topk_ids = data[0].contiguous(), data[10].contiguous()
     (tokens, topk), size, pairs = topk_ids.shape, hidden.numel(), topk_ids.numel()
@@ -61,7 +79,7 @@ def moe_prepare(data, store):
     routes, counts = topk_ids.new_empty((experts, pairs)), topk_ids.new_empty(experts)
     chunk = min(triton.next_power_of_2(pairs), 2048)
     moe_prepare_kernel[(experts + triton.cdiv(size, 2048),)](
-        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store
+        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties
     )
     return x, middle, out, (routes, counts, pairs, experts), ties
 
@@ -83,23 +101,6 @@ def find_block(routes, counts, pairs, block, experts, EXPERTS: tl.constexpr, SIZ
     first = (block - tl.sum(tl.where(earlier, blocks, 0))) * SIZE
     left = tl.load(counts + expert, expert < EXPERTS, 0) - first
     return expert, routes + expert * pairs + first, left
-
-
-def activation_ties(tokens, topk, experts, hidden, inter):
-    """How the reference rounds activations to fp4: ties "away" or "even", or None for not at all.
-
-    It follows aiter's choice of kernels. Every listed shape has "away".
-    """
-    if tokens > 1024:
-        return "even"
-    # With at most one token an expert and idle compute units, aiter splits K and stays in bf16,
-    # except on the one layer that it has tuned.
-    pairs = triton.next_power_of_2(tokens) * topk
-    splits = range(2, triton.cdiv(256, pairs * inter // 128) + 1)
-    tuned = (hidden, inter, experts, topk) == (7168, 256, 257, 9)
-    if pairs <= experts and not tuned and any(hidden % (256 * split) == 0 for split in splits):
-        return None
-    return "away"
 
 
 @triton.jit
@@ -241,7 +242,7 @@ def moe_layer(
     data, *, block_m, block_k, up_block_n, up_warps, up_stages, down_block_n, down_warps,
     down_stages, down_tiles, cache_modifier="", **launch,
 ):  # fmt: skip
-    x, middle, out, routing, ties = moe_prepare(data, store_as_mxfp4)
+    x, middle, out, routing, ties = moe_prepare(data)
     up, down, up_scales, down_scales = (tensor.view(torch.uint8) for tensor in data[5:9])
     hidden, inter, topk = x.shape[1], middle.shape[1], data[10].shape[1]
     blocks = most_blocks(routing, block_m)
@@ -261,7 +262,7 @@ def moe_layer(
 
 # What most shapes use. A row of the table states only what differs.
 COMMON = partial(
-    moe_layer, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128, down_tiles=2,
+    moe_layer, down_tiles=2, block_k=512, up_block_n=128, up_warps=4, up_stages=2, down_block_n=128,
     down_warps=4, down_stages=2, matrix_instr_nonkdim=16,
 )  # fmt: skip
 

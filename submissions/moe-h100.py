@@ -1,87 +1,16 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 05fdc0382c487b6c. Change the variant, not this file.
+# Rendered by Kettle, checksum 5777b16d4e6b28ea. Change the variant, not this file.
 #
-# Weights decoded to bf16 in registers and multiplied by wgmma, with tiles timed on an H100.
+# Weights decoded to bf16 in registers and multiplied by wgmma, with blocks timed on an H100.
 
-from functools import partial
-from math import gcd
+from ctypes import c_uint, c_void_p
+from functools import cache, partial
+from math import ceil
 
 import torch
-import triton
-import triton.language as tl
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import async_copy
-from triton.language.extra import libdevice
-
-# A call is three launches, and the host never waits for one. A pair is a token with one of its
-# experts, numbered token * topk + choice.
-#   prepare  lists each expert's pairs, quantises the tokens and zeroes the result.
-#   up       multiplies by the gate and up weights, then stores SiLU(gate) * up, quantised, by pair.
-#   down     multiplies that by the down weights, and adds it, weighted, to the token's result.
-# A program of either stage takes one block of one expert's pairs, so idle experts are never read.
-
-
-@triton.jit
-def moe_prepare_kernel(
-    hidden, topk_ids, x, out, routes, counts, pairs, size, EXPERTS: tl.constexpr,
-    CHUNK: tl.constexpr, TIES: tl.constexpr, STORE: tl.constexpr,
-):  # fmt: skip
-    """The first programs route an expert each. The others take 2048 values of the tokens each."""
-    program = tl.program_id(0).to(tl.int64)
-    if program < EXPERTS:
-        count = 0
-        for start in range(0, pairs, CHUNK):
-            pair = start + tl.arange(0, CHUNK)
-            chosen = (tl.load(topk_ids + pair, pair < pairs, -1) == program).to(tl.int32)
-            place = count + tl.cumsum(chosen, 0) - 1
-            tl.store(routes + program * pairs + place, pair, chosen != 0)
-            count += tl.sum(chosen)
-        tl.store(counts + program, count)
-    else:
-        row = (program - EXPERTS) * 16 + tl.arange(0, 16)[:, None]
-        index = row * 128 + tl.arange(0, 128)[None, :]
-        inside = row * 128 < size
-        STORE(x, size, row * 128, tl.load(hidden + index, inside, 0.0), inside, TIES)
-        tl.store(out + index, 0.0, inside)
-
-
-def moe_prepare(data, store):
-    """Scratch for both stages' inputs, the zeroed result, the routing and the rule for ties."""
-    hidden, topk_ids = data[0].contiguous(), data[10].contiguous()
-    (tokens, topk), size, pairs = topk_ids.shape, hidden.numel(), topk_ids.numel()
-    experts, inter = data[5].shape[0], data[5].shape[1] // 2
-    ties = activation_ties(tokens, topk, experts, hidden.shape[1], inter)
-    x, out = torch.empty_like(hidden), torch.empty_like(hidden)
-    middle = hidden.new_empty((pairs, inter))
-    routes, counts = topk_ids.new_empty((experts, pairs)), topk_ids.new_empty(experts)
-    chunk = min(triton.next_power_of_2(pairs), 2048)
-    moe_prepare_kernel[(experts + triton.cdiv(size, 2048),)](
-        hidden, topk_ids, x, out, routes, counts, pairs, size, experts, chunk, ties, store
-    )
-    return x, middle, out, (routes, counts, pairs, experts), ties
-
-
-def most_blocks(routing, size):
-    """The most blocks of `size` pairs that any routing can need. Surplus programs end at once."""
-    _, _, pairs, experts = routing
-    active = min(experts, pairs)
-    return active + (pairs - active) // size
-
-
-@triton.jit
-def find_block(routes, counts, pairs, block, experts, EXPERTS: tl.constexpr, SIZE: tl.constexpr):
-    """A block's expert, a pointer to its first pair, and how many the expert has from there on."""
-    count = tl.load(counts + experts, experts < EXPERTS, 0)
-    blocks = (count + (SIZE - 1)) // SIZE
-    earlier = tl.cumsum(blocks, 0) <= block
-    expert = tl.sum(earlier.to(tl.int32)).to(tl.int64)
-    first = (block - tl.sum(tl.where(earlier, blocks, 0))) * SIZE
-    left = tl.load(counts + expert, expert < EXPERTS, 0) - first
-    return expert, routes + expert * pairs + first, left
+from cuda.bindings import driver, nvrtc
 
 
 def activation_ties(tokens, topk, experts, hidden, inter):
@@ -93,468 +22,703 @@ def activation_ties(tokens, topk, experts, hidden, inter):
         return "even"
     # With at most one token an expert and idle compute units, aiter splits K and stays in bf16,
     # except on the one layer that it has tuned.
-    pairs = triton.next_power_of_2(tokens) * topk
-    splits = range(2, triton.cdiv(256, pairs * inter // 128) + 1)
+    pairs = 2 ** (tokens - 1).bit_length() * topk
+    splits = range(2, ceil(256 / (pairs * inter // 128)) + 1)
     tuned = (hidden, inter, experts, topk) == (7168, 256, 257, 9)
     if pairs <= experts and not tuned and any(hidden % (256 * split) == 0 for split in splits):
         return None
     return "away"
 
 
-@triton.jit
-def round_to_fp4(x, TIES: tl.constexpr):
-    """A bf16 tile [R, C] as e2m1 values [R, C/32, 32] and a scale's exponent byte [R, C/32, 1]."""
-    groups = x.to(tl.float32).reshape(x.shape[0], x.shape[1] // 32, 32)
-    sizes = tl.abs(groups)
-    # The scale is 2^-2 of the group's largest power of two. It doubles from a significand of 1.75,
-    # or from 1.5 in the quantiser that ties to even.
-    CARRY: tl.constexpr = 0x200000 if TIES == "away" else 0x400000
-    largest = tl.max(sizes, 2, keep_dims=True).to(tl.int32, bitcast=True)
-    scales = tl.maximum(((largest + CARRY) >> 23) - 2, 0)
-    sizes = tl.minimum(sizes * ((254 - scales) << 23).to(tl.float32, bitcast=True), 6.0)
-    if TIES == "away":
-        # The lowest bit, which no bf16 value has, tips every tie upwards.
-        sizes = (sizes.to(tl.int32, bitcast=True) | 1).to(tl.float32, bitcast=True)
-    # e2m1 steps by 0.5 below 2, by 1 below 4, then by 2. Adding 2^23 steps rounds to a whole one.
-    binade = tl.maximum(sizes, 1.0).to(tl.int32, bitcast=True) >> 23
-    steps = ((binade + 22) << 23).to(tl.float32, bitcast=True)
-    sizes = (sizes + steps) - steps
-    return tl.where(groups < 0, -sizes, sizes), scales
+MOE_PREPARE = r"""
+// The first of a call's two launches sorts the pairs into blocks, quantises the tokens and zeroes
+// the result. A pair is a token with one of its experts, numbered token * TOPK + choice.
+using u8 = unsigned char;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+constexpr u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
+constexpr u32 WIDEST = BLOCK_M + EXTRA_M;
+
+// Some pairs of one expert. `done` counts the groups of 32 columns that its first stage has stored.
+struct alignas(16) Block { u32 expert, count, done, unused, pairs[WIDEST]; };
+// `tickets` counts the items of work that the second launch has handed out.
+struct Plan { u32 tickets, count, unused[30]; Block blocks[1]; };
+
+// ---- Activations: bf16 values, already rounded to fp4, in the order that weights decode in ----
+
+enum { UNQUANTISED, TIES_AWAY, TIES_EVEN };
+
+u32 pack(float low, float high) {
+  u32 both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+float low(u32 both) { return __uint_as_float(both << 16); }
+float high(u32 both) { return __uint_as_float(both & 0xFFFF0000); }
+float power_of_two(int biased_exponent) { return __int_as_float(biased_exponent << 23); }
+
+float round_to_fp4(float x, int scale) {
+  float size = fminf(fabsf(x) * power_of_two(254 - scale), 6.0f);
+  // The lowest bit, which no bf16 value has, tips every tie upwards.
+  if (TIES == TIES_AWAY) size = __int_as_float(__float_as_int(size) | 1);
+  // e2m1 steps by 0.5 below 2, by 1 below 4, then by 2. Adding 2^23 steps rounds to a whole one.
+  const float steps = power_of_two((__float_as_int(fmaxf(size, 1.0f)) >> 23) + 22);
+  return copysignf((size + steps) - steps, x) * power_of_two(scale);
+}
+
+// Eight lanes hold a group of 32 values as 16 words. Each has this word, and the next but one.
+u32 first_word() { return threadIdx.x % 8 / 2 * 4 + threadIdx.x % 2; }
+
+// Weights decode as value i beside i + 4, and four groups take turns, two values at a time.
+void store_activations(u32 *row, u32 group, u32 first, u32 second, bool is_wanted) {
+  float x[] = {low(first), low(second), high(first), high(second)};
+  if (TIES != UNQUANTISED) {
+    float largest = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
+    #pragma unroll
+    for (u32 other = 1; other < 8; other *= 2)
+      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, other));
+    // The scale is 2^-2 of the largest value's power of two. It doubles from a significand of
+    // 1.75, or from 1.5 in the quantiser that ties to even.
+    constexpr int CARRY = TIES == TIES_AWAY ? 0x200000 : 0x400000;
+    const int scale = max(((__float_as_int(largest) + CARRY) >> 23) - 2, 0);
+    #pragma unroll
+    for (float &value : x) value = round_to_fp4(value, scale);
+  }
+  row += u64(group / 4) * 64 + threadIdx.x % 8 * 8 + group % 4;
+  if (is_wanted) row[0] = pack(x[0], x[1]), row[4] = pack(x[2], x[3]);
+}
+
+// ---- Routing ----
+
+template <class Work>
+void for_my_pairs(const int *experts, u32 pairs, Work work) {
+  constexpr u32 AT_ONCE = 9;  // loads in flight
+  for (u32 first = threadIdx.x; first < pairs; first += AT_ONCE * PREPARERS) {
+    u32 chosen[AT_ONCE];
+    #pragma unroll
+    for (u32 i = 0; i < AT_ONCE; ++i) chosen[i] = experts[min(first + i * PREPARERS, pairs - 1)];
+    #pragma unroll
+    for (u32 i = 0; i < AT_ONCE; ++i)
+      if (first + i * PREPARERS < pairs) work(first + i * PREPARERS, chosen[i]);
+  }
+}
+
+// An expert with more pairs than one block takes is cut into equal blocks of at most BLOCK_M.
+u32 blocks_for(u32 count) { return count > WIDEST ? ceil_div(count, BLOCK_M) : count > 0; }
+
+// Every router counts all pairs, but lists only its own experts': scattered stores are slow.
+void route(const int *experts, u32 pairs, Plan &plan) {
+  __shared__ u32 counts[EXPERTS], sizes[EXPERTS], firsts[EXPERTS];
+  for (u32 e = threadIdx.x; e < EXPERTS; e += PREPARERS) counts[e] = 0;
+  __syncthreads();
+  for_my_pairs(experts, pairs, [&](u32, u32 expert) { atomicAdd(&counts[expert], 1); });
+  __syncthreads();
+  for (u32 e = threadIdx.x; e < EXPERTS; e += PREPARERS)
+    sizes[e] = ceil_div(counts[e], max(blocks_for(counts[e]), 1));
+  __syncthreads();
+
+  // The largest blocks come first, so that small ones fill the gaps at the end.
+  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  for (u32 mine = blockIdx.x + warp * ROUTERS; mine < EXPERTS; mine += PREPARERS / 32 * ROUTERS) {
+    const u32 size = sizes[mine], count = counts[mine];
+    u32 earlier = 0, all = 0;
+    for (u32 e = lane; e < EXPERTS; e += 32) {
+      all += blocks_for(counts[e]);
+      if (sizes[e] > size || (sizes[e] == size && e < mine)) earlier += blocks_for(counts[e]);
+    }
+    earlier = __reduce_add_sync(~0u, earlier), all = __reduce_add_sync(~0u, all);
+    if (lane == 0) firsts[mine] = earlier;
+    if (lane == 0 && mine == 0) plan.tickets = 0, plan.count = all;
+    for (u32 i = lane; i < blocks_for(count); i += 32) {
+      Block &block = plan.blocks[earlier + i];
+      block.expert = mine, block.count = min(size, count - i * size), block.done = 0;
+    }
+  }
+  __syncthreads();
+  for_my_pairs(experts, pairs, [&](u32 pair, u32 expert) {
+    if (expert % ROUTERS != blockIdx.x) return;
+    const u32 rank = atomicSub(&counts[expert], 1) - 1, size = sizes[expert];
+    plan.blocks[firsts[expert] + rank / size].pairs[rank % size] = pair;
+  });
+}
+
+// The first ROUTERS programs route. Each thread of the others takes four values of two groups.
+extern "C" __global__ void __launch_bounds__(PREPARERS)
+moe_prepare(const u32 *hidden, const int *experts, Plan *plan, u32 *x, uint2 *out, u32 tokens) {
+  asm volatile("griddepcontrol.launch_dependents;");
+  if (blockIdx.x < ROUTERS) return route(experts, tokens * TOPK, *plan);
+  const u32 groups = tokens * (HIDDEN / 32);
+  const u32 first = (blockIdx.x - ROUTERS) * (PREPARERS / 4) + threadIdx.x / 8;
+  u32 words[2][2];
+  #pragma unroll
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 *from = hidden + u64(min(first + i * (PREPARERS / 8), groups - 1)) * 16;
+    words[i][0] = from[first_word()], words[i][1] = from[first_word() + 2];
+  }
+  #pragma unroll
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 group = first + i * (PREPARERS / 8);
+    if (group < groups) out[u64(group) * 8 + threadIdx.x % 8] = {};
+    store_activations(x, group, words[i][0], words[i][1], group < groups);
+  }
+}
+"""
 
 
-@triton.jit
-def gated(gate, up):
-    """SiLU(gate) * up in bf16. The quicker tl.exp and `/` would now and then flip an fp4 code."""
-    return (tl.div_rn(gate, 1.0 + libdevice.exp(-gate)) * up).to(tl.bfloat16)
+MOE_COPIES = r"""
+// The second launch has one program on each SM, which takes items of work from a common queue:
+// first every block's first stage (up), then every block's second stage (down). An item is one
+// block by one or more tiles of 256 rows of weights. A tile of up is half gate and half up.
+// Four warps fill a ring in shared memory, 128 of K to a step, and MULTIPLIERS warps empty it.
+constexpr u32 MULTIPLIERS = 16;
+constexpr u32 UP_ITEMS = INTER / 128, DOWN_ITEMS = ceil_div(HIDDEN / 256, DOWN_TILES);  // a block
+// Decoded weights are this much too small, so that every scale from 2^-100 to 2^33 is exact.
+constexpr float HEADROOM = 0x1p32f;
+
+u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
+
+// An mbarrier. A phase ends when all of its arrivals are in, and phase -1 has always ended.
+struct Barrier {
+  u64 state;
+  u32 address() { return shared_address(&state); }
+  void set_up(u32 arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory");
+  }
+  void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0)
+      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory");
+  }
+  void arrive_when_copied() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(address()) : "memory");
+  }
+  void wait(u32 phase) {
+    asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
+                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
+  }
+};
+
+struct alignas(16) Item {
+  u32 count, is_up, first_tile, tiles, expert, block;  // a count of 0 ends the program
+  u32 pairs[WIDEST], tokens[WIDEST];
+  alignas(8) float weights[WIDEST];
+};
+struct Stage {
+  uint4 tokens[2][WIDEST][8];       // wgmma's 128-byte swizzle: piece p of row r is at p ^ r % 8
+  uint4 codes[MULTIPLIERS][4][16];  // [warp][group][row], with rows at `place_of`
+  uint4 scales[8][16];              // for each 32 rows: [group][16 rows][odd step][row / 16]
+};
+// Where four warps turn their sums around, to a row for each pair. The padding spreads the banks.
+union alignas(16) Scratch { float sums[16][68]; u32 terms[32][36]; };
+
+constexpr u32 ITEMS = 3, BESIDE_STAGES = 4 * sizeof(Scratch) + ITEMS * sizeof(Item) + 256;
+constexpr u32 STAGES = (SHARED_BYTES - BESIDE_STAGES) / sizeof(Stage);
+struct Shared {
+  Stage stages[STAGES];
+  Scratch scratch[4];
+  Item items[ITEMS];
+  Barrier filled[STAGES], emptied[STAGES], described[ITEMS], finished[ITEMS], next_is_wanted;
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES);
+
+// Keeps the rows that eight neighbouring lanes read in different banks.
+u32 place_of(u32 group, u32 row) { return row ^ group % 2 ^ group / 2 * 4; }
+
+template <u32 SIZE>
+struct RingPlace {
+  u32 slot = 0, lap = 0;
+  void advance() { if (++slot == SIZE) slot = 0, ++lap; }
+};
+using StagePlace = RingPlace<STAGES>;
+
+bool wait_for_item(Shared &shared, RingPlace<ITEMS> at) {
+  shared.described[at.slot].wait(at.lap);
+  return shared.items[at.slot].count > 0;
+}
+
+// ---- One warp takes items from the queue and describes them ----
+
+void describe(Item &item, const Block &block, const float *topk_weights, bool is_up, u32 lane) {
+  constexpr u32 EACH = ceil_div(WIDEST, 32);
+  const u32 count = __ldcg(&block.count), expert = __ldcg(&block.expert);
+  u32 pairs[EACH];  // read past the count too, so as not to wait for it
+  #pragma unroll
+  for (u32 i = 0; i < EACH; ++i) pairs[i] = __ldcg(&block.pairs[min(32 * i + lane, WIDEST - 1)]);
+  float weights[EACH];
+  #pragma unroll
+  for (u32 i = 0; i < EACH; ++i)
+    weights[i] = !is_up && 32 * i + lane < count ? topk_weights[pairs[i]] * HEADROOM : 0;
+  #pragma unroll
+  for (u32 i = 0; i < EACH; ++i)
+    if (const u32 row = 32 * i + lane; row < WIDEST) {
+      item.pairs[row] = pairs[i], item.tokens[row] = pairs[i] / TOPK;
+      item.weights[row] = weights[i];
+    }
+  if (lane == 0) item.count = count, item.expert = expert, item.is_up = is_up;
+}
+
+// An item of down waits only for items that running programs have taken, so none waits for ever.
+void schedule(Shared &shared, Plan &plan, const float *topk_weights, u32 lane) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");  // for the first launch
+  const u32 blocks = plan.count;
+  RingPlace<ITEMS> at;
+  for (u32 taken = 0;; ++taken, at.advance()) {
+    shared.next_is_wanted.wait(taken - 1);
+    const u32 ticket = __shfl_sync(~0u, lane == 0 ? atomicAdd(&plan.tickets, 1) : 0, 0);
+    const bool is_up = ticket < blocks * UP_ITEMS;
+    const u32 down = ticket - blocks * UP_ITEMS;
+    const u32 block = is_up ? ticket / UP_ITEMS : down / DOWN_ITEMS;
+    shared.finished[at.slot].wait(at.lap - 1);
+    Item &item = shared.items[at.slot];
+    if (block >= blocks) {
+      if (lane == 0) item.count = 0;
+      return shared.described[at.slot].arrive_as_warp();
+    }
+    if (lane == 0) {
+      item.block = block;
+      item.first_tile = is_up ? ticket % UP_ITEMS : down % DOWN_ITEMS * DOWN_TILES;
+      item.tiles = is_up ? 1 : min(DOWN_TILES, HIDDEN / 256 - item.first_tile);
+    }
+    describe(item, plan.blocks[block], topk_weights, is_up, lane);
+    shared.described[at.slot].arrive_as_warp();
+  }
+}
+
+// ---- One warp copies weights ----
+
+void copy(uint4 &to, const u8 *from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :: "r"(shared_address(&to)), "l"(from) : "memory");
+}
+// Codes are read once, so they should leave L2 before the activations and the result do.
+void copy_once(uint4 &to, const u8 *from, u64 evict_first) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+               :: "r"(shared_address(&to)), "l"(from), "l"(evict_first) : "memory");
+}
+
+// Codes are stored [16 rows][group][row][16 bytes], and scales in 256 bytes for 32 rows by 256 of
+// K. Each quarter of a tile is two bands of 32 rows: in up, one of gate and the same one of up.
+template <bool IS_UP>
+void copy_weights(Shared &shared, StagePlace &at, const Item &item, const u8 *codes,
+                  const u8 *scales, u32 lane) {
+  constexpr u32 K = IS_UP ? HIDDEN : INTER, ROWS = IS_UP ? 2 * INTER : HIDDEN, STEPS = K / 128;
+  constexpr u64 BAND = IS_UP ? INTER : 32, QUARTER = IS_UP ? 32 : 64;
+  u64 evict_first;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(evict_first));
+  const u64 row = u64(item.expert) * ROWS + item.first_tile * 4 * QUARTER;
+  codes += row * (K / 2) + lane * 16;
+  scales += (row + lane / 16 * BAND) * (K / 32) + lane % 16 * 16;
+  // The next item is taken late, to balance the SMs, but in time to keep the ring full.
+  const u32 steps = item.tiles * STEPS, ask_at = steps - min(steps, 3);
+  #pragma unroll 1
+  for (u32 step = 0; step < steps; ++step, at.advance()) {
+    shared.emptied[at.slot].wait(at.lap - 1);
+    if (step == ask_at) shared.next_is_wanted.arrive_as_warp();
+    Stage &stage = shared.stages[at.slot];
+    const u32 k = IS_UP ? step : step % STEPS, rows_done = IS_UP ? 0 : step / STEPS * 256;
+    const u8 *from = codes + rows_done * (K / 2) + k * 1024;
+    #pragma unroll
+    for (u32 i = 0; i < 2 * MULTIPLIERS; ++i) {
+      const u32 warp = i / 2, group = i % 2 * 2 + lane / 16;
+      const u64 first_row = warp / 4 * QUARTER + warp / 2 % 2 * BAND + warp % 2 * 16;
+      copy_once(stage.codes[warp][group][place_of(group, lane % 16)],
+                from + first_row * (K / 2) + i % 2 * 512, evict_first);
+    }
+    from = scales + rows_done * (K / 32) + k / 2 * 256;
+    #pragma unroll
+    for (u32 i = 0; i < 4; ++i)
+      copy(stage.scales[2 * i + lane / 16][lane % 16], from + i * QUARTER * (K / 32));
+    shared.filled[at.slot].arrive_when_copied();
+  }
+}
+
+// ---- Two warps copy activations ----
+
+// The ring's rows past the count keep old bytes, and the sums that come of them are never stored.
+void copy_activations(Shared &shared, StagePlace &at, const Item &item, const Plan &plan,
+                      const u8 *x, const u8 *middle) {
+  const u32 first = threadIdx.x % 64 / 8, piece = threadIdx.x % 8, count = item.count;
+  const u32 row_bytes = item.is_up ? 2 * HIDDEN : 2 * INTER;
+  const u32 *rows = item.is_up ? item.tokens : item.pairs;
+  const u8 *source = (item.is_up ? x : middle) + piece * 16;
+  if (!item.is_up)
+    for (u32 done = 0; done < INTER / 32;)
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];"
+                   : "=r"(done) : "l"(&plan.blocks[item.block].done) : "memory");
+  #pragma unroll 1
+  for (u32 tile = item.tiles; tile; --tile)
+    #pragma unroll 1
+    for (u32 offset = 0; offset < row_bytes; offset += 256, at.advance()) {
+      shared.emptied[at.slot].wait(at.lap - 1);
+      const u8 *step = source + offset;
+      asm volatile("" : "+l"(step));  // or the compiler adds it up again for each row
+      uint4 *to = &shared.stages[at.slot].tokens[0][first][piece ^ first];
+      #pragma unroll
+      for (u32 start = 0; start < WIDEST; start += 32) {
+        if (start >= count) break;
+        u32 four[4];
+        #pragma unroll
+        for (u32 i = 0; i < 4 && start + 8 * i < WIDEST; ++i) four[i] = rows[first + start + 8 * i];
+        #pragma unroll
+        for (u32 i = 0; i < 4 && start + 8 * i < WIDEST; ++i)
+          asm volatile("{ .reg .pred inside; setp.lt.s32 inside, %2, %3;"
+                       "@inside cp.async.cg.shared.global [%0], [%1], 16;"
+                       "@inside cp.async.cg.shared.global [%0 + %4], [%1 + 128], 16; }"
+                       :: "r"(shared_address(to + (start + 8 * i) * 8)),
+                          "l"(step + u64(four[i]) * row_bytes), "r"(start + 8 * i),
+                          "r"(count - first), "n"(WIDEST * 128) : "memory");
+      }
+      shared.filled[at.slot].arrive_when_copied();
+    }
+}
+"""
 
 
-# Hopper has no fp4 instruction, so weights are decoded to bf16 in registers, as wgmma's 64-row
-# operand, and a block's few tokens are its narrow one. K goes in steps of 128. Of the four lanes
-# that share a row, each takes one scale group, which is four words of eight codes. That reorders
-# K, so activations are stored in the same order, as bf16 values already rounded to fp4.
+MOE_PRODUCTS = r"""
+// Hopper has no fp4 instruction, so weights are decoded to bf16 in registers, as wgmma's 64-row
+// operand, and a block's pairs are its narrow one. Each warp takes 16 rows of the tile. Lane
+// 4g + t decodes group t of each step, from rows 2g and 2g + 1. For each band of eight pairs it
+// gets those rows' sums: (x, z) for pair 2t, and (y, w) for pair 2t + 1.
+constexpr u32 BOTH = 0x00010001;
 
-# Decoded weights are this much too small, so that every scale from 2^-100 to 2^33 is exact.
-HEADROOM = gl.constexpr(2.0**32)
-# Triton 3.7 renamed it.
-block_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
+// Codes come out times 2^-126, and 2^94 leaves HEADROOM. A scale past 2^33 gives inf.
+u32 factor_of(u32 four_scales, u32 byte) {
+  return min(__byte_perm(four_scales, 0, 0x4440 + byte) + 94, 255) * (BOTH << 7);
+}
+
+// A code with its sign in bit 15 and the rest in bits 8 to 6 is its value * 2^-126 in bf16.
+u32 two_weights(u32 bits, u32 factor) {
+  bits &= 0x81C0 * BOTH;
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(bits) : "r"(factor));
+  return bits;
+}
+
+// Codes 0 and 4, then 1 and 5, of a word; in its second half, 2 and 6, then 3 and 7.
+void decode(u32 word, u32 half, u32 factor, u32 &first, u32 &second) {
+  const u32 signs = half ? word : word << 8, sizes = half ? word >> 6 : word << 2;
+  u32 bits;  // (signs & mask) | (sizes & ~mask): the second two in place, the first 4 bits lower
+  asm("lop3.b32 %0, %1, %2, %3, 0xCA;" : "=r"(bits) : "n"(0x8800 * BOTH), "r"(signs), "r"(sizes));
+  first = two_weights(bits << 4, factor);
+  second = two_weights(bits, factor);
+}
+
+// Keeps the compiler from touching the sums among the wgmmas, which would make each one wait.
+template <u32 BANDS>
+void pin(float4 (&sums)[BANDS]) {
+  #pragma unroll
+  for (float4 &s : sums) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w) :: "memory");
+}
+
+// While four warps wait for their wgmmas, the other twelve decode.
+template <u32 BANDS>
+__forceinline__ void multiply(Shared &shared, StagePlace &at, u32 steps, u32 warp,
+                              float4 (&sums)[BANDS]) {
+  // Past 128 pairs, the registers hold fewer weights at once, and one wgmma cannot name all sums.
+  constexpr u32 BATCH = BANDS > 16 ? 2 : 4, FIRST_BANDS = BANDS > 16 ? 8 : BANDS;
+  const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  pin(sums);
+  #pragma unroll 1
+  for (u32 step = 0; step < steps; ++step, at.advance()) {
+    Stage &stage = shared.stages[at.slot];
+    shared.filled[at.slot].wait(at.lap);
+    const uint4 even = stage.codes[warp][t][place_of(t, 2 * g)];
+    const uint4 odd = stage.codes[warp][t][place_of(t, 2 * g + 1)];
+    const u32 even_words[] = {even.x, even.y, even.z, even.w};
+    const u32 odd_words[] = {odd.x, odd.y, odd.z, odd.w};
+    const uint2 scales = reinterpret_cast<uint2 *>(stage.scales[warp / 2])[8 * t + g];
+    const u32 even_factor = factor_of(scales.x, step % 2 * 2 + warp % 2);
+    const u32 odd_factor = factor_of(scales.y, step % 2 * 2 + warp % 2);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // lets wgmma see the copies
+    // wgmma's descriptor: the address in units of 16 bytes, 1024 bytes a band, and the swizzle.
+    const u64 tokens = (shared_address(stage.tokens) & 0x3FFFF) / 16 | 1 << 16
+                       | u64(1024 / 16) << 32 | u64(1) << 62;
+    #pragma unroll
+    for (u32 first = 0; first < 8; first += BATCH) {
+      u32 weights[BATCH][4];
+      #pragma unroll
+      for (u32 i = 0; i < BATCH; ++i) {
+        u32(&w)[4] = weights[i];
+        decode(even_words[(first + i) / 2], i % 2, even_factor, w[0], w[2]);
+        decode(odd_words[(first + i) / 2], i % 2, odd_factor, w[1], w[3]);
+        asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) :: "memory");
+      }
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      #pragma unroll
+      for (u32 i = 0; i < BATCH; ++i) {
+        const u64 columns = tokens + (first + i) / 4 * WIDEST * 8 + (first + i) % 4 * 2;
+        wgmma<FIRST_BANDS>(sums, weights[i], columns);
+        if constexpr (FIRST_BANDS < BANDS)
+          wgmma<BANDS - FIRST_BANDS>(sums + FIRST_BANDS, weights[i], columns + FIRST_BANDS * 64);
+      }
+      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    }
+    shared.emptied[at.slot].arrive_as_warp();
+  }
+  pin(sums);
+}
+
+void sync_quarter(u32 warp) { asm volatile("bar.sync %0, 128;" :: "r"(1 + warp / 4) : "memory"); }
+
+// SiLU(gate) * up. The quicker exponential and division would now and then flip an fp4 code.
+float gated(float gate, float up) {
+  gate *= HEADROOM;
+  return __fdiv_rn(gate, 1.0f + expf(-gate)) * (up * HEADROOM);
+}
+
+// A quarter of up gives one group of the second stage's input, for 16 pairs at a time.
+template <u32 BANDS>
+__forceinline__ void store_gated(Shared &shared, const Item &item, u32 count, u32 warp,
+                                 const float4 (&sums)[BANDS], Plan &plan, u32 *middle) {
+  u32 thread;  // read afresh, so that these addresses take no registers during the product
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  const u32 g = thread % 32 / 4, t = thread % 4, mine = thread % 128 / 8;
+  auto &rows = shared.scratch[warp / 4].sums;
+  #pragma unroll 1
+  for (u32 first = 0; first < 8 * BANDS; first += 16) {
+    sync_quarter(warp);
+    #pragma unroll
+    for (u32 band = 0; band < BANDS; ++band)
+      if (band / 2 * 16 == first) {
+        const auto [x, y, z, w] = sums[band];
+        reinterpret_cast<float2 *>(rows[band % 2 * 8 + 2 * t])[warp % 4 * 8 + g] = {x, z};
+        reinterpret_cast<float2 *>(rows[band % 2 * 8 + 2 * t + 1])[warp % 4 * 8 + g] = {y, w};
+      }
+    sync_quarter(warp);
+    if (first + mine / 4 * 4 >= count) continue;  // the whole warp
+    const u32 row = min(first + mine, count - 1);
+    const float2 *from = reinterpret_cast<float2 *>(rows[row - first]) + first_word();
+    u32 words[2];
+    #pragma unroll
+    for (u32 i = 0; i < 2; ++i) {
+      const float2 gate = from[2 * i], up = from[2 * i + 16];
+      words[i] = pack(gated(gate.x, up.x), gated(gate.y, up.y));
+    }
+    store_activations(middle + u64(item.pairs[row]) * (INTER / 2), item.first_tile * 4 + warp / 4,
+                      words[0], words[1], first + mine < count);
+  }
+  sync_quarter(warp);
+  if (threadIdx.x % 128 == 0)
+    asm volatile("red.release.gpu.add.u32 [%0], 1;"
+                 :: "l"(&plan.blocks[item.block].done) : "memory");
+}
+
+// Like the reference, round each expert's term to bf16 and add it in bf16.
+template <u32 BANDS>
+__forceinline__ void add_weighted(Shared &shared, const Item &item, u32 count, u32 warp,
+                                  const float4 (&sums)[BANDS], u32 *out) {
+  const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, piece = threadIdx.x % 8;
+  auto &rows = shared.scratch[warp / 4].terms;
+  #pragma unroll
+  for (u32 first = 0; first < 8 * BANDS; first += 32) {
+    sync_quarter(warp);
+    #pragma unroll
+    for (u32 i = 0; i < 32 && first + i < 8 * BANDS; i += 8) {
+      const auto [x, y, z, w] = sums[(first + i) / 8];
+      const float2 weights = reinterpret_cast<const float2 *>(item.weights + first + i)[t];
+      rows[i + 2 * t][warp % 4 * 8 + g] = pack(x * weights.x, z * weights.x);
+      rows[i + 2 * t + 1][warp % 4 * 8 + g] = pack(y * weights.y, w * weights.y);
+    }
+    sync_quarter(warp);
+    #pragma unroll
+    for (u32 i = 0; i < 32 && first + i < 8 * BANDS; i += 16) {
+      const u32 mine = i + threadIdx.x % 128 / 8;
+      const uint4 terms = reinterpret_cast<uint4 *>(rows[mine])[piece];
+      if (first + i + 16 < 8 * BANDS || first + mine < count)
+        asm volatile("red.global.add.noftz.v4.bf16x2 [%0], { %1, %2, %3, %4 };"
+                     :: "l"(out + u64(item.tokens[first + mine]) * (HIDDEN / 2) + warp / 4 * 32
+                            + piece * 4),
+                        "r"(terms.x), "r"(terms.y), "r"(terms.z), "r"(terms.w));
+    }
+  }
+}
+
+// One tile, with the narrowest wgmma from LEAST to MOST bands that holds the item's pairs.
+template <u32 LEAST, u32 MOST>
+__forceinline__ void do_tile(Shared &shared, StagePlace &at, const Item &item, u32 count,
+                             bool is_up, u32 tile, u32 warp, Plan &plan, u32 *middle, u32 *out) {
+  if constexpr (constexpr u32 HALF = (LEAST + MOST) / 2; LEAST < MOST) {
+    if (count <= 8 * HALF)
+      do_tile<LEAST, HALF>(shared, at, item, count, is_up, tile, warp, plan, middle, out);
+    else
+      do_tile<HALF + 1, MOST>(shared, at, item, count, is_up, tile, warp, plan, middle, out);
+  } else {
+    float4 sums[LEAST] = {};
+    multiply(shared, at, is_up ? HIDDEN / 128 : INTER / 128, warp, sums);
+    if (is_up) store_gated(shared, item, count, warp, sums, plan, middle);
+    else add_weighted(shared, item, count, warp, sums, out + (item.first_tile + tile) * 128);
+  }
+}
+
+// Tells the compiler that a whole warp has the same value.
+u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+extern "C" __global__ void __launch_bounds__(32 * (MULTIPLIERS + 4), 1)
+moe_experts(Plan *plan, const u8 *x, const u8 *up_codes, const u8 *down_codes, const u8 *up_scales,
+            const u8 *down_scales, const float *topk_weights, u32 *middle, u32 *out) {
+  extern __shared__ __align__(1024) u8 bytes[];
+  Shared &shared = *reinterpret_cast<Shared *>(bytes);
+  const u32 warp = uniform(threadIdx.x / 32), lane = threadIdx.x % 32, i = threadIdx.x;
+  if (i < STAGES) shared.filled[i].set_up(3 * 32), shared.emptied[i].set_up(MULTIPLIERS);
+  if (i < ITEMS) shared.described[i].set_up(1), shared.finished[i].set_up(MULTIPLIERS);
+  if (i == 0) shared.next_is_wanted.set_up(1);
+  __syncthreads();
+
+  StagePlace at;
+  RingPlace<ITEMS> next;
+  if (warp >= MULTIPLIERS) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    if (warp == MULTIPLIERS) {
+      schedule(shared, *plan, topk_weights, lane);
+    } else if (warp == MULTIPLIERS + 1) {
+      for (; wait_for_item(shared, next); next.advance()) {
+        const Item &item = shared.items[next.slot];
+        if (item.is_up) copy_weights<true>(shared, at, item, up_codes, up_scales, lane);
+        else copy_weights<false>(shared, at, item, down_codes, down_scales, lane);
+      }
+    } else {
+      for (; wait_for_item(shared, next); next.advance())
+        copy_activations(shared, at, shared.items[next.slot], *plan, x, (const u8 *)middle);
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+    for (; wait_for_item(shared, next); next.advance()) {
+      const Item &item = shared.items[next.slot];
+      #pragma unroll 1
+      for (u32 tile = 0; tile < item.tiles; ++tile)
+        do_tile<1, WIDEST / 8>(shared, at, item, uniform(item.count), uniform(item.is_up), tile,
+                               warp, *plan, middle, out);
+      shared.finished[next.slot].arrive_as_warp();
+    }
+  }
+}
+"""
 
 
-@gluon.constexpr_function
-def row_layout(columns, width, warps):
-    """Each thread holds `width` neighbours of a row."""
-    lanes = columns // width
-    return gl.BlockedLayout([1, width], [32 // lanes, lanes], [warps, 1], [1, 0])
+def cuda_result(status, value=None):
+    if status:
+        raise RuntimeError(f"a CUDA call failed with {status!r}")
+    return value
 
 
-@gluon.constexpr_function
-def mma_layout(tokens, warps):
-    return gl.NVMMADistributedLayout([3, 0], [warps, 1], [16, tokens, 16])
+def build_cuda(source, constants):
+    """Compile for an H100 and load. NVRTC comes with torch, so no toolkit is needed."""
+    program = cuda_result(*nvrtc.nvrtcCreateProgram(source.encode(), b"hopper.cu", 0, [], []))
+    options = [b"-arch=sm_90a", b"-std=c++17", b"-default-device"]
+    options += [f"-D{name.upper()}={value}u".encode() for name, value in constants.items()]
+    (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    if failed:
+        log = bytearray(cuda_result(*nvrtc.nvrtcGetProgramLogSize(program)))
+        cuda_result(*nvrtc.nvrtcGetProgramLog(program, log))
+        raise RuntimeError(log.decode().rstrip("\0\n"))
+    cubin = bytearray(cuda_result(*nvrtc.nvrtcGetCUBINSize(program)))
+    cuda_result(*nvrtc.nvrtcGetCUBIN(program, cubin))
+    cuda_result(*nvrtc.nvrtcDestroyProgram(program))
+    return cuda_result(*driver.cuModuleLoadData(bytes(cubin)))
 
 
-@gluon.constexpr_function
-def scale_layout(rows, warps):
-    """Word 16 * group + row of a band of 32 rows goes to the two warps that share the band."""
-    bands = [[1 << bit, 0] for bit in range((rows // 32).bit_length() - 1)]
-    across = warps.bit_length() - 2
-    lanes = [[0, 16], [0, 32], [0, 1], [0, 2], [0, 4]]
-    return gl.DistributedLinearLayout(
-        [[0, 8], *bands[across:]], lanes, [[0, 0], *bands[:across]], [], [rows // 32, 64]
-    )
+def cuda_kernel(module, name, shared_bytes):
+    function = cuda_result(*driver.cuModuleGetFunction(module, name.encode()))
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    cuda_result(*driver.cuFuncSetAttribute(function, limit, shared_bytes))
+    return function
 
 
-@gluon.jit
-def read_weights(code_tile, scale_tile, k):
-    """From shared memory, four words of codes and their scale as two bf16, each [rows, 4 groups].
-
-    A band of 16 rows of codes is stored [group, row, word]. Scales are stored [band of 32 rows,
-    group, row % 16], and the bytes of a word are [odd step of K, row // 16].
-    """
-    ROWS: gl.constexpr = 2 * code_tile.shape[0]
-    WARPS: gl.constexpr = gl.num_warps()
-    words = code_tile.load(gl.BlockedLayout([2, 4], [4, 8], [WARPS, 1], [0, 1]))
-    words = words.reshape(ROWS // 16, 4, 16, 4).permute(0, 2, 1, 3)
-    even, odd = gl.split(words.reshape(ROWS, 4, 2, 2))
-    first, third = gl.split(even)
-    second, fourth = gl.split(odd)
-
-    SPREAD: gl.constexpr = gl.BlockedLayout(
-        [1, 1, 2, 1], [1, 1, 4, 8], [WARPS // 2, 2, 1, 1], [2, 3, 1, 0]
-    )
-    scales = scale_tile.load(scale_layout(ROWS, WARPS)).reshape(ROWS // 32, 8, 8)
-    scales = gl.convert_layout(scales, gl.SliceLayout(1, SPREAD), assert_trivial=True)
-    half = gl.arange(0, 2, gl.SliceLayout(0, gl.SliceLayout(2, gl.SliceLayout(3, SPREAD))))
-    shift = (k % 2 * 16 + half * 8).to(gl.uint32)[None, :, None, None]
-    # Codes will come out times 2^-126, and 2^94 leaves HEADROOM. A scale past 2^33 gives inf.
-    factors = gl.minimum((scales[:, None, :, :] >> shift & 0xFF) + 94, 255) * 0x00800080
-    factors = factors.reshape(ROWS // 16, 4, 16).permute(0, 2, 1).reshape(ROWS, 4)
-    factors = gl.convert_layout(factors, first.type.layout, assert_trivial=True)
-    return (first, second, third, fourth), factors
+PREPARERS, ROUTERS, SHARED_BYTES = 512, 64, 232448
 
 
-@gluon.jit
-def merge_signs(signs, sizes):
-    """Bits 15 and 11 of each half from `signs`, and the rest from `sizes`, in one instruction."""
-    return gl.inline_asm_elementwise(
-        "lop3.b32 $0, $1, $2, 0x88008800, 0xE4;", "=r,r,r", [signs, sizes], gl.uint32, True, 1
-    )
+
+def wgmma_functions():
+    """One for each width, because inline assembly wants every register spelled out."""
+    source = "template <u32 BANDS> void wgmma(float4 *d, const u32 (&a)[4], u64 b);"
+    for bands in range(1, 17):
+        *sums, a0, a1, a2, a3, b = (f"%{number}" for number in range(4 * bands + 5))
+        outputs = (f'"+f"(d[{band}].{part})' for band in range(bands) for part in "xyzw")
+        source += f"""
+template <> void wgmma<{bands}>(float4 *d, const u32 (&a)[4], u64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{8 * bands}k16.f32.bf16.bf16"
+               "{{ {", ".join(sums)} }}, {{ {a0}, {a1}, {a2}, {a3} }}, {b}, 1, 1, 1, 0;"
+               : {", ".join(outputs)} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}}"""
+    return source
 
 
-@gluon.jit
-def two_weights(bits, factors):
-    """A code with its sign in bit 15 and the rest in bits 8 to 6 is its value * 2^-126 in bf16."""
-    low, high = gl.inline_asm_elementwise(
-        "{ .reg .b32 both; mul.bf16x2 both, $2, $3; mov.b32 {$0, $1}, both; }", "=h,=h,r,r",
-        [bits & 0x81C081C0, factors], (gl.bfloat16, gl.bfloat16), True, 1,
+@cache
+def build_moe(**constants):
+    """Compile both kernels for one layer. They take any number of tokens."""
+    constants |= {"preparers": PREPARERS, "routers": ROUTERS, "shared_bytes": SHARED_BYTES}
+    module = build_cuda(MOE_PREPARE + MOE_COPIES + wgmma_functions() + MOE_PRODUCTS, constants)
+    return cuda_kernel(module, "moe_prepare", 0), cuda_kernel(module, "moe_experts", SHARED_BYTES)
+
+
+def launch_moe(kernel, programs, threads, shared_bytes, *arguments, overlaps=False):
+    """A launch that `overlaps` may begin while the one before it runs, and must wait for that."""
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = overlaps
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = programs, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = shared_bytes, [early], 1
+    config.hStream = torch.cuda.current_stream().cuda_stream
+    values = tuple(value.data_ptr() if torch.is_tensor(value) else value for value in arguments)
+    types = tuple(c_void_p if torch.is_tensor(value) else c_uint for value in arguments)
+    cuda_result(*driver.cuLaunchKernelEx(config, kernel, (values, types), 0))
+
+
+def moe_layer(data, *, block_m, down_tiles, extra_m=0):
+    states, topk_weights, topk_ids = (data[i].contiguous() for i in (0, 9, 10))
+    (tokens, hidden), topk, pairs = states.shape, topk_ids.shape[1], topk_ids.numel()
+    experts, inter = data[5].shape[0], data[5].shape[1] // 2
+    ties = (None, "away", "even").index(activation_ties(tokens, topk, experts, hidden, inter))
+    prepare, multiply = build_moe(
+        hidden=hidden, inter=inter, experts=experts, topk=topk, ties=ties, block_m=block_m,
+        extra_m=extra_m, down_tiles=down_tiles,
     )  # fmt: skip
-    return gl.join(low, high)
-
-
-@gluon.jit
-def decode(word, factors):
-    """Words [rows, 4] to weights [rows, 32], at 15 instructions a word. Code i goes with i + 4."""
-    # Each of these has codes 1 and 5, or 3 and 7, in place, and the two before them 4 bits lower.
-    low, high = merge_signs(word << 8, word << 2), merge_signs(word, word >> 6)
-    even = gl.join(two_weights(low << 4, factors), two_weights(high << 4, factors))
-    odd = gl.join(two_weights(low, factors), two_weights(high, factors))
-    return gl.join(even, odd).permute(0, 3, 4, 1, 2).reshape(word.shape[0], 32)
-
-
-@triton.jit
-def paired_values(x, TIES: tl.constexpr):
-    """A bf16 tile rounded to fp4, with value i of every eight moved next to i + 4."""
-    ROWS: tl.constexpr = x.shape[0]
-    COLUMNS: tl.constexpr = x.shape[1]
-    if TIES is not None:
-        values, scales = round_to_fp4(x, TIES)
-        x = (values * (scales << 23).to(tl.float32, bitcast=True)).to(tl.bfloat16)
-    return x.reshape(ROWS, COLUMNS // 8, 2, 4).permute(0, 1, 3, 2).reshape(ROWS, COLUMNS)
-
-
-@triton.jit
-def decoded_place(column):
-    """Where a column of `paired_values` meets its weight: four groups take turns, two at a time."""
-    return column // 128 * 128 + column % 32 // 2 * 8 + column % 128 // 32 * 2 + column % 2
-
-
-@triton.jit
-def store_in_decoded_order(target, size, starts, x, mask, TIES: tl.constexpr):
-    """Store rows of 128 values. Moving them to `decoded_place` beforehand keeps the stores wide."""
-    values = paired_values(x, TIES).reshape(x.shape[0], 4, 16, 2).permute(0, 2, 1, 3)
-    tl.store(target + starts + tl.arange(0, 128)[None, :], values.reshape(x.shape[0], 128), mask)
-
-
-@gluon.jit
-def load_pairs(part, WIDTH: gl.constexpr, LAYOUT: gl.constexpr):
-    """The WIDTH pairs of one part of a block, with -1 past the expert's last."""
-    route, left = part
-    row = gl.arange(0, WIDTH, LAYOUT)
-    return gl.load(route + row, row < left, -1)
-
-
-@gluon.jit
-def token_pipe(
-    x, part, WIDTH: gl.constexpr, K: gl.constexpr, PAIRS_A_ROW: gl.constexpr, SLOTS: gl.constexpr
-):
-    """Where WIDTH pairs' activations come from, which of them exist, and their ring of tiles."""
-    LAYOUT: gl.constexpr = row_layout(128, 8, gl.num_warps())
-    pair = load_pairs(part, WIDTH, gl.SliceLayout(1, LAYOUT))[:, None]
-    columns = gl.arange(0, 128, gl.SliceLayout(0, LAYOUT))[None, :]
-    FOR_WGMMA: gl.constexpr = gl.NVMMASharedLayout(128, 16)
-    ring = gl.allocate_shared_memory(gl.bfloat16, [SLOTS, WIDTH, 128], FOR_WGMMA)
-    return x + (pair // PAIRS_A_ROW).to(gl.int64) * K + columns, pair >= 0, ring
-
-
-@gluon.jit
-def weight_pipe(
-    codes, scales, K: gl.constexpr, ROWS: gl.constexpr, GAP: gl.constexpr, STAGES: gl.constexpr
-):
-    """Pointers to the words of a tile whose second half lies GAP rows further on, and its rings."""
-    # A band of 16 rows by 128 is eight lines of 128 bytes, swizzled to keep reads off one bank.
-    CODES: gl.constexpr = row_layout(32, 4, gl.num_warps())
-    line = gl.arange(0, ROWS // 2, gl.SliceLayout(1, CODES))[:, None]
-    row = line // 8 * 16 + line // (ROWS // 4) * GAP
-    codes += row * (K // 8) + line % 8 * 32 + gl.arange(0, 32, gl.SliceLayout(0, CODES))[None, :]
-    SWIZZLED: gl.constexpr = gl.SwizzledSharedLayout(4, 1, 8, [1, 0])
-    code_ring = gl.allocate_shared_memory(gl.uint32, [STAGES, ROWS // 2, 32], SWIZZLED)
-
-    SCALES: gl.constexpr = row_layout(64, 4, gl.num_warps())
-    band = gl.arange(0, ROWS // 32, gl.SliceLayout(1, SCALES))[:, None]
-    row = band * 32 + band // (ROWS // 64) * GAP
-    scales += row * (K // 128) + gl.arange(0, 64, gl.SliceLayout(0, SCALES))[None, :]
-    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
-    scale_ring = gl.allocate_shared_memory(gl.uint32, [STAGES, ROWS // 32, 64], PLAIN)
-    return codes, code_ring, scales, scale_ring
-
-
-@gluon.jit
-def fetch_tokens(tokens, slot, k):
-    for part in gl.static_range(len(tokens)):
-        source, present, ring = tokens[part]
-        async_copy.async_copy_global_to_shared(ring.index(slot), source + k * 128, present)
-
-
-@gluon.jit
-def fetch(step, weights, tokens, STEPS: gl.constexpr, TILES: gl.constexpr):
-    """Start the copies of one step. Steps run on from one tile of rows into the next."""
-    codes, code_ring, scales, scale_ring = weights
-    STAGES: gl.constexpr = code_ring.shape[0]
-    ROWS: gl.constexpr = 2 * code_ring.shape[1]
-    if step < TILES * STEPS:
-        slot, k = step % STAGES, step % STEPS if TILES > 1 else step
-        # Each step of an earlier tile has 16 words of codes a row, and one of scales.
-        earlier = (step - k) * ROWS
-        code_words, scale_words = earlier * 16 + k * 256, earlier + k // 2 * 64
-        async_copy.async_copy_global_to_shared(code_ring.index(slot), codes + code_words)
-        async_copy.async_copy_global_to_shared(scale_ring.index(slot), scales + scale_words)
-        if STEPS > STAGES:
-            fetch_tokens(tokens, slot, k)
-    async_copy.commit_group()
-
-
-@gluon.jit
-def multiply(weights, tokens, START: gl.constexpr, total):
-    """Start adding weights [rows, 32] times 32 columns of a tile of tokens to `total`."""
-    OPERAND: gl.constexpr = gl.DotOperandLayout(0, mma_layout(tokens.shape[0], gl.num_warps()), 2)
-    weights = gl.convert_layout(weights, OPERAND, assert_trivial=True)
-    tokens = tokens.slice(START, 32, 1).permute((1, 0))
-    return hopper.warpgroup_mma(weights, tokens, total, is_async=True)
-
-
-@gluon.jit
-def zero_total(ROWS: gl.constexpr, WIDTH: gl.constexpr):
-    zeros = gl.zeros([ROWS, WIDTH], gl.float32, mma_layout(WIDTH, gl.num_warps()))
-    return hopper.warpgroup_mma_init(zeros)
-
-
-@gluon.jit
-def start_pipes(weights, tokens, STEPS: gl.constexpr, TILES: gl.constexpr):
-    STAGES: gl.constexpr = weights[1].shape[0]
-    if STEPS <= STAGES:
-        # All of K fits in the ring, so the activations are fetched once for all tiles.
-        for k in gl.static_range(STEPS):
-            fetch_tokens(tokens, k, k)
-    for step in gl.static_range(STAGES - 1):
-        fetch(step, weights, tokens, STEPS, TILES)
-
-
-@gluon.jit
-def wgmma_product(tile, weights, tokens, STEPS: gl.constexpr, TILES: gl.constexpr):
-    """One tile of weights times each part of a block: fp32 [rows, width] / HEADROOM for each."""
-    _, code_ring, _, scale_ring = weights
-    STAGES: gl.constexpr = code_ring.shape[0]
-    ROWS: gl.constexpr = 2 * code_ring.shape[1]
-    EXTRA: gl.constexpr = len(tokens) > 1
-    total = zero_total(ROWS, tokens[0][2].shape[1])
-    if EXTRA:
-        extra = zero_total(ROWS, tokens[1][2].shape[1])
-    for k in range(STEPS):
-        step = tile * STEPS + k
-        slot = step % STAGES
-        token_slot = slot if STEPS > STAGES else k
-        async_copy.wait_group(STAGES - 2)
-        words, factors = read_weights(code_ring.index(slot), scale_ring.index(slot), k)
-        for word in gl.static_range(4):
-            # The tensor cores work on the words before this one while it is decoded.
-            decoded = decode(words[word], factors)
-            total = multiply(decoded, tokens[0][2].index(token_slot), 32 * word, total)
-            if EXTRA:
-                extra = multiply(decoded, tokens[1][2].index(token_slot), 32 * word, extra)
-            if word == 3:
-                # Every warp has now finished the step before, so its slot can be filled again.
-                block_barrier()
-                fetch(step + (STAGES - 1), weights, tokens, STEPS, TILES)
-            hopper.warpgroup_mma_wait(len(tokens), deps=(decoded,))
-    totals = (hopper.warpgroup_mma_wait(0, deps=(total,)),)
-    if EXTRA:
-        totals += (hopper.warpgroup_mma_wait(0, deps=(extra,)),)
-    return totals
-
-
-@gluon.jit
-def store_gated(total, middle, part, column, N: gl.constexpr, TIES: gl.constexpr):
-    """Rows of gate above rows of up, to the second stage's input."""
-    HALF: gl.constexpr = total.shape[0] // 2
-    WIDTH: gl.constexpr = total.shape[1]
-    WARPS: gl.constexpr = gl.num_warps()
-    LAYOUT: gl.constexpr = row_layout(HALF, 8, WARPS)
-    BOTH: gl.constexpr = gl.BlockedLayout(
-        [1, 8, 2], [256 // HALF, HALF // 8, 1], [WARPS, 1, 1], [2, 1, 0]
-    )
-    pair = load_pairs(part, WIDTH, gl.SliceLayout(1, LAYOUT))[:, None]
-    both = gl.convert_layout((total * HEADROOM).reshape(2, HALF, WIDTH).permute(2, 1, 0), BOTH)
-    gate, up = gl.split(both)
-    values = gl.convert_layout(paired_values(gated(gate, up), TIES), LAYOUT)
-    places = decoded_place(column + gl.arange(0, HALF, gl.SliceLayout(0, LAYOUT)))[None, :]
-    places = gl.max_contiguous(gl.multiple_of(places, [1, 2]), [1, 2])
-    gl.store(middle + pair.to(gl.int64) * N + places, values, pair >= 0)
-
-
-@gluon.jit
-def destination(topk_weights, part, WIDTH: gl.constexpr, ROWS: gl.constexpr, TOPK: gl.constexpr):
-    """Each pair's routing weight, in shared memory to spare registers, and its token or -1."""
-    ACROSS: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [1, gl.num_warps()], [1, 0])
-    pair = load_pairs(part, WIDTH, gl.SliceLayout(0, ACROSS))[None, :]
-    weights = gl.load(topk_weights + pair, pair >= 0, 0.0) * HEADROOM
-    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
-    pair = load_pairs(part, WIDTH, gl.SliceLayout(1, row_layout(ROWS, 8, gl.num_warps())))
-    token = gl.where(pair >= 0, pair // TOPK, -1)[:, None]
-    return gl.allocate_shared_memory(gl.float32, [1, WIDTH], PLAIN, weights), token
-
-
-@gluon.jit
-def add_weighted(total, destination, out, N: gl.constexpr):
-    """Like the reference, round each expert's term to bf16 and add it in bf16."""
-    weights, token = destination
-    ROWS: gl.constexpr = total.shape[0]
-    LAYOUT: gl.constexpr = row_layout(ROWS, 8, gl.num_warps())
-    terms = (total * weights.load(total.type.layout)).to(gl.bfloat16)
-    terms = gl.convert_layout(terms.permute(1, 0), LAYOUT)
-    out += token.to(gl.int64) * N + gl.arange(0, ROWS, gl.SliceLayout(0, LAYOUT))[None, :]
-    gl.atomic_add(out, terms, token >= 0, sem="relaxed")
-
-
-@gluon.jit
-def run_block(
-    x, codes, scales, topk_weights, out, route, left, column, UP: gl.constexpr, N: gl.constexpr,
-    K: gl.constexpr, TOPK: gl.constexpr, TIES: gl.constexpr, BLOCK_M: gl.constexpr,
-    EXTRA_M: gl.constexpr, BLOCK_N: gl.constexpr, TILES: gl.constexpr, STAGES: gl.constexpr,
-):  # fmt: skip
-    """A block has one or two parts, which share the decoded weights."""
-    STEPS: gl.constexpr = K // 128
-    SLOTS: gl.constexpr = min(STEPS, STAGES)
-    weights = weight_pipe(codes, scales, K, BLOCK_N, N - BLOCK_N // 2 if UP else 0, STAGES)
-    WIDTHS: gl.constexpr = (BLOCK_M, EXTRA_M)
-    parts, tokens, destinations = ((route, left), (route + BLOCK_M, left - BLOCK_M)), (), ()
-    for i in gl.static_range(2 if EXTRA_M else 1):
-        tokens += (token_pipe(x, parts[i], WIDTHS[i], K, TOPK if UP else 1, SLOTS),)
-        if not UP:
-            destinations += (destination(topk_weights, parts[i], WIDTHS[i], BLOCK_N, TOPK),)
-    if not UP:
-        # Until here only the routing was needed, which was ready before the first stage began.
-        tl.extra.cuda.gdc_wait()
-    start_pipes(weights, tokens, STEPS, TILES)
-    for tile in range(TILES):
-        totals = wgmma_product(tile, weights, tokens, STEPS, TILES)
-        if TILES == 1:
-            # The transpose below reuses the rings, which another warp's wgmma may still be reading.
-            block_barrier()
-        for i in gl.static_range(len(totals)):
-            if UP:
-                store_gated(totals[i], out, parts[i], column, N, TIES)
-            else:
-                add_weighted(totals[i], destinations[i], out + column + tile * BLOCK_N, N)
-
-
-@gluon.jit
-def wgmma_stage_kernel(
-    x, codes, scales, topk_weights, out, routes, counts, pairs, EXPERTS: gl.constexpr,
-    UP: gl.constexpr, N: gl.constexpr, K: gl.constexpr, TOPK: gl.constexpr, TIES: gl.constexpr,
-    BLOCK_M: gl.constexpr, EXTRA_M: gl.constexpr, BLOCK_N: gl.constexpr, TILES: gl.constexpr,
-    STAGES: gl.constexpr,
-):  # fmt: skip
-    """One block of pairs by TILES tiles of BLOCK_N rows. A tile of UP is half gate, half up."""
-    if UP:
-        # Each launch may begin while the one before is ending, and waits for it here.
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
-    SPAN: gl.constexpr = BLOCK_N // 2 if UP else BLOCK_N * TILES
-    PADDED: gl.constexpr = triton.next_power_of_2(EXPERTS)
-    BY_WARP: gl.constexpr = gl.BlockedLayout([max(PADDED // 32, 1)], [32], [gl.num_warps()], [0])
-    SIZE: gl.constexpr = BLOCK_M + EXTRA_M
-    block, column = gl.program_id(0) // (N // SPAN), gl.program_id(0) % (N // SPAN) * SPAN
-    experts = gl.arange(0, PADDED, BY_WARP)
-    expert, route, left = find_block(routes, counts, pairs, block, experts, EXPERTS, SIZE)
-    first = expert * (2 * N if UP else N) + column
-    codes, scales = codes + first * (K // 8), scales + first * (K // 128)
-    if EXTRA_M > 0 and left > BLOCK_M:
-        run_block(
-            x, codes, scales, topk_weights, out, route, left, column, UP, N, K, TOPK, TIES,
-            BLOCK_M, EXTRA_M, BLOCK_N, TILES, STAGES,
-        )  # fmt: skip
-    elif left > 0:
-        run_block(
-            x, codes, scales, topk_weights, out, route, left, column, UP, N, K, TOPK, TIES,
-            BLOCK_M, 0, BLOCK_N, TILES, STAGES,
-        )  # fmt: skip
-
-
-def moe_layer(
-    data, *, block_m, up_block_n, up_warps, up_stages, down_block_n, down_warps, down_stages,
-    down_tiles, extra_m=0,
-):  # fmt: skip
-    x, middle, out, routing, ties = moe_prepare(data, store_in_decoded_order)
-    up, down, up_scales, down_scales = (tensor.view(torch.uint32) for tensor in data[5:9])
-    topk_weights = data[9].contiguous()
-    hidden, inter, topk = x.shape[1], middle.shape[1], topk_weights.shape[1]
-    blocks = most_blocks(routing, block_m + extra_m)
-    wgmma_stage_kernel[(blocks * (2 * inter // up_block_n),)](
-        x, up, up_scales, topk_weights, middle, *routing, True, inter, hidden, topk, ties,
-        block_m, extra_m, up_block_n, 1, min(up_stages, hidden // 128),
-        num_warps=up_warps, launch_pdl=True,
-    )  # fmt: skip
-    tiles = gcd(down_tiles, hidden // down_block_n)
-    wgmma_stage_kernel[(blocks * (hidden // (tiles * down_block_n)),)](
-        middle, down, down_scales, topk_weights, out, *routing, False, hidden, inter, topk, ties,
-        block_m, extra_m, down_block_n, tiles, min(down_stages, tiles * inter // 128),
-        num_warps=down_warps, launch_pdl=True,
-    )  # fmt: skip
+    x, out = torch.empty_like(states), torch.empty_like(states)
+    middle = states.new_empty((pairs, inter))
+    most_blocks = min(experts, pairs) + pairs // block_m
+    plan = topk_ids.new_empty(32 + most_blocks * (4 + block_m + extra_m))
+    programs = ROUTERS + ceil(states.numel() / (8 * PREPARERS))
+    launch_moe(prepare, programs, PREPARERS, 0, states, topk_ids, plan, x, out, tokens)
+    programs = torch.cuda.get_device_properties(states.device).multi_processor_count
+    arguments = (plan, x, *data[5:9], topk_weights, middle, out)
+    launch_moe(multiply, programs, 640, SHARED_BYTES, *arguments, overlaps=True)
     return out
 
 
 # What most shapes use. A row of the table states only what differs.
-COMMON = partial(
-    moe_layer, up_block_n=128, up_warps=4, down_block_n=128, down_warps=4, down_stages=4,
-)  # fmt: skip
+COMMON = partial(moe_layer, block_m=64, down_tiles=1)  # fmt: skip
 
 # Settings by (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs).
 SETTINGS = {
-    (4096, 1024, 256, 8, 1, 8): partial(COMMON, block_m=16, up_stages=3, down_tiles=4),
-    (7168, 2048, 32, 8, 1, 32): partial(COMMON, block_m=16, up_stages=4, down_tiles=4),
-    (4096, 1536, 64, 6, 1, 128): partial(COMMON, block_m=16, up_stages=4, down_tiles=4),
-    (7168, 256, 256, 8, 1, 16): partial(COMMON, block_m=8, up_stages=3, down_tiles=14),
-    (7168, 256, 256, 8, 1, 128): partial(COMMON, block_m=16, up_stages=3, down_tiles=4),
-    (7168, 256, 256, 8, 1, 512): partial(COMMON, block_m=32, up_stages=4, down_tiles=7),
-    (7168, 512, 32, 8, 1, 16): partial(
-        COMMON, block_m=16, up_stages=5, down_block_n=64, down_tiles=7, down_stages=6,
-    ),
-    (7168, 512, 32, 8, 1, 128): partial(
-        COMMON, block_m=32, extra_m=8, up_block_n=64, up_stages=3, down_tiles=8,
-    ),
-    (7168, 512, 32, 8, 1, 512): partial(
-        COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=4, down_warps=8,
-    ),
-    (7168, 2048, 32, 8, 1, 512): partial(
-        COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=1, down_warps=8,
-    ),
+    (4096, 1024, 256, 8, 1, 8): partial(COMMON, block_m=32),
+    (7168, 2048, 32, 8, 1, 32): partial(COMMON, block_m=32),
+    (4096, 1536, 64, 6, 1, 128): COMMON,
+    (7168, 256, 256, 8, 1, 16): partial(COMMON, block_m=32),
+    (7168, 256, 256, 8, 1, 128): partial(COMMON, down_tiles=2),
+    (7168, 256, 256, 8, 1, 512): partial(COMMON, down_tiles=2),
+    (7168, 512, 32, 8, 1, 16): partial(COMMON, block_m=32),
+    (7168, 512, 32, 8, 1, 128): COMMON,
+    (7168, 512, 32, 8, 1, 512): partial(COMMON, extra_m=88),
+    (7168, 2048, 32, 8, 1, 512): partial(COMMON, block_m=128, extra_m=24),
 }  # fmt: skip
 
 
 def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs):
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
-    if nroutedexperts >= 256 and bs <= 16 and dhidden == 7168:
-        return partial(COMMON, block_m=8, up_stages=3, down_tiles=14)  # fmt: skip
-    if nroutedexperts >= 256 and bs <= 128:
-        return partial(COMMON, block_m=16, up_stages=3, down_tiles=4)  # fmt: skip
-    if nroutedexperts >= 256 and bs >= 129:
-        return partial(COMMON, block_m=32, up_stages=4, down_tiles=7)  # fmt: skip
-    if nroutedexperts <= 32 and bs <= 16:
-        return partial(
-            COMMON, block_m=16, up_stages=5, down_block_n=64, down_tiles=7, down_stages=6,
-        )  # fmt: skip
-    if nroutedexperts <= 32 and bs >= 257 and dexpert >= 2048:
-        return partial(
-            COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=1, down_warps=8,
-        )  # fmt: skip
-    if nroutedexperts <= 32 and bs >= 257:
-        return partial(
-            COMMON, block_m=128, extra_m=32, up_warps=8, up_stages=4, down_tiles=4, down_warps=8,
-        )  # fmt: skip
-    if nroutedexperts <= 32 and bs >= 65:
-        return partial(
-            COMMON, block_m=32, extra_m=8, up_block_n=64, up_stages=3, down_tiles=8,
-        )  # fmt: skip
-    return partial(COMMON, block_m=16, up_stages=4, down_tiles=4)  # fmt: skip
+    if bs >= 65 and nroutedexperts >= 256:
+        return partial(COMMON, down_tiles=2)  # fmt: skip
+    if bs >= 257 and nroutedexperts <= 32 and dexpert >= 2048:
+        return partial(COMMON, block_m=128, extra_m=24)  # fmt: skip
+    if bs >= 257 and nroutedexperts <= 32:
+        return partial(COMMON, extra_m=88)  # fmt: skip
+    if bs >= 65:
+        return COMMON  # fmt: skip
+    return partial(COMMON, block_m=32)  # fmt: skip
 
 
 def custom_kernel(data):

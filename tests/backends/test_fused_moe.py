@@ -1,16 +1,17 @@
 """The fused-moe backend: its knobs, its dot-scaled kernels, and what both kinds compile to."""
 
+import itertools
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import torch
 
+from harness import mxfp4
+from harness.aiter_facts.moe_dispatch import FUSED_QUANTISER_TOKENS, Layer, default_choice
 from harness.backends.fused_moe import BACKEND, FusedMoeKnobs
 from harness.errors import UsageError
 from harness.evaluate.session import Session
 from harness.findings import Verdict
-from harness.gpus import GPUS
 from harness.preflight.upload import check_upload
 from harness.problems.moe_mxfp4 import PROBLEM
 from harness.targets import resolve_target
@@ -19,6 +20,8 @@ from harness.workspace import BUNDLED, Workspace
 
 WORKSPACE = Workspace(BUNDLED)
 LARGEST = PROBLEM.benchmarks[-1]
+SMALLEST = dict(zip(PROBLEM.shape_keys, (256, 256, 1, 1, 0, 2), strict=True)) | {"seed": 1}
+ROUNDINGS = {"away": mxfp4.MOE_ACTIVATIONS, "even": mxfp4.MOE_WEIGHTS}
 
 
 def case_of(*sizes):
@@ -27,6 +30,14 @@ def case_of(*sizes):
 
 def source_of(name, *pins):
     return render_source(load_variant(name, WORKSPACE).with_pins(pins), WORKSPACE)
+
+
+def groups_near_every_tie():
+    """Every bf16 value of ten binades, beside largest values on either side of a scale's steps."""
+    values = torch.arange(0x3C00, 0x40E0, dtype=torch.int16).view(torch.bfloat16)
+    values = torch.cat([values, -values]).view(-1, 16)
+    largest = torch.tensor([0, 1, 2.98, 3, 3.48, 3.5, 5.97, 6, 6.97, 7]).bfloat16()
+    return torch.cat([torch.cat([values, top.expand_as(values)], 1) for top in largest])
 
 
 @pytest.fixture(scope="module")
@@ -64,56 +75,89 @@ def test_every_listed_shape_compiles_to_the_fp4_instruction_without_spills(sessi
 def test_the_leaderboard_would_take_the_file():
     target = resolve_target(str(BUNDLED / "submissions" / "moe-fused.py"), WORKSPACE)
     assert check_upload(target) == []
-    assert not re.search(rb"(import|from) aiter|gluon", target.source)
+    assert not re.search(rb"(import|from) aiter|nvrtc", target.source)
 
 
-def test_the_deepest_ring_that_is_accepted_fits_and_wgmma_reads_weights_from_registers():
-    knobs = {"block_m": 128, "extra_m": 16, "up_stages": 5, "down_stages": 4, "down_tiles": 2}
-    source = source_of("moe-h100", (LARGEST, knobs))
+ROUND_A_FILE = """
+
+@triton.jit
+def round_kernel(x, rounded):
+    places = tl.program_id(0) * 256 + tl.arange(0, 256)[None, :]
+    values, scales = round_to_fp4(tl.load(x + places), {ties!r})
+    values *= (scales << 23).to(tl.float32, bitcast=True)
+    tl.store(rounded + places, values.reshape(1, 256))
+
+layer = custom_kernel
+
+def custom_kernel(data):
+    x = torch.load({file!r}).to(data[0].device)
+    rounded = torch.empty_like(x, dtype=torch.float32)
+    round_kernel[(x.numel() // 256,)](x, rounded)
+    torch.save(rounded.cpu(), {file!r} + ".rounded")
+    return layer(data)
+"""
+
+
+@pytest.mark.parametrize("ties", ROUNDINGS)
+def test_every_bf16_value_of_a_group_rounds_as_in_the_reference(session, ties):
+    x, file = groups_near_every_tie(), str(session.folder / "x.pt")
+    torch.save(x, file)
+    source = source_of("moe-fused") + ROUND_A_FILE.format(ties=ties, file=file)
+    result = session.verify(session.snapshot(source.encode()), SMALLEST, calls=1)
+    assert result.verdict == Verdict.PASS, result.findings
+    expected = mxfp4.dequantise(*mxfp4.quantise(x, ROUNDINGS[ties]))
+    assert torch.equal(torch.load(file + ".rounded"), expected)
+
+
+def test_the_rule_for_ties_is_aiters_choice_of_kernels():
+    pytest.importorskip("cuda.bindings", reason="comes with torch's CUDA build")
+    names = {}
+    exec(source_of("moe-h100"), names)
+    sizes = [256, 512, 768, 1792, 7168], [256, 1024], [8, 32, 256], [1, 8], [0, 1]
+    for shape in itertools.product(*sizes, [1, 3, 8, 16, 1024, 1025]):
+        layer, tokens = Layer.of(case_of(*shape)), shape[-1]
+        quantised = "away" if tokens <= FUSED_QUANTISER_TOKENS else "even"
+        rule = names["activation_ties"]
+        ties = rule(tokens, layer.topk, layer.experts, layer.hidden, layer.inter)
+        assert ties == (None if default_choice(layer).split > 1 else quantised), shape
+
+
+def test_the_widest_wgmma_kernel_fits_its_registers():
+    pytest.importorskip("cuda.bindings", reason="comes with torch's CUDA build")
     with Session(PROBLEM, "H100", device="cpu") as session:
-        result = session.trace(session.snapshot(source.encode()), LARGEST)
+        result = session.trace(session.snapshot(source_of("moe-h100").encode()), LARGEST)
     assert result.findings == []
-    for launch, stage in zip(result.launches[1:], ("up_stages", "down_stages"), strict=True):
-        used, depth = launch.compiled.shared_bytes, knobs[stage]
-        assert used <= GPUS["H100"].shared_bytes < used + used // depth
-        assert re.search(r"wgmma.mma_async\S*m64n128k16\S* {[^}]*}, {", launch.compiled.assembly)
-        with pytest.raises(UsageError, match=rf"shared memory. Nearest valid: {depth}\."):
-            source_of("moe-h100", (LARGEST, knobs | {stage: depth + 1}))
+    prepare, experts = result.launches
+    assert (prepare.name, experts.name, experts.grid) == ("moe_prepare", "moe_experts", (132, 1, 1))
+    # Short of registers, the compiler waits after every wgmma instead of after every four.
+    code = experts.compiled.assembly
+    assert code.count("HGMMA") == 4 * code.count("WARPGROUP.DEPBAR") == 8 * (16 + 2 * 3)
+    # The warps hand registers to each other, which hangs unless the launch has this many.
+    assert experts.compiled.registers == 96
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "knobs", "message"),
+    ("knobs", "message"),
     [
-        ("moe-fused", 0, {"block_m": 8}, "block_m cannot be 8.*Nearest valid: 16"),
-        ("moe-fused", 0, {"extra_m": 16}, "dot-scaled kernels have no such setting"),
-        ("moe-fused", 0, {"down_tiles": 5}, "the 56 tiles of dhidden. Nearest valid: 4, 7"),
-        ("moe-h100", 0, {"block_k": 512}, "wgmma kernels have no such setting"),
-        ("moe-h100", 0, {"up_warps": 2}, "four warps. Nearest valid: 4"),
-        ("moe-h100", 0, {"up_stages": 1}, "second buffer. Nearest valid: 2"),
-        ("moe-h100", 0, {"down_tiles": 1}, "down_stages cannot be 4.*only 2 steps"),
-        ("moe-h100", 6, {"up_block_n": 64}, "up_warps cannot be 8.*Nearest valid: 4"),
-        ("moe-h100", 6, {"up_block_n": 256, "up_warps": 4}, "registers.*Nearest valid: 128"),
+        ({"block_m": 8}, "block_m cannot be 8.*Nearest valid: 16"),
+        ({"down_tiles": 5}, "the 56 tiles of dhidden. Nearest valid: 4, 7"),
     ],
 )
-def test_a_pin_that_cannot_be_honoured_is_refused(name, shape, knobs, message):
+def test_a_pin_that_cannot_be_honoured_is_refused(knobs, message):
     with pytest.raises(UsageError, match=message):
-        source_of(name, (PROBLEM.benchmarks[shape], knobs))
+        source_of("moe-fused", (PROBLEM.benchmarks[0], knobs))
 
 
-@given(
-    st.builds(
-        FusedMoeKnobs,
-        kernels=st.just("wgmma"),
-        block_m=st.sampled_from([8, 64, 128]),
-        extra_m=st.sampled_from([0, 32]),
-        up_block_n=st.sampled_from([64, 256]),
-        up_warps=st.sampled_from([1, 4, 8]),
-        up_stages=st.integers(1, 8),
-    )
-)
-def test_an_unlisted_shape_gets_knobs_that_can_be_built(knobs):
-    fitted = FusedMoeKnobs(**BACKEND.settings(knobs, None))
-    assert list(BACKEND.refusals(fitted, LARGEST)) == []
+def test_wgmma_takes_every_knob_that_a_stored_variant_may_have():
+    stored = {"block_m": 128, "extra_m": 32, "up_warps": 8, "down_stages": 4, "down_tiles": 8}
+    source = source_of("moe-h100", (LARGEST, stored))
+    assert "block_m=128, extra_m=24, down_tiles=8" in source
+    remarks = BACKEND.remarks(FusedMoeKnobs(kernels="wgmma", **stored), LARGEST)
+    assert [remark.message for remark in remarks] == [
+        "up_warps has no effect on the wgmma kernels.",
+        "down_stages has no effect on the wgmma kernels.",
+        "extra_m acts as 24, since a block holds 152 tokens.",
+    ]
 
 
 @pytest.mark.parametrize("name", ["moe-fused", "moe-h100"])
@@ -126,7 +170,7 @@ def test_the_search_space_holds_the_shipped_tiles(name):
 
 
 def test_one_file_can_hold_both_kinds_of_kernel():
-    source = source_of("moe-h100", (LARGEST, {"kernels": "dot-scaled", "extra_m": 0}))
+    source = source_of("moe-h100", (LARGEST, {"kernels": "dot-scaled"}))
     functions = re.findall(r"^def (\w+)", source, re.MULTILINE)
     assert len(functions) == len(set(functions))
     assert {"moe_layer", "scaled_moe", "wgmma_moe"} <= set(functions)

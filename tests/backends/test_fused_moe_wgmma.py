@@ -1,113 +1,99 @@
-"""The wgmma kernels of fused-moe: in a numpy model anywhere, and for real on an sm_90 card."""
+"""The wgmma kernels of fused-moe on a real sm_90 card. test_fused_moe.py compiles them anywhere."""
 
-import itertools
-import runpy
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from harness import mxfp4
-from harness.aiter_facts.moe_dispatch import FUSED_QUANTISER_TOKENS, Layer, default_choice
 from harness.problems.moe_mxfp4 import PROBLEM
-from harness.variants import load_variant, render_source
-from harness.workspace import BUNDLED, Workspace
-from tests.backends.gluon_model import run_module, tensor
+from tests.backends.test_fused_moe import ROUNDINGS, case_of, groups_near_every_tie, source_of
 
-WORKSPACE = Workspace(BUNDLED)
-SOURCE = render_source(load_variant("moe-h100", WORKSPACE), WORKSPACE)
-MODEL = run_module(SOURCE)
-HAS_CARD = (
-    torch.version.hip is None
-    and torch.cuda.is_available()
-    and torch.cuda.get_device_capability() == (9, 0)
+pytestmark = pytest.mark.skipif(
+    torch.version.hip is not None
+    or not torch.cuda.is_available()
+    or torch.cuda.get_device_capability() != (9, 0),
+    reason="needs an sm_90 GPU",
 )
-ON_CARD = pytest.param("cuda", marks=pytest.mark.skipif(not HAS_CARD, reason="needs an sm_90 GPU"))
-TILES = {
-    "block_m": 16,
-    "up_block_n": 256,
-    "up_warps": 8,
-    "up_stages": 3,
-    "down_block_n": 128,
-    "down_warps": 4,
-    "down_stages": 4,
-    "down_tiles": 2,
-}
 
-
-@pytest.fixture(scope="module", params=["cpu", ON_CARD])
-def device(request):
-    return request.param
+BLOCKS = {"block_m": 16, "down_tiles": 2}
 
 
 @pytest.fixture(scope="module")
-def kernels(device, tmp_path_factory):
-    if device == "cpu":
-        return MODEL
-    path = tmp_path_factory.mktemp("wgmma") / "submission.py"
-    path.write_text(SOURCE, "utf-8")
-    return SimpleNamespace(**runpy.run_path(str(path)))
+def kernels():
+    names = {}
+    exec(source_of("moe-h100"), names)
+    return SimpleNamespace(**names)
 
 
-def inputs(device, *sizes):
-    case = dict(zip(PROBLEM.shape_keys, sizes, strict=True)) | {"seed": 1}
-    return list(PROBLEM.generate(case, device))
+def inputs(*sizes):
+    return list(PROBLEM.generate(case_of(*sizes), "cuda"))
+
+
+def assert_matches(result, data):
+    torch.testing.assert_close(result, PROBLEM.reference(data), rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize(
-    ("sizes", "tiles"),
+    ("sizes", "blocks"),
     [
         ((512, 256, 3, 2, 1, 19), {}),
-        # Blocks with and without their extra part, and more steps than a ring has slots.
-        ((512, 768, 2, 1, 0, 27), {"block_m": 8, "extra_m": 8, "down_stages": 2}),
+        # Experts that are cut and that are not, and a last item with fewer tiles.
+        ((768, 768, 4, 1, 1, 47), {"block_m": 8, "extra_m": 8}),
         # So few tokens that the reference does not quantise them.
-        ((512, 256, 8, 2, 0, 1), {"up_block_n": 64, "up_warps": 4, "up_stages": 8}),
+        ((512, 256, 8, 2, 0, 1), {"down_tiles": 64}),
+        # More experts than routers, many items for each SM, and ties to even.
+        ((256, 256, 1100, 3, 2, 1031), {"block_m": 32, "down_tiles": 1}),
     ],
 )
-def test_results_match_the_reference(kernels, device, sizes, tiles):
-    data = inputs(device, *sizes)
-    result = kernels.moe_layer(data, **TILES | tiles)
-    torch.testing.assert_close(result, PROBLEM.reference(data), rtol=0.02, atol=0.02)
+def test_results_match_the_reference(kernels, sizes, blocks):
+    data = inputs(*sizes)
+    assert_matches(kernels.moe_layer(data, **BLOCKS | blocks), data)
 
 
-def test_every_token_may_choose_the_same_expert_twice(kernels, device):
-    data = inputs(device, 512, 256, 3, 2, 1, 19)
+def test_every_token_may_choose_the_same_expert_twice(kernels):
+    data = inputs(512, 256, 3, 2, 1, 19)
     data[10] = torch.ones_like(data[10])
-    result = kernels.moe_layer(data, **TILES)
-    torch.testing.assert_close(result, PROBLEM.reference(data), rtol=0.02, atol=0.02)
+    assert_matches(kernels.moe_layer(data, **BLOCKS), data)
 
 
-def test_one_expert_a_token_is_exact_for_scales_far_from_one(kernels, device):
+def test_blocks_of_every_width_are_exact_in_every_call(kernels):
+    counts = torch.tensor([*range(1, 153, 4), 152, 153], device="cuda")
+    data = inputs(1024, 256, len(counts), 1, 0, int(counts.sum()))
+    experts = torch.repeat_interleave(counts).int()
+    data[10] = experts[torch.randperm(len(experts), generator=torch.manual_seed(1))].unsqueeze(1)
+    expected = PROBLEM.reference(data)
+    for _ in range(200):
+        result = kernels.moe_layer(data, block_m=64, extra_m=88, down_tiles=1)
+        assert torch.equal(result, expected)
+
+
+def test_one_expert_a_token_is_exact_for_scales_far_from_one(kernels):
     """Each group's weights are scaled by a power of two, and what meets them by its inverse."""
-    data = inputs(device, 512, 256, 2, 1, 0, 16)
+    data = inputs(512, 256, 2, 1, 0, 16)
     expected = PROBLEM.reference(data)
     room = 127 + 33 - int(data[3].view(torch.uint8).max())  # up to 2^33, the documented limit
-    by_hidden = torch.linspace(-88, room, 16, device=device).round()
+    by_hidden = torch.linspace(-88, room, 16, device="cuda").round()
     data[0] = data[0] * (2**-by_hidden).repeat_interleave(32).bfloat16()
     gate_up = data[3].view(torch.uint8).view(2, 2, 256, 16) + by_hidden
     data[7] = mxfp4.shuffle_scales(gate_up.view(-1, 16).to(torch.uint8))
     data[8] = mxfp4.shuffle_scales(data[4].view(torch.uint8) - 70)
     data[9] = data[9] * 2.0**70
-    assert torch.equal(kernels.moe_layer(data, **TILES), expected)
+    assert torch.equal(kernels.moe_layer(data, **BLOCKS), expected)
 
 
-@pytest.mark.parametrize(
-    ("ties", "rounding"), [("away", mxfp4.MOE_ACTIVATIONS), ("even", mxfp4.MOE_WEIGHTS)]
-)
-def test_every_bf16_value_of_a_group_rounds_as_in_the_reference(ties, rounding):
-    values = torch.arange(0x3C00, 0x40E0, dtype=torch.int16).view(torch.bfloat16)
-    values = torch.cat([values, -values]).view(-1, 16)
-    largest = torch.tensor([0, 2.98, 3, 3.48, 3.5, 5.97, 6, 6.97, 7]).bfloat16()
-    x = torch.cat([torch.cat([values, top.expand_as(values)], 1) for top in largest])
-    rounded, scales = MODEL.round_to_fp4(tensor(x.float().numpy()), ties)
-    got = torch.tensor(rounded * 2.0 ** (scales - 127)).float().view(x.shape)
-    assert torch.equal(got, mxfp4.dequantise(*mxfp4.quantise(x, rounding)))
-
-
-def test_the_rule_for_ties_is_aiters_choice_of_kernels():
-    sizes = [256, 512, 768, 1792, 7168], [256, 1024], [8, 32, 256], [1, 8], [0, 1]
-    for shape in itertools.product(*sizes, [1, 3, 8, 16, 1024, 1025]):
-        layer, tokens = Layer.of(dict(zip(PROBLEM.shape_keys, shape, strict=True))), shape[-1]
-        quantised = "away" if tokens <= FUSED_QUANTISER_TOKENS else "even"
-        ties = MODEL.activation_ties(tokens, layer.topk, layer.experts, layer.hidden, layer.inter)
-        assert ties == (None if default_choice(layer).split > 1 else quantised), shape
+@pytest.mark.parametrize("ties", ROUNDINGS)
+def test_every_bf16_value_of_a_group_rounds_as_in_the_reference(kernels, ties):
+    states = groups_near_every_tie().cuda().view(-1, 256)
+    tokens = len(states)
+    prepare, _ = kernels.build_moe(
+        hidden=256, inter=256, experts=1, topk=1, ties=1 + (ties == "even"), extra_m=0, **BLOCKS
+    )
+    experts, plan = (torch.zeros(size, dtype=torch.int32).cuda() for size in (tokens, 9 * tokens))
+    x, out = torch.empty_like(states), torch.ones_like(states)
+    arguments = (states, experts, plan, x, out, tokens)
+    kernels.launch_moe(prepare, kernels.ROUTERS + tokens, kernels.PREPARERS, 0, *arguments)
+    # Stored [step, word, value % 4, group, value // 4].
+    in_order = x.view(-1, 4, 4, 4, 2).permute(0, 3, 1, 4, 2).reshape(states.shape)
+    assert torch.equal(in_order.float(), mxfp4.dequantise(*mxfp4.quantise(states, ROUNDINGS[ties])))
+    assert not out.any()
