@@ -17,6 +17,8 @@ from harness.mxfp4.quantisers import (
     decode_codes,
     decode_scales,
     dequantise,
+    draw_normal,
+    multiply,
     quantise,
 )
 
@@ -30,6 +32,8 @@ __all__ = [
     "decode_codes",
     "decode_scales",
     "dequantise",
+    "draw_normal",
+    "multiply",
     "quantise",
     "round_up",
     "shuffle_scales",

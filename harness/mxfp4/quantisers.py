@@ -9,6 +9,8 @@ from torch import Tensor
 
 GROUP = 32
 _MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+_PIECE = 1 << 19
+"""Values that a CPU works on at a time, so that they stay in its cache."""
 
 
 @dataclass(frozen=True)
@@ -28,27 +30,47 @@ MOE_WEIGHTS = Rounding(1.5, "even")
 """aiter's torch and HIP quantisers."""
 
 
+def draw_normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    """Draw bf16 `randn` as a GPU does: in fp32, then rounded.
+
+    A CPU's own bf16 `randn` starts from 8 random bits, never passes 3.4, and is six times slower.
+    """
+    values = torch.empty(shape, dtype=torch.bfloat16, device=generator.device)
+    if generator.device.type != "cpu":
+        return values.normal_(generator=generator)
+    for piece in values.view(-1).split(_PIECE):
+        piece.copy_(torch.randn(len(piece), dtype=torch.float32, device="cpu", generator=generator))
+    return values
+
+
 def quantise(x: Tensor, rounding: Rounding = REFERENCE) -> tuple[Tensor, Tensor]:
     """Finite values [..., k] to codes [..., k/2] and scales [..., k/32]."""
     groups = x.unflatten(-1, (-1, GROUP))
+    rows = groups.reshape(-1, GROUP)
+    pieces = rows.split(_PIECE // GROUP) if x.is_cpu else [rows]
+    codes, scales = zip(*(_quantise_groups(piece, rounding) for piece in pieces), strict=True)
+    shape = groups.shape[:-1]
+    return torch.cat(codes).view(*shape, GROUP // 2).flatten(-2), torch.cat(scales).view(shape)
+
+
+def _quantise_groups(groups: Tensor, rounding: Rounding) -> tuple[Tensor, Tensor]:
     magnitudes = groups.abs().float()
     carry = int((2 - rounding.scale_step) * 2**23)
     exponents = (magnitudes.amax(-1).view(torch.int32) + carry) >> 23
     scales = (exponents - 2).clamp(0, 254).to(torch.uint8)
     magnitudes *= decode_scales(254 - scales).unsqueeze(-1)
-    codes = _nearest_code(magnitudes, rounding.ties) | (groups.signbit().to(torch.uint8) << 3)
-    codes = codes.flatten(-2)
-    return codes[..., 0::2] | (codes[..., 1::2] << 4), scales
+    codes = _nearest_code(magnitudes, rounding.ties).add_(groups.signbit(), alpha=8)
+    pairs = codes.contiguous().view(torch.int16)
+    return (pairs | pairs >> 4).to(torch.uint8), scales
 
 
 def _nearest_code(magnitudes: Tensor, ties: str) -> Tensor:
-    codes = torch.zeros_like(magnitudes, dtype=torch.uint8)
-    for below in range(7):
-        midpoint = (_MAGNITUDES[below] + _MAGNITUDES[below + 1]) / 2
-        tie_goes_up = ties == "away" or below % 2 == 1
-        passed = magnitudes >= midpoint if tie_goes_up else magnitudes > midpoint
-        codes += passed.view(torch.uint8)
-    return codes
+    """Round in place. Codes step by 0.5 up to 2, by 1 up to 4, then by 2."""
+    if ties == "away":
+        magnitudes.view(torch.int32).bitwise_or_(1)  # a tie's last bit is 0, so this breaks it
+    by_halves, by_twos = (magnitudes * 2).round_(), (magnitudes * 0.5).round_().add_(4)
+    codes = magnitudes.round_().add_(2).clamp_max_(by_halves).clamp_max_(by_twos).clamp_max_(7)
+    return codes.nan_to_num_(0).to(torch.int8)
 
 
 def decode_scales(scales: Tensor) -> Tensor:
@@ -73,3 +95,10 @@ def decode_codes(codes: Tensor) -> Tensor:
 def dequantise(codes: Tensor, scales: Tensor) -> Tensor:
     groups = decode_codes(codes).unflatten(-1, (-1, GROUP))
     return groups.mul_(decode_scales(scales).unsqueeze(-1)).flatten(-2)
+
+
+def multiply(a: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    """An fp32 [m, k] times the transpose of a quantised [n, k], which a CPU decodes in pieces."""
+    rows = max(256, 4 * _PIECE // max(a.shape[1], 1)) if a.is_cpu else max(len(codes), 1)
+    pieces = zip(codes.split(rows), scales.split(rows), strict=True)
+    return torch.cat([a @ dequantise(*piece).T for piece in pieces], dim=1)

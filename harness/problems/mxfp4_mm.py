@@ -70,11 +70,10 @@ class Mxfp4Mm(BuiltInProblem):
     def generate(self, case: Case, device: str) -> tuple[Tensor, ...]:
         import torch
 
+        from harness.mxfp4 import draw_normal
+
         generator = torch.Generator(device).manual_seed(case["seed"])
-        a, b = (
-            torch.randn(rows, case["k"], dtype=torch.bfloat16, device=device, generator=generator)
-            for rows in (case["m"], case["n"])
-        )
+        a, b = (draw_normal((rows, case["k"]), generator) for rows in (case["m"], case["n"]))
         return self.inputs_from(a, b)
 
     def outline(self, case: Case, device: str) -> tuple[Tensor, ...]:
@@ -118,7 +117,7 @@ class Mxfp4Mm(BuiltInProblem):
         from harness import mxfp4
 
         a = mxfp4.dequantise(*mxfp4.quantise(data[0]))
-        return (a @ mxfp4.dequantise(*_plain_b(data)).T).bfloat16()
+        return mxfp4.multiply(a, *_plain_b(data)).bfloat16()
 
     def board_reference(self, data: Any) -> Tensor:
         import aiter

@@ -59,3 +59,40 @@ def test_an_outline_has_the_layout_of_real_inputs():
     assert [(t.dtype, t.shape, t.stride()) for t in outline] == [
         (t.dtype, t.shape, t.stride()) for t in real
     ]
+
+
+@pytest.mark.parametrize("ties", ["even", "away"])
+def test_values_at_and_beside_each_tie_get_the_nearest_code(ties):
+    steps = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    middles, below = (steps[:-1] + steps[1:]) / 2, torch.arange(7)
+    x = torch.cat([middles.nextafter(steps[:-1]), middles, middles.nextafter(steps[1:])])
+    at_tie = below + (below % 2 if ties == "even" else 1)
+    group = torch.cat([x, torch.full((11,), 6.0)])
+    values = mxfp4.dequantise(*mxfp4.quantise(-group, mxfp4.Rounding(1.75, ties)))
+    assert torch.equal(values[:21], -steps[torch.cat([below, at_tie, below + 1])])
+
+
+def test_working_in_pieces_changes_nothing(monkeypatch):
+    x = mxfp4.draw_normal((64, 600), torch.Generator().manual_seed(0)).T
+    whole = mxfp4.quantise(x)
+    monkeypatch.setattr("harness.mxfp4.quantisers._PIECE", 7 * mxfp4.GROUP)
+    assert all(map(torch.equal, mxfp4.quantise(x), whole))
+    a = torch.arange(128.0).view(2, 64)
+    assert torch.equal(mxfp4.multiply(a, *whole), a @ mxfp4.dequantise(*whole).T)
+
+
+def test_inputs_have_the_tails_that_they_have_on_a_gpu():
+    b = PROBLEM.generate({"m": 1, "n": 1024, "k": 1024, "seed": 0}, "cpu")[1].float()
+    assert b.abs().max() > 4
+    assert b.std().item() == pytest.approx(1, abs=0.01)
+    assert (b == 0).sum() < 10
+
+
+def test_a_submissions_default_dtype_leaves_the_inputs_alone():
+    case = {"m": 1, "n": 16, "k": 64, "seed": 0}
+    usual = PROBLEM.generate(case, "cpu")[1]
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert torch.equal(PROBLEM.generate(case, "cpu")[1], usual)
+    finally:
+        torch.set_default_dtype(torch.float32)

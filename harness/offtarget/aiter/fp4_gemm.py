@@ -47,11 +47,11 @@ def multiply(name: str, product: Product, grid: tuple[int, ...] | None, **choice
     if not computes:
         return
 
-    left, right = mxfp4.dequantise(a_codes, a_scales), mxfp4.dequantise(b_codes, b_scales)
+    left = mxfp4.dequantise(a_codes, a_scales)
     if not split:
-        result.copy_(left @ right.T)
+        result.copy_(mxfp4.multiply(left, b_codes, b_scales))
         return
     # Each slice is rounded, then added atomically in the output's own precision.
-    width = asm_gemm.slice_k(k, split)
+    width, right = asm_gemm.slice_k(k, split), mxfp4.dequantise(b_codes, b_scales)
     for left_slice, right_slice in zip(left.split(width, 1), right.split(width, 1), strict=True):
         result += (left_slice @ right_slice.T).to(out.dtype)
