@@ -3,10 +3,9 @@ from typing import Annotated, cast
 import typer
 
 from harness import api
-from harness.cli.evaluation import conclude, progress_display
 from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
 from harness.cli.output import stderr
-from harness.evaluate.stages import UploadMode
+from harness.evaluate.process import fork_server
 
 
 def command(
@@ -24,6 +23,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Check a submission, run every case against the reference, and time it on a GPU."""
+    fork_server.start()
+    # These take a good part of a second, during which the server is importing torch.
+    from harness.cli.evaluation import conclude, progress_display
+    from harness.evaluate.stages import UploadMode
+
     with progress_display() as progress:
         result = api.evaluate(
             name,

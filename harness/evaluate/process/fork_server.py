@@ -11,12 +11,17 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.evaluate.process.environment import worker_env
+
 _PACKAGE_PARENT = Path(__file__).parents[3]
 _START = (
     "import sys; sys.path.append(sys.argv.pop());"
     "from harness.evaluate.process.serve import main; main(int(sys.argv.pop()))"
 )
-_READ_ON_IMPORT = ("PYTHON", "PYTORCH", "TORCH", "TRITON", "LD_", "OMP_", "OPENBLAS", "MKL", "HOME")
+_READ_ON_IMPORT = (
+    *("PYTHON", "PYTORCH", "TORCH", "TRITON", "HOME"),
+    *("LD_", "MALLOC_", "OMP_", "OPENBLAS", "MKL"),
+)
 """A worker that differs in one of these variables needs a server of its own."""
 
 
@@ -40,18 +45,26 @@ _server: _Server | None = None
 _lock = threading.Lock()
 
 
+def start() -> None:
+    """Let the imports begin, while this process still has its own to do."""
+    with _lock:
+        _server_for(worker_env())
+
+
 def fork(env: dict[str, str], descriptors: Sequence[int]) -> None:
     """Have a worker started with these files. The server ends when this process does."""
-    global _server
     with _lock:
-        if _server and (
-            _server.settings != _settings_in(env) or _server.process.poll() is not None
-        ):
-            _server.orders.close()  # It carries out the orders that it has, and ends.
-            threading.Thread(target=_server.process.wait, daemon=True).start()
-            _server = None
-        _server = _server or _Server(env)
-        socket.send_fds(_server.orders, [b"fork"], descriptors)
+        socket.send_fds(_server_for(env).orders, [b"fork"], descriptors)
+
+
+def _server_for(env: dict[str, str]) -> _Server:
+    global _server
+    if _server and (_server.settings != _settings_in(env) or _server.process.poll() is not None):
+        _server.orders.close()  # It carries out the orders that it has, and ends.
+        threading.Thread(target=_server.process.wait, daemon=True).start()
+        _server = None
+    _server = _server or _Server(env)
+    return _server
 
 
 def _settings_in(env: dict[str, str]) -> dict[str, str]:

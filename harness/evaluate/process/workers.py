@@ -1,14 +1,13 @@
 """The two workers of an evaluation: a runner for submissions, and a judge."""
 
 import contextlib
-import os
 import tempfile
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from harness import offtarget
 from harness.evaluate.codes import CANNOT_RUN, CRASH, MACHINE_TROUBLE, TIMEOUT
+from harness.evaluate.process.environment import worker_env
 from harness.evaluate.process.interfaces import JobState, JudgeCalls, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.job_folder import JobFolder
 from harness.evaluate.process.proxy import Request, proxy
@@ -59,7 +58,7 @@ class Workers:
         """Files with a call that stopped at something which cannot run here."""
         self.covered_habits: dict[Path, set[Habit]] = {}
         self.gpu = gpu
-        self._env = _worker_env(device, device_index)
+        self._env = worker_env(device, device_index)
         self._job_folder = JobFolder()
         self.folder = self._job_folder.path
         self._workers: dict[Role, Worker] = {}
@@ -180,18 +179,3 @@ class Workers:
             return self._workers[role].receive(None)
         except WorkerError as error:
             raise CallFailed(CANNOT_RUN(f"the {role} stopped: {error}")) from None
-
-
-def _worker_env(device: str | None, device_index: int | None) -> dict[str, str]:
-    flags_aside = offtarget.without_library_flags(os.environ)
-    env = {name: value for name, value in flags_aside.items() if not name.startswith("POPCORN_")}
-    env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
-    env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
-    if device == "cpu":
-        env |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
-    elif device_index is not None:
-        # ROCm reads both variables, and its own wins.
-        for name in {"CUDA_VISIBLE_DEVICES"} | ({"HIP_VISIBLE_DEVICES"} & env.keys()):
-            listed = env[name].split(",") if env.get(name) else []
-            env[name] = listed[device_index] if device_index < len(listed) else str(device_index)
-    return env

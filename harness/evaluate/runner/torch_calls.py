@@ -7,7 +7,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.compat import has_storage, pytree, storage_id
+from harness.offtarget.compat import has_storage, storage_id
+from harness.offtarget.torch.host_tensors import leaves_of
 from harness.trace import describe_tensor
 
 
@@ -23,9 +24,7 @@ class TorchCalls(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         is_own = name != "__get__" and who_asks(through_torch=True) is Caller.SUBMISSION
         if is_own and _did_work(name, result, args, kwargs or {}):
-            arguments = ", ".join(
-                _describe(leaf) for leaf in pytree.tree_leaves((args, kwargs or {}))
-            )
+            arguments = ", ".join(_describe(leaf) for leaf in leaves_of((args, kwargs or {})))
             self.calls.append(f"{name.strip('_')}({arguments})")
         return result
 
@@ -35,8 +34,8 @@ def _did_work(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> bool
     in_place = name.endswith("_") and not name.endswith("__")
     if in_place or name == "__setitem__" or name.startswith("__i") or "out" in kwargs:
         return True
-    given = {_memory(leaf) for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)}
-    made = {_memory(leaf) for leaf in pytree.tree_leaves(result) if torch.is_tensor(leaf)}
+    given = {_memory(leaf) for leaf in leaves_of((args, kwargs)) if torch.is_tensor(leaf)}
+    made = {_memory(leaf) for leaf in leaves_of(result) if torch.is_tensor(leaf)}
     return "empty" not in name and bool(made - given)
 
 

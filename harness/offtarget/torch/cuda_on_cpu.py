@@ -28,6 +28,8 @@ _ANSWERS_OF_A_GPU_TENSOR: dict[Callable, Any] = {
 _HOST_ONLY = ("numpy", "__array__", "apply_", "map_", "map2_", "pin_memory")
 _READS_ON_HOST = ("tolist", "__repr__")
 _FROM_HOST_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+_ONLY_ASK = ("data_ptr", "untyped_storage", "element_size", "numel", "stride", "storage_offset")
+"""These run no operator and make no tensor. Triton and the hooks call them for every launch."""
 _MOVES = (_Tensor.to, _Tensor.cuda, _Tensor.cpu, _Tensor.type_as)
 _LONG_S = 0.001
 """An operator that takes the CPU longer than this is off the clock: a GPU would be far quicker."""
@@ -73,6 +75,8 @@ class _CudaIsCpu(TorchFunctionMode):
         if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
         caller = who_asks(through_torch=True)
+        if name in _ONLY_ASK and caller not in (Caller.SUBMISSION, Caller.PROBLEM):
+            return func(*args, **kwargs)
         with overtime.excused(_LONG_S):
             if caller is Caller.KETTLE:
                 return _for_kettle(func, args, kwargs)

@@ -17,12 +17,23 @@ Place = Literal["host", "gpu"]
 
 ADVICE = 'is on the host. Pass `device="cuda"` where it is made.'
 _MARK, _PINNED = "place_on_the_board", "pinned_on_the_board"
+_LEAVES = {torch.Tensor, torch.dtype, torch.device, int, float, bool, str, type(None)}
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Return the tensors in a value, however nested, that have memory of their own."""
-    leaves = [value] if isinstance(value, torch.Tensor) else pytree.tree_leaves(value)
-    return list(filter(_has_storage, leaves))
+    return list(filter(_has_storage, leaves_of(value)))
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """Return what `pytree.tree_leaves` does. That is too slow to ask about every torch call."""
+    kind = type(value)
+    if kind in _LEAVES:
+        return [value]
+    if kind is tuple or kind is list or kind is dict:
+        items = value.values() if kind is dict else value
+        return [leaf for item in items for leaf in leaves_of(item)]
+    return pytree.tree_leaves(value)
 
 
 def mark(tensors: Any, place: Place | None) -> None:

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from harness import overtime, trace
-from harness.evaluate.process.workers import _worker_env
+from harness.evaluate.process.environment import worker_env
 from harness.offtarget import launch
 from harness.offtarget.aiter import install_folder, real
 from harness.offtarget.aiter.build_lock import FileBaton
@@ -159,8 +159,8 @@ def test_a_build_does_not_count_against_the_timeout(tmp_path, monkeypatch):
 def test_the_chosen_card_holds_whichever_variable_lists_the_cards(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "4,6")
-    assert _worker_env(None, 1)["HIP_VISIBLE_DEVICES"] == "6"
+    assert worker_env(None, 1)["HIP_VISIBLE_DEVICES"] == "6"
     monkeypatch.delenv("HIP_VISIBLE_DEVICES")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
-    env = _worker_env(None, 1)
+    env = worker_env(None, 1)
     assert env["CUDA_VISIBLE_DEVICES"] == "3" and "HIP_VISIBLE_DEVICES" not in env
