@@ -127,6 +127,8 @@ mode = HookSettings()
 current = Trace()
 job_state: dict[str, dict[str, int]] = {}
 """Stands for what a job on the board keeps on disk from stage to stage, such as builds."""
+reused_s: list[float] = []
+"""For each launch of this call whose outcome was known, the time that it once took."""
 
 
 def describe_tensor(tensor: "Tensor") -> str:

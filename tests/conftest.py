@@ -9,6 +9,9 @@ from tests.paths import ROOT
 
 pytest_plugins = ["tests.gemm_fixtures", "tests.moe_fixtures"]
 
+# A test of the interpreter must run it, whatever an earlier run has left on disk.
+os.environ.setdefault("KETTLE_REUSE", "0")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -159,6 +159,7 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
         "max_error": result.max_error,
         "kernels": list(map(_launch_json, result.launches)),
         "torch_calls": result.torch_calls,
+        "reused_launches": result.reused_launches,
         "timing": result.timing and _timing_json(result.timing),
     }
 

@@ -65,6 +65,7 @@ def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Ex
         if ran:
             _print_cases(evaluation)
             print_breakdown(evaluation)
+            _print_reuse(evaluation)
         _print_verdict(target, evaluation, ran)
     return typer.Exit(evaluation.verdict.exit_status)
 
@@ -104,6 +105,16 @@ def _print_cases(evaluation: Evaluation) -> None:
             row += ["-"] * 4
         rows.append([*row, _what_ran(result)])
     print_table([*headers, "ran"], rows)
+
+
+def _print_reuse(evaluation: Evaluation) -> None:
+    counts = [result.reused_launches for result in evaluation.cases if result.reused_launches]
+    if counts:
+        launches = "1 launch" if sum(counts) == 1 else f"{sum(counts):,} launches"
+        print_prose(
+            f"Reused the results of {launches} with the same code and inputs, in {len(counts)} of"
+            f" {len(evaluation.cases)} cases. KETTLE_REUSE=0 runs them all."
+        )
 
 
 def _label(result: CaseResult) -> str:

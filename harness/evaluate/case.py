@@ -79,10 +79,12 @@ class CaseRun:
         self._require_room()
         self._require_interpretable()
         cases = [reseeded(self._case, step) for step in range(calls)]
-        self._workers.judge_meanwhile.expect(cases)
+        self._workers.judge_meanwhile.expect(cases[:1])
         self._import(execute=True)
-        checked = [self._checked_call(case) for case in cases]
+        checked = [self._checked_call(cases[0])]
         if calls > 1:
+            self._workers.judge_meanwhile.expect(cases)
+            checked += map(self._checked_call, cases[1:])
             self._check_later_calls(*checked[-2:])
         self.result.add(*alternatives.faults(self._traces, self._attempt))
 
@@ -126,7 +128,9 @@ class CaseRun:
         is_new = not self._workers.has_loaded(self._path)
         imported = self._workers.load(self._path, execute)
         self._traces.append(imported.trace)
-        self.result.first_call_s += imported.own_s if is_new else 0
+        if is_new:
+            self.result.first_call_s += imported.own_s
+            self.result.reused_launches += len(imported.reused_s)
         self.result.add(*self._findings_of(imported))
         self.result.add(*self._workers.lasting_findings.get(self._path, []))
         if imported.raised:
@@ -153,7 +157,9 @@ class CaseRun:
         self._judging.judge(case, on_same_tensors, call.trace.used_tf32)
         if self.result.verdict != Verdict.PASS:
             raise _Settled
-        self._last, self._last_case, self._last_s = call, case, time.monotonic() - started
+        self._last, self._last_case = call, case
+        # Later calls are planned by this time, and they may find nothing to reuse.
+        self._last_s = time.monotonic() - started + sum(call.reused_s)
         return call
 
     def _account_for(self, call: Call) -> None:
@@ -166,6 +172,7 @@ class CaseRun:
         result.launches = result.launches or call.trace.launches
         result.torch_calls, result.env = call.torch_calls, call.env
         result.emulated |= call.trace.emulated
+        result.reused_launches += len(call.reused_s)
         if self._judging.calls:
             result.later_call_s = call.own_s
         else:
@@ -237,6 +244,7 @@ class CaseRun:
                 run._judging.calls = 0
                 run._checked_call(cases[turn % 2])
         self._workers.submission().restore(self._path)
+        self.result.reused_launches += run.result.reused_launches
         return run.result.findings
 
 

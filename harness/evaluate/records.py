@@ -115,6 +115,8 @@ class Call:
     env: dict[str, str] = field(default_factory=dict)
     own_s: float = 0
     """Its time, but for compiling and for what a CPU did in place of the GPU."""
+    reused_s: list[float] = field(default_factory=list)
+    """For each launch that did not have to be interpreted again, the time that this saved."""
     state: State = field(default_factory=State)
     changed_inputs: bool = False
     reuses_output: bool = False
@@ -203,6 +205,8 @@ class CaseResult:
     max_error: float | None = None
     emulated: bool = False
     """A CPU or a stand-in did part of the work, so there is nothing to time."""
+    reused_launches: int = 0
+    """Of all its calls, the launches whose outcome was known from an identical one."""
     timing: Timing | None = None
     breakdown: Breakdown | None = None
     first_call_s: float = 0

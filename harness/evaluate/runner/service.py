@@ -113,6 +113,7 @@ class Runner(RunnerCalls, SubmissionCalls):
             output = self._output_of(
                 partial(capture.replayed, kernel) if in_graph else kernel, call
             )
+            call.env = self._flags_set()
             self._compare_inputs(before, checksums(data))
             call.changed_inputs = self._inputs_changed or is_opaque(data)
             call.reuses_output = self._batch.overwrites_earlier(output, data, self._generation)
@@ -135,7 +136,7 @@ class Runner(RunnerCalls, SubmissionCalls):
     def dry_run(self, path: Path) -> Call:
         with self._watching(path, execute=False) as call:
             output = self._output_of(self._bound(path), call)
-            outline = self._result_outline()
+            call.env, outline = self._flags_set(), self._result_outline()
             if outline is not None and (complaint := self._problem.wrong_form(output, outline)):
                 trace.report(WRONG_FORM(complaint))
         return call
@@ -207,6 +208,7 @@ class Runner(RunnerCalls, SubmissionCalls):
         """Give an account of a block that runs the submission's code. An error ends up in it."""
         with launch.recording(execute, observe=True) as seen:
             call = Call(seen)
+            trace.reused_s = call.reused_s
             try:
                 yield call
             except BaseException as error:
@@ -219,10 +221,12 @@ class Runner(RunnerCalls, SubmissionCalls):
         with _on_the_clock(call), _hollow_if(not launch.runs_kernels()), watcher:
             output = kernel()
             self.synchronise()
+        return output
+
+    def _flags_set(self) -> dict[str, str]:
         changed = sorted(os.environ.items() - self._env_at_start)
         # torch notes its cache folders there, and they are new in every worker.
-        call.env = {name: value for name, value in changed if tempfile.gettempdir() not in value}
-        return output
+        return {name: value for name, value in changed if tempfile.gettempdir() not in value}
 
     def _result_outline(self) -> Any:
         # A reference may not get through tensors that hold nothing. The form is then unknown.

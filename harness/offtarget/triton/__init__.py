@@ -27,12 +27,13 @@ def install() -> None:
         return
     # These reach into Triton, so on another version even their import may fail.
     from harness.offtarget.torch import own_timing
-    from harness.offtarget.triton import autotune, hook, nvidia
+    from harness.offtarget.triton import autotune, hook, memo, nvidia
     from harness.offtarget.triton.driver import AbsentGpu
 
     if devices.on_cpu():
         triton.runtime.driver.set_active(AbsentGpu(devices.target()))
         triton.testing.do_bench = own_timing.do_bench
+        memo.enable()
     if devices.target().vendor == "amd":
         nvidia.install()
     hook.install()

@@ -18,7 +18,7 @@ from harness.gpus import Gpu
 from harness.offtarget import compat, devices, faults, launch
 from harness.offtarget.launch import Engine
 from harness.offtarget.torch import host_tensors
-from harness.offtarget.triton import reuse
+from harness.offtarget.triton import memo, reuse
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import definition_of, explain
@@ -165,7 +165,7 @@ class _Launcher:
         if self.native:
             self.native(*call)
         else:
-            _interpreter_of(self.build).launch(grid, self._as_compiled(values))
+            memo.interpret(_interpreter_of(self.build), grid, self._as_compiled(values))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)

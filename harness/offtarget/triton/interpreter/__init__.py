@@ -30,6 +30,7 @@ from harness.offtarget.triton.interpreter.races import Detector
 from harness.offtarget.triton.interpreter.regions import Regions
 from harness.offtarget.triton.interpreter.scheduler import Deadlock, Scheduler
 from harness.offtarget.triton.interpreter.semantic import Semantic
+from harness.offtarget.triton.interpreter.source import Source
 from harness.offtarget.triton.interpreter.walker import Walker
 
 NOT_INTERPRETED = Code(
@@ -60,14 +61,18 @@ class Interpreter:
     """Runs the launches of one compiled kernel."""
 
     def __init__(self, build: Build) -> None:
-        self._build, self._function = build, build.kernel.src.fn
+        self.build, self._function = build, build.kernel.src.fn
         metadata = build.kernel.metadata
         backend = make_backend(metadata.target)
         chosen = {"debug": metadata.debug, "launch_pdl": getattr(metadata, "launch_pdl", False)}
         options = replace(backend.parse_options(chosen), sanitize_overflow=False)
+        self.options = options
         self._builder = Builder(options, backend.get_module_map())
         self._walker = Walker(Semantic(self._builder), build.barrier_lines)
-        self._habits = habits_of(self._function)
+        self.habits = habits_of(self._function)
+
+    def source_of(self, function: JITFunction) -> Source:
+        return self._walker.source_of(function)
 
     def launch(self, grid: tuple[int, ...], values: tuple) -> None:
         try:
@@ -93,7 +98,7 @@ class Interpreter:
         named = dict(zip(function.arg_names, values, strict=True))
         builder.memory = memory = self._memory_for(grid, named)
         builder.grid_dim = grid
-        signature = self._build.kernel.src.signature
+        signature = self.build.kernel.src.signature
         arguments = [_argument(walker.semantic, x, signature[x], named[x]) for x in named]
         memory.watch_known_writes()
         pace, (width, height, _) = _Pace(math.prod(grid)), grid
@@ -114,7 +119,7 @@ class Interpreter:
             builder.grid_idx, builder.site = memory.program.id, site
 
         builder.pause = pause
-        scheduler = Scheduler(pace.programs, memory.order, self._resident_programs(), run)
+        scheduler = Scheduler(pace.programs, memory.order, self.resident_programs(), run)
         builder.wake_waiter = scheduler.wake_waiter
         try:
             with np.errstate(all="ignore"):
@@ -128,7 +133,7 @@ class Interpreter:
         return True
 
     def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any]) -> Memory:
-        name, builder, build = self._function.__name__, self._builder, self._build
+        name, builder, build = self._function.__name__, self._builder, self.build
 
         def is_compiled() -> bool:
             return bool(builder.site.source.lines_of(builder.site.statement) & build.live_lines)
@@ -137,12 +142,12 @@ class Interpreter:
         metadata = build.kernel.metadata
         wave = metadata.target.warp_size if metadata.num_warps > 1 else sys.maxsize
         detector = Detector(name, grid, wave, self._builder.amd, launch.alternative().order)
-        return Memory(Regions(guard), detector, self._habits)
+        return Memory(Regions(guard), detector, self.habits)
 
-    def _resident_programs(self) -> int:
-        gpu, each = devices.target(), self._build.figures.occupancy or 1
+    def resident_programs(self) -> int:
+        gpu, each = devices.target(), self.build.figures.occupancy or 1
         if gpu.vendor == "amd":  # the figure is waves per SIMD, and a CU has four
-            each = max(1, each * 4 // self._build.kernel.metadata.num_warps)
+            each = max(1, each * 4 // self.build.kernel.metadata.num_warps)
         return each * gpu.compute_units
 
 
@@ -205,4 +210,6 @@ def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> A
         return semantic.make_tensor_descriptor(base, *sizes, value.padding)
     if dtype.is_ptr():
         return semantic.pointer(name, value, dtype)
+    if dtype.is_floating():  # Triton's own constants lose the sign of a zero
+        return tl.tensor(semantic.builder.constant(value, dtype), dtype)
     return semantic.scalar_constant(value, dtype)

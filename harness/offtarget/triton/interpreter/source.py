@@ -30,6 +30,7 @@ class Source:
     def __post_init__(self) -> None:
         definition = self.function.parse().body[0]
         path, first = get_jit_fn_file_line(self.function)
+        self.text: str = self.function.src
         self.body: list[ast.stmt] = definition.body
         self.file, self.lines_before = Path(path).name, first - 1
         self.is_own = not is_library(path)

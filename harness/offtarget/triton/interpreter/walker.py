@@ -333,10 +333,14 @@ class Walker(CodeGenerator):
             return super().call_Function(node, function, args, kwargs)
         return tl.tuple(result) if isinstance(result, tuple) else result
 
-    def call_JitFunction(self, fn: JITFunction, args: Any, kwargs: dict[str, Any]) -> Any:
+    def source_of(self, fn: JITFunction) -> Source:
+        """Return a function's text and globals as they were when it was first asked for."""
         if id(fn) not in self._sources:
             self._sources[id(fn)] = Source(fn, self._scope_of(fn), self._barrier_lines)
-        source = self._sources[id(fn)]
+        return self._sources[id(fn)]
+
+    def call_JitFunction(self, fn: JITFunction, args: Any, kwargs: dict[str, Any]) -> Any:
+        source = self.source_of(fn)
         given = dict(zip(fn.arg_names, args, strict=False)) | kwargs
         is_called_helper = self.frames and not source.is_own
         frame = _Frame(source, {}, self.builder.site.where if is_called_helper else "")
