@@ -24,6 +24,7 @@ PRIVATE_NAMES = {
     "UserError": "torch._dynamo.exc:UserError",
     "has_triton": "torch.utils._triton:has_triton",
     "mode_count": "torch._C:_len_torch_function_stack",
+    "modes_are_on": "torch._C:_is_torch_function_mode_enabled",
     "pop_mode": "torch._C:_pop_torch_function_stack",
     "push_mode": "torch._C:_push_on_torch_function_stack",
     "DispatchKey": "torch._C:DispatchKey",

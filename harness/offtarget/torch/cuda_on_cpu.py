@@ -28,8 +28,10 @@ _ANSWERS_OF_A_GPU_TENSOR: dict[Callable, Any] = {
 _HOST_ONLY = ("numpy", "__array__", "apply_", "map_", "map2_", "pin_memory")
 _READS_ON_HOST = ("tolist", "__repr__")
 _FROM_HOST_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
-_ONLY_ASK = ("data_ptr", "untyped_storage", "element_size", "numel", "stride", "storage_offset")
-"""These run no operator and make no tensor. Triton and the hooks call them for every launch."""
+_NO_WORK = {
+    *("data_ptr", "untyped_storage", "storage_offset", "element_size", "numel", "size", "stride"),
+    *("dim", "is_contiguous", "view", "t", "transpose", "permute", "squeeze", "unsqueeze"),
+}
 _MOVES = (_Tensor.to, _Tensor.cuda, _Tensor.cpu, _Tensor.type_as)
 _LONG_S = 0.001
 """An operator that takes the CPU longer than this is off the clock: a GPU would be far quicker."""
@@ -74,13 +76,22 @@ class _CudaIsCpu(TorchFunctionMode):
                 func, args, kwargs = _Tensor.to, args[:1], move
         if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
-        caller = who_asks(through_torch=True)
-        if name in _ONLY_ASK and caller not in (Caller.SUBMISSION, Caller.PROBLEM):
+        if not kwargs and _does_no_work(func, name, args) and host_tensors.place_of(args[0]):
             return func(*args, **kwargs)
+        caller = who_asks(through_torch=True)
         with overtime.excused(_LONG_S):
             if caller is Caller.KETTLE:
                 return _for_kettle(func, args, kwargs)
             return _for_others(func, args, kwargs, caller)
+
+
+def _does_no_work(func: Callable, name: str, args: tuple) -> bool:
+    """Whether a call only asks about a tensor or views it. Most calls do, and need no check."""
+    if func is not getattr(_Tensor, name, None) or type(args[0]) is not _Tensor:
+        return False
+    if name == "contiguous":
+        return len(args) == 1 and args[0].is_contiguous()
+    return name in _NO_WORK and not any(isinstance(arg, _Tensor) for arg in args[1:])
 
 
 def _for_kettle(func: Callable, args: tuple, kwargs: dict) -> Any:

@@ -185,9 +185,10 @@ def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> 
 def _is_unknown_packed_type(dtype: torch.dtype) -> bool:
     """Triton is asked, since a submission may have added these types to its table."""
     try:
-        compat.triton_type_of(dtype)
+        if dtype in _PACKED_TYPES:
+            compat.triton_type_of(dtype)
     except KeyError:
-        return dtype in _PACKED_TYPES
+        return True
     return False
 
 

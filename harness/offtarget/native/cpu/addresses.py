@@ -5,14 +5,15 @@ from functools import wraps
 import torch
 
 from harness.offtarget.callers import sees_the_board
-from harness.offtarget.compat import DisableTorchFunction, TensorBase
+from harness.offtarget.compat import DisableTorchFunction, TensorBase, modes_are_on
 from harness.offtarget.native.cpu import memory
 
 
 def install() -> None:
     @wraps(TensorBase.data_ptr)
     def data_ptr(tensor: torch.Tensor) -> int:
-        if sees_the_board():
+        # Each mode calls this again, so it is left to the last.
+        if not modes_are_on() and sees_the_board():
             memory.note(tensor)
         return TensorBase.data_ptr(tensor)
 

@@ -45,6 +45,8 @@ def _on_integers(operation: Operation, read: Operation = _signed) -> Operation:
 
 
 def _shift(operation: Operation, read: Operation) -> Operation:
+    shift = _on_integers(operation, read)
+
     def apply(builder: "Arithmetic", value: Handle, amount: Handle) -> Handle:
         bits, by = max(16, 8 * value.data.itemsize), amount.data
         if not any(by.strides):
@@ -52,7 +54,7 @@ def _shift(operation: Operation, read: Operation) -> Operation:
         # AMD reads only the low bits of the amount. NVIDIA clamps it, as numpy does.
         if builder.amd:
             by = by & np.int8(bits - 1)
-        return _on_integers(operation, read)(builder, value, Handle(by, amount.dtype))
+        return shift(builder, value, Handle(by, amount.dtype))
 
     return apply
 
