@@ -9,7 +9,7 @@ from torch import Tensor
 
 GROUP = 32
 _MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_PIECE = 1 << 19
+_PIECE = 1 << 20
 """Values that a CPU works on at a time, so that they stay in its cache."""
 
 
@@ -99,6 +99,6 @@ def dequantise(codes: Tensor, scales: Tensor) -> Tensor:
 
 def multiply(a: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
     """An fp32 [m, k] times the transpose of a quantised [n, k], which a CPU decodes in pieces."""
-    rows = max(256, 4 * _PIECE // max(a.shape[1], 1)) if a.is_cpu else max(len(codes), 1)
+    rows = max(256, 2 * _PIECE // max(a.shape[1], 1)) if a.is_cpu else max(len(codes), 1)
     pieces = zip(codes.split(rows), scales.split(rows), strict=True)
     return torch.cat([a @ dequantise(*piece).T for piece in pieces], dim=1)

@@ -4,13 +4,20 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 
+_ending: list[int] = []
+"""Copies that have answered. Freeing their memory takes a while, which nothing need wait for."""
+
 
 def in_a_copy(function: Callable[[], Any], limit_s: int) -> Any:
     """Call it in a fork, so that it leaves no state behind. None if the fork dies or hangs."""
+    while _ending:
+        with suppress(ChildProcessError):  # the submission has waited for it
+            os.waitpid(_ending.pop(), 0)
     receiver, sender = multiprocessing.Pipe(duplex=False)
     if (copy := os.fork()) == 0:
         try:
@@ -29,4 +36,4 @@ def in_a_copy(function: Callable[[], Any], limit_s: int) -> Any:
         return None
     finally:
         receiver.close()
-        os.waitpid(copy, 0)
+        _ending.append(copy)
