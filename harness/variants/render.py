@@ -235,6 +235,7 @@ def _user_body(
         "shapes": shapes,
         "at": helpers.at,
         "by_shape": helpers.by_shape,
+        "gpu": variant.gpu,
     }
     settings = [values for _, values in shapes] + [one.settings for _, one in dispatch.branches]
     for knob in settings[0]:
