@@ -21,12 +21,27 @@ REFERENCE = """
             case "vectoradd": inputs = draw(size, size).half(), draw(size, size).half()
             case "matmul": inputs = draw(size, 70).round().half(), draw(70, 33).round().half()
             case "grayscale": inputs = (draw(size, size, 3),)
-            case "conv2d": inputs = draw(2, 3, size, size), draw(3, 3, extra, extra)
+            case "conv2d": inputs = draw(2, 3, size, size), draw(3, 3, extra, extra) / extra
+            case "cancelling":
+                # The last channel takes away what the first adds, but not its rounding.
+                x, filters = draw(2, 5, size, size), draw(5, 5, extra, extra)
+                x[:, 0] *= 1e6
+                x[:, -1], filters[:, -1] = -x[:, 0], filters[:, 0]
+                x[1, 2, 1, 1] = torch.inf
+                inputs = x, filters
             case "histogram": inputs = ((draw(size) * 60 + 128).clamp(0, 255).byte(),)
             case "sort": inputs = ((draw(size) * 8).round() / 8 + extra,)
             case _: inputs = (draw(size),)
         result = ref_kernel((*inputs, None))
         return *inputs, torch.empty_like(result.reshape(result.shape or 1))
+
+    def convolve_term_by_term(x, filters):
+        patches = torch.nn.functional.unfold(x, filters.shape[-1]).double()
+        terms = patches[:, None] * filters.flatten(1)[..., None]
+        total = 0
+        for term in terms.movedim(2, 0).cpu().numpy():
+            total = (total + term).astype("float32")
+        return torch.tensor(total, device=x.device).unflatten(2, (int(total.shape[2] ** 0.5), -1))
 
     def ref_kernel(data):
         x = data[0]
@@ -35,6 +50,7 @@ REFERENCE = """
             case "matmul": return x @ data[1]
             case "grayscale": return 0.2989 * x[..., 0] + 0.587 * x[..., 1] + 0.114 * x[..., 2]
             case "conv2d": return torch.conv2d(x.double(), data[1].double()).float()
+            case "cancelling": return convolve_term_by_term(x, data[1])
             case "histogram": return torch.bincount(x, minlength=256)
             case "sort": return x.sort().values
             case "vectorsum": return x.double().sum().float()
@@ -47,8 +63,9 @@ STARTERS = [
     ("grayscale", {}, [(1, 1), (77, 1)]),
     ("vectorsum", {"block": 64, "programs": 5}, [(1, 1), (1001, 1)]),
     ("prefixsum", {"block": 256, "warps": 1}, [(1, 1), (9001, 1)]),
-    ("conv2d", {}, [(37, 4)]),
-    ("conv2d", {"method": "fft", "tile": 16}, [(5, 5), (9, 1), (37, 4), (37, 20)]),
+    ("conv2d", {"method": "cudnn"}, [(37, 4)]),
+    pytest.param("conv2d", {"method": "fft"}, [(5, 5), (9, 1), (70, 20)], marks=needs_nvcc),
+    pytest.param("conv2d", {}, [(67, 4), (50, 49)], marks=needs_nvcc),
     ("matmul", {}, [(1, 1), (77, 1)]),
     ("matmul", {"kernel": "triton", "block_m": 32, "block_n": 32}, [(77, 1)]),
     pytest.param("histogram", {"threads": 64}, [(7, 1), (200_003, 1)], marks=needs_nvcc),
@@ -70,21 +87,45 @@ def session(tmp_path_factory):
         yield session
 
 
-@pytest.mark.parametrize(("board", "knobs", "cases"), STARTERS)
-def test_a_starter_is_right_and_may_be_uploaded(session, tmp_path, board, knobs, cases):
-    problem, workspace = find_problem(session.problem.address), Workspace(tmp_path)
+def new_starter(session, folder, board, knobs, gpu="H100"):
+    problem, workspace = find_problem(session.problem.address), Workspace(folder)
     problem.name = f"{board}_v2"
-    path = create_variant(problem, workspace).variant.path
+    path = create_variant(problem, workspace, gpu=gpu).variant.path
     variant = yaml.safe_load(path.read_text())
     variant["knobs"] |= knobs
     path.write_text(yaml.safe_dump(variant))
+    return resolve_target(problem.name, workspace)
 
-    target = resolve_target(problem.name, workspace)
+
+def verify(session, target, board, size, extra):
+    case = {"board": board, "size": size, "extra": extra, "seed": 1}
+    return session.verify(session.snapshot(target.source), case)
+
+
+@pytest.mark.parametrize(("board", "knobs", "cases"), STARTERS)
+def test_a_starter_is_right_and_may_be_uploaded(session, tmp_path, board, knobs, cases):
+    target = new_starter(session, tmp_path, board, knobs)
     assert check_upload(target) == []
-    for size, extra in cases:
-        case = {"board": board, "size": size, "extra": extra, "seed": 1}
-        result = session.verify(session.snapshot(target.source), case)
+    for case in cases:
+        result = verify(session, target, board, *case)
         assert result.verdict == "pass", (case, result.findings)
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("method", "size", "width", "verdict"),
+    [("auto", 25, 3, "pass"), ("auto", 35, 32, "pass"), ("fft", 25, 3, "fail")],
+)
+def test_outputs_at_risk_are_added_in_order(session, tmp_path, method, size, width, verdict):
+    target = new_starter(session, tmp_path, "conv2d", {"method": method})
+    result = verify(session, target, "cancelling", size, width)
+    assert result.verdict == verdict, result.findings
+
+
+@pytest.mark.parametrize("gpu", ["H100", "B200", "A100", "L4"])
+def test_convolution_is_left_to_cudnn_where_its_rounding_is_unknown(session, tmp_path, gpu):
+    source = new_starter(session, tmp_path, "conv2d", {}, gpu).source
+    assert (b"redo_kernel" in source) == (gpu == "H100")
 
 
 def test_every_starter_with_a_template_is_tested():

@@ -1,4 +1,12 @@
 knobs:
-  method: {default: cudnn, range: [cudnn, fft]}
-  # For the FFT:
-  tile: {default: 64, range: [48, 56, 64, 72, 80, 96, 128]}
+  # auto is fft-redo on an H100, and cudnn elsewhere.
+  method: {default: auto, range: [auto, cudnn, fft, fft-redo]}
+  # For both FFTs:
+  filters_per_thread: {default: 8, range: [4, 8]}
+  tile_sets: {default: 4, range: [4, 7]}
+  stages: {default: 8, range: [4, 8]}
+  # For fft-redo. More groups cost more transforms, and leave fewer outputs at risk.
+  groups: {default: 6, range: [5, 6, 8]}
+  redo_warps: {default: 2, range: [2, 3, 4]}
+  # Not for tuning: less is quicker and fails now and then. With under 5 groups it must be more.
+  margin: 2.8
