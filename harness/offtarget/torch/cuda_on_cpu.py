@@ -110,7 +110,8 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
     operands = host_tensors.tensors_in((args, kwargs))
     if home:  # What no mode saw being made is from numpy, a file or a legacy constructor.
         host_tensors.mark_new(operands, home)
-    source = host_tensors.common_place(operands) if operands else home
+    placed = host_tensors.with_a_place((args, kwargs))
+    source = host_tensors.common_place(placed) if placed else home
     is_placed, place = _place_asked_for(func, args, kwargs, home)
     if not is_placed:
         place = source

@@ -1,7 +1,7 @@
 """With no GPU every tensor is on the host. This knows where each would be on the board.
 
-The mark is kept on a tensor's storage, so its views share it. A tensor that a library made may
-have no known place, and nothing is refused on its account.
+The mark is kept on a tensor's storage, so its views share it; a sparse tensor keeps its own. A
+tensor that a library made may have no known place, and nothing is refused on its account.
 """
 
 from collections.abc import Iterable
@@ -25,6 +25,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return list(filter(_has_storage, leaves_of(value)))
 
 
+def with_a_place(value: Any) -> list[torch.Tensor]:
+    """Return the tensors in a value that can be marked, which includes sparse ones."""
+    return list(filter(_has_a_place, leaves_of(value)))
+
+
 def leaves_of(value: Any) -> list[Any]:
     """Return what `pytree.tree_leaves` does. That is too slow to ask about every torch call."""
     kind = type(value)
@@ -37,18 +42,18 @@ def leaves_of(value: Any) -> list[Any]:
 
 
 def mark(tensors: Any, place: Place | None) -> None:
-    for tensor in tensors_in(tensors):
+    for tensor in with_a_place(tensors):
         _notes(tensor)[_MARK] = place
 
 
 def mark_new(tensors: Any, place: Place | None) -> None:
     """Mark those of the tensors that have no mark yet."""
-    for tensor in tensors_in(tensors):
+    for tensor in with_a_place(tensors):
         _notes(tensor).setdefault(_MARK, place)
 
 
 def place_of(value: Any) -> Place | None:
-    return _notes(value).get(_MARK) if _has_storage(value) else None
+    return _notes(value).get(_MARK) if _has_a_place(value) else None
 
 
 def is_on_host(value: Any) -> bool:
@@ -107,7 +112,13 @@ def install() -> None:
 
 def _notes(tensor: torch.Tensor) -> dict[str, Any]:
     with DisableTorchFunction():
-        return vars(tensor.untyped_storage())
+        return vars(tensor.untyped_storage() if tensor.layout == torch.strided else tensor)
+
+
+def _has_a_place(value: Any) -> bool:
+    with DisableTorchFunction():
+        is_sparse = type(value) is torch.Tensor and value.layout != torch.strided
+    return is_sparse or _has_storage(value)
 
 
 def _has_storage(value: Any) -> bool:

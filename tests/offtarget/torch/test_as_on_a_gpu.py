@@ -32,6 +32,7 @@ def run(session, lines):
 
 CASE = {"size": 16, "seed": 1}
 RAISES = [
+    "x + host.to_sparse().to_dense()",
     "x.numpy()",
     "np.asarray(x)",
     "x.masked_fill(host > 2, 0)",
@@ -83,6 +84,7 @@ RUNS = [
     "torch.nn.Linear(16, 16).type(torch.cuda.FloatTensor)(x), torch.linalg.lstsq(x, x)",
     "x + copy.deepcopy(x), x + host.pin_memory().to('cuda', non_blocking=True)",
     "x + torch.vmap(lambda row: row.new_empty(16).copy_(row))(x), torch.func.grad(torch.sum)(x)",
+    "x + x.to_sparse().to_dense() + x.to_sparse_csr().to_dense() + host.to_sparse().cuda() @ x",
     "x + torch.distributions.Normal(x, 1).sample()",
     "host.int() @ host.int(), torch.einsum('ii', x.long()), torch.where(x > 0, x, 0.0)",
     "torch.randn(4, device='cuda', generator=torch.Generator('cuda'))",
