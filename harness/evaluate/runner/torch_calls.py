@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.compat import has_storage, storage_id
+from harness.offtarget.compat import DisableTorchFunction, has_storage, storage_id
 from harness.offtarget.torch.host_tensors import leaves_of
 from harness.trace import describe_tensor
 
@@ -40,11 +41,12 @@ def _did_work(name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> bool
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    return storage_id(tensor) if has_storage(tensor) else id(tensor)
+    with DisableTorchFunction():  # a lazy module's parameter refuses to be asked
+        return storage_id(tensor) if has_storage(tensor) else id(tensor)
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor) and not (is_lazy(value) or value.is_nested):
         return describe_tensor(value)
     plain = bool | int | float | str | slice | torch.dtype | torch.device
     return str(value) if value is None or isinstance(value, plain) else type(value).__name__

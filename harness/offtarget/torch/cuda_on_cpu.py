@@ -109,7 +109,7 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
     home: Place | None = "host" if caller in (Caller.SUBMISSION, Caller.PROBLEM) else None
     operands = host_tensors.tensors_in((args, kwargs))
     if home:  # What no mode saw being made is from numpy, a file or a legacy constructor.
-        host_tensors.mark_new(operands, home)
+        host_tensors.mark_new([one for one in operands if not one.is_nested], home)
     placed = host_tensors.with_a_place((args, kwargs))
     source = host_tensors.common_place(placed) if placed else home
     is_placed, place = _place_asked_for(func, args, kwargs, home)

@@ -4,6 +4,7 @@ With no GPU, this also makes `torch.cuda.FloatTensor` work, and `x.type` with it
 """
 
 import pkgutil
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,7 +16,23 @@ _NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char",
 _DTYPES = {f"{name}Tensor": getattr(torch, f"{name}Tensor").dtype for name in _NAMES}
 
 
-class _PoisoningType(type):
+class _TensorType(type):
+    """Has the names of torch's own, by which Dynamo and `x.type` know such a class."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__module__, cls.__qualname__ = "torch", "tensortype"
+
+    @classmethod
+    def replace(cls, module: ModuleType, name: str, **members: Any) -> None:
+        members |= {"__module__": module.__name__, "__qualname__": name}
+        setattr(module, name, cls(f"{module.__name__}.{name}", (), members))
+
+    @property
+    def __name__(cls) -> str:  # type: ignore[override]
+        return cls.__qualname__
+
+
+class _PoisoningType(_TensorType):
     real: Any
 
     @poison.poisoning_if_sized
@@ -29,7 +46,7 @@ class _PoisoningType(type):
         return getattr(cls.real, name)
 
 
-class _GpuType(type):
+class _GpuType(_TensorType):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
@@ -42,9 +59,7 @@ class _GpuType(type):
 def install_poison() -> None:
     for module in (torch, torch.cuda):
         for name in _DTYPES:
-            # `x.type` goes by the full name of the class that it is given.
-            members = {"real": getattr(module, name), "__module__": module.__name__}
-            setattr(module, name, _PoisoningType(f"{module.__name__}.{name}", (), members))
+            _PoisoningType.replace(module, name, real=getattr(module, name))
     set_default = torch.set_default_tensor_type
 
     def set_real_default(t: Any) -> None:
@@ -56,8 +71,7 @@ def install_poison() -> None:
 
 def install() -> None:
     for name, dtype in _DTYPES.items():
-        members = {"dtype": dtype, "__module__": "torch.cuda"}
-        setattr(torch.cuda, name, _GpuType(name, (), members))
+        _GpuType.replace(torch.cuda, name, dtype=dtype)
     set_default = torch.set_default_tensor_type
 
     def set_default_on_gpu(kind: Any) -> None:

@@ -48,7 +48,8 @@ def install() -> None:
         (storage, "resize_", _poisoning_growth),
     ]
     for owner, name, poisoning in methods:
-        setattr(owner, name, poisoning(getattr(owner, name)))
+        method = poisoning(getattr(owner, name))
+        setattr(owner, name, staticmethod(method) if name == "__new__" else method)
 
 
 def _replace_function(name: str, poisoning: Callable) -> None:
@@ -110,7 +111,7 @@ def _poisoning(allocate: Callable, with_leftovers: bool = True) -> Callable:
 
 
 def _poisoning_growth(
-    resize: Callable, grown: Callable = lambda first, *_, **__: first
+    resize: Callable, grown: Callable = lambda input, *_, **__: input
 ) -> Callable:
     """`grown` picks from the arguments the tensor or storage whose memory may grow."""
 

@@ -30,6 +30,12 @@ def test_with_no_gpu_it_is_traced_runs_once_and_is_unchecked_once_called():
 
 
 @patched()
+def test_torchs_old_tensor_types_are_traced():
+    torch.compile(lambda x: x.type(torch.FloatTensor), fullgraph=True)(torch.ones(3).half())
+    assert "one graph" in findings()["torch-compile"]
+
+
+@patched()
 def test_a_graph_break_fails_only_where_one_graph_is_demanded():
     def signed(x):
         return x if x.sum() > 0 else -x
