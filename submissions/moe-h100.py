@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 5777b16d4e6b28ea. Change the variant, not this file.
+# Rendered by Kettle, checksum 18b0ef5231c05d39. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with blocks timed on an H100.
 
@@ -672,6 +672,8 @@ def moe_layer(data, *, block_m, down_tiles, extra_m=0):
     states, topk_weights, topk_ids = (data[i].contiguous() for i in (0, 9, 10))
     (tokens, hidden), topk, pairs = states.shape, topk_ids.shape[1], topk_ids.numel()
     experts, inter = data[5].shape[0], data[5].shape[1] // 2
+    if experts > 4096:
+        raise ValueError(f"the routers' shared memory holds 4,096 experts, and this has {experts}")
     ties = (None, "away", "even").index(activation_ties(tokens, topk, experts, hidden, inter))
     prepare, multiply = build_moe(
         hidden=hidden, inter=inter, experts=experts, topk=topk, ties=ties, block_m=block_m,
@@ -690,19 +692,19 @@ def moe_layer(data, *, block_m, down_tiles, extra_m=0):
 
 
 # What most shapes use. A row of the table states only what differs.
-COMMON = partial(moe_layer, block_m=64, down_tiles=1)  # fmt: skip
+COMMON = partial(moe_layer, block_m=16, down_tiles=1)  # fmt: skip
 
 # Settings by (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs).
 SETTINGS = {
-    (4096, 1024, 256, 8, 1, 8): partial(COMMON, block_m=32),
-    (7168, 2048, 32, 8, 1, 32): partial(COMMON, block_m=32),
+    (4096, 1024, 256, 8, 1, 8): COMMON,
+    (7168, 2048, 32, 8, 1, 32): COMMON,
     (4096, 1536, 64, 6, 1, 128): COMMON,
-    (7168, 256, 256, 8, 1, 16): partial(COMMON, block_m=32),
+    (7168, 256, 256, 8, 1, 16): COMMON,
     (7168, 256, 256, 8, 1, 128): partial(COMMON, down_tiles=2),
-    (7168, 256, 256, 8, 1, 512): partial(COMMON, down_tiles=2),
-    (7168, 512, 32, 8, 1, 16): partial(COMMON, block_m=32),
-    (7168, 512, 32, 8, 1, 128): COMMON,
-    (7168, 512, 32, 8, 1, 512): partial(COMMON, extra_m=88),
+    (7168, 256, 256, 8, 1, 512): partial(COMMON, block_m=32, down_tiles=2),
+    (7168, 512, 32, 8, 1, 16): COMMON,
+    (7168, 512, 32, 8, 1, 128): partial(COMMON, block_m=32, extra_m=16),
+    (7168, 512, 32, 8, 1, 512): partial(COMMON, block_m=128, extra_m=24),
     (7168, 2048, 32, 8, 1, 512): partial(COMMON, block_m=128, extra_m=24),
 }  # fmt: skip
 
@@ -710,15 +712,15 @@ SETTINGS = {
 def settings_for(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs):
     if (dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs) in SETTINGS:
         return SETTINGS[(dhidden, dexpert, nroutedexperts, nexpertspertoken, nsharedexperts, bs)]
-    if bs >= 65 and nroutedexperts >= 256:
+    if nroutedexperts >= 256 and bs >= 129:
+        return partial(COMMON, block_m=32, down_tiles=2)  # fmt: skip
+    if nroutedexperts >= 256 and bs >= 65:
         return partial(COMMON, down_tiles=2)  # fmt: skip
-    if bs >= 257 and nroutedexperts <= 32 and dexpert >= 2048:
+    if nroutedexperts <= 32 and bs >= 257:
         return partial(COMMON, block_m=128, extra_m=24)  # fmt: skip
-    if bs >= 257 and nroutedexperts <= 32:
-        return partial(COMMON, extra_m=88)  # fmt: skip
-    if bs >= 65:
-        return COMMON  # fmt: skip
-    return partial(COMMON, block_m=32)  # fmt: skip
+    if nroutedexperts <= 32 and bs >= 65:
+        return partial(COMMON, block_m=32, extra_m=16)  # fmt: skip
+    return COMMON  # fmt: skip
 
 
 def custom_kernel(data):

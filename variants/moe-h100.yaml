@@ -5,16 +5,17 @@ notes: Weights decoded to bf16 in registers and multiplied by wgmma, with blocks
 default:
   backend: fused-moe
   kernels: wgmma
-  block_m: 32
+  block_m: 16
   down_tiles: 1
 shapes:
-  - when: {bs: ">64"}
-    block_m: 64
   - when: {nroutedexperts: ">=256", bs: ">64"}
     down_tiles: 2
-  # An expert has about 128 tokens here, and is best taken whole.
+  - when: {nroutedexperts: ">=256", bs: ">128"}
+    block_m: 32
+  # extra_m lets a routed expert be taken whole: it has about a quarter of the tokens.
+  - when: {nroutedexperts: "<=32", bs: ">64"}
+    block_m: 32
+    extra_m: 16
   - when: {nroutedexperts: "<=32", bs: ">256"}
-    extra_m: 88
-  - when: {nroutedexperts: "<=32", bs: ">256", dexpert: ">=2048"}
     block_m: 128
     extra_m: 24
