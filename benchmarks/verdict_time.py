@@ -1,4 +1,4 @@
-"""How long `make eval VARIANT=v68` takes on two cores with no GPU: cold, and after one edit.
+"""How long `make eval VARIANT=v68` takes on two cores with no GPU: cold, and after each edit.
 
 python -m benchmarks.verdict_time [--against CHECKOUT] [--rounds N]
 
@@ -18,9 +18,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.problems.mxfp4_mm import PROBLEM
+
 ROOT = Path(__file__).parents[1]
-EDIT = "    group_m: 8\n"
-"""For v68's last rule, which has its slowest shape. It changes the code, but not the work."""
+EDIT = "  - when: {{m: {m}, n: {n}, k: {k}}}\n    group_m: 8\n"
+"""It makes one shape compile and run again, with as much work as before."""
 
 
 def evaluate(copy: Path) -> float:
@@ -42,10 +44,12 @@ def times_of(checkout: Path) -> Iterator[tuple[str, float]]:
             shutil.copytree(checkout / name, copy / name)
         compileall.compile_dir(copy / "harness", quiet=1, force=True)
         yield "cold", evaluate(copy)
-        with (copy / "variants/v68.yaml").open("a") as variant:
-            variant.write(EDIT)
-        yield "one shape changed", evaluate(copy)
         yield "nothing changed", evaluate(copy)
+        variant = copy / "variants/v68.yaml"
+        text = variant.read_text()
+        for case in PROBLEM.benchmarks:
+            variant.write_text(text + EDIT.format(**case))
+            yield "changed {m}, {n}, {k}".format(**case), evaluate(copy)
 
 
 def main() -> None:
@@ -65,7 +69,7 @@ def main() -> None:
     unit = statistics.median(next(iter(times.values())))
     for name, runs in times.items():
         median, each = statistics.median(runs), ", ".join(f"{seconds:.1f}" for seconds in runs)
-        print(f"{name:<18} {median:5.1f} s  {median / unit:.2f}  ({each})")
+        print(f"{name:<23} {median:5.1f} s  {median / unit:.2f}  ({each})")
 
 
 if __name__ == "__main__":
