@@ -21,11 +21,17 @@ OTHER_KERNEL = Code(
 BlockM = Literal[8, 16, 24, 32, 40, 48, 56, 64, 96, 128]
 BlockN = Literal[16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 256]
 
-_OWN_KNOBS = {"mma": ("k_warps",), "wgmma": ("quant_warps", "stages", "prefetch")}
+_OWN_KNOBS = {"mma": ("k_warps", "sum_warps"), "wgmma": ("quant_warps", "stages", "prefetch")}
 _K_STEP = {"mma": 64, "wgmma": 128}
-_WARPS = {"mma": 'settings["k_warps"]', "wgmma": 'settings["quant_warps"] + block_n // 16'}
+_WARPS = {
+    "mma": 'settings["k_warps"] + settings["sum_warps"]',
+    "wgmma": 'settings["quant_warps"] + block_n // 16',
+}
+_PARTS = {"mma": ("mma",), "wgmma": ("ring", "wgmma")}
+_MOST_WARPS = 32
 _FRAGMENT_BYTES = 8 * 16 * 4
 _REGISTERS_BESIDE_SUMS = 32
+_SHARED_BYTES = GPUS["H100"].shared_bytes
 
 
 class HopperKnobs(Knobs):
@@ -39,11 +45,14 @@ class HopperKnobs(Knobs):
     split_k: int = Field(1, ge=1, le=8)
     """Slices of K: the blocks of one cluster, which sum in each other's shared memory."""
     k_warps: int = Field(8, ge=1, le=32)
-    """`mma` only: warps in a block. Each takes its own steps of 64 along K."""
+    """`mma` only: warps that multiply. Each takes its own steps of 64 along K."""
+    sum_warps: int = Field(0, ge=0, le=8)
+    """`mma` only: more warps, which sum the first columns while the last are still loading. They
+    suit a wide block. With 0, the warps that multiply sum everything at the end."""
     quant_warps: Literal[4, 8] = 8
-    """`wgmma` only: warps that quantise A, beside one for every 16 of block_n."""
+    """`wgmma` only: warps that copy A and B and quantise A, beside one for every 16 of block_n."""
     stages: int = Field(4, ge=1, le=16)
-    """`wgmma` only: steps of 128 along K that the ring of quantised A holds."""
+    """`wgmma` only: steps of 128 along K that the ring of A and B holds, if there is room."""
     prefetch: int = Field(2, ge=1, le=8)
     """`wgmma` only: steps that the copies of A and B run ahead. At most `stages`."""
 
@@ -74,7 +83,7 @@ class Hopper(Backend[HopperKnobs]):
         names = ("kernel", "block_m", "block_n", "split_k", *_OWN_KNOBS[knobs.kernel])
         buildable = _buildable(knobs)
         stated = {name: getattr(buildable, name) for name in names}
-        return stated | {"shared_bytes": _shared_bytes(buildable)}
+        return stated | {"shared_bytes": min(_shared_bytes(buildable, buildable.stages), _SHARED_BYTES)}
 
     def imports(self, used: Sequence[HopperKnobs]) -> list[str]:
         return [
@@ -87,7 +96,7 @@ class Hopper(Backend[HopperKnobs]):
         ]
 
     def templates(self, used: Sequence[HopperKnobs]) -> list[str]:
-        parts = ("formats", "sums", *_kernels(used))
+        parts = ("formats", "sums", *(part for kernel in _kernels(used) for part in _PARTS[kernel]))
         return [*(f"hopper/{part}.py.j2" for part in parts), "pieces/nvrtc.py.j2", "hopper.py.j2"]
 
     def slots(
@@ -98,7 +107,7 @@ class Hopper(Backend[HopperKnobs]):
         sources = ", ".join(f'"{kernel}": HOPPER_{kernel.upper()}' for kernel in kernels)
         return {
             "sources": f"{{{sources}}}",
-            "warps": ' if kernel == "mma" else '.join(_WARPS[kernel] for kernel in kernels),
+            "warps": {kernel: _WARPS[kernel] for kernel in kernels},
             "wgmma_sizes": [_wgmma_operands(size) for size in sorted(sizes)],
         }
 
@@ -114,6 +123,7 @@ class Hopper(Backend[HopperKnobs]):
                 "k_warps": [
                     count for count in (4, 7, 8, 14, 16, 28) if count == 4 or 64 * count <= k
                 ],
+                "sum_warps": [0, 2, 4],
             }
         return {
             "kernel": ["wgmma"],
@@ -126,23 +136,24 @@ class Hopper(Backend[HopperKnobs]):
         }
 
 
-def _shared_bytes(knobs: HopperKnobs) -> int:
+def _shared_bytes(knobs: HopperKnobs, stages: int) -> int:
     """Bytes of shared memory that hold the template's `Shared` on any shape, as it asserts."""
     tiles = knobs.block_n // 16
     fragments = knobs.block_m // 8 * tiles
-    inbox = -(-fragments // knobs.split_k) * knobs.split_k * _FRAGMENT_BYTES + 16
+    owned = -(-fragments // knobs.split_k)
     if knobs.kernel == "mma":
-        return knobs.k_warps * fragments * _FRAGMENT_BYTES + inbox
-    rings = knobs.stages * knobs.block_m * 256 + tiles * knobs.prefetch * 1280
-    return rings + inbox + 16 * knobs.stages
+        return (knobs.k_warps * fragments + knobs.split_k * owned) * _FRAGMENT_BYTES + 16
+    inbox = max(owned * (knobs.split_k - 1), 1) * _FRAGMENT_BYTES + 8 * tiles
+    return stages * (knobs.block_m * 256 + tiles * 1152 + 16) + inbox
 
 
 def _fits_shared(knobs: HopperKnobs) -> bool:
-    return _shared_bytes(knobs) <= GPUS["H100"].shared_bytes
+    """Whether the shortest ring fits: the kernel drops the stages that it has no room for."""
+    return _shared_bytes(knobs, knobs.prefetch) <= _SHARED_BYTES
 
 
 def _fits_registers(knobs: HopperKnobs) -> bool:
-    """Whether the sums fit in registers. wgmma cannot spill them; mma's are in shared memory."""
+    """Whether the sums fit in registers. wgmma cannot spill them, and mma can."""
     warps = knobs.quant_warps + knobs.block_n // 16
     # Each quarter of an SM has 512 registers a lane, handed out in eights.
     allowed = 512 // -(-warps // 4) // 8 * 8
@@ -163,12 +174,15 @@ def _unbuildable(knobs: HopperKnobs) -> Refusal | None:
         nearest = [size for size in (below, below + 64) if size]
         return Refusal("block_n", "wgmma takes 64 rows of B at a time", nearest)
     if is_wgmma and knobs.prefetch > knobs.stages:
-        reason = f"A is copied into the ring, which has only {knobs.stages} stages"
+        reason = f"the copies go into the ring, which has only {knobs.stages} stages"
         return Refusal("prefetch", reason, [knobs.stages])
+    if not is_wgmma and knobs.k_warps + knobs.sum_warps > _MOST_WARPS:
+        reason = f"a block may have {_MOST_WARPS} warps, and {knobs.k_warps} multiply"
+        return Refusal("sum_warps", reason, [_MOST_WARPS - knobs.k_warps])
     if not _fits_registers(knobs):
         return _shrunk(knobs, _fits_registers, "the block's fp32 sums would not fit its registers")
     if not _fits_shared(knobs):
-        size, most = _shared_bytes(knobs) / KIB, GPUS["H100"].shared_bytes // KIB
+        size, most = _shared_bytes(knobs, knobs.prefetch) / KIB, _SHARED_BYTES // KIB
         reason = f"a block would need {size:.0f} KiB of shared memory, and may have {most}"
         return _shrunk(knobs, _fits_shared, reason)
     return None
@@ -178,7 +192,7 @@ def _shrunk(knobs: HopperKnobs, fits: Callable[[HopperKnobs], bool], reason: str
     """A refusal of the first knob whose smaller value would make the kernel fit."""
     wide = 64 if knobs.kernel == "wgmma" else 16
     smaller: dict[str, Sequence[int]] = {
-        "stages": range(knobs.stages - 1, knobs.prefetch - 1, -1),
+        "prefetch": range(knobs.prefetch - 1, 0, -1),
         "block_m": [size for size in get_args(BlockM)[::-1] if size < knobs.block_m],
         "block_n": [n for n in get_args(BlockN)[::-1] if n < knobs.block_n and n % wide == 0],
     }

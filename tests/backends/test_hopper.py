@@ -58,8 +58,9 @@ def test_h100_is_one_launch_that_fits_the_card_at_once_with_no_spills(session, h
     assert launch.grid[0] * launch.grid[1] <= GPUS["H100"].compute_units * compiled.occupancy
     if case["m"] > 32:
         # The compiler waits after every wgmma when it runs short of registers.
-        assert compiled.assembly.count("HGMMA") == 8
-        assert compiled.assembly.count("WARPGROUP.DEPBAR") == 1
+        steps = case["k"] // 128 // launch.grid[1]
+        assert compiled.assembly.count("HGMMA") == 8 * steps
+        assert steps <= compiled.assembly.count("WARPGROUP.DEPBAR") <= 2 * steps
     else:
         assert "HMMA.16816.F32.BF16" in compiled.assembly
 
@@ -68,6 +69,8 @@ def test_h100_is_one_launch_that_fits_the_card_at_once_with_no_spills(session, h
     "knobs",
     [
         "block_m: 24, block_n: 48, k_warps: 3, split_k: 3",
+        "block_m: 8, block_n: 256, k_warps: 5, sum_warps: 3",
+        "kernel: wgmma, block_m: 96, block_n: 256, stages: 4, prefetch: 2",
         "kernel: wgmma, block_m: 128, block_n: 128, stages: 2, prefetch: 1, split_k: 2",
         "kernel: wgmma, block_m: 8, block_n: 256, quant_warps: 4, stages: 3, prefetch: 3",
     ],
@@ -94,13 +97,13 @@ def test_the_code_hash_follows_the_code_and_not_its_comments(session, h100):
         )
 
     assert hash_of(h100) == hash_of(h100.replace("// Arithmetic on", "// Sums on"))
-    assert hash_of(h100) != hash_of(h100.replace("0x42C0", "0x4340"))
+    assert hash_of(h100) != hash_of(h100.replace("0x4288", "0x4308"))
 
 
 @pytest.mark.parametrize(
     ("right", "wrong", "code", "verdict", "text"),
     [
-        ("u32 lows(", "u32 lowz(", "exception", Verdict.FAIL, '"lows" is undefined'),
+        ("u32 larger(", "u32 larder(", "exception", Verdict.FAIL, '"larger" is undefined'),
         ('f"hopper_{kernel}"', '"absent"', "exception", Verdict.FAIL, "NOT_FOUND"),
         ("-arch=sm_90a", "-arch=sm_100", "cuda-wrong-gpu", Verdict.FAIL, "built for sm_100"),
         ("32 * warps", "320 * warps", "cuda-resources", Verdict.FAIL, "no block"),
@@ -126,7 +129,8 @@ def test_faults_in_cuda_code_are_named(session, h100, right, wrong, code, verdic
         ("kernel: wgmma, block_n: 96", "64 rows of B"),
         ("kernel: wgmma, stages: 2, prefetch: 3", "only 2 stages"),
         ("kernel: wgmma, block_m: 128, block_n: 256", "registers"),
-        ("kernel: wgmma, block_m: 64, stages: 16", "shared memory"),
+        ("kernel: wgmma, block_m: 128, stages: 8, prefetch: 8", "shared memory"),
+        ("k_warps: 31, sum_warps: 2, block_n: 16", "may have 32 warps"),
         ("block_m: 64, block_n: 256", "shared memory"),
         ("split_k: 2", "a slice would be empty"),
     ],
