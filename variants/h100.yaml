@@ -20,7 +20,7 @@ shapes:
     block_n: 144
     split_k: 8
     k_warps: 14
-    sum_warps: 2
+    sum_warps: 3
   - when: {m: ">32"}
     kernel: wgmma
     block_m: 64

@@ -83,7 +83,9 @@ class Hopper(Backend[HopperKnobs]):
         names = ("kernel", "block_m", "block_n", "split_k", *_OWN_KNOBS[knobs.kernel])
         buildable = _buildable(knobs)
         stated = {name: getattr(buildable, name) for name in names}
-        return stated | {"shared_bytes": min(_shared_bytes(buildable, buildable.stages), _SHARED_BYTES)}
+        return stated | {
+            "shared_bytes": min(_shared_bytes(buildable, buildable.stages), _SHARED_BYTES)
+        }
 
     def imports(self, used: Sequence[HopperKnobs]) -> list[str]:
         return [
@@ -123,7 +125,7 @@ class Hopper(Backend[HopperKnobs]):
                 "k_warps": [
                     count for count in (4, 7, 8, 14, 16, 28) if count == 4 or 64 * count <= k
                 ],
-                "sum_warps": [0, 2, 4],
+                "sum_warps": [0, 2, 3, 4],
             }
         return {
             "kernel": ["wgmma"],

@@ -83,6 +83,21 @@ def test_each_group_of_b_has_its_own_scale_from_the_whole_range(h100, kernel):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("large_group", [None, (0, 0), (77, 9), (207, 13)])
+def test_small_scales_of_b_are_exact_alone_and_beside_a_large_one(h100, kernel, large_group):
+    # A warp decodes in one way until it meets a scale of 2 or more, and then in another.
+    m, n, k = KERNELS[kernel]
+    exponents = spread((n, k // 32), 66, seed=1) - 66
+    if large_group:
+        exponents[large_group] = 40
+    b = values(n, k, exponents, seed=2)
+    b[5, 64] = 6  # the largest scale that is not large
+    assert (mxfp4.quantise(b)[1] >= 128).sum() == bool(large_group)
+    for picked in torch.eye(k, dtype=torch.bfloat16, device="cuda").repeat(2, 1).split(m)[:-1]:
+        assert_exact(h100, picked, b)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_is_rounded_as_the_reference_does_for_every_bf16_below_2_to_the_122(h100, kernel):
     m, k = KERNELS[kernel][0], 1024
     bits = torch.arange((122 + 127) << 7, dtype=torch.int16)
