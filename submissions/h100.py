@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 13d6d8b4ab72f4bd. Change the variant, not this file.
+# Rendered by Kettle, checksum 34a45884c9126d60. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -25,48 +25,45 @@ constexpr u32 GROUPS = K / 32;  // 32 values share a scale
 
 // Arithmetic on two bf16 values in one register.
 u32 multiply(u32 a, u32 b) { asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); return a; }
-u32 larger(u32 a, u32 b) { asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); return a; }
-u32 larger_size(u32 a, u32 b) {  // the sign of the result means nothing
-  asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
 u32 multiply_add(u32 a, u32 b, u32 c) {
   asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
   return c;
 }
-u32 lows(u32 a, u32 b) { return __byte_perm(a, b, 0x5410); }
-u32 highs(u32 a, u32 b) { return __byte_perm(a, b, 0x7632); }
-constexpr u32 BOTH = 0x00010001, EXPONENTS = 0x7F80 * BOTH;
+// Only for values with no sign. As integers, three are compared in one instruction.
+u32 larger(u32 a, u32 b) { asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b)); return a; }
+constexpr u32 BOTH = 0x00010001;
 constexpr u32 SMALLEST_SCALE = 0x0040 * BOTH;  // 2^-127, a subnormal
-
-// A product may take K in any order that both operands share. A word of B holds eight codes, and
-// codes i and i + 4 lie 16 bits apart, so they are decoded together as "pair i". A is paired alike.
 
 // ---- A: bf16 to the bf16 value that its MXFP4 code and scale stand for ----
 
-u32 largest_size(uint4 x) { return larger_size(larger_size(x.x, x.y), larger_size(x.z, x.w)); }
+// A value's exponent and the first two bits of its fraction, which is all that rounding needs.
+u32 size_of(u32 pair) { return pair & 0x7FE0 * BOTH; }
 
 // A quarter of the largest value's power of two, or half of it from a significand of 1.75 on.
 u32 scale_for(u32 largest) {
-  const u32 power = ((largest & 0x7FFF * BOTH) + 0x0020 * BOTH) & EXPONENTS;
+  const u32 power = (largest + 0x0020 * BOTH) & 0x7F80 * BOTH;
   return larger(multiply(power, 0x3E80 * BOTH), SMALLEST_SCALE);
 }
 
-// e2m1 steps by half of a value's power of two, and never by less than half of the scale. Near 96
-// times that power, bf16 has the same step. So adding and subtracting it rounds, ties to even.
-// The sum overflows for values of 2^122 or more.
-u32 round_pair(u32 x, u32 scale) {
-  constexpr u32 PLUS_96 = 0x42C0 * BOTH, MINUS_96 = 0xC2C0 * BOTH;
-  const u32 power = larger(x & EXPONENTS, scale);
-  return multiply_add(power, MINUS_96, multiply_add(power, PLUS_96, x));
+// e2m1 steps by half of a value's power of two, and never by less than half of the scale. Near 68
+// times the value's size, bf16 has the same step. So adding and subtracting that rounds, ties to
+// even. The sum overflows for values of 2^122 or more.
+u32 round_pair(u32 pair, u32 scale) {
+  constexpr u32 PLUS_68 = 0x4288 * BOTH, MINUS_68 = 0xC288 * BOTH;
+  const u32 size = larger(size_of(pair), scale);
+  return multiply_add(size, MINUS_68, multiply_add(size, PLUS_68, pair));
 }
 
-void quantise(uint4 eight_values, u32 scale, u32 (&pairs)[4]) {
-  const auto [v01, v23, v45, v67] = eight_values;
-  pairs[0] = round_pair(lows(v01, v45), scale);
-  pairs[1] = round_pair(highs(v01, v45), scale);
-  pairs[2] = round_pair(lows(v23, v67), scale);
-  pairs[3] = round_pair(highs(v23, v67), scale);
+// A lane holds a whole group in 16 pairs, or 8 pairs while its neighbour holds the other 8.
+template <u32 PAIRS>
+void quantise(u32 (&pairs)[PAIRS]) {
+  u32 largest = size_of(pairs[0]);
+  #pragma unroll
+  for (u32 i = 1; i < PAIRS; ++i) largest = larger(largest, size_of(pairs[i]));
+  if (PAIRS == 8) largest = larger(largest, __shfl_xor_sync(~0u, largest, 1));
+  const u32 scale = scale_for(larger(largest, __byte_perm(largest, 0, 0x1032)));
+  #pragma unroll
+  for (u32 &pair : pairs) pair = round_pair(pair, scale);
 }
 
 // ---- B: codes and scales to bf16 ----
@@ -77,24 +74,36 @@ u64 scale_block_offset(u32 tile, u32 group) {
   return (u64(tile / 2) * ceil_div(GROUPS, 8) + group / 8) * 256;
 }
 
-u32 decode_scale(u32 four_scales, u32 tile, u32 group) {
-  const u32 exponent = __byte_perm(four_scales, 0, 0x4440 + group / 4 % 2 * 2 + tile % 2);
-  return max(exponent * (BOTH << 7), SMALLEST_SCALE);
-}
-
-// With its sign at bit 15 and its other bits at 8 to 6, a code reads as its value times 2^-126.
-// That factor is undone on its own, because together with a scale over 2 it would overflow.
-u32 scale_pair(u32 bits, u32 scale) {
-  return multiply(multiply(bits & 0x81C0 * BOTH, 0x7E80 * BOTH), scale);
-}
-
-// Pairs 0 and 1 of a word (half 0), or pairs 2 and 3 (half 1).
-void decode(u32 word, int half, u32 scale, u32 &first, u32 &second) {
-  const u32 signs = half ? word : word << 8, sizes = half ? word >> 6 : word << 2;
-  u32 bits;  // (signs & mask) | (sizes & ~mask): the second pair in place, the first 4 bits lower
+// A product may take K in any order that both operands share. A word of B holds eight codes, and
+// codes i and i + 4 lie 16 bits apart, so they are decoded together as "pair i". With its sign at
+// bit 15 and its other bits at 8 to 6, a code reads as its value times 2^-126.
+// SWAP exchanges the halves of the even pairs.
+template <bool SWAP>
+u32 place_pair(u32 word, u32 pair) {
+  const u32 signs = pair / 2 ? word : word << 8, sizes = pair / 2 ? word >> 6 : word << 2;
+  u32 bits;  // (signs & mask) | (sizes & ~mask): the odd pair in place, the even one 4 bits lower
   asm("lop3.b32 %0, %1, %2, %3, 0xCA;" : "=r"(bits) : "n"(0x8800 * BOTH), "r"(signs), "r"(sizes));
-  first = scale_pair(bits << 4, scale);
-  second = scale_pair(bits, scale);
+  if (pair % 2 == 0) bits = SWAP ? __funnelshift_l(bits, bits, 20) : bits << 4;
+  return bits & 0x81C0 * BOTH;
+}
+
+// Whether any lane of the warp has a scale of 2 or more for `group`, in these words of B_scale_sh.
+bool has_large_scale(u32 words, u32 group) {
+  return __any_sync(~0u, words & 0x8080 << group / 4 % 2 * 16);
+}
+
+// Decode words from two rows of B. Each word gives the matrix unit two operands of two pairs a row.
+// With FOLD, one multiply applies both 2^126 and the scale, which must then not be large.
+template <bool FOLD, bool SWAP, u32 WORDS>
+void decode(const u32 (&words)[2][WORDS], const u32 (&exponents)[2], u32 (&weights)[2 * WORDS][4]) {
+  #pragma unroll
+  for (u32 i = 0; i < 8 * WORDS; ++i) {
+    const u32 scale = exponents[i % 2] * (BOTH << 7);
+    const u32 tiny = place_pair<SWAP>(words[i % 2][i / 8], i / 2 % 4);
+    u32 &weight = weights[i / 4][i % 4];
+    if (FOLD) weight = multiply(tiny, scale + (126 << 7) * BOTH);
+    else weight = multiply(multiply(tiny, 0x7E80 * BOTH), max(scale, SMALLEST_SCALE));
+  }
 }
 """
 
@@ -106,6 +115,8 @@ constexpr u32 TILES = BLOCK_N / 16, BANDS = BLOCK_M / 8, BLOCKS_ALONG_N = ceil_d
 u32 first_row() { return M <= BLOCK_M ? 0 : blockIdx.x / BLOCKS_ALONG_N * BLOCK_M; }
 u32 first_tile() { return (M <= BLOCK_M ? blockIdx.x : blockIdx.x % BLOCKS_ALONG_N) * TILES; }
 u32 slice() { return SPLIT_K == 1 ? 0 : blockIdx.y; }
+bool is_in_m(u32 row) { return M % BLOCK_M == 0 || row < M; }
+bool is_in_n(u32 tile) { return N % BLOCK_N == 0 || tile < N / 16; }
 u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
 template <class Layout>
@@ -115,48 +126,37 @@ Layout &shared_memory() {
   return *reinterpret_cast<Layout *>(bytes);
 }
 
+// Hides from the compiler how an address came about, or it would work it out again for each use.
+const u8 *once(const u8 *address) { asm("" : "+l"(address)); return address; }
+u32 once(u32 address) { asm("" : "+r"(address)); return address; }
+
+// Copies write zeros where not `inside`, so nothing past M, N or K is read.
+// Eight neighbouring lanes must copy one 128-byte line to one line: scattered, it is far slower.
+void copy(void *to, const u8 *from, bool inside) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+}
+void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <u32 BATCHES>
+void wait_for_all_but() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(BATCHES) : "memory");
+  __syncwarp();
+}
+
 // B is the matrix unit's 16-row operand, so a small M wastes little. A fragment is the product of
-// a band (8 rows of A) and a tile (16 rows of B), numbered band * TILES + tile. Lane 4g + t feeds
-// in rows 2g and 2g + 1 of the tile and gets C's (x, z) at row 2t, columns 2g and 2g + 1, and
-// (y, w) in the row below.
+// a band (8 rows of A) and a tile (16 rows of B). Lane 4g + t feeds in two neighbouring rows of the
+// tile. It gets those columns of C as (x, z) in row 2t of the band, and as (y, w) in the row below.
 constexpr u32 FRAGMENTS = BANDS * TILES;
 
-struct Fragment {
-  float4 lanes[32];
-  // The XOR spreads lanes with the same t over all banks, for `store_sums`.
-  float4 &operator[](u32 lane) { return lanes[lane ^ lane / 8]; }
-};
+float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
-template <u32 PARTS, u32 COUNT>
-float4 sum_of(Fragment (&parts)[PARTS][COUNT], u32 index, u32 lane) {
-  float4 sum = parts[0][index][lane];
-  #pragma unroll
-  for (u32 part = 1; part < PARTS; ++part) {
-    const float4 more = parts[part][index][lane];
-    sum = {sum.x + more.x, sum.y + more.y, sum.z + more.z, sum.w + more.w};
-  }
-  return sum;
-}
-
-void store_pair(u32 *c, u32 row, u32 column, float left, float right) {
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(right), "f"(left));
-  if (M % BLOCK_M == 0 || row < M) c[u64(row) * (N / 2) + column / 2] = pair;
-}
-
-// Sum and store fragments `first` onwards. Neighbouring threads take neighbouring columns.
-template <u32 THREADS, u32 PARTS, u32 COUNT>
-void store_sums(u32 *c, Fragment (&parts)[PARTS][COUNT], u32 first) {
-  #pragma unroll 1
-  for (u32 item = threadIdx.x; item < COUNT * 32; item += THREADS) {
-    const u32 g = item % 8, index = item / 8 % COUNT, t = item / 8 / COUNT;
-    const u32 fragment = first + index, row = first_row() + fragment / TILES * 8 + 2 * t;
-    const u32 column = (first_tile() + fragment % TILES) * 16 + 2 * g;
-    if ((SPLIT_K > 1 && fragment >= FRAGMENTS) || (N % BLOCK_N && column >= N)) continue;
-    const float4 sum = sum_of(parts, index, 4 * g + t);
-    store_pair(c, row, column, sum.x, sum.z);
-    store_pair(c, row + 1, column, sum.y, sum.w);
-  }
+// Store a lane's part of a fragment. `c` points at its two columns of `row`.
+void store(u32 *c, u32 row, float4 sum) {
+  u32 upper, lower;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(upper) : "f"(sum.z), "f"(sum.x));
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(lower) : "f"(sum.w), "f"(sum.y));
+  if (is_in_m(row)) c[0] = upper;
+  if (is_in_m(row + 1)) c[N / 2] = lower;
 }
 
 // An mbarrier. Its phase ends once all arrivals, and all bytes that they announced, are in.
@@ -175,34 +175,23 @@ struct Barrier {
   }
 };
 
-// Each block of a cluster owns a run of fragments. The others write their fp32 shares of those
-// straight into its shared memory, and it sums them in a fixed order: no atomics, no second launch.
-struct Inbox {
-  static constexpr u32 OWNED = ceil_div(FRAGMENTS, SPLIT_K);
-  Fragment shares[SPLIT_K][OWNED];
+// Each fragment has an owner in the cluster. The other blocks write their fp32 shares of it
+// straight into the owner's shared memory, and it sums them in a fixed order: no atomics, no
+// second launch. A delivery counts the bytes that have landed.
+constexpr u32 OWNED = ceil_div(FRAGMENTS, SPLIT_K);
+
+struct Delivery {
   Barrier landed;
 
-  // By one thread, before `announce`.
-  void set_up() {
-    if (SPLIT_K == 1) return;
-    const u32 owned = min(OWNED, FRAGMENTS - min(FRAGMENTS, slice() * OWNED));
-    const u32 bytes = owned * (SPLIT_K - 1) * sizeof(Fragment);
+  // By one thread, before `announce_deliveries`. A share is 512 bytes.
+  void expect(u32 shares) {
     landed.set_up(1);
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                  "fence.mbarrier_init.release.cluster;"
-                 :: "r"(landed.address()), "r"(bytes) : "memory");
+                 :: "r"(landed.address()), "r"(shares * 512) : "memory");
   }
-  // Every thread calls both, with the product in between, so the wait costs nothing.
-  void announce() { if (SPLIT_K > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-  void wait_for_peers() { if (SPLIT_K > 1) asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-  void send(u32 fragment, u32 lane, float4 share) {
-    const u32 owner = fragment / OWNED;
-    float4 &place = shares[slice()][fragment % OWNED][lane];
-    if (SPLIT_K == 1 || owner == slice()) {
-      place = share;
-      return;
-    }
+  // `place` lies at the same address in the owner as in this block.
+  void send(u32 owner, float4 &place, float4 share) {
     asm volatile(
         "{ .reg .b32 place, landed;"
         "mapa.shared::cluster.u32 place, %0, %2;"
@@ -212,17 +201,18 @@ struct Inbox {
         :: "r"(shared_address(&place)), "r"(landed.address()), "r"(owner),
            "f"(share.x), "f"(share.y), "f"(share.z), "f"(share.w) : "memory");
   }
-
-  template <u32 THREADS>
-  void store(u32 *c) {
-    __syncthreads();
-    if (SPLIT_K > 1)
-      asm volatile("{ .reg .pred over; AGAIN:"
-                   "mbarrier.try_wait.parity.acquire.cluster.shared.b64 over, [%0], 0;"
-                   "@!over bra AGAIN; }" :: "r"(landed.address()) : "memory");
-    store_sums<THREADS>(c, shares, slice() * OWNED);
+  void wait() {
+    asm volatile("{ .reg .pred over; AGAIN:"
+                 "mbarrier.try_wait.parity.acquire.cluster.shared.b64 over, [%0], 0;"
+                 "@!over bra AGAIN; }" :: "r"(landed.address()) : "memory");
   }
 };
+
+// Every thread calls the first. A sender calls the second too, while it waits for data anyway.
+void announce_deliveries() {
+  if (SPLIT_K > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+void wait_for_peers() { if (SPLIT_K > 1) asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 #if SPLIT_K > 1
 #define CLUSTERED __cluster_dims__(1, SPLIT_K, 1)
@@ -233,14 +223,21 @@ struct Inbox {
 
 
 HOPPER_MMA = r"""
-// For few rows, where waiting for memory is most of the time. Each warp takes the whole block of
-// C over its own 64 of K. It asks for all its data at once, straight into registers, and meets
-// the other warps only to sum.
-constexpr u32 THREADS = 32 * K_WARPS, STEPS = K / 64, STRIDE = K_WARPS * SPLIT_K;
+// For few rows, where waiting for memory is most of the time. Each of K_WARPS warps takes the whole
+// block of C over its own 64 of K, and meets the other warps only to sum.
+constexpr u32 STEPS = K / 64, STRIDE = K_WARPS * SPLIT_K;
+// With SUM_WARPS more warps that only sum, the tiles go one by one, and each is summed while later
+// ones are still on their way. With none, all tiles go as one batch, and then every warp sums.
+constexpr bool STREAMS = SUM_WARPS > 0;
+constexpr u32 WARPS = K_WARPS + SUM_WARPS, SUMMING = STREAMS ? SUM_WARPS : WARPS;
+constexpr u32 BATCH = STREAMS ? 1 : TILES, BATCHES = TILES / BATCH;
+constexpr u32 AHEAD = least(3, BATCHES);  // under way at once; more would only queue up
 
+using Fragment = float4[32];
+// Fragment number tile * BANDS + band belongs to the slice that is that number modulo SPLIT_K.
 struct Shared {
-  Fragment by_warp[K_WARPS][FRAGMENTS];
-  Inbox inbox;
+  Fragment by_warp[FRAGMENTS][K_WARPS], by_slice[OWNED][SPLIT_K];
+  Delivery delivery;
 };
 
 void mma(float4 &sum, const u32 (&b)[4], const u32 *a) {
@@ -250,214 +247,361 @@ void mma(float4 &sum, const u32 (&b)[4], const u32 *a) {
       : "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]), "r"(a[0]), "r"(a[1]));
 }
 
+// The assembler moves nothing across this. It only counts an event for a profiler.
+void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
+
+// Each batch has a barrier of its own. Without SUM_WARPS, a warp arrives when it waits.
+void finish_batch(u32 batch) {
+  if (STREAMS) asm volatile("bar.arrive %0, %1;" :: "r"(batch), "n"(32 * WARPS) : "memory");
+}
+void wait_for_batch(u32 batch) {
+  asm volatile("bar.sync %0, %1;" :: "r"(batch), "n"(32 * WARPS) : "memory");
+}
+
+u32 byte_of(u32 low, u32 high, u32 index) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(index));
+  return low % 256;
+}
+
+// Pair eight values of A as `place_pair` does the codes of a word.
+void pair_like_b(uint4 eight_values, u32 *pairs) {
+  const auto [v01, v23, v45, v67] = eight_values;
+  pairs[0] = __byte_perm(v01, v45, 0x5410);
+  pairs[1] = __byte_perm(v01, v45, 0x7632);
+  pairs[2] = __byte_perm(v23, v67, 0x5410);
+  pairs[3] = __byte_perm(v23, v67, 0x7632);
+}
+
 // Lane 4g + t takes 16 values of the step's 64, which is half of a group: from row g of each
-// band, and from rows 2g and 2g + 1 of each tile.
-void multiply_step(const uint4 *a, const uint2 *b, const u8 *scales, u32 step, bool is_first,
-                   Fragment (&sums)[FRAGMENTS]) {
-  const u32 lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, group = 2 * step + t / 2;
+// band, and from rows 2g and 2g + 1 of each tile. With FOLD it gives up on a large scale.
+template <bool FOLD>
+bool multiply_step(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales, u32 step,
+                   bool is_last, float4 (&sums)[TILES][BANDS]) {
+  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+  const u32 group = 2 * step + t / 2;
   uint4 values[BANDS][2];
   #pragma unroll
   for (u32 band = 0; band < BANDS; ++band) {
     const u32 row = first_row() + band * 8 + g;
     const uint4 *from = a + u64(M % BLOCK_M ? min(row, M - 1) : row) * (K / 8) + step * 8 + t * 2;
-    values[band][0] = __ldg(from);
-    values[band][1] = __ldg(from + 1);
+    values[band][0] = from[0];
+    values[band][1] = from[1];
   }
-  uint2 codes[TILES][2] = {}, exponents[TILES] = {};
-  b += u64(first_tile()) * (GROUPS * 32) + (group * 32 + g * 4 + t % 2);
-  scales += scale_block_offset(0, group) + group % 4 * 64 + g * 8;
+  uint2 exponents[ceil_div(TILES, 2)] = {};
+  scales = once(scales + scale_block_offset(first_tile(), group) + (group % 4 * 64 + g * 8));
   #pragma unroll
-  for (u32 i = 0; i < TILES; ++i) {
-    if (N % BLOCK_N && i >= N / 16 % TILES && first_tile() + TILES > N / 16) continue;  // past N
-    codes[i][0] = __ldg(b + u64(i) * (GROUPS * 32));
-    codes[i][1] = __ldg(b + u64(i) * (GROUPS * 32) + 2);
-    exponents[i] = __ldg((uint2 *)(scales + scale_block_offset(first_tile() + i, 0)));
-  }
+  for (u32 i = 0; i < TILES; i += 2)
+    if (is_in_n(first_tile() / 2 * 2 + i))
+      exponents[i / 2] = __ldg((const uint2 *)(scales + scale_block_offset(i, 0)));
+  keep_order();  // behind B, these loads would queue
 
-  u32 pairs[BANDS][2][4];
+  // A tile's codes wait where its sums will go. The XOR keeps the two groups in different banks.
+  const auto codes = [&](u32 tile, u32 piece) {
+    return (uint2 *)&shared.by_warp[tile * BANDS][warp][piece ^ piece / 16];
+  };
+  b += u64(first_tile()) * (GROUPS * 256) + (step * 512 + lane * 16);
+  const auto fetch = [&](u32 batch) {
+    #pragma unroll
+    for (u32 i = batch * BATCH; i < least((batch + 1) * BATCH, TILES); ++i)
+      copy(codes(i, lane), b + u64(i) * (GROUPS * 256), is_in_n(first_tile() + i));
+    end_batch();
+  };
+  #pragma unroll
+  for (u32 batch = 0; batch < AHEAD; ++batch) fetch(batch);
+  keep_order();  // or B would be asked for only once A is here
+  u32 all_exponents = 0;
+  #pragma unroll
+  for (const uint2 words : exponents) all_exponents |= words.x | words.y;
+  if (FOLD && has_large_scale(all_exponents, group)) return false;
+
+  u32 pairs[BANDS][8];
   #pragma unroll
   for (u32 band = 0; band < BANDS; ++band) {
-    u32 largest = larger_size(largest_size(values[band][0]), largest_size(values[band][1]));
-    largest = larger_size(largest, __shfl_xor_sync(~0u, largest, 1));  // the group's other half
-    const u32 scale = scale_for(larger_size(largest, __byte_perm(largest, 0, 0x1032)));
-    quantise(values[band][0], scale, pairs[band][0]);
-    quantise(values[band][1], scale, pairs[band][1]);
+    pair_like_b(values[band][0], pairs[band]);
+    pair_like_b(values[band][1], pairs[band] + 4);
+    quantise(pairs[band]);
   }
 
   #pragma unroll
-  for (u32 i = 0; i < TILES; ++i) {
-    const u32 even_scale = decode_scale(exponents[i].x, first_tile() + i, group);
-    const u32 odd_scale = decode_scale(exponents[i].y, first_tile() + i, group);
-    u32 weights[4][4];
+  for (u32 batch = 0; batch < BATCHES; ++batch) {
+    wait_for_all_but<AHEAD - 1>();
+    uint2 rows[BATCH][2];
     #pragma unroll
-    for (u32 j = 0; j < 4; ++j) {  // word j / 2, half j % 2
-      const uint2 even = codes[i][0], odd = codes[i][1];
-      decode(j / 2 ? even.y : even.x, j % 2, even_scale, weights[j][0], weights[j][2]);
-      decode(j / 2 ? odd.y : odd.x, j % 2, odd_scale, weights[j][1], weights[j][3]);
-    }
+    for (u32 i = 0; i < 2 * BATCH; ++i)
+      rows[i / 2][i % 2] = codes(batch * BATCH + i / 2, t / 2 * 16 + 2 * g + i % 2)[t % 2];
+    __syncwarp();
+    fetch(batch + AHEAD);
     #pragma unroll
-    for (u32 band = 0; band < BANDS; ++band) {
-      // The sums stay in shared memory, which leaves the registers to the loads.
-      float4 sum = is_first ? float4{} : sums[band * TILES + i][lane];
+    for (u32 i = batch * BATCH; i < (batch + 1) * BATCH; ++i) {
+      const auto [even, odd] = rows[i % BATCH];
+      const u32 words[2][2] = { {even.x, even.y}, {odd.x, odd.y} };
+      // A block of scales serves two tiles, and the first tile may be the second of its block.
+      const uint2 usual = exponents[i / 2], next = exponents[(i + TILES % 2) / 2];
+      const u32 my_byte = first_tile() % 2 * 4 + group / 4 % 2 * 2 + (first_tile() + i) % 2;
+      const u32 powers[] = {byte_of(usual.x, next.x, my_byte), byte_of(usual.y, next.y, my_byte)};
+      u32 weights[4][4];
+      decode<FOLD, false>(words, powers, weights);
       #pragma unroll
-      for (u32 j = 0; j < 4; ++j) mma(sum, weights[j], &pairs[band][j / 2][j % 2 * 2]);
-      sums[band * TILES + i][lane] = sum;
+      for (u32 band = 0; band < BANDS; ++band) {
+        #pragma unroll
+        for (u32 j = 0; j < 4; ++j) mma(sums[i][band], weights[j], &pairs[band][2 * j]);
+        if (is_last) shared.by_warp[i * BANDS + band][warp][lane] = sums[i][band];
+      }
     }
+    if (is_last) finish_batch(batch);
+  }
+  return true;
+}
+
+// Out of line, so that the usual path has no jump over it.
+__noinline__ void multiply_unfolded(const uint4 *a, const u8 *b, const u8 *scales, u32 step) {
+  float4 sums[TILES][BANDS] = {};
+  multiply_step<false>(shared_memory<Shared>(), a, b, scales, step, true, sums);
+}
+
+void multiply_slice(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales, u32 warp) {
+  const u32 first = slice() * K_WARPS + warp;
+  if (STEPS < STRIDE && first >= STEPS) {  // K ends before this warp's first step
+    for (auto &by_warp : shared.by_warp) by_warp[warp][threadIdx.x % 32] = {};
+    for (u32 batch = 0; batch < BATCHES; ++batch) finish_batch(batch);
+    return;
+  }
+  float4 sums[TILES][BANDS] = {};
+  if constexpr (STEPS <= STRIDE) {
+    if (!multiply_step<true>(shared, a, b, scales, first, true, sums))
+      multiply_unfolded(a, b, scales, first);
+  } else {
+    #pragma unroll 1
+    for (u32 step = first; step < STEPS; step += STRIDE)
+      multiply_step<false>(shared, a, b, scales, step, step + STRIDE >= STEPS, sums);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERED
-hopper_mma(const uint4 *a, const uint2 *b, const u8 *scales, u32 *c) {
-  auto &[by_warp, inbox] = shared_memory<Shared>();
-  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  if (threadIdx.x == 0) inbox.set_up();
-  inbox.announce();
+template <u32 PARTS>
+float4 sum_of(const Fragment (&parts)[PARTS]) {
+  float4 sum = parts[0][threadIdx.x % 32];
+  #pragma unroll
+  for (u32 part = 1; part < PARTS; ++part) sum = sum + parts[part][threadIdx.x % 32];
+  return sum;
+}
 
+void store_fragment(u32 *c, u32 fragment, float4 sum) {
+  const u32 lane = threadIdx.x % 32, tile = first_tile() + fragment / BANDS;
+  const u32 row = first_row() + fragment % BANDS * 8 + lane % 4 * 2;
+  if (is_in_n(tile)) store(c + u64(row) * (N / 2) + tile * 8 + lane / 4, row, sum);
+}
+
+// The warps that sum take turns at COUNT fragments.
+template <u32 COUNT, class Work>
+void share_out(u32 me, Work work) {
   #pragma unroll 1
-  for (u32 round = 0; round < ceil_div(STEPS, STRIDE); ++round) {
-    const u32 step = round * STRIDE + slice() * K_WARPS + warp;
-    if (STEPS % STRIDE == 0 || step < STEPS)
-      multiply_step(a, b, scales, step, round == 0, by_warp[warp]);
-    else if (round == 0)
-      for (Fragment &fragment : by_warp[warp]) fragment[lane] = {};
-  }
-  __syncthreads();
+  for (u32 first = 0; first < COUNT; first += SUMMING)
+    if (COUNT % SUMMING == 0 || first + me < COUNT) work(first + me);
+}
 
-  if constexpr (SPLIT_K == 1) {
-    store_sums<THREADS>(c, by_warp, 0);
-  } else {
-    inbox.wait_for_peers();
-    #pragma unroll 1
-    for (u32 i = warp; i < FRAGMENTS; i += K_WARPS) inbox.send(i, lane, sum_of(by_warp, i, lane));
-    inbox.store<THREADS>(c);
+void sum_and_store(Shared &shared, u32 *c, u32 me) {
+  wait_for_peers();
+  #pragma unroll 1
+  for (u32 batch = 0; batch < BATCHES; ++batch) {
+    wait_for_batch(batch);
+    share_out<BATCH * BANDS>(me, [&](u32 i) {
+      const u32 fragment = batch * BATCH * BANDS + i, lane = threadIdx.x % 32;
+      const float4 sum = sum_of(shared.by_warp[fragment]);
+      if (SPLIT_K == 1) return store_fragment(c, fragment, sum);
+      float4 &place = shared.by_slice[fragment / SPLIT_K][slice()][lane];
+      shared.delivery.send(fragment % SPLIT_K, place, sum);
+    });
+  }
+  if (SPLIT_K == 1) return;
+  shared.delivery.wait();
+  share_out<OWNED>(me, [&](u32 i) {
+    const u32 fragment = i * SPLIT_K + slice();
+    if (fragment < FRAGMENTS) store_fragment(c, fragment, sum_of(shared.by_slice[i]));
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) CLUSTERED
+hopper_mma(const uint4 *a, const u8 *b, const u8 *scales, u32 *c) {
+  Shared &shared = shared_memory<Shared>();
+  const u32 warp = threadIdx.x / 32;
+  if (SPLIT_K > 1 && threadIdx.x == 32 * WARPS - 1)
+    shared.delivery.expect(ceil_div(FRAGMENTS - least(FRAGMENTS, slice()), SPLIT_K) * SPLIT_K);
+  announce_deliveries();
+  if (!STREAMS || warp < K_WARPS) multiply_slice(shared, a, b, scales, warp);
+  if (!STREAMS || warp >= K_WARPS) sum_and_store(shared, c, warp - (WARPS - SUMMING));
+}
+"""
+
+
+HOPPER_RING = r"""
+// The wgmma kernel goes through K in steps of 128. Its first QUANT_WARPS warps, the feeders, copy
+// each step of A and B into a ring in shared memory, and quantise A there.
+constexpr u32 STEPS = ceil_div(K, 128 * SPLIT_K);
+// A short loop is unrolled, which turns its addresses into constants. With few bands, the
+// assembler would then wait after every wgmma.
+constexpr u32 UNROLLED = STEPS <= 8 && BANDS > 4 ? STEPS : 1;
+
+// All is in lines of 128 bytes. Within one, 16-byte pieces are moved about by XOR, so that the
+// eight lanes that read at once use different banks.
+using Line = uint4[8];
+struct Stage {
+  // As copied, [half][row] holds 64 values of a row. Quantised, it is wgmma's transposed operand:
+  // piece 2t + h of [pair % 2][pair / 2 * 4 + word] holds, for the band's eight rows, half h of
+  // that pair of that word of group t.
+  Line a[BANDS][2][8];
+  Line codes[TILES][8];
+  u8 exponents[TILES / 2][256];
+};
+// The two values of a register of A go to pairs that lie in the same banks. Swapping the halves of
+// one pair avoids that conflict, and costs the decoder less than it saves unless A is narrow.
+constexpr bool SWAP = BANDS > 2;
+
+struct Inbox {
+  float4 shares[SPLIT_K > 1 ? OWNED * (SPLIT_K - 1) : 1][32];
+  Delivery deliveries[TILES];
+};
+constexpr u32 ROOM = (SHARED_BYTES - sizeof(Inbox)) / (sizeof(Stage) + 2 * sizeof(Barrier));
+constexpr u32 RING = least(least(STAGES, ROOM), STEPS), AHEAD = least(PREFETCH, STEPS);
+static_assert(AHEAD <= RING, "these settings need a larger shared_bytes");
+struct Shared {
+  Stage stages[RING];
+  Inbox inbox;
+  Barrier filled[RING], multiplied[RING];
+};
+
+u32 place_in_ring(u32 step) { return RING == STEPS ? step : step % RING; }
+u32 first_group(u32 step) { return (slice() * STEPS + step) * 4; }
+bool is_in_k(u32 group) { return STEPS * SPLIT_K * 4 == GROUPS || group < GROUPS; }
+
+// Where the slices can own equal numbers of bands, each takes the bands in an order of its own, in
+// which it owns the same places. Then sharing out the sums needs no branch.
+constexpr bool TAKE_TURNS = BANDS % SPLIT_K == 0;
+u32 first_row_of(u32 band) {
+  if (TAKE_TURNS) band = band / SPLIT_K * SPLIT_K + (band + slice()) % SPLIT_K;
+  return first_row() + band * 8;
+}
+
+bool is_elected() {  // one lane of the warp
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+void meet_after_set_up() {
+  asm volatile("barrier.sync 0;" ::: "memory");
+  announce_deliveries();
+}
+
+template <class Work>
+void for_my_bands(Work work) {
+  const u32 warp = threadIdx.x / 32 % QUANT_WARPS;
+  #pragma unroll
+  for (u32 first = 0; first < BANDS; first += QUANT_WARPS)
+    if (BANDS % QUANT_WARPS == 0 || first + warp < BANDS) work(first + warp);
+}
+
+void fetch_a(Stage &stage, const u8 *a, u32 step) {
+  const u32 odd = threadIdx.x / 16 % 2, piece = threadIdx.x % 16;
+  for_my_bands([&](u32 band) {
+    const u32 row = first_row_of(band) + odd;
+    const u8 *from = a + u64(row) * (K * 2) + (first_group(0) * 64 + piece * 16);
+    uint4 *to = &stage.a[band][piece / 8][odd][piece % 8 ^ odd];
+    #pragma unroll
+    for (u32 i = 0; i < 8; i += 2)
+      copy(to + i * 8, once(from + u64(i) * (K * 2)) + u64(step) * 256,
+           is_in_m(row + i) && is_in_k(first_group(step) + piece / 4));
+  });
+}
+
+void fetch_b(Stage &stage, const u8 *b, const u8 *scales, u32 step) {
+  const u32 me = threadIdx.x, group = first_group(step);
+  if (me < TILES * 8) {
+    const u32 tile = first_tile() + me / 16 * 2;
+    const u64 later = u64(STEPS % 2 ? group / 8 - first_group(0) / 8 : step / 2) * 256;
+    copy(stage.exponents[0] + me * 16,
+         once(scales + scale_block_offset(tile, first_group(0)) + me % 16 * 16) + later,
+         is_in_n(tile) && is_in_k(group));
+  }
+  const u32 tile = first_tile() + me / 64;
+  const u8 *from = b + u64(tile) * (GROUPS * 256) + (first_group(0) * 256 + me % 64 * 16);
+  #pragma unroll
+  for (u32 i = 0; i < TILES; i += QUANT_WARPS / 2)
+    copy(stage.codes[i][0] + (me ^ me / 8 % 8),
+         once(from + u64(i) * (GROUPS * 256)) + u64(step) * 1024,
+         is_in_n(tile + i) && is_in_k(group + me / 16 % 4));
+}
+
+// Always two batches, so that their number says how far the copies have come.
+void fetch(Shared &shared, const u8 *a, const u8 *b, const u8 *scales, u32 step) {
+  if (step < STEPS) fetch_a(shared.stages[place_in_ring(step)], a, step);
+  end_batch();
+  if (step < STEPS) fetch_b(shared.stages[place_in_ring(step)], b, scales, step);
+  end_batch();
+}
+
+// Lane 4g + t quantises group t of row g. Groups 2 and 3 start with their last two words.
+void quantise_band(Shared &shared, u32 place, u32 band) {
+  const u32 lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+  u32 pairs[16];
+  #pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    const uint4 word = shared.stages[place].a[band][t / 2][g][(t % 2 * 4 ^ t / 2 * 2 ^ g % 2) ^ i];
+    pairs[4 * i] = word.x, pairs[4 * i + 1] = word.y;
+    pairs[4 * i + 2] = word.z, pairs[4 * i + 3] = word.w;
+  }
+  quantise(pairs);
+  __syncwarp();
+  // The transposing store puts K in B's order for nothing: each lane names where one value of one
+  // group goes, for all eight rows.
+  const u32 group = lane % 8 / 2, value = lane / 8 * 2 + lane % 2, pair = value % 4;
+  const u32 half = value / 4 ^ (SWAP && pair % 2 == 0);
+  const u32 first = shared_address(shared.stages[0].a[band]), offset = place * sizeof(Stage);
+  #pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 line = pair % 2 * 8 + ((pair / 2 * 4 + group / 2 * 2) ^ i);
+    const u32 to = once(first + line * 128 + (2 * group + half) * 16) + offset;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], { %1, %2, %3, %4 };"
+                 :: "r"(to), "r"(pairs[4 * i]), "r"(pairs[4 * i + 1]),
+                    "r"(pairs[4 * i + 2]), "r"(pairs[4 * i + 3]) : "memory");
+  }
+}
+
+// Step 0 has been asked for already.
+void feed(Shared &shared, const u8 *a, const u8 *b, const u8 *scales) {
+  meet_after_set_up();
+  // Memory serves all blocks in one queue. This pause lets every first step go ahead of the rest.
+  for (const u32 start = clock(); u32(clock()) - start < 600;) {}
+  #pragma unroll
+  for (u32 step = 1; step < AHEAD; ++step) fetch(shared, a, b, scales, step);
+  #pragma unroll UNROLLED
+  for (u32 step = 0; step < STEPS; ++step) {
+    wait_for_all_but<2 * AHEAD - 1>();
+    for_my_bands([&](u32 band) { quantise_band(shared, place_in_ring(step), band); });
+    wait_for_all_but<2 * AHEAD - 2>();
+    if (is_elected()) shared.filled[place_in_ring(step)].arrive();
+    const u32 next = step + AHEAD;
+    if (RING < STEPS && next >= RING && next < STEPS)
+      shared.multiplied[next % RING].wait(next / RING - 1);
+    fetch(shared, a, b, scales, next);
   }
 }
 """
 
 
-HOPPER_WGMMA = r"""
-// For many rows, where arithmetic counts. K goes by in steps of 128. The first QUANT_WARPS warps
-// quantise A into a ring in shared memory. Each of the others decodes one tile of B into its
-// registers, and four of those together multiply by the ring's stage with wgmma.
-constexpr u32 THREADS = 32 * (QUANT_WARPS + TILES), STEPS = ceil_div(K, 128 * SPLIT_K);
-constexpr u32 RING = least(STAGES, STEPS), AHEAD = least(PREFETCH, STEPS);
-
-// wgmma's 128-byte swizzle: 16-byte piece p of row r lies at p ^ r % 8. Piece 2 * word + i of
-// half h holds pair 2 * h + i of that word from each of the step's four groups.
-struct StageOfA { uint4 pieces[2][BLOCK_M][8]; };
-struct StageOfB { uint4 codes[4][16]; uint2 exponents[4][8]; };
-struct Shared {
-  StageOfA a[RING];
-  StageOfB b[TILES][AHEAD];
-  Inbox inbox;
-  Barrier quantised[RING], multiplied[RING];
-};
-
-u32 first_group(u32 step) { return (slice() * STEPS + step) * 4; }
-bool is_in_k(u32 group) { return STEPS * SPLIT_K * 4 == GROUPS || group < GROUPS; }
-
-// Copies write zeros where not `inside`, so nothing past M or K is read, scale padding included.
-// Eight neighbouring lanes must copy one 128-byte line to one row: scattered, it is far slower.
-void copy(uint4 &to, const u8 *from, bool inside) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :: "r"(shared_address(&to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
-}
-void copy(uint2 &to, const u8 *from, bool inside) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
-               :: "r"(shared_address(&to)), "l"(from), "r"(inside ? 8 : 0) : "memory");
-}
-void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-void wait_for_oldest_batch() {
-  asm volatile("cp.async.wait_group %0;" :: "n"(AHEAD - 1) : "memory");
-  __syncwarp();
-}
-
-// Both kinds of warp start their first copies before they wait for the barriers to be set up.
-template <class Fetch>
-void start(Shared &shared, Fetch fetch) {
-  #pragma unroll 1
-  for (u32 step = 0; step < AHEAD; ++step) {
-    fetch(step);
-    end_batch();
-  }
-  asm volatile("barrier.sync 0;" ::: "memory");
-  shared.inbox.announce();
-}
-
-// ---- The warps that quantise A, a band at a time and in place ----
-
-void quantise_band(StageOfA &stage, u32 band, u32 lane) {
-  const u32 g = lane / 4, word = lane % 4, row = band * 8 + g;
-  uint4 values[4];  // the same eight values of each group
-  #pragma unroll
-  for (u32 i = 0; i < 4; ++i) values[i] = stage.pieces[i / 2][row][(i % 2 ^ g % 2) * 4 + word];
-  u32 pairs[4][4];
-  #pragma unroll
-  for (u32 i = 0; i < 4; i += 2) {  // two groups at once, one in each half of a register
-    const u32 first = largest_size(values[i]), second = largest_size(values[i + 1]);
-    u32 largest = larger_size(lows(first, second), highs(first, second));
-    largest = larger_size(largest, __shfl_xor_sync(~0u, largest, 1));
-    largest = larger_size(largest, __shfl_xor_sync(~0u, largest, 2));
-    const u32 scales = scale_for(largest);
-    quantise(values[i], lows(scales, scales), pairs[i]);
-    quantise(values[i + 1], highs(scales, scales), pairs[i + 1]);
-  }
-  __syncwarp();
-  #pragma unroll
-  for (u32 i = 0; i < 4; ++i)
-    stage.pieces[i / 2][row][(2 * word + i % 2) ^ g] = {
-        pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]};
-}
-
-void quantise_a(Shared &shared, const u8 *a, u32 warp, u32 lane) {
-  // The blocks share out one early read of A, so that later steps find it in L2.
-  constexpr u64 LINES = u64(M) * K / 64, BLOCKS = ceil_div(M, BLOCK_M) * BLOCKS_ALONG_N * SPLIT_K;
-  const u64 line = threadIdx.x + (blockIdx.x * SPLIT_K + slice()) * (LINES / BLOCKS + 1);
-  if (threadIdx.x <= LINES / BLOCKS && line < LINES)
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(a + line * 128));
-
-  const auto for_my_bands = [&](auto work) {
-    #pragma unroll
-    for (u32 first = 0; first < BANDS; first += QUANT_WARPS)
-      if (BANDS % QUANT_WARPS == 0 || first + warp < BANDS) work(first + warp);
-  };
-  const auto fetch = [&](u32 step) {
-    for_my_bands([&](u32 band) {
-      #pragma unroll
-      for (u32 i = 0; i < 4; ++i) {
-        const u32 odd = lane / 16, piece = lane % 16, row = band * 8 + 2 * i + odd;
-        const u32 row_of_a = first_row() + row;
-        copy(shared.a[step % RING].pieces[piece / 8][row][piece % 8 ^ odd * 4],
-             a + u64(row_of_a) * (K * 2) + first_group(step) * 64 + piece * 16,
-             (M % BLOCK_M == 0 || row_of_a < M) && is_in_k(first_group(step) + piece / 4));
-      }
-    });
-  };
-  start(shared, fetch);
-  #pragma unroll 1
-  for (u32 step = 0; step < STEPS; ++step) {
-    wait_for_oldest_batch();
-    for_my_bands([&](u32 band) { quantise_band(shared.a[step % RING], band, lane); });
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // lets wgmma see the stores
-    __syncwarp();
-    if (lane == 0) shared.quantised[step % RING].arrive();
-    if (const u32 next = step + AHEAD; next < STEPS) {
-      if (RING < STEPS && next >= RING) shared.multiplied[next % RING].wait(next / RING - 1);
-      fetch(next);
-    }
-    end_batch();
-  }
-  shared.inbox.wait_for_peers();
-}
-
-// ---- The warps that decode B and multiply ----
+HOPPER_WGMMA = HOPPER_RING + r"""
+// For many rows or a long K. Each warp after the feeders decodes one tile of B from the ring into
+// its registers, and four of those together multiply by the ring's A with wgmma.
+constexpr u32 THREADS = 32 * (QUANT_WARPS + TILES);
+// A lane decodes a whole group of each row before it multiplies, if it has the registers.
+constexpr u32 REGISTERS = 512 / (THREADS / 128) / 8 * 8;
+constexpr u32 WORDS = BLOCK_M / 2 + 64 <= REGISTERS ? 4 : 1;
 
 void wgmma(float4 (&d)[8], const u32 (&b)[4], u64 a) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-      "}, { %32, %33, %34, %35 }, %36, 1, 1, 1, 0;" :
+      "}, { %32, %33, %34, %35 }, %36, 1, 1, 1, 1;" :
       "+f"(d[0].x), "+f"(d[0].y), "+f"(d[0].z), "+f"(d[0].w),
       "+f"(d[1].x), "+f"(d[1].y), "+f"(d[1].z), "+f"(d[1].w),
       "+f"(d[2].x), "+f"(d[2].y), "+f"(d[2].z), "+f"(d[2].w),
@@ -469,93 +613,142 @@ void wgmma(float4 (&d)[8], const u32 (&b)[4], u64 a) {
       "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]), "l"(a));
 }
 
-// Where wgmma finds A: the address in units of 16 bytes, 1024 bytes a band, the 128-byte swizzle.
-u64 descriptor(const StageOfA &stage) {
-  return (shared_address(&stage) & 0x3FFFF) / 16 | 1 << 16 | u64(1024 / 16) << 32 | u64(1) << 62;
+// Where wgmma finds A, in units of 16 bytes: the address, the way to the odd pair, and a band.
+u64 descriptor(const Stage &stage) {
+  return (shared_address(&stage.a) & 0x3FFFF) / 16 | 1024 / 16 << 16 | u64(2048 / 16) << 32;
 }
 
-// The XOR keeps the rows that eight neighbouring lanes read in different banks.
-uint4 &codes_of(StageOfB &stage, u32 group, u32 row) {
-  return stage.codes[group][row ^ group % 2 ^ group / 2 * 4];
+void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// The compiler does not know that wgmma works on in the background, and must not touch the sums.
+void settle(float4 (&sums)[BANDS]) {
+  #pragma unroll
+  for (float4 &sum : sums)
+    asm volatile("" : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w) :: "memory");
 }
 
-// Lane 4g + t takes group t of each step, from rows 2g and 2g + 1 of the warp's tile.
-void multiply_by_b(Shared &shared, const u8 *b, const u8 *scales, u32 my_tile, u32 lane) {
-  const u32 g = lane / 4, t = lane % 4;
-  // Past the edge of B, the last tile is read again. What comes of it is never stored.
-  const u32 tile = min(first_tile() + my_tile, N / 16 - 1);
-  const auto fetch = [&](u32 step) {
-    StageOfB &stage = shared.b[my_tile][step % AHEAD];
-    const u32 group = first_group(step);
-    const u8 *from = b + u64(tile) * (GROUPS * 256) + group * 256 + lane * 16;
-    copy(codes_of(stage, lane / 16, lane % 16), from, is_in_k(group));
-    copy(codes_of(stage, lane / 16 + 2, lane % 16), from + 512, is_in_k(group + 2));
-    copy(stage.exponents[lane / 8][lane % 8], scales + scale_block_offset(tile, group) + lane * 8,
-         is_in_k(group + lane / 8));
-  };
-  start(shared, fetch);
-  float4 sums[BANDS] = {};
-  #pragma unroll 1
-  for (u32 step = 0; step < STEPS; ++step) {
-    wait_for_oldest_batch();
-    StageOfB &stage = shared.b[my_tile][step % AHEAD];
-    const uint4 even = codes_of(stage, t, 2 * g), odd = codes_of(stage, t, 2 * g + 1);
-    const uint2 exponents = stage.exponents[t][g];
-    const u32 even_scale = decode_scale(exponents.x, tile, first_group(step));
-    const u32 odd_scale = decode_scale(exponents.y, tile, first_group(step));
-    const u32 even_words[] = {even.x, even.y, even.z, even.w};
-    const u32 odd_words[] = {odd.x, odd.y, odd.z, odd.w};
-    const u64 a = descriptor(shared.a[step % RING]);
+// Lane 4g + t takes group t of two neighbouring rows. For its neighbour in g they are in the
+// tile's other half, and so in other banks.
+u32 my_row_pair() { return threadIdx.x / 4 % 2 * 4 + threadIdx.x / 8 % 4; }
+
+// With FOLD it gives up on a large scale. The four warps of a wgmma must run the same code, so each
+// looks at the scales of all.
+template <bool FOLD>
+bool multiply_stage(Shared &shared, u32 step, u32 tile, float4 (&sums)[BANDS]) {
+  shared.filled[place_in_ring(step)].wait(RING == STEPS ? 0 : step / RING);
+  const Stage &stage = shared.stages[place_in_ring(step)];
+  const u32 group = STEPS % 2 ? first_group(step) : step * 4;  // right modulo 8
+  const uint4 ours = ((const uint4 *)stage.exponents)[tile / 4 * 32 + threadIdx.x % 32];
+  const u32 t = threadIdx.x % 4, line = 2 * t + my_row_pair() / 4;
+  const u32 my_byte = group / 4 % 2 * 2 + tile % 2;
+  u32 words[4 / WORDS][2][WORDS], exponents[2];
+  #pragma unroll
+  for (u32 i = 0; i < 2; ++i) {
+    const u32 row = 2 * my_row_pair() + i;
+    exponents[i] = stage.exponents[tile / 2][t * 64 + row * 4 + my_byte];
+    if (!is_in_k(first_group(step) + t)) exponents[i] = 0;  // the padding may be NaN
+    const uint4 codes = stage.codes[tile][line][row % 8 ^ line];
+    const u32 four[] = {codes.x, codes.y, codes.z, codes.w};
     #pragma unroll
-    for (u32 half = 0; half < 2; ++half) {  // the second is decoded while the first multiplies
-      u32 weights[4][4];
-      #pragma unroll
-      for (u32 word = 0; word < 4; ++word) {
-        u32(&w)[4] = weights[word];
-        decode(even_words[word], half, even_scale, w[0], w[2]);
-        decode(odd_words[word], half, odd_scale, w[1], w[3]);
-        // This keeps the compiler from moving the decoding in among the wgmmas.
-        asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) :: "memory");
-      }
-      if (half == 0) shared.quantised[step % RING].wait(step / RING);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      #pragma unroll
-      for (u32 word = 0; word < 4; ++word)
-        wgmma(sums, weights[word], a + half * BLOCK_M * 8 + word * 2);
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-    }
-    __syncwarp();
-    if (step + AHEAD < STEPS) fetch(step + AHEAD);
-    end_batch();
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    if (RING < STEPS && lane == 0) shared.multiplied[step % RING].arrive();
+    for (u32 word = 0; word < 4; ++word) words[word / WORDS][i][word % WORDS] = four[word];
   }
-  shared.inbox.wait_for_peers();
+  // This lets wgmma see the feeders' stores. In their warps it would wait for every copy under way.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if (FOLD && has_large_scale(ours.x | ours.y | ours.z | ours.w, group)) return false;
+  const u64 a = descriptor(shared.stages[0]) + place_in_ring(step) * (sizeof(Stage) / 16);
+  #pragma unroll
+  for (u32 first = 0; first < 4; first += WORDS) {
+    wait_for_products();
+    u32 weights[2 * WORDS][4];
+    decode<FOLD, SWAP>(words[first / WORDS], exponents, weights);
+    #pragma unroll
+    for (u32(&w)[4] : weights)  // keeps the compiler from moving the decoding in among the wgmmas
+      asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) :: "memory");
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    #pragma unroll
+    for (u32 i = 0; i < 2 * WORDS; ++i)
+      wgmma(sums, weights[i], a + (i % 2 * 4 + first + i / 2) * sizeof(Line) / 16);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  }
+  if (RING < STEPS && step + RING < STEPS) {
+    wait_for_products();
+    if (is_elected()) shared.multiplied[step % RING].arrive();
+  }
+  return true;
+}
+
+u32 owner_of(u32 tile, u32 band) {
+  return (band + (TAKE_TURNS ? slice() : tile * BANDS)) % SPLIT_K;
+}
+bool is_mine(u32 tile, u32 band) {
+  return TAKE_TURNS ? band % SPLIT_K == 0 : owner_of(tile, band) == slice();
+}
+
+// Each warp sums with the warps that have its tile in the other blocks, and waits for no other.
+void sum_and_store(Inbox &inbox, u32 *c, u32 tile, float4 (&sums)[BANDS]) {
+  const u32 lane = threadIdx.x % 32;
+  const auto share = [&](u32 band, u32 part) -> float4 & {
+    return inbox.shares[(tile * BANDS + band) / SPLIT_K * (SPLIT_K - 1) + part][lane];
+  };
   #pragma unroll
   for (u32 band = 0; band < BANDS; ++band) {
-    float4 &sum = sums[band];  // not to be read before the last wait
-    asm volatile("" : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w) :: "memory");
-    shared.inbox.send(band * TILES + my_tile % TILES, lane, sum);
+    if (is_mine(tile, band)) continue;
+    const u32 owner = owner_of(tile, band), part = SPLIT_K == 2 ? 0 : slice() - (slice() > owner);
+    inbox.deliveries[tile].send(owner, share(band, part), sums[band]);
   }
+  const u32 row = first_row_of(0) + lane % 4 * 2;
+  c += u64(row) * (N / 2) + (first_tile() + tile) * 8 + my_row_pair();
+  if (SPLIT_K > 1) inbox.deliveries[tile].wait();
+  #pragma unroll
+  for (u32 band = 0; band < BANDS; ++band) {
+    if (!is_mine(tile, band) || !is_in_n(first_tile() + tile)) continue;
+    float4 sum = sums[band];
+    #pragma unroll
+    for (u32 part = 0; part + 1 < SPLIT_K; ++part) sum = sum + share(band, part);
+    store(c + u64(band) * 8 * (N / 2), row + band * 8, sum);
+  }
+}
+
+void set_up_barriers(Shared &shared, u32 tile) {
+  u32 owned = 0;
+  #pragma unroll
+  for (u32 band = 0; band < BANDS; ++band) owned += is_mine(tile, band);
+  if (SPLIT_K > 1) shared.inbox.deliveries[tile].expect(owned * (SPLIT_K - 1));
+  #pragma unroll
+  for (u32 first = 0; first < RING; first += TILES) {
+    if (first + tile >= RING) break;
+    shared.filled[first + tile].set_up(QUANT_WARPS);
+    if (RING < STEPS) shared.multiplied[first + tile].set_up(TILES);
+  }
+}
+
+void multiply_tile(Shared &shared, u32 *c, u32 tile) {
+  if (is_elected()) set_up_barriers(shared, tile);
+  __syncwarp();
+  meet_after_set_up();
+  wait_for_peers();
+  float4 sums[BANDS] = {};
+  settle(sums);
+  u32 step = 0;
+  #pragma unroll UNROLLED
+  for (; step < STEPS; ++step)
+    if (!multiply_stage<true>(shared, step, tile, sums)) break;
+  #pragma unroll 1
+  for (; step < STEPS; ++step) multiply_stage<false>(shared, step, tile, sums);
+  wait_for_products();
+  settle(sums);
+  sum_and_store(shared.inbox, c, tile, sums);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERED
 hopper_wgmma(const u8 *a, const u8 *b, const u8 *scales, u32 *c) {
   Shared &shared = shared_memory<Shared>();
+  // The first copies go before all else: cold code runs at half speed, and a far jump is a miss.
+  if (threadIdx.x < 32 * QUANT_WARPS) fetch(shared, a, b, scales, 0);
   // The shuffle tells the compiler that a whole warp takes the same branch.
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  if (threadIdx.x == THREADS - 32) {
-    #pragma unroll
-    for (u32 stage = 0; stage < RING; ++stage) {
-      shared.quantised[stage].set_up(QUANT_WARPS);
-      if (RING < STEPS) shared.multiplied[stage].set_up(TILES);
-    }
-    shared.inbox.set_up();
-  }
-  __syncwarp();
-  if (warp < QUANT_WARPS) quantise_a(shared, a, warp, lane);
-  else multiply_by_b(shared, b, scales, warp - QUANT_WARPS, lane);
-  shared.inbox.store<THREADS>(c);
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  if (warp >= QUANT_WARPS) multiply_tile(shared, c, (warp - QUANT_WARPS) % 16);
+  else feed(shared, a, b, scales);
 }
 """
 
@@ -606,7 +799,10 @@ def hopper(data, *, kernel, **settings):
     function = build_hopper(kernel, m=m, n=n, k=k, **settings)
     block_m, block_n = settings["block_m"], settings["block_n"]
     grid = (math.ceil(m / block_m) * math.ceil(n / block_n), settings["split_k"], 1)
-    warps = settings["k_warps"] if kernel == "mma" else settings["quant_warps"] + block_n // 16
+    if kernel == "mma":
+        warps = settings["k_warps"] + settings["sum_warps"]
+    if kernel == "wgmma":
+        warps = settings["quant_warps"] + block_n // 16
     tensors = (a.contiguous(), b_shuffle, b_scales, c)
     pointers = tuple(tensor.data_ptr() for tensor in tensors), (ctypes.c_void_p,) * len(tensors)
     stream = torch.cuda.current_stream().cuda_stream
@@ -618,38 +814,44 @@ def hopper(data, *, kernel, **settings):
 # Settings by (m, n, k).
 SETTINGS = {
     (8, 2112, 7168): partial(
-        hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720,
+        hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3,
+        shared_bytes=72720,
     ),
     (16, 3072, 1536): partial(
-        hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448,
+        hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, sum_warps=0,
+        shared_bytes=18448,
     ),
     (64, 3072, 1536): partial(
         hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
-        prefetch=2, shared_bytes=184464,
+        prefetch=2, shared_bytes=221376,
     ),
     (256, 2880, 512): partial(
         hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
-        prefetch=2, shared_bytes=184464,
+        prefetch=2, shared_bytes=205504,
     ),
     (4, 2880, 512): partial(
-        hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624,
+        hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, sum_warps=0,
+        shared_bytes=4624,
     ),
     (16, 2112, 7168): partial(
-        hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, shared_bytes=141328,
+        hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3,
+        shared_bytes=141328,
     ),
     (32, 4096, 512): partial(
-        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880,
+        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, sum_warps=0,
+        shared_bytes=36880,
     ),
     (32, 2880, 512): partial(
-        hopper, kernel="mma", block_m=16, block_n=48, split_k=1, k_warps=8, shared_bytes=27664,
+        hopper, kernel="mma", block_m=16, block_n=48, split_k=1, k_warps=8, sum_warps=0,
+        shared_bytes=27664,
     ),
     (64, 7168, 2048): partial(
         hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
-        prefetch=2, shared_bytes=184464,
+        prefetch=2, shared_bytes=221376,
     ),
     (256, 3072, 1536): partial(
         hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
-        prefetch=2, shared_bytes=178288,
+        prefetch=2, shared_bytes=206016,
     ),
 }  # fmt: skip
 
@@ -659,38 +861,42 @@ def settings_for(m, n, k):
         return SETTINGS[(m, n, k)]
     if m <= 8 and k >= 7168:
         return partial(
-            hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, shared_bytes=72720,
+            hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3,
+            shared_bytes=72720,
         )  # fmt: skip
     if m <= 8:
         return partial(
-            hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, shared_bytes=4624,
+            hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, sum_warps=0,
+            shared_bytes=4624,
         )  # fmt: skip
     if m <= 16 and k >= 7168:
         return partial(
-            hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14,
+            hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3,
             shared_bytes=141328,
         )  # fmt: skip
     if m <= 16:
         return partial(
-            hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, shared_bytes=18448,
+            hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, sum_warps=0,
+            shared_bytes=18448,
         )  # fmt: skip
     if m >= 256 and k >= 1024:
         return partial(
             hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
-            prefetch=2, shared_bytes=178288,
+            prefetch=2, shared_bytes=206016,
         )  # fmt: skip
     if m >= 33 and k >= 1024:
         return partial(
             hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
-            prefetch=2, shared_bytes=184464,
+            prefetch=2, shared_bytes=221376,
         )  # fmt: skip
     if m >= 33:
         return partial(
             hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
-            prefetch=2, shared_bytes=184464,
+            prefetch=2, shared_bytes=205504,
         )  # fmt: skip
     return partial(
-        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, shared_bytes=36880,
+        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, sum_warps=0,
+        shared_bytes=36880,
     )  # fmt: skip
 
 
