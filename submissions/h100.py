@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 34a45884c9126d60. Change the variant, not this file.
+# Rendered by Kettle, checksum 4248a9471f79da30. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -228,8 +228,9 @@ HOPPER_MMA = r"""
 constexpr u32 STEPS = K / 64, STRIDE = K_WARPS * SPLIT_K;
 // With SUM_WARPS more warps that only sum, the tiles go one by one, and each is summed while later
 // ones are still on their way. With none, all tiles go as one batch, and then every warp sums.
-constexpr bool STREAMS = SUM_WARPS > 0;
-constexpr u32 WARPS = K_WARPS + SUM_WARPS, SUMMING = STREAMS ? SUM_WARPS : WARPS;
+constexpr u32 WARPS = least(K_WARPS + SUM_WARPS, 32);
+constexpr bool STREAMS = WARPS > K_WARPS;
+constexpr u32 SUMMING = STREAMS ? WARPS - K_WARPS : WARPS;
 constexpr u32 BATCH = STREAMS ? 1 : TILES, BATCHES = TILES / BATCH;
 constexpr u32 AHEAD = least(3, BATCHES);  // under way at once; more would only queue up
 
@@ -312,7 +313,6 @@ bool multiply_step(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales
   u32 all_exponents = 0;
   #pragma unroll
   for (const uint2 words : exponents) all_exponents |= words.x | words.y;
-  if (FOLD && has_large_scale(all_exponents, group)) return false;
 
   u32 pairs[BANDS][8];
   #pragma unroll
@@ -321,6 +321,7 @@ bool multiply_step(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales
     pair_like_b(values[band][1], pairs[band] + 4);
     quantise(pairs[band]);
   }
+  if (FOLD && has_large_scale(all_exponents, group)) return false;
 
   #pragma unroll
   for (u32 batch = 0; batch < BATCHES; ++batch) {
@@ -570,7 +571,7 @@ void quantise_band(Shared &shared, u32 place, u32 band) {
 void feed(Shared &shared, const u8 *a, const u8 *b, const u8 *scales) {
   meet_after_set_up();
   // Memory serves all blocks in one queue. This pause lets every first step go ahead of the rest.
-  for (const u32 start = clock(); u32(clock()) - start < 600;) {}
+  for (const u32 start = clock(); u32(clock()) - start < 900;) {}
   #pragma unroll
   for (u32 step = 1; step < AHEAD; ++step) fetch(shared, a, b, scales, step);
   #pragma unroll UNROLLED
@@ -800,7 +801,7 @@ def hopper(data, *, kernel, **settings):
     block_m, block_n = settings["block_m"], settings["block_n"]
     grid = (math.ceil(m / block_m) * math.ceil(n / block_n), settings["split_k"], 1)
     if kernel == "mma":
-        warps = settings["k_warps"] + settings["sum_warps"]
+        warps = min(settings["k_warps"] + settings["sum_warps"], 32)
     if kernel == "wgmma":
         warps = settings["quant_warps"] + block_n // 16
     tensors = (a.contiguous(), b_shuffle, b_scales, c)
@@ -811,46 +812,43 @@ def hopper(data, *, kernel, **settings):
     return c
 
 
+# What most shapes use. A row of the table states only what differs.
+COMMON = partial(hopper, kernel="mma", split_k=1)  # fmt: skip
+
 # Settings by (m, n, k).
 SETTINGS = {
     (8, 2112, 7168): partial(
-        hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3,
-        shared_bytes=72720,
+        COMMON, block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3, shared_bytes=72720,
     ),
     (16, 3072, 1536): partial(
-        hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, sum_warps=0,
-        shared_bytes=18448,
+        COMMON, block_m=16, block_n=32, k_warps=8, sum_warps=0, shared_bytes=18448,
     ),
     (64, 3072, 1536): partial(
-        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+        COMMON, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
         prefetch=2, shared_bytes=221376,
     ),
     (256, 2880, 512): partial(
-        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
-        prefetch=2, shared_bytes=205504,
+        COMMON, kernel="wgmma", block_m=64, block_n=128, quant_warps=8, stages=8, prefetch=2,
+        shared_bytes=205504,
     ),
     (4, 2880, 512): partial(
-        hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, sum_warps=0,
-        shared_bytes=4624,
+        COMMON, block_m=8, block_n=16, k_warps=8, sum_warps=0, shared_bytes=4624,
     ),
     (16, 2112, 7168): partial(
-        hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3,
-        shared_bytes=141328,
+        COMMON, block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3, shared_bytes=141328,
     ),
     (32, 4096, 512): partial(
-        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, sum_warps=0,
-        shared_bytes=36880,
+        COMMON, block_m=16, block_n=32, k_warps=8, sum_warps=0, shared_bytes=18448,
     ),
     (32, 2880, 512): partial(
-        hopper, kernel="mma", block_m=16, block_n=48, split_k=1, k_warps=8, sum_warps=0,
-        shared_bytes=27664,
+        COMMON, block_m=16, block_n=48, k_warps=8, sum_warps=0, shared_bytes=27664,
     ),
     (64, 7168, 2048): partial(
-        hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+        COMMON, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
         prefetch=2, shared_bytes=221376,
     ),
     (256, 3072, 1536): partial(
-        hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
+        COMMON, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
         prefetch=2, shared_bytes=206016,
     ),
 }  # fmt: skip
@@ -861,42 +859,42 @@ def settings_for(m, n, k):
         return SETTINGS[(m, n, k)]
     if m <= 8 and k >= 7168:
         return partial(
-            hopper, kernel="mma", block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3,
-            shared_bytes=72720,
+            COMMON, block_m=8, block_n=144, split_k=8, k_warps=14, sum_warps=3, shared_bytes=72720,
         )  # fmt: skip
     if m <= 8:
         return partial(
-            hopper, kernel="mma", block_m=8, block_n=16, split_k=1, k_warps=8, sum_warps=0,
-            shared_bytes=4624,
+            COMMON, block_m=8, block_n=16, k_warps=8, sum_warps=0, shared_bytes=4624,
         )  # fmt: skip
     if m <= 16 and k >= 7168:
         return partial(
-            hopper, kernel="mma", block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3,
+            COMMON, block_m=16, block_n=144, split_k=8, k_warps=14, sum_warps=3,
             shared_bytes=141328,
         )  # fmt: skip
     if m <= 16:
         return partial(
-            hopper, kernel="mma", block_m=16, block_n=32, split_k=1, k_warps=8, sum_warps=0,
-            shared_bytes=18448,
+            COMMON, block_m=16, block_n=32, k_warps=8, sum_warps=0, shared_bytes=18448,
+        )  # fmt: skip
+    if m == 32 and k == 512:
+        return partial(
+            COMMON, block_m=16, block_n=32, k_warps=8, sum_warps=0, shared_bytes=18448,
         )  # fmt: skip
     if m >= 256 and k >= 1024:
         return partial(
-            hopper, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
+            COMMON, kernel="wgmma", block_m=64, block_n=192, split_k=2, quant_warps=8, stages=6,
             prefetch=2, shared_bytes=206016,
         )  # fmt: skip
     if m >= 33 and k >= 1024:
         return partial(
-            hopper, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
+            COMMON, kernel="wgmma", block_m=64, block_n=128, split_k=2, quant_warps=8, stages=8,
             prefetch=2, shared_bytes=221376,
         )  # fmt: skip
     if m >= 33:
         return partial(
-            hopper, kernel="wgmma", block_m=64, block_n=128, split_k=1, quant_warps=8, stages=8,
-            prefetch=2, shared_bytes=205504,
+            COMMON, kernel="wgmma", block_m=64, block_n=128, quant_warps=8, stages=8, prefetch=2,
+            shared_bytes=205504,
         )  # fmt: skip
     return partial(
-        hopper, kernel="mma", block_m=32, block_n=32, split_k=1, k_warps=8, sum_warps=0,
-        shared_bytes=36880,
+        COMMON, block_m=32, block_n=32, k_warps=8, sum_warps=0, shared_bytes=36880,
     )  # fmt: skip
 
 

@@ -12,8 +12,9 @@ shapes:
   - when: {m: "<=8"}
     block_m: 8
     block_n: 16
-  - when: {m: 32, n: 2880, k: 512}
+  - when: {m: 32, k: 512}
     block_m: 16
+  - when: {m: 32, n: 2880, k: 512}
     block_n: 48
   # Every block reads its own slice of A, so a long K wants wide blocks and many slices.
   - when: {m: "<=16", k: ">=7168"}

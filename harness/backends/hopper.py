@@ -24,11 +24,10 @@ BlockN = Literal[16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 256]
 _OWN_KNOBS = {"mma": ("k_warps", "sum_warps"), "wgmma": ("quant_warps", "stages", "prefetch")}
 _K_STEP = {"mma": 64, "wgmma": 128}
 _WARPS = {
-    "mma": 'settings["k_warps"] + settings["sum_warps"]',
+    "mma": 'min(settings["k_warps"] + settings["sum_warps"], 32)',
     "wgmma": 'settings["quant_warps"] + block_n // 16',
 }
 _PARTS = {"mma": ("mma",), "wgmma": ("ring", "wgmma")}
-_MOST_WARPS = 32
 _FRAGMENT_BYTES = 8 * 16 * 4
 _REGISTERS_BESIDE_SUMS = 32
 _SHARED_BYTES = GPUS["H100"].shared_bytes
@@ -47,8 +46,8 @@ class HopperKnobs(Knobs):
     k_warps: int = Field(8, ge=1, le=32)
     """`mma` only: warps that multiply. Each takes its own steps of 64 along K."""
     sum_warps: int = Field(0, ge=0, le=8)
-    """`mma` only: more warps, which sum the first columns while the last are still loading. They
-    suit a wide block. With 0, the warps that multiply sum everything at the end."""
+    """`mma` only: more warps, up to 32 in all, which sum the first columns while the last are still
+    loading. They suit a wide block. With 0, the warps that multiply sum everything at the end."""
     quant_warps: Literal[4, 8] = 8
     """`wgmma` only: warps that copy A and B and quantise A, beside one for every 16 of block_n."""
     stages: int = Field(4, ge=1, le=16)
@@ -178,9 +177,6 @@ def _unbuildable(knobs: HopperKnobs) -> Refusal | None:
     if is_wgmma and knobs.prefetch > knobs.stages:
         reason = f"the copies go into the ring, which has only {knobs.stages} stages"
         return Refusal("prefetch", reason, [knobs.stages])
-    if not is_wgmma and knobs.k_warps + knobs.sum_warps > _MOST_WARPS:
-        reason = f"a block may have {_MOST_WARPS} warps, and {knobs.k_warps} multiply"
-        return Refusal("sum_warps", reason, [_MOST_WARPS - knobs.k_warps])
     if not _fits_registers(knobs):
         return _shrunk(knobs, _fits_registers, "the block's fp32 sums would not fit its registers")
     if not _fits_shared(knobs):
