@@ -62,3 +62,14 @@ def test_check_gives_figures_and_a_hash_that_only_the_code_changes(language):
     assert (first.shared_bytes, first.spills) == (68, 0) and 4 < first.registers <= 32
     assert compiled("// first", "\n// moved\n").code_hash == first.code_hash
     assert compiled("1.0f /", "2.0f /").code_hash != first.code_hash
+
+
+def test_cuda_functions_that_clang_lacks_still_run():
+    plain = "out[blockIdx.x * columns + i] = row[i] * scale"
+    product = "__fmul2_rn({__ldca(row + i), __ldlu(row + i)}, {0, scale}).y"
+    text = (CASES / "cuda_load_inline_ok.py").read_text().replace("H100", "B200")
+    assert plain in text
+    text = text.replace(plain, f"__stcs(out + blockIdx.x * columns + i, {product})")
+    with Session(find_problem(ROW_NORM), "B200", device="cpu") as session:
+        result = session.verify(session.snapshot(text.encode()), ROW_NORM_CASE, calls=1)
+    assert (result.verdict, result.findings) == (Verdict.PASS, [])

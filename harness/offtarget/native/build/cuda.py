@@ -56,6 +56,7 @@ def host_flags(unit: Unit) -> list[str]:
         *("-x", "cuda", "--cuda-host-only", "-nocudalib", "--offload-arch=sm_90"),
         f"--cuda-path={home}",
         f"-D__CUDA_ARCH_LIST__={listed}",
+        f"--include={INCLUDE / 'missing_from_clang.h'}",
         *_cub_flags(unit),
         *header_flags(),
     ]
