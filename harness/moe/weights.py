@@ -67,7 +67,7 @@ def _bytes(shape: tuple[int, ...], device: torch.device) -> Tensor:
 def _quantised_normal(
     shape: tuple[int, ...], k: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    values = torch.randn(shape, dtype=torch.bfloat16, device=generator.device, generator=generator)
+    values = mxfp4.draw_normal(shape, generator)
     return mxfp4.quantise(values.div_(math.sqrt(k)), mxfp4.MOE_WEIGHTS)
 
 

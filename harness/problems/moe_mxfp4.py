@@ -131,12 +131,11 @@ class MoeMxfp4(BuiltInProblem):
     def _inputs(self, case: Case, device: str, weights: Callable[..., Weights]) -> tuple[Any, ...]:
         import torch
 
+        from harness.mxfp4 import draw_normal
+
         layer, tokens, routed = Layer.of(case), case["bs"], case["nroutedexperts"]
         generator = torch.Generator(device).manual_seed(case["seed"])
-        hidden, router = (
-            torch.randn(n, layer.hidden, dtype=torch.bfloat16, device=device, generator=generator)
-            for n in (tokens, routed)
-        )
+        hidden, router = (draw_normal((n, layer.hidden), generator) for n in (tokens, routed))
         # A CPU without bf16 instructions is far quicker in fp32; the rounded logits are alike.
         logits = (hidden.float() @ (router / math.sqrt(layer.hidden)).float().T).bfloat16()
         scores, chosen = logits.softmax(-1).topk(case["nexpertspertoken"], sorted=False)

@@ -91,3 +91,8 @@ def test_the_memory_estimate_covers_two_sets_of_inputs_and_stays_under_12_gb():
 def test_only_the_boards_sizes_are_too_large_to_interpret(small):
     assert PROBLEM.smaller_case(small) is None
     assert all(PROBLEM.smaller_case(case | {"seed": 1}) == small for case in PROBLEM.cases)
+
+
+def test_tokens_have_the_tails_that_they_have_on_a_gpu():
+    case = dict(zip(PROBLEM.shape_keys, (1024, 256, 1, 1, 0, 1024), strict=True)) | {"seed": 0}
+    assert PROBLEM.generate(case, "cpu")[0].abs().max() > 4
