@@ -116,9 +116,14 @@ def _notes(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _has_a_place(value: Any) -> bool:
+    return _has_storage(value) or _is_sparse(value)
+
+
+def _is_sparse(value: Any) -> bool:
+    if type(value) is not torch.Tensor:
+        return False
     with DisableTorchFunction():
-        is_sparse = type(value) is torch.Tensor and value.layout != torch.strided
-    return is_sparse or _has_storage(value)
+        return value.layout != torch.strided
 
 
 def _has_storage(value: Any) -> bool:
