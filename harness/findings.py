@@ -1,8 +1,8 @@
 """What a check found, and the verdict that follows from it."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -39,12 +39,43 @@ class Severity(StrEnum):
         }.get(self, Verdict.PASS)
 
 
+class FailKind(StrEnum):
+    WRONG = "wrong"
+    """It went wrong here, with nothing stacked against it."""
+    LUCK = "right-by-luck"
+    """It hangs on something that a GPU does not promise, so the board may well pass it."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of a source file."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
 @dataclass(frozen=True)
 class Finding:
     code: str
     severity: Severity
     message: str
-    """It names a line as `FILE:LINE`, and the line that is at fault comes first."""
+    """For people only: no code decides anything by its words."""
+    places: tuple[Place, ...] = ()
+    """The lines that the message names. The one at fault comes first."""
+    by_luck: bool = False
+    """Of an error: a run on the board can go right in spite of it."""
+
+    def relocated(self, move: Callable[[Place], Place]) -> "Finding":
+        """Return the finding with each place moved, in its message too."""
+        moved = {str(place): move(place) for place in self.places}
+        if not moved:
+            return self
+        named = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, moved))})(?!\d)")
+        message = named.sub(lambda found: str(moved[found[0]]), self.message)
+        return replace(self, message=message, places=tuple(moved[str(x)] for x in self.places))
 
     def to_json(self, source: Path | None = None) -> dict[str, Any]:
         """The fields, with the `file` and `line` to open. `source` is the file that was checked."""
@@ -56,12 +87,12 @@ class Finding:
             names = f"{re.escape(str(source))}|{re.escape(source.name)}"
             if own := re.search(rf"(?<![\w./-])(?:{names}):(\d+)", self.message):
                 file, line = str(source), int(own[1])
-        return asdict(self) | {"file": file, "line": line}
+        return asdict(self) | {"places": list(map(asdict, self.places)), "file": file, "line": line}
 
 
 @dataclass(frozen=True)
 class Code:
-    """One kind of finding. Call it with a message to get a `Finding`.
+    """One kind of finding. Call it with a message, and the places that it names.
 
     Declare each at module level with literal arguments: docs/findings.md is generated from them.
     """
@@ -70,9 +101,11 @@ class Code:
     severity: Severity
     meaning: str
     remedy: str
+    by_luck: bool = False
 
-    def __call__(self, message: str) -> Finding:
-        return Finding(self.name, self.severity, message)
+    def __call__(self, message: str, *places: Place | None) -> Finding:
+        known = tuple(place for place in places if place)
+        return Finding(self.name, self.severity, message, known, self.by_luck)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -81,3 +114,11 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:
     return worst(finding.severity.verdict for finding in findings)
+
+
+def fail_kind(findings: Iterable[Finding]) -> FailKind | None:
+    """Return which kind of `fail` these findings make, or None if they make none."""
+    errors = [finding for finding in findings if finding.severity is Severity.ERROR]
+    if not errors:
+        return None
+    return FailKind.LUCK if all(error.by_luck for error in errors) else FailKind.WRONG

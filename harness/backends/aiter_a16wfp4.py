@@ -9,8 +9,8 @@ from pydantic import Field
 from harness.aiter_facts.triton_gemm import SHUFFLED_K_STEP, default_config, fit_split
 from harness.backends.base import Backend, Knobs, Refusal
 from harness.cases import Case
+from harness.emulate.checks.faults import FAR_READ, stray_code
 from harness.findings import Code, Finding, Severity
-from harness.offtarget.faults import FAR_READ, stray_code
 
 NO_EFFECT = Code(
     "a16-no-effect",

@@ -10,9 +10,9 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from harness.emulate.checks.faults import DEADLOCK, RACE, UNSET_READ_USED
 from harness.evaluate.codes import MISMATCH
 from harness.findings import Finding, Severity, Verdict, verdict_of
-from harness.offtarget.faults import DEADLOCK, RACE, UNSET_READ_USED
 from harness.trace import Alternative, Order, Trace
 
 Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]

@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness.emulate.tiles.memo.store import Store
 from harness.evaluate import case
 from harness.evaluate.session import Session
-from harness.offtarget.triton.memo.store import Store
 from harness.problems import find_problem
 from tests.in_process import run_command
 from tests.paths import DATA, ROW_NORM

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from harness import mxfp4, trace
+from harness.emulate.checks.faults import FAR_READ, stray_code
 from harness.findings import Code, Severity
-from harness.offtarget.faults import FAR_READ, stray_code
 from harness.offtarget.launch import runs_kernels
 from harness.offtarget.triton.bounds import garbage
 

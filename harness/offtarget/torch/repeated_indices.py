@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from harness import trace
+from harness.emulate.checks.faults import RACE
 from harness.offtarget import launch
 from harness.offtarget.callers import Caller, line_of_submission, who_asks
-from harness.offtarget.faults import RACE
 
 _WRITES = ("scatter", "index_copy", "index_put", "_index_put_impl")
 

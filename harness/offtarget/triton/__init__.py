@@ -26,8 +26,9 @@ def install() -> None:
         JITFunction.run = _refusing(reason)
         return
     # These reach into Triton, so on another version even their import may fail.
+    from harness.emulate.tiles import memo
     from harness.offtarget.torch import own_timing
-    from harness.offtarget.triton import autotune, hook, memo, nvidia
+    from harness.offtarget.triton import autotune, hook, nvidia
     from harness.offtarget.triton.driver import AbsentGpu
 
     if devices.on_cpu():

@@ -15,12 +15,12 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness import trace
+from harness.emulate.tiles import habits_of
 from harness.files import content_hash
 from harness.findings import Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.torch import poison
 from harness.offtarget.triton import lines
-from harness.offtarget.triton.interpreter import habits_of
 
 _NEVER = [math.inf] * 3
 _bench = compat.bench_config

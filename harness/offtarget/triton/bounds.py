@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from harness import trace
+from harness.emulate.checks.faults import FAR_READ, IF_USED, stray_code
 from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
-from harness.offtarget.faults import FAR_READ, IF_USED, stray_code
 from harness.offtarget.torch.poison import LARGE_POISON
 
 _TILE = re.compile(r"(?:BLOCK_(?:SIZE_)?|TILE_|B)(\w)", re.IGNORECASE)

@@ -13,16 +13,17 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
+from harness.emulate.checks import faults
+from harness.emulate.tiles import Interpreter, memo
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
-from harness.offtarget import compat, devices, faults, launch
+from harness.offtarget import compat, devices, launch
 from harness.offtarget.launch import Engine
 from harness.offtarget.torch import host_tensors
-from harness.offtarget.triton import memo, reuse
+from harness.offtarget.triton import reuse
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import definition_of, explain
-from harness.offtarget.triton.interpreter import Interpreter
 from harness.runners import image_of
 
 NOT_ON_THIS_CARD = Code(

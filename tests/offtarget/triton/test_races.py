@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness import trace
-from harness.offtarget.triton.interpreter import Interpreter
+from harness.emulate.tiles import Interpreter
 from tests.offtarget.triton.judging import ints, judged
 from tests.patched import line_of, patched
 

@@ -10,10 +10,11 @@ from math import prod
 import numpy as np
 
 from harness import overtime, trace
+from harness.emulate.checks import faults
 from harness.files import content_hash
 from harness.findings import Finding, Severity
 from harness.gpus import KIB
-from harness.offtarget import devices, faults, launch
+from harness.offtarget import devices, launch
 from harness.offtarget.native import codes
 from harness.offtarget.native.build.host import tag_of
 from harness.offtarget.native.build.lines import place_of_call

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.emulate.checks import faults
 from harness.evaluate.codes import OUT_OF_MEMORY
 from harness.findings import Finding
-from harness.offtarget import faults
 from harness.offtarget.native import codes
 from harness.offtarget.native.build.lines import place_of
 from harness.offtarget.native.build.units import Unit

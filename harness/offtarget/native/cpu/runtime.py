@@ -10,7 +10,8 @@ import struct
 from collections.abc import Callable
 
 from harness import trace
-from harness.offtarget import devices, faults, launch
+from harness.emulate.checks import faults
+from harness.offtarget import devices, launch
 from harness.offtarget.native import codes
 from harness.offtarget.native.build.lines import place_of_call
 from harness.offtarget.native.build.names import short_name

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.offtarget.faults import DEADLOCK
-from harness.offtarget.triton.interpreter.memory import Habits
-from harness.offtarget.triton.memo.store import Outcome, Store
+from harness.emulate.checks.faults import DEADLOCK
+from harness.emulate.tiles.memo.store import Outcome, Store
+from harness.emulate.tiles.memory import Habits
 from harness.trace import Suspect
 
 KIB = 1024

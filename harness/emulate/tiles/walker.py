@@ -14,6 +14,23 @@ from triton.language.core import is_builtin
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.runtime.jit import JITFunction
 
+from harness.emulate.tiles.replay import (
+    Replay,
+    Unkeyed,
+    holding,
+    key_of,
+    with_own_handles,
+)
+from harness.emulate.tiles.semantic import Semantic
+from harness.emulate.tiles.source import (
+    Run,
+    Site,
+    Source,
+    has_loop,
+    names_read_by,
+    pieces_of,
+)
+from harness.emulate.tiles.waiting import Loop
 from harness.offtarget import compat
 from harness.offtarget.compat import (
     apply_binary_method,
@@ -23,23 +40,6 @@ from harness.offtarget.compat import (
     unwrap_if_constexpr,
 )
 from harness.offtarget.triton import assembly
-from harness.offtarget.triton.interpreter.replay import (
-    Replay,
-    Unkeyed,
-    holding,
-    key_of,
-    with_own_handles,
-)
-from harness.offtarget.triton.interpreter.semantic import Semantic
-from harness.offtarget.triton.interpreter.source import (
-    Run,
-    Site,
-    Source,
-    has_loop,
-    names_read_by,
-    pieces_of,
-)
-from harness.offtarget.triton.interpreter.waiting import Loop
 from harness.offtarget.triton.lines import Line
 
 _RETURNS_CONSTANTS = compat.returns_constants()

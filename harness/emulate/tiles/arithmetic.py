@@ -9,8 +9,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder
 
+from harness.emulate.tiles.floats import Handle, decode, encode, storage_of
 from harness.offtarget.compat import ir
-from harness.offtarget.triton.interpreter.floats import Handle, decode, encode, storage_of
 
 Operation = Callable[..., Any]
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.emulate.checks import faults
 from harness.gpus import GPUS
-from harness.offtarget import faults
 
 
 @pytest.mark.parametrize(

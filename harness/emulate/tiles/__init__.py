@@ -18,20 +18,21 @@ from triton.compiler import make_backend
 from triton.runtime.jit import JITFunction
 
 from harness import overtime
+from harness.emulate.checks import faults
+from harness.emulate.tiles.builder import Builder
+from harness.emulate.tiles.memory import Habits, Memory, StartOver
+from harness.emulate.tiles.ordering import Program
+from harness.emulate.tiles.races import Detector
+from harness.emulate.tiles.regions import Regions
+from harness.emulate.tiles.scheduler import Deadlock, Scheduler
+from harness.emulate.tiles.semantic import Semantic
+from harness.emulate.tiles.source import Source
+from harness.emulate.tiles.walker import Walker
 from harness.findings import Code, Finding, Severity
-from harness.offtarget import devices, faults, launch
+from harness.offtarget import devices, launch
 from harness.offtarget.compat import normalize_tuple
 from harness.offtarget.triton import bounds
 from harness.offtarget.triton.compiler import Build
-from harness.offtarget.triton.interpreter.builder import Builder
-from harness.offtarget.triton.interpreter.memory import Habits, Memory, StartOver
-from harness.offtarget.triton.interpreter.ordering import Program
-from harness.offtarget.triton.interpreter.races import Detector
-from harness.offtarget.triton.interpreter.regions import Regions
-from harness.offtarget.triton.interpreter.scheduler import Deadlock, Scheduler
-from harness.offtarget.triton.interpreter.semantic import Semantic
-from harness.offtarget.triton.interpreter.source import Source
-from harness.offtarget.triton.interpreter.walker import Walker
 
 NOT_INTERPRETED = Code(
     "triton-interpreter",

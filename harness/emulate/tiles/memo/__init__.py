@@ -13,13 +13,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from harness import overtime, trace
+from harness.emulate.tiles import Interpreter
+from harness.emulate.tiles.memo.keys import Key, key_of
+from harness.emulate.tiles.memo.store import Outcome, Store
+from harness.emulate.tiles.memo.values import Unkeyed
 from harness.files import cache_dir
 from harness.findings import Finding
 from harness.offtarget import launch
-from harness.offtarget.triton.interpreter import Interpreter
-from harness.offtarget.triton.memo.keys import Key, key_of
-from harness.offtarget.triton.memo.store import Outcome, Store
-from harness.offtarget.triton.memo.values import Unkeyed
 
 _FREE_S, _SHARE = 1.0, 0.1
 """Keys and files may cost this long, plus this share of the time that the launches stand for."""

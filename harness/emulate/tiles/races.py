@@ -11,8 +11,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from harness import trace
-from harness.offtarget import faults
-from harness.offtarget.triton.interpreter.ordering import NOTHING, Lanes, Program, Stretches
+from harness.emulate.checks import faults
+from harness.emulate.tiles.ordering import NOTHING, Lanes, Program, Stretches
 from harness.trace import Order
 
 COMMUTING = frozenset({"ADD", "FADD", "MIN", "MAX", "UMIN", "UMAX", "AND", "OR", "XOR"})

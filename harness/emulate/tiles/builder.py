@@ -9,16 +9,16 @@ import triton.language as tl
 from triton.runtime.interpreter import BlockPointerHandle, TensorDescHandle
 
 from harness import trace
+from harness.emulate.tiles import matrices
+from harness.emulate.tiles.arithmetic import Arithmetic, unsigned
+from harness.emulate.tiles.floats import Handle, storage_of
+from harness.emulate.tiles.memory import Change, Memory
+from harness.emulate.tiles.ordering import Lanes
+from harness.emulate.tiles.races import Access, Kind
+from harness.emulate.tiles.source import Site
+from harness.emulate.tiles.waiting import Pause
 from harness.findings import Code, Severity
 from harness.offtarget.compat import ir
-from harness.offtarget.triton.interpreter import matrices
-from harness.offtarget.triton.interpreter.arithmetic import Arithmetic, unsigned
-from harness.offtarget.triton.interpreter.floats import Handle, storage_of
-from harness.offtarget.triton.interpreter.memory import Change, Memory
-from harness.offtarget.triton.interpreter.ordering import Lanes
-from harness.offtarget.triton.interpreter.races import Access, Kind
-from harness.offtarget.triton.interpreter.source import Site
-from harness.offtarget.triton.interpreter.waiting import Pause
 from harness.trace import Order
 
 FALSE_HINT = Code(

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from harness.emulate.tiles.memory import Habits
 from harness.files import content_hash, write_atomically
 from harness.findings import Finding
-from harness.offtarget.triton.interpreter.memory import Habits
 from harness.trace import Suspect
 
 MOST_BYTES = 512 << 20

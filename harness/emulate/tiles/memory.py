@@ -11,11 +11,11 @@ from functools import partial
 
 import numpy as np
 
+from harness.emulate.tiles.ordering import Program
+from harness.emulate.tiles.races import COMMUTING, Access, Detector, History, Kind
+from harness.emulate.tiles.regions import Region, Regions
+from harness.emulate.tiles.shadow import Shadow
 from harness.offtarget.triton import bounds
-from harness.offtarget.triton.interpreter.ordering import Program
-from harness.offtarget.triton.interpreter.races import COMMUTING, Access, Detector, History, Kind
-from harness.offtarget.triton.interpreter.regions import Region, Regions
-from harness.offtarget.triton.interpreter.shadow import Shadow
 from harness.trace import Order
 
 Change = Callable[[np.ndarray, np.ndarray], np.ndarray]

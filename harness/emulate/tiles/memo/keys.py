@@ -20,13 +20,13 @@ from triton.runtime import cache as triton_cache
 from triton.runtime import interpreter as tritons_interpreter
 
 import harness
+from harness.emulate.tiles import Interpreter
+from harness.emulate.tiles.memo.values import Describer, Unkeyed
+from harness.emulate.tiles.regions import Regions, Span
 from harness.files import content_hash
 from harness.offtarget import devices, launch
 from harness.offtarget.compat import DisableTorchFunction, ir
 from harness.offtarget.triton import bounds
-from harness.offtarget.triton.interpreter import Interpreter
-from harness.offtarget.triton.interpreter.regions import Regions, Span
-from harness.offtarget.triton.memo.values import Describer, Unkeyed
 
 MOST_BYTES = 256 << 20
 """Of one launch's tensors."""

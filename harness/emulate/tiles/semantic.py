@@ -9,9 +9,9 @@ import torch
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from harness.offtarget.triton.interpreter import hints
-from harness.offtarget.triton.interpreter.floats import Handle
-from harness.offtarget.triton.interpreter.replay import Recorder, Replay
+from harness.emulate.tiles import hints
+from harness.emulate.tiles.floats import Handle
+from harness.emulate.tiles.replay import Recorder, Replay
 
 Columns = list[np.ndarray]
 

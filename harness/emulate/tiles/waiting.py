@@ -5,7 +5,7 @@ from typing import Any
 
 import triton.language as tl
 
-from harness.offtarget.triton.interpreter.memory import Memory, Reading
+from harness.emulate.tiles.memory import Memory, Reading
 from harness.trace import Order
 
 Pause = Callable[[Callable[[], bool], bool], None]

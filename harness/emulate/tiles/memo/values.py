@@ -15,8 +15,8 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from harness.offtarget.triton.interpreter.regions import Regions
-from harness.offtarget.triton.interpreter.source import Source
+from harness.emulate.tiles.regions import Regions
+from harness.emulate.tiles.source import Source
 
 _TRUSTED = ("triton", "math", "builtins")
 _ALIGNMENT = 64

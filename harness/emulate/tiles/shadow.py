@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness.offtarget.triton.interpreter.races import History
+from harness.emulate.tiles.races import History
 
 Step = Callable[[History, bool, int], tuple[History, bool]]
 """Takes a history, whether the value changes, and a lane that it stands for."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from harness.emulate.tiles.shadow import Shadow
 from harness.offtarget.triton import bounds
-from harness.offtarget.triton.interpreter.shadow import Shadow
 
 _TAG_SHIFT = 52
 

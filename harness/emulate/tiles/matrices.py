@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
+from harness.emulate.tiles.floats import Handle, decode, encode
 from harness.offtarget.compat import ir
-from harness.offtarget.triton.interpreter.floats import Handle, decode, encode
 
 _MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 _CODES = np.concatenate([_MAGNITUDES, -_MAGNITUDES])

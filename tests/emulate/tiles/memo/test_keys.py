@@ -11,16 +11,19 @@ import torch
 import triton.language as tl
 
 from harness import trace
-from harness.offtarget.triton import bounds, interpreter, memo
+from harness.emulate import tiles
+from harness.emulate.tiles import memo
+from harness.emulate.tiles.memo import keys
+from harness.emulate.tiles.memo.store import Store
+from harness.offtarget.triton import bounds
 from harness.offtarget.triton.compiler import Build
-from harness.offtarget.triton.memo import keys
-from harness.offtarget.triton.memo.store import Store
 from tests.patched import patched
 
 FILE = """{header}
 import torch, triton, triton.language as tl, types
 from harness import trace
-from harness.offtarget.triton import bounds, interpreter
+from harness.emulate import tiles
+from harness.offtarget.triton import bounds
 from harness.offtarget.triton.compiler import Build
 
 STEP = tl.constexpr({step})
@@ -82,7 +85,7 @@ TWINS = {
     "alignment": also("x = memory[4:12]", HINTED | {"host": "memory.fill_(1); grid = (1,)"}),
     "which arguments alias": also("scalar = x", THREE),
     "the text alone": ({"body": ADDS}, {"body": f"unused = {ADDS}"}),
-    "earlier launches": also("interpreter.habits_of(kernel).synchronises = True", RACY),
+    "earlier launches": also("tiles.habits_of(kernel).synchronises = True", RACY),
     "the compiler's barriers": also(
         "Build.barrier_lines = {('submission.py', n) for n in range(30)}", BETWEEN_WARPS
     ),
@@ -139,7 +142,7 @@ def run(changes, store):
         patch.setattr(tl.core.tensor, "__mul__", tl.core.tensor.__mul__)
         memory = runpy.run_path(str(file), run_name="submission")["memory"]
         torch.set_flush_denormal(False)
-        seen, habits = trace.collect(), list(interpreter._habits.values())
+        seen, habits = trace.collect(), list(tiles._habits.values())
         contents = bytes(memory.untyped_storage())
         return Ending(
             contents, seen.findings, seen.suspects, seen.skipped, habits, len(trace.reused_s)

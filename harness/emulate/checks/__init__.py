@@ -1,0 +1,1 @@
+"""What both engines look for, and how they report it."""
