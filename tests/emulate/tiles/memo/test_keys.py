@@ -133,7 +133,7 @@ def run(changes, store):
         file = Path(folder, "submission.py")
         file.write_text(FILE.format(**USUAL | changes))
         patch.setattr(memo, "_memo", store and memo.Memo(Store(store)))
-        patch.setattr(interpreter, "_habits", {})
+        patch.setattr(tiles, "_habits", {})
         patch.setattr(trace, "reused_s", [])
         # Whatever a file changes of these is put back.
         patch.setattr(trace.mode, "alternative", trace.Alternative())
