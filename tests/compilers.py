@@ -1,6 +1,7 @@
 import pytest
 
-from harness.offtarget.native.build.tools import find_clang, find_nvcc
+from harness.code.tools import find_clang
+from harness.offtarget.native.build.tools import find_nvcc
 
 needs_compilers = pytest.mark.skipif(not find_clang(), reason="needs clang 20 or later")
 needs_nvcc = pytest.mark.skipif(

@@ -6,8 +6,8 @@ import re
 import shutil
 from pathlib import Path
 
+from harness import cache
 from harness.evaluate.codes import CRASH, EXCEPTION, MACHINE_TROUBLE, OUT_OF_MEMORY
-from harness.files import cache_dir
 from harness.findings import Finding, Severity
 
 # Compilers and torch pass these on as text, inside errors of their own.
@@ -33,14 +33,10 @@ def excused(finding: Finding, job_folder: Path, last_words: str = "") -> Finding
         return finding
     if trouble := trouble_in(finding.message + last_words, finding.message):
         return trouble
-    if full := next(filter(_is_full, [job_folder, cache_dir(), _triton_cache()]), None):
+    folders = job_folder, cache.root(), Path(cache.environment()["TRITON_CACHE_DIR"])
+    if full := next(filter(_is_full, folders), None):
         return MACHINE_TROUBLE(f"the disk of {full} is full. {finding.message}")
     return finding
-
-
-def _triton_cache() -> Path:
-    home = Path(os.environ.get("TRITON_HOME") or Path.home())
-    return Path(os.environ.get("TRITON_CACHE_DIR") or home / ".triton" / "cache")
 
 
 def _is_full(folder: Path) -> bool:

@@ -13,8 +13,9 @@ def install() -> None:
 
     `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
     """
-    from harness.offtarget import languages, native, torch, triton
+    from harness.offtarget import languages, native, torch, triton, triton_cache
 
+    triton_cache.install()
     torch.install()
     triton.install()
     _install_libraries()
@@ -24,8 +25,9 @@ def install() -> None:
 
 def install_for_reference() -> None:
     """Patch only what a board's reference needs, in a process that runs no submission."""
-    from harness.offtarget import torch
+    from harness.offtarget import torch, triton_cache
 
+    triton_cache.install()
     torch.install_absent_gpu()
     _install_libraries()
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from harness import trace
+from harness.code.tools import OwnCommand
 from harness.findings import Finding
 from harness.offtarget import devices
 from harness.offtarget.callers import sees_the_board
 from harness.offtarget.devices import is_on_target
 from harness.offtarget.native import libraries, on_card, rocm_probes
 from harness.offtarget.native.build import link, tools
-from harness.offtarget.native.build.tools import OwnCommand
 from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.offtarget.native.codes import BuildError, not_run
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.offtarget.native.build.tools import find_clang
+from harness.code.tools import find_clang
 
 
 @pytest.mark.parametrize(("macro", "is_taken"), [("__gfx950__", True), ("__AMDGCN__", False)])

@@ -3,23 +3,18 @@
 A file holds no code. One that is damaged, missing or cannot be written only costs a run.
 """
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from harness import cache
 from harness.emulate.tiles.memory import Habits
-from harness.files import content_hash, write_atomically
 from harness.findings import Finding
 from harness.trace import Suspect
 
-MOST_BYTES = 512 << 20
-_LEAST_ENTRY_BYTES = 64 << 10
-"""What a small file counts for, which bounds their number."""
-_CHECKSUM_BYTES = 64
+_MOST_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -41,21 +36,12 @@ _HEADER = TypeAdapter(tuple[Outcome, dict[int, int]])
 
 
 class Store:
-    def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
-        self._most_unswept = most_bytes // 8
-        self._unswept = self._most_unswept
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def read(self, key: str) -> Outcome | None:
-        try:
-            stored = (self._folder / key).read_bytes()
-        except OSError:
+        if not (body := cache.read(self._folder / key)):
             return None
-        checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if checksum != _checksum(key, body):
-            return None
-        with suppress(OSError):
-            os.utime(self._folder / key)
         start = body.index(b"\n") + 1
         outcome, sizes = _HEADER.validate_json(body[:start])
         for index, size in sizes.items():
@@ -65,28 +51,6 @@ class Store:
 
     def write(self, key: str, outcome: Outcome) -> None:
         sizes = {index: len(contents) for index, contents in outcome.written.items()}
-        if sum(sizes.values()) > self._most_unswept:
-            return
-        header = _HEADER.dump_json((replace(outcome, written={}), sizes))
-        body = b"".join([header, b"\n", *outcome.written.values()])
-        with suppress(OSError):
-            write_atomically(self._folder / key, _checksum(key, body) + body)
-            self._unswept += max(len(body), _LEAST_ENTRY_BYTES)
-            if self._unswept > self._most_unswept:
-                self._sweep()
-
-    def _sweep(self) -> None:
-        """Delete the files that were used longest ago, until the rest fit."""
-        files = []
-        for file in self._folder.iterdir():
-            with suppress(FileNotFoundError):  # another run may be sweeping too
-                files.append((file.stat().st_mtime_ns, file.stat().st_size, file))
-        self._unswept, room = 0, self._most_bytes
-        for _, size, file in sorted(files, reverse=True):
-            room -= max(size, _LEAST_ENTRY_BYTES)
-            if room < 0:
-                file.unlink(missing_ok=True)
-
-
-def _checksum(key: str, body: bytes) -> bytes:
-    return content_hash(f"{key} {content_hash(body)}".encode()).encode()
+        if sum(sizes.values()) <= _MOST_BYTES:
+            header = _HEADER.dump_json((replace(outcome, written={}), sizes))
+            cache.write(self._folder / key, b"".join([header, b"\n", *outcome.written.values()]))

@@ -1,0 +1,1 @@
+"""Compiled code: the tools that make it, and readers of it."""
