@@ -16,10 +16,9 @@ from typing import Any, NoReturn
 
 from harness import overtime, trace
 from harness.offtarget import compat, devices
-from harness.offtarget.native import on_card, rocm_probes
-from harness.offtarget.native.build import link
+from harness.offtarget.native import libraries, on_card, rocm_probes
 from harness.offtarget.native.build.architectures import torch_flags
-from harness.offtarget.native.build.units import Unit, kernel_names
+from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, not_run
 from harness.offtarget.native.cpu import modules
 
@@ -61,11 +60,7 @@ def _patch(torch_module: ModuleType) -> None:
 
 
 def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
-    kernels = kernel_names(unit.text for unit in units)
-    if not devices.on_cpu():
-        link.compile_devices(units)
-        raise BuildError(not_run("an extension runs on a CPU, or on its own vendor's GPU", kernels))
-    library = link.build(units)
+    library = libraries.build_for_cpu(units)
     return modules.load(library, request["name"] if request["is_python_module"] else None)
 
 

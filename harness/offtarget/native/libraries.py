@@ -12,9 +12,8 @@ from typing import Any
 from harness import trace
 from harness.offtarget import devices
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.native import on_nvidia
 from harness.offtarget.native.build import link
-from harness.offtarget.native.build.units import Unit
+from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.offtarget.native.codes import BuildError, not_run
 from harness.offtarget.native.cpu import loading, memory
 
@@ -26,12 +25,18 @@ _HIP_ITSELF = re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?")
 _receipts: dict[Path, list[Unit]] = {}
 
 
+def build_for_cpu(units: Sequence[Unit]) -> link.Library:
+    """Build source that no card here can run. A worker on a card can only compile it."""
+    if devices.on_cpu():
+        return link.build(units)
+    link.compile_devices(units)
+    kernels = kernel_names(unit.text for unit in units)
+    raise BuildError(not_run("it runs on a CPU, or on its own vendor's GPU", kernels))
+
+
 def write_receipt(output: Path, units: Sequence[Unit]) -> None:
     """Build a library, and write a file in its place. The submission may rename that one."""
-    if devices.on_cpu():
-        link.build(units)
-    else:
-        on_nvidia.build(units)
+    build_for_cpu(units)
     output.write_bytes(_RECEIPT_MARK + json.dumps(list(map(astuple, units))).encode())
 
 
@@ -49,9 +54,6 @@ def install() -> None:
             trace.report(not_run(f"it needs {path.name}"))
         if not (units := _take_receipt(path)):
             return load(self, name, *args, **kwargs)
-        if not devices.on_cpu():
-            load(self, str(on_nvidia.build(units)))
-            return on_nvidia.watch(self, units[0])
         try:
             loading.load(link.build(units), lambda file: load(self, file))
         except BuildError as error:
