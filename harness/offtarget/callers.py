@@ -1,14 +1,19 @@
-"""The one rule for who is calling a hook: the submission, the problem, a library or Kettle."""
+"""Who is calling a hook: the submission, the problem, a library or Kettle.
+
+No other module walks the stack.
+"""
 
 import sys
 import sysconfig
-import traceback
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 from types import FrameType
 
 import torch
+
+from harness.findings import Place
 
 
 class Caller(Enum):
@@ -43,7 +48,8 @@ _GO_BETWEENS = (
     _TORCH / "utils/_device.py",
 )
 
-_claims = {
+_claims: dict[Path, Caller | None] = {
+    **dict.fromkeys(_GO_BETWEENS),
     Path(sysconfig.get_path("stdlib")): Caller.PYTHON,
     Path(sysconfig.get_path("purelib")): Caller.LIBRARY,
     _TORCH: Caller.TORCH,
@@ -57,6 +63,12 @@ def claim(place: Path, caller: Caller) -> None:
     owner_of.cache_clear()
 
 
+def passes_calls_on(file: str) -> None:
+    """Declare a module of hooks, whose frames say nothing of who is calling. Give `__file__`."""
+    _claims[Path(file)] = None
+    owner_of.cache_clear()
+
+
 def who_asks(through_torch: bool = False) -> Caller:
     """Return the owner of the innermost frame that is not merely passing the call on.
 
@@ -64,7 +76,7 @@ def who_asks(through_torch: bool = False) -> Caller:
     `copy.deepcopy`, counts as that of their own caller.
     """
     frame: FrameType | None = sys._getframe(1)
-    while frame:
+    while frame:  # not `_frames`, as this runs for each of torch's operators
         owner = owner_of(frame.f_code.co_filename)
         if owner and not (through_torch and owner in (Caller.TORCH, Caller.PYTHON)):
             return Caller.SUBMISSION if is_submissions(frame) else owner
@@ -77,12 +89,35 @@ def is_submissions(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__") == "submission"
 
 
+def is_direct_call() -> bool:
+    """Whether the submission's own module called the hook that asks, with nothing between."""
+    return is_submissions(sys._getframe(2))
+
+
+def running_place(through_kettle: bool = True) -> Place | None:
+    """Return the innermost line of the submission's file that is running.
+
+    Without `through_kettle` there is none if Kettle's or the problem's own work lies between.
+    """
+    for frame in _frames():
+        file = frame.f_code.co_filename
+        if is_submissions(frame) and file == frame.f_globals.get("__file__"):
+            return Place(file, frame.f_lineno)
+        if not through_kettle and owner_of(file) in (Caller.KETTLE, Caller.PROBLEM):
+            break
+    return None
+
+
+def module_being_imported() -> str | None:
+    """Return the name of the innermost module whose top level is running."""
+    tops = (frame for frame in _frames() if frame.f_code.co_name == "<module>")
+    return next((frame.f_globals.get("__name__") for frame in tops), None)
+
+
 def line_of_submission() -> str:
     """Return the innermost line of the submission that is running, as `file:line`."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if is_submissions(frame):
-            return f"{Path(frame.f_code.co_filename).name}:{line}"
-    return "a module of the submission's"
+    place = running_place()
+    return f"{Path(place.file).name}:{place.line}" if place else "a module of the submission's"
 
 
 def sees_the_board() -> bool:
@@ -94,6 +129,11 @@ def sees_the_board() -> bool:
 def owner_of(file: str) -> Caller | None:
     """Return whose code a file holds, or None if it only passes calls on."""
     path = Path(file)
-    if any(map(path.is_relative_to, _GO_BETWEENS)):
-        return None
     return next((_claims[at] for at in (path, *path.parents) if at in _claims), Caller.LIBRARY)
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
