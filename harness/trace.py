@@ -36,10 +36,27 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class TensorType:
+    dtype: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: "Tensor") -> "TensorType":
+        return cls(str(tensor.dtype).removeprefix("torch."), tuple(map(int, tensor.shape)))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+Argument = TensorType | bool | int | float | str
+"""Text stands for any other kind of value."""
+
+
+@dataclass(frozen=True)
 class Launch:
     kind: Literal["triton", "hip", "cuda", "aiter"]
     name: str
-    arguments: dict[str, str] = field(default_factory=dict)
+    arguments: dict[str, Argument] = field(default_factory=dict)
     """Run-time scalars by value, tensors by dtype and shape. Never an address."""
     grid: tuple[int, ...] | None = None
     compiled: Compiled | None = None
@@ -47,10 +64,16 @@ class Launch:
     """Constexprs and compile options. They matter only through the code that they lead to."""
     tensor_bytes: int = 0
     """The size of a Triton launch's tensors, as a measure of the interpreter's work."""
+    block: tuple[int, ...] | None = None
+    """Its threads along each axis, where the launch and not the code sets them."""
+    dynamic_shared: int = 0
+    """The part of `compiled.shared_bytes` that the launch asks for."""
+    cluster: tuple[int, ...] | None = None
+    is_cooperative: bool = False
 
 
 class Order(StrEnum):
-    """How the interpreter runs the programs of a launch."""
+    """How an engine runs the programs, or the blocks and threads, of a launch."""
 
     FORWARD = "forward"
     LATE = "late"
@@ -60,6 +83,8 @@ class Order(StrEnum):
     """Shuffled, and taking turns at each atomic and at loads of what they write."""
     OVERTAKING = "overtaking"
     """Each stops once it has its ticket, and the last to take one goes on first."""
+    IN_STEP = "in-step"
+    """A block's threads keep pace with each other, which is the luck that a GPU usually has."""
 
 
 OWN_TIMING = "the file's own timing"
@@ -86,6 +111,8 @@ class Suspect:
     """The same for all pairs from the same two lines."""
     atomic: bool
     """Both are atomic, as in most kernels that take tickets or locks."""
+    within_block: bool = False
+    """They are by two threads of one block, which the thread engine can run in step."""
 
 
 @dataclass
@@ -103,6 +130,8 @@ class Trace:
     unset_integers: bool = False
     """An integer tensor was made and not initialised."""
     suspects: list[Suspect] = field(default_factory=list)
+    refusals: list[Finding] = field(default_factory=list)
+    """What the GPU refused with an error code. Each counts only if the call goes wrong."""
     untried_configs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each autotuned kernel and each of its searches, the other configs that could win."""
     ran_trials: bool = False
@@ -132,7 +161,7 @@ reused_s: list[float] = []
 
 
 def describe_tensor(tensor: "Tensor") -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+    return str(TensorType.of(tensor))
 
 
 def report(*findings: Finding) -> None:

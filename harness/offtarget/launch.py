@@ -5,11 +5,14 @@ A hook says what a launch is and what could run it here. This module decides, an
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NoReturn
 
 from harness import trace
-from harness.findings import Finding
+from harness.emulate.checks import limits
+from harness.findings import Finding, Place
+from harness.offtarget import devices
 
 
 class Engine(Enum):
@@ -21,6 +24,46 @@ class Engine(Enum):
 
 class NotCovered(NotImplementedError):
     """A stand-in was asked for something that it cannot do, and has reported that."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A launch as a hook hands it over."""
+
+    launch: trace.Launch
+    place: Place | None = None
+    bounds: limits.Bounds | None = None
+    """None where the shape is not known, or not to be trusted, so that no limit is checked."""
+
+
+def start(
+    describe: Callable[[], Request],
+    *,
+    on_card: Callable[[], object] | None = None,
+    emulate: Callable[[], object] | None = None,
+    gap: Finding | None = None,
+) -> limits.Refusal | None:
+    """Check a launch against the GPU's limits, record it, and run it in the best way offered.
+
+    Return why the GPU refuses it, if it does: the hook fails as its own library would. `gap` says
+    why there is no way to run it. `describe` may report findings, and is not called while timing.
+    """
+    if is_watched():
+        request = describe()
+        trace.current.launches.append(request.launch)
+        if request.bounds and (
+            refusal := limits.refusal(
+                devices.target(), request.launch, request.bounds, request.place
+            )
+        ):
+            return refusal
+    if not (run := runs_kernels() and (on_card or emulate)):
+        trace.report(*[gap] if gap and runs_kernels() else [])
+        note_skipped()
+        return None
+    trace.current.emulated |= not on_card
+    run()
+    return None
 
 
 def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None) -> bool:

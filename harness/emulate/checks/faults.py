@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.findings import Code, Finding, Severity
+from harness.findings import Code, Finding, Place, Severity
 from harness.gpus import KIB, Gpu
 
 RACE = Code(
@@ -12,6 +12,7 @@ RACE = Code(
     "The result depends on the order in which a kernel's programs, blocks or threads run.",
     "Give each address one writer, use an atomic, order the two accesses with a barrier or a"
     " release and an acquire, or split the kernel in two.",
+    by_luck=True,
 )
 DEADLOCK = Code(
     "deadlock",
@@ -24,6 +25,7 @@ STRAY_WRITE = Code(
     Severity.ERROR,
     "A kernel writes outside the tensor that its pointer came from.",
     "Mask the store, or use tiles that divide the shape.",
+    by_luck=True,
 )
 STRAY_READ = Code(
     "read-outside-tensor",
@@ -36,12 +38,14 @@ STRAY_READ_USED = Code(
     Severity.ERROR,
     "The result depends on memory outside a tensor.",
     "Mask the load and give it an `other`, or use tiles that divide the shape.",
+    by_luck=True,
 )
 FAR_READ = Code(
     "read-far-outside-tensor",
     Severity.ERROR,
     "A kernel reads so far outside a tensor that a GPU can fault, even if the value is discarded.",
     "Mask the load, or wrap its indices into range.",
+    by_luck=True,
 )
 UNSET_READ = Code(
     "read-unset",
@@ -54,6 +58,7 @@ UNSET_READ_USED = Code(
     Severity.ERROR,
     "The result depends on memory that nothing has set, or on a lane that is not there.",
     "Set the memory first, and let all lanes of a mask come to the shuffle.",
+    by_luck=True,
 )
 GRID_TOO_LARGE = Code(
     "grid-too-large",
@@ -77,9 +82,9 @@ def stray_code(writing: bool, bytes_outside: int) -> Code:
 
 @dataclass(frozen=True)
 class Party:
-    """One side of a race, such as `Party("a.py:12", "program (0, 1)", "stores to")`."""
+    """One side of a race, such as `Party(place, "program (0, 1)", "stores to")`."""
 
-    where: str
+    where: Place | str
     who: str
     verb: str
 
@@ -88,20 +93,15 @@ def race(kernel: str, place: str, first: Party, second: Party, why: str) -> Find
     """Return the finding for two accesses to `place`. `why` says what fails to order them."""
     return RACE(
         f"{second.where}: in {kernel}, {second.who} {second.verb} {place}, which {first.who}"
-        f" {first.verb} at {first.where}. {why}"
+        f" {first.verb} at {first.where}. {why}",
+        *(party.where for party in (second, first) if isinstance(party.where, Place)),
     )
 
 
 def grid_fault(kernel: str, gpu: Gpu, grid: Sequence[int], block: Sequence[int]) -> Finding | None:
     """Return a finding if the GPU refuses this grid. `block` is the threads along each axis."""
-    for axis, size, threads in zip("xyz", grid, (*block, 1, 1), strict=False):
-        if gpu.vendor == "amd":
-            # ROCm counts an axis in threads, in 32 bits. It reports 65,536 for y and z, but
-            # launches more.
-            limit = min(2**31 - 1, (2**32 - 1) // max(threads, 1))
-        else:
-            limit = 2**31 - 1 if axis == "x" else 65_535
-        if size > limit:
+    for index, (axis, size, threads) in enumerate(zip("xyz", grid, (*block, 1, 1), strict=False)):
+        if size > (limit := gpu.most_blocks_along(index, threads)):
             return GRID_TOO_LARGE(
                 f"{kernel} has a grid of {size:,} along {axis}, and the {gpu.name} takes {limit:,}."
             )
