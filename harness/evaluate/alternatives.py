@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from harness.emulate.checks.faults import DEADLOCK, RACE, UNSET_READ_USED
 from harness.evaluate.codes import MISMATCH
-from harness.findings import Finding, Severity, Verdict, verdict_of
+from harness.findings import FailKind, Finding, Severity, Verdict, fail_kind, verdict_of
 from harness.trace import Alternative, Order, Trace
 
 Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]
@@ -39,11 +39,28 @@ def faults(traces: list[Trace], attempt: Attempt) -> list[Finding]:
             break
         found = _with_configs(configs, attempt)
         winners = "; ".join(f"{search}: {config}" for search, config in configs.items())
-        gaps += [
-            replace(one, message=f"{one.message} That is if autotuning picks, for {winners}.")
-            for one in found
-        ]
+        proviso = f"That is if autotuning picks, for {winners}."
+        gaps += [replace(one, message=f"{one.message} {proviso}", by_luck=True) for one in found]
     return gaps
+
+
+def explained(
+    findings: list[Finding], traces: list[Trace], attempt: Attempt | None
+) -> list[Finding]:
+    """Return a failed call's findings, with the races and refused launches that may lie behind.
+
+    A CPU runs a block's threads one after another, where a GPU's keep pace. A call that is right
+    with its threads in step is therefore right by luck, and one that is not has another mistake.
+    """
+    if fail_kind(findings) != FailKind.WRONG:
+        return findings
+    causes = [refusal for seen in traces for refusal in seen.refusals]
+    causes += _suspects(traces, atomic=False)
+    if attempt and any(one.within_block and not one.atomic for x in traces for one in x.suspects):
+        in_step = attempt([Alternative(Order.IN_STEP)], [])
+        if verdict_of(in_step) == Verdict.PASS or fail_kind(in_step) == FailKind.LUCK:
+            findings = [replace(one, by_luck=one.severity == Severity.ERROR) for one in findings]
+    return list(dict.fromkeys([*findings, *causes]))
 
 
 def races_behind(findings: list[Finding], traces: list[Trace]) -> list[Finding]:
@@ -107,9 +124,10 @@ def _in_other_orders(
         return found
     races = _suspects(traces + tried, atomic=False) or _suspects(traces, atomic=True)
     symptom = next(one for one in found if one.severity == Severity.ERROR and one.code != RACE.name)
+    symptom = replace(symptom, by_luck=True)
     way = ways[max(len(tried), 1) - 1]
     if way.leftovers:
-        return [UNSET_READ_USED(f"{_WITH_LEFTOVERS}: {symptom.message}")]
+        return [UNSET_READ_USED(f"{_WITH_LEFTOVERS}: {symptom.message}", *symptom.places)]
     return [*races, replace(symptom, message=f"{_HOW[way.order]}: {symptom.message}")]
 
 
