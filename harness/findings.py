@@ -67,6 +67,8 @@ class Finding:
     """The lines that the message names. The one at fault comes first."""
     by_luck: bool = False
     """Of an error: a run on the board can go right in spite of it."""
+    sought: str = ""
+    """The name of a file or a module that the submission looked for in vain."""
 
     def relocated(self, move: Callable[[Place], Place]) -> "Finding":
         """Return the finding with each place moved, in its message too."""

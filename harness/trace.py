@@ -1,5 +1,6 @@
 """What ran inside a worker. Hooks and the aiter stand-in write here; the runner collects it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
@@ -158,6 +159,8 @@ job_state: dict[str, dict[str, int]] = {}
 """Stands for what a job on the board keeps on disk from stage to stage, such as builds."""
 reused_s: list[float] = []
 """For each launch of this call whose outcome was known, the time that it once took."""
+listeners: list[Callable[[Finding], None]] = []
+"""Each is told of a finding at once, since the process may not live to reply."""
 
 
 def describe_tensor(tensor: "Tensor") -> str:
@@ -166,7 +169,11 @@ def describe_tensor(tensor: "Tensor") -> str:
 
 def report(*findings: Finding) -> None:
     """Keep findings, even if the submission catches the error that follows them."""
-    current.findings += [found for found in findings if found not in current.findings]
+    for finding in findings:
+        if finding not in current.findings:
+            current.findings.append(finding)
+            for listener in listeners:
+                listener(finding)
 
 
 def withdraw(code: Code) -> list[Finding]:
