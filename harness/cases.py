@@ -40,6 +40,11 @@ def shape_of(case: Case) -> Case:
     return {key: value for key, value in case.items() if key != "seed"}
 
 
+def reseeded(case: Case, steps: int = 1, step: int = 13) -> Case:
+    """Return the case with another seed. The boards' ranked stages add 13 before each call."""
+    return {**case, "seed": case["seed"] + steps * step} if "seed" in case else case
+
+
 def _value(text: str) -> Any:
     """The value of one field, or None if the text is none."""
     if not (listed := _LIST.fullmatch(text)):

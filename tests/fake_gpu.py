@@ -15,7 +15,7 @@ from pathlib import Path
 from harness.cases import shape_of
 from harness.cli import main
 from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, OUT_OF_MEMORY, TIMEOUT
-from harness.evaluate.records import Breakdown, CaseResult, Machine, Timing
+from harness.evaluate.records import Breakdown, CaseResult, Machine, StopRule, Timing
 from harness.evaluate.session import CallFailed, Session
 from harness.trace import Compiled, Launch
 from tests.paths import ROW_NORM
@@ -55,7 +55,7 @@ class FakeGpu:
         def method(function):
             return lambda session, *args, **kwargs: function(session, *args, **kwargs)
 
-        for name in ("trace", "verify", "time", "race", "break_down"):
+        for name in ("trace", "verify", "time", "race", "time_gpu_alone", "break_down"):
             patch(Session, name, method(getattr(self, name)))
         patch(Session, "start", lambda session, role: None)
         patch(Session, "machine", property(lambda session: self.machine()))
@@ -87,7 +87,7 @@ class FakeGpu:
             case, [fault(f"{path}:1: planted")] if fault else [], emulated="emulated" in does
         )
 
-    def time(self, session, path, case, rule):
+    def time(self, session, path, case, rule=None, ranked=True):
         does = self._behaviour(session, "time", path, case)
         time.sleep(self.pause_s)
         with self.log.open("a") as log:
@@ -99,11 +99,19 @@ class FakeGpu:
         # A test that means to interrupt the search holds it half way.
         while len(self.trials()) >= HELD_AT and self.log.with_suffix(".hold").exists():
             time.sleep(0.01)
-        return self._timing(session, does | {"ns": does.get("lucky_ns", does["ns"])}, rule.max_runs)
+        return self._timing(
+            session,
+            does | {"ns": does.get("lucky_ns", does["ns"])},
+            (rule or StopRule(30)).max_runs,
+        )
 
     def race(self, session, paths, case, rounds):
         racers = [self._behaviour(session, "race", path, case) for path in paths]
         return [self._timing(session, does, rounds) for does in racers]
+
+    def time_gpu_alone(self, session, path, case, ranked=True):
+        does = self._behaviour(session, "time_gpu_alone", path, case)
+        return does.get("gpu_ns", does["ns"])
 
     def break_down(self, session, path, case):
         does = self._behaviour(session, "break_down", path, case)
@@ -122,7 +130,7 @@ class FakeGpu:
             raise CallFailed(CRASH("planted"))
         bias = vars(session).setdefault("bias", self.random.gauss(1, self.process_noise))
         samples = [does["ns"] * bias * self.random.gauss(1, 0.002) for _ in range(count)]
-        return Timing(DEVICE, samples, 0)
+        return Timing(DEVICE, samples, 0, session.problem.rules.timer.name)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from harness.cases import Case, format_spec
+from harness.cases import Case, format_spec, reseeded
 from harness.evaluate import alternatives, codes
 from harness.evaluate.judging import Judging
 from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
@@ -21,15 +21,9 @@ from harness.trace import Alternative, Trace
 _COMPILE_ERRORS = ("hip-compile", "cuda-compile")
 _FAILED_BUILDS = ("hip-not-run", "cuda-not-run", codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
-SEED_STEP = 13
-"""What the board's ranked stage adds to the seed before each call."""
 INTERPRETER_BYTES = 32 << 20
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
 _REHEARSAL_S = 60
-
-
-def reseeded(case: Case, steps: int = 1) -> Case:
-    return {**case, "seed": case["seed"] + steps * SEED_STEP} if "seed" in case else case
 
 
 class _Settled(Exception):
@@ -87,15 +81,6 @@ class CaseRun:
             checked += map(self._checked_call, cases[1:])
             self._check_later_calls(*checked[-2:])
         self.result.add(*alternatives.faults(self._traces, self._attempt))
-
-    def ranked_sample(self) -> None:
-        """Time one call on new inputs and judge it, as the board's ranked stage does."""
-        self._workers.judge.expect([self._case])
-        self._workers.runner.prepare(self._case)
-        self.result.timing = self._workers.submission().timed_call(
-            self._path, self._judging.output_file
-        )
-        self._judging.judge(self._case)
 
     def _require_room(self) -> None:
         """Stop before a case takes more than the machine has. Its launches are still checked."""

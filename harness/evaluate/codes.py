@@ -61,7 +61,7 @@ MACHINE_TROUBLE = Code(
     "machine-trouble",
     Severity.UNCHECKED,
     "A disk of this machine is full, or something else killed a worker.",
-    "Free some disk or memory, and run it again. TMPDIR and TRITON_CACHE_DIR choose the folders.",
+    "Free some disk or memory, and run it again. TMPDIR and KETTLE_CACHE_DIR choose the folders.",
 )
 TOO_LARGE = Code(
     "too-large",

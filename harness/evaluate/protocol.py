@@ -1,14 +1,12 @@
 """The leaderboard's own evaluator protocol: `key: value` lines for a file of cases."""
 
 import base64
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from harness.cases import Case, parse_spec
 from harness.errors import UsageError
-from harness.evaluate.case import reseeded
 from harness.evaluate.codes import NOT_TIMED
 from harness.evaluate.records import CaseResult, StopRule, Timing
 from harness.evaluate.session import Session, measured
@@ -74,24 +72,11 @@ def _measure(session: Session, path: Path, mode: str, result: CaseResult) -> dic
         if mode == "profile":
             table = session.profile(path, result.case)
             return {"report": base64.b64encode(table.encode(), b"+*").decode()}
-        if mode == "benchmark":
-            return _statistics(session.time(path, result.case, _BENCHMARK))
-        return _ranked(session, path, result)
+        is_ranked = mode == "leaderboard"
+        rule = _RANKED if is_ranked else _BENCHMARK
+        return _statistics(session.time(path, result.case, rule, is_ranked))
 
     return measured(result, measure, _NO_TIME) or {}
-
-
-def _ranked(session: Session, path: Path, result: CaseResult) -> dict[str, object]:
-    samples: list[float] = []
-    started = time.monotonic()
-    while not _RANKED.is_met(samples, time.monotonic() - started):
-        sample = session.ranked_sample(path, reseeded(result.case, len(samples) + 1))
-        if sample.verdict != Verdict.PASS or not sample.timing:
-            result.findings += sample.findings
-            return {}
-        samples += sample.timing.samples_ns
-        timing = replace(sample.timing, samples_ns=samples)
-    return _statistics(timing)
 
 
 def _statistics(timing: Timing) -> dict[str, object]:

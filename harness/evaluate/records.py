@@ -3,8 +3,8 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -12,6 +12,8 @@ from harness.cases import Case, format_spec
 from harness.files import content_hash
 from harness.findings import Finding, Verdict, verdict_of, worst
 from harness.trace import Launch, Trace
+
+_EVENT_NOISE_NS = 2000
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,29 @@ class Timing:
     device: str
     samples_ns: list[float]
     launch_ns: float
-    """Median time that the host spent in the call. It is not part of the samples."""
+    """Median time that the host spent in the call. The board's timer decides how much counts."""
+    timer: str | None = None
+    """The name of the `Timer` that took the samples."""
+    gpu_ns: float | None = None
+    """The kernels' own time: with a cold cache, and the whole call queued before it starts.
+
+    None if that was not measured, or cannot be because the call waits for the GPU.
+    """
+
+    @classmethod
+    def joined(cls, timings: Sequence["Timing"]) -> "Timing":
+        """Return several timings of one file on one case as one."""
+        samples = [sample for timing in timings for sample in timing.samples_ns]
+        launch_ns = statistics.median(timing.launch_ns for timing in timings)
+        return replace(timings[0], samples_ns=samples, launch_ns=launch_ns)
+
+    @property
+    def is_host_bound(self) -> bool:
+        """Whether the GPU's waiting for the host makes up over a tenth of the time."""
+        if self.gpu_ns is None:
+            return False
+        lost_ns = self.mean_ns - self.gpu_ns
+        return lost_ns > max(0.1 * self.mean_ns, _EVENT_NOISE_NS)
 
     @property
     def mean_ns(self) -> float:
@@ -48,6 +72,14 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Timed:
+    """A runner's account of timing some files: a timing for each, or the fault that ended it."""
+
+    timings: list[Timing]
+    fault: Finding | None = None
+
+
+@dataclass(frozen=True)
 class Breakdown:
     """A profile of one call, taken apart from the timed samples."""
 
@@ -64,12 +96,12 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class StopRule:
-    """When to stop sampling. The defaults are the board's, but for the wall time and the error."""
+    """When to stop sampling."""
 
-    max_runs: int = 1000
+    max_runs: int = 300
     budget_ns: float = 50e9
     """Of summed samples."""
-    wall_s: float = 10
+    wall_s: float = 5
     min_runs: int = 30
     """Before a small error may stop it. The board's 3 can agree by chance."""
     error: float = 0.002

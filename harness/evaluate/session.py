@@ -11,7 +11,7 @@ from harness.cases import Case
 from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Breakdown, CaseResult, Habit, StopRule, Timing
+from harness.evaluate.records import Breakdown, CaseResult, Habit, StopRule, Timed, Timing
 from harness.findings import Finding, Verdict
 
 __all__ = ["CallFailed", "Session", "StopRule", "measured", "name_the_original"]
@@ -44,39 +44,50 @@ class Session(Workers):
             run.trace()
         return run.result
 
-    def ranked_sample(self, path: Path, case: Case) -> CaseResult:
-        """Time one call on new inputs and check it, as the board's ranked stage does."""
-        with CaseRun(self, path.resolve(), case) as run:
-            run.ranked_sample()
-        return run.result
-
-    def time(self, path: Path, case: Case, rule: StopRule | None = None) -> Timing:
-        rule = rule or StopRule()
-        self._prepare_timing([path], case)
-        return self.submission(rule.wall_s).time(path.resolve(), rule)
+    def time(
+        self, path: Path, case: Case, rule: StopRule | None = None, ranked: bool = True
+    ) -> Timing:
+        """Time the case as the board's ranked stage does, or else as its benchmark does."""
+        rule, timer = rule or StopRule(), replace(self.problem.rules.timer, is_ranked=ranked)
+        self._prepare_timing([path])
+        return _timings(self.submission(rule.wall_s).time(path.resolve(), case, timer, rule))[0]
 
     def race(self, paths: Sequence[Path], case: Case, rounds: int) -> list[Timing]:
-        """Time several files in turn on the same inputs."""
-        self._prepare_timing(paths, case)
-        allowance_s = rounds * len(paths) / 10
-        return self.submission(allowance_s).race([path.resolve() for path in paths], rounds)
+        """Time several files in turn, as the board's ranked stage does."""
+        self._prepare_timing(paths)
+        submission = self.submission(rounds * len(paths) / 10)
+        files = [path.resolve() for path in paths]
+        return _timings(submission.race(files, case, self.problem.rules.timer, rounds))
+
+    def time_gpu_alone(self, path: Path, case: Case, ranked: bool = True) -> float | None:
+        """Return the kernels' own time in ns, or None if the call waits for the GPU."""
+        self._prepare_timing([path])
+        timer = replace(self.problem.rules.timer, is_ranked=ranked)
+        return self.submission().time_gpu_alone(path.resolve(), case, timer)
 
     def profile(self, path: Path, case: Case) -> str:
-        self._prepare_timing([path], case)
+        self._prepare_timing([path])
+        self.runner.prepare(case)
         return self.submission().profile(path.resolve())
 
     def break_down(self, path: Path, case: Case) -> Breakdown:
-        self._prepare_timing([path], case)
+        self._prepare_timing([path])
+        self.runner.prepare(case)
         return self.submission().break_down(path.resolve())
 
-    def _prepare_timing(self, paths: Sequence[Path], case: Case) -> None:
+    def _prepare_timing(self, paths: Sequence[Path]) -> None:
         if self.on_cpu:
             raise CallFailed(CANNOT_RUN("timing needs a GPU, and there is none."))
         for path in paths:
             if raised := self.load(path.resolve()).raised:
                 raise CallFailed(raised)
         self.runner.release()
-        self.runner.prepare(case)
+
+
+def _timings(timed: Timed) -> list[Timing]:
+    if timed.fault:
+        raise CallFailed(timed.fault)
+    return timed.timings
 
 
 def measured(

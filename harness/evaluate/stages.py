@@ -23,6 +23,8 @@ class Stage:
     calls: int
     """Calls to judge on each case. After two, as many more as could go another way."""
     is_timed: bool = False
+    is_ranked: bool = True
+    """Whether it is timed as the ranked run is, and not as the board's benchmark."""
 
     def enforce_limit(self, results: list[CaseResult]) -> None:
         """Fail the case at which the file's own time, on the host alone, passes the limit."""
@@ -48,7 +50,16 @@ def plan(problem: Problem, cases: list[Case] | None, mode: UploadMode | None = N
         return [Stage("test", cases, test_s, calls=1 + rules.captures_graph)]
     if mode == "benchmark":
         calls = 1 + (rules.captures_graph or rules.batch > 1)
-        return [Stage("benchmark", cases or problem.ranked, benchmark_s, calls, is_timed=True)]
+        return [
+            Stage(
+                "benchmark",
+                cases or problem.ranked,
+                benchmark_s,
+                calls,
+                is_timed=True,
+                is_ranked=False,
+            )
+        ]
     if cases:
         return [Stage("test", cases, test_s, calls=2, is_timed=True)]
     return [

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from harness.cases import Case, format_spec, parse_spec, shape_of
 from harness.errors import UsageError, suggest
 from harness.offtarget import has_boards_libraries
-from harness.problems.rules import Rules
+from harness.problems.rules import BEHIND_LONG_FLUSH, Rules
 
 if TYPE_CHECKING:
     from harness.evaluate.records import Judgement
@@ -188,6 +188,10 @@ class Problem(ABC):
         return None
 
     @abstractmethod
+    def complaint(self, data: Any, output: Any) -> str | None:
+        """Run the board's own check and nothing else. Return why it refuses, if it does."""
+
+    @abstractmethod
     def as_left(self, data: Any, output: Callable[[], Any]) -> Any:
         """In the runner: do the board's part in the state that the submission left behind."""
 
@@ -204,7 +208,7 @@ class Problem(ABC):
 class BuiltInProblem(Problem):
     """A board with a reference of our own in plain torch. Its result may be any nest of tensors."""
 
-    rules = Rules(passes_buffers=False)
+    rules = Rules(BEHIND_LONG_FLUSH, passes_buffers=False)
     tolerance: float
     """Both rtol and atol."""
 
@@ -244,6 +248,10 @@ class BuiltInProblem(Problem):
         from harness.evaluate.judge.causes import likely_cause
 
         return likely_cause(self, draw(), earlier, output, answer)
+
+    def complaint(self, data: Any, output: Any) -> str | None:
+        findings = self.judge(output, self.board_reference(data)).findings
+        return findings[0].message if findings else None
 
     def as_left(self, data: Any, output: Callable[[], Any]) -> Any:
         return self.board_reference(data)

@@ -92,6 +92,11 @@ class FolderProblem(Problem):
 
         return own_check.judge(_reference().check_implementation, answer(), output)
 
+    def complaint(self, data: Any, output: Any) -> str | None:
+        from harness.evaluate.judge import own_check
+
+        return own_check.complaint_of(lambda: _reference().check_implementation(data, output))
+
     def as_left(self, data: Any, output: Callable[[], Any]) -> bool:
         return not self.judge(output(), lambda: data).findings
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.errors import UsageError, shortlist, suggest
 from harness.findings import Verdict
+from harness.problems.timers import is_ranked
 from harness.results.runs import RunMode
 from harness.results.store import Entry, having, values_of
 
@@ -85,7 +86,7 @@ def by_score(entries: list[Entry]) -> list[Entry]:
     """The runs that have a score, fastest first."""
     scores = zip(values_of(entries, "score_ns"), entries, strict=True)
     scored = sorted((pair for pair in scores if type(pair[0]) in (int, float)), key=lambda p: p[0])
-    entries = [entry for _, entry in scored]
+    entries = of_one_timer([entry for _, entry in scored])
     require_one_setting(entries)
     return entries
 
@@ -96,6 +97,25 @@ def unscored_passes(entries: list[Entry], scored: list[Entry]) -> int:
         entries = having(entries, key, values_of(scored[:1], key)[0]) if scored else []
     entries = having(having(entries, "verdict", Verdict.PASS), "secret", False)
     return len(having(entries, "score_ns", None))
+
+
+def of_one_timer(entries: list[Entry]) -> list[Entry]:
+    """Return the entries without the local runs whose times cannot be pooled with the others'.
+
+    Of each board and device, the runs of one timer stay: the newest of a ranked stage, or else the
+    newest of any.
+    """
+    local = having(entries, "mode", "local")
+    if len(set(timers := values_of(local, "timer"))) < 2:
+        return entries
+    places = list(zip(values_of(local, "problem"), values_of(local, "device"), strict=True))
+    runs = sorted(
+        zip(local, places, timers, strict=True),
+        key=lambda run: (is_ranked(run[2]), run[2] is not None, run[0].time),
+    )
+    chosen = {place: timer for _, place, timer in runs}
+    others = {entry.id for entry, place, timer in runs if timer != chosen[place]}
+    return [entry for entry in entries if entry.id not in others]
 
 
 def require_one_setting(entries: list[Entry]) -> None:

@@ -107,6 +107,7 @@ def record_evaluation(
         device=machine.device if machine else "unknown",
         versions=machine.versions if machine else {},
         mode="local",
+        timer=next((result.timing.timer for result in evaluation.cases if result.timing), None),
         verdict=evaluation.verdict,
         score_ns=score_of(target.problem, cases) if evaluation.verdict == Verdict.PASS else None,
         errors=_errors(evaluation.findings),
@@ -124,6 +125,7 @@ def _case_record(target: Target, result: CaseResult) -> CaseRecord:
         times = {
             "mean_ns": timing.mean_ns,
             "error_ns": timing.error_ns,
+            "gpu_ns": timing.gpu_ns,
             "best_ns": timing.best_ns,
             "worst_ns": max(timing.samples_ns),
             "samples_ns": [round(sample, 1) for sample in timing.samples_ns],

@@ -11,7 +11,7 @@ from harness.errors import NoSuchTarget, UsageError, shortlist
 from harness.findings import Verdict
 from harness.results.comparison import Side
 from harness.results.failures import describe_failure, failed_sources
-from harness.results.history import Filter, by_prefix, require_one_setting
+from harness.results.history import Filter, by_prefix, of_one_timer, require_one_setting
 from harness.results.pools import Pools
 from harness.results.recorded_comparison import RecordedSide
 from harness.results.runs import Run
@@ -21,7 +21,7 @@ from harness.results.store import Entry, Ledger, having, values_of
 from harness.targets import resolve_target
 from harness.workspace import Workspace
 
-_SETTING = ("problem", "device", "mode")
+_SETTING = ("problem", "device", "mode", "timer")
 MOST_LEARNED_FROM = 2000
 """How many of the newest runs show the noise, and join the pools of the compared files."""
 
@@ -50,15 +50,17 @@ def recorded_sides(
     shared = set.intersection(*map(set, groups))
     if not shared:
         held = [
-            f"{name} has {shortlist(list(map(', '.join, group)), ' and ') or 'none'}"
+            f"{name} has {shortlist(list(map(_describe, group)), ' and ') or 'none'}"
             for name, group in zip(names, groups, strict=True)
         ]
         raise UsageError(
-            "times are compared only on one board and device and in one mode, and these files "
-            f"share no passing, timed run: {shortlist(held, '; ')}."
+            "times are compared only on one board and device, in one mode and by one timer, and "
+            f"these files share no passing, timed run: {shortlist(held, '; ')}."
         )
-    require_one_setting([groups[0][setting][0] for setting in shared])
-    _, device, mode = setting = shared.pop()
+    examples = of_one_timer([groups[0][setting][-1] for setting in shared])
+    require_one_setting(examples)
+    [setting] = _by_setting(examples)
+    _, device, mode, timer = setting
     runs = [list(ledger.load(group[setting])) for group in groups]
     if not all(runs):
         raise UsageError(f"the runs cannot be read: {ledger.skipped[-1]}.")
@@ -71,6 +73,9 @@ def recorded_sides(
     ]
     compared = {run.id: run for own in runs for run in own}
     newest = Filter(None, setting[0], device, runs[0][0].mode, Verdict.PASS).apply(ledger.entries)
+    newest = [
+        entry for entry, own in zip(newest, values_of(newest, "timer"), strict=True) if own == timer
+    ]
     others = [entry for entry in newest[-MOST_LEARNED_FROM:] if entry.id.decode() not in compared]
     pools = Pools(
         [*compared.values(), *ledger.load(having(others, "device", device), samples=False)],
@@ -115,10 +120,17 @@ def _columns(entries: list[Entry], *keys: str) -> list[list[str]]:
 
 def _by_setting(entries: list[Entry]) -> dict[tuple[str, ...], list[Entry]]:
     groups: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-    for entry, problem, device, mode in zip(entries, *_columns(entries, *_SETTING), strict=True):
+    for entry, *setting in zip(entries, *_columns(entries, *_SETTING), strict=True):
+        _, device, mode, _ = setting
         if mode != "test" and device != "CPU":
-            groups[problem, device, mode].append(entry)
+            groups[tuple(setting)].append(entry)
     return groups
+
+
+def _describe(setting: tuple[str, ...]) -> str:
+    *names, timer = setting
+    by = f" ({timer or 'not timed as the board does'})" if names[-1] == "local" else ""
+    return ", ".join(names) + by
 
 
 def side_of(name: str, runs: list[Run]) -> RecordedSide:

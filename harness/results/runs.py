@@ -37,6 +37,8 @@ class CaseRecord:
     samples_ns: list[FiniteFloat] = field(default_factory=list)
     """Each timed call. The leaderboard reports none."""
     errors: list[str] = field(default_factory=list)
+    gpu_ns: FiniteFloat | None = None
+    """The kernels' own time, without any wait for the host."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -61,6 +63,8 @@ class Summary:
     """The score by the board's rule, if the run passed and timed every ranked shape."""
     submission_id: int | None = None
     secret: bool = False
+    timer: str | None = None
+    """The name of the `Timer` of a local run. Kettle 0.2 wrote none, and timed only kernels."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

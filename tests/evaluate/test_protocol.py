@@ -7,9 +7,9 @@ import torch
 
 from harness.evaluate.protocol import read_cases, run_stage
 from harness.evaluate.records import StopRule
-from harness.evaluate.session import Session
 from harness.problems import find_problem
 from tests.paths import ROOT
+from tests.scripted_clock import PretendingToTime, scripted_clock
 
 EVAL = ROOT / "eval.py"
 CASES = "m: 1; n: 16; k: 64; seed: 1\nm: 2; n: 16; k: 64; seed: 2\n"
@@ -96,35 +96,6 @@ def test_sampling_stops_by_the_boards_rule():
     assert rule.is_met([10, 11, 12, 13, 14], 0)
 
 
-# The runner's timer needs a GPU, so this file gives it a clock that reads from a list.
-ON_A_SCRIPTED_CLOCK = """
-    import itertools, sys
-
-    timer = sys.modules["harness.evaluate.runner.timer"]
-    readings, timed = itertools.cycle({readings}), []
-
-    def measure(stopwatch, passes):
-        timed.append(None)
-        return stopwatch._call(), next(readings), 0, False
-
-    timer.Stopwatch._measure = measure
-
-    def custom_kernel(data):
-        return honest(data) + (len(timed) == {wrong_sample})
-"""
-
-
-class PretendingToTime(Session):
-    def verify(self, path, case, calls=2):
-        result = super().verify(path, case, calls)
-        result.emulated, self.seeds = False, []
-        return result
-
-    def ranked_sample(self, path, case):
-        self.seeds.append(case["seed"])
-        return super().ranked_sample(path, case)
-
-
 @pytest.fixture(scope="module")
 def timing_session():
     with PretendingToTime(find_problem("amd-mxfp4-mm"), "MI355X", device="cpu") as session:
@@ -133,30 +104,30 @@ def timing_session():
 
 @pytest.fixture
 def ranked(timing_session, gemm_source):
-    def run(readings, wrong_sample=-1):
-        body = ON_A_SCRIPTED_CLOCK.format(readings=readings, wrong_sample=wrong_sample)
-        path, keys = timing_session.snapshot(gemm_source(body).encode()), {}
+    def run(readings, body="custom_kernel = honest"):
+        source = gemm_source(body) + scripted_clock(readings)
+        path, keys = timing_session.snapshot(source.encode()), {}
         cases = [("the case", {"m": 1, "n": 16, "k": 64, "seed": 1})]
         assert run_stage(timing_session, path, "leaderboard", cases, keys.__setitem__) == 0
-        return keys, timing_session.seeds
+        return keys
 
     return run
 
 
-def test_ranked_samples_have_new_seeds_and_stop_once_they_agree(ranked):
-    keys, seeds = ranked([5000.0])
-    assert (keys["check"], keys["benchmark.0.runs"], seeds) == ("pass", 3, [14, 27, 40])
+def test_ranked_samples_stop_once_they_agree(ranked):
+    keys = ranked([5000.0])
+    assert (keys["check"], keys["benchmark.0.runs"]) == ("pass", 3)
 
 
 def test_noisy_ranked_samples_stop_at_100(ranked):
-    keys, _ = ranked([4000.0, 6000.0])
+    keys = ranked([4000.0, 6000.0])
     figures = [keys[f"benchmark.0.{name}"] for name in ("runs", "mean", "best", "worst")]
     assert figures == [100, 5000, 4000, 6000]
 
 
 def test_one_wrong_ranked_sample_fails_the_stage(ranked):
-    keys, seeds = ranked([4000.0, 6000.0], wrong_sample=7)
-    assert (keys["check"], len(seeds)) == ("fail", 7)
+    keys = ranked([4000.0, 6000.0], "def custom_kernel(d): return honest(d) + (len(samples) == 7)")
+    assert keys["check"] == "fail"
     assert "are wrong" in keys["benchmark.0.error"] and "benchmark.0.mean" not in keys
 
 

@@ -42,7 +42,7 @@ class _Comparison:
 def judge(check: Callable[[Any, Any], Any], data: Any, output: Any) -> Judgement:
     """Let `check` decide. The comparisons that it was seen to make give the figures."""
     seen: list[_Comparison] = []
-    complaint = _complaint(lambda: _watched(check, data, output, seen))
+    complaint = complaint_of(lambda: _watched(check, data, output, seen))
     if complaint and (misfits := [one for one in seen if _is_misfit(one)]):
         forms = f"expected {form_of(misfits[0].expected)}, but got {form_of(misfits[0].output)}"
         return Judgement([WRONG_FORM(f"{forms}.")])
@@ -86,7 +86,7 @@ def estimate(reference: Callable[[], Any]) -> Demand:
     return Demand(3 * tally.peak_bytes + 10 * result_bytes, tally.operations)
 
 
-def _complaint(check: Callable[[], Any]) -> str | None:
+def complaint_of(check: Callable[[], Any]) -> str | None:
     """Return why the check refuses the output, if it does."""
     try:
         answer = check()

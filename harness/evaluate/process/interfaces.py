@@ -15,9 +15,10 @@ from harness.evaluate.records import (
     Machine,
     Rehearsal,
     StopRule,
-    Timing,
+    Timed,
 )
 from harness.findings import Finding
+from harness.problems.timers import Timer
 from harness.trace import Alternative
 
 JobState = dict[str, dict[str, int]]
@@ -63,14 +64,14 @@ class SubmissionCalls(Protocol):
     def as_left(self, output_file: Path, left_file: Path) -> str | None:
         """Do the board's part in the state that the submission left. Return its error, if any."""
 
-    def timed_call(self, path: Path, output_file: Path) -> Timing:
-        """Take one sample and save its output, as in the board's ranked stage."""
-
-    def time(self, path: Path, rule: StopRule) -> Timing:
+    def time(self, path: Path, case: Case, timer: Timer, rule: StopRule) -> Timed:
         """Take samples until the rule is met."""
 
-    def race(self, paths: list[Path], rounds: int) -> list[Timing]:
+    def race(self, paths: list[Path], case: Case, timer: Timer, rounds: int) -> Timed:
         """Sample several files in turn."""
+
+    def time_gpu_alone(self, path: Path, case: Case, timer: Timer) -> float | None:
+        """Return the kernels' own time in ns, on the inputs that `timer` would give them."""
 
     def profile(self, path: Path) -> str:
         """Return torch's profiler table for one call."""

@@ -23,7 +23,9 @@ from harness.evaluate.process.proxy import Request
 from harness.evaluate.process.supervisor import SIGNALLED_ITSELF
 
 KEPT_OUTPUT_BYTES = 16384
-_SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+_SIGKILL = 9
+_SENT_BY_OTHERS = (_SIGKILL, 15, 1)
+"""SIGKILL, SIGTERM and SIGHUP, by number so that this module imports on Windows."""
 _STATUS_BYTES = 16
 
 
@@ -128,7 +130,7 @@ class Worker:
         return line
 
     def _cause_of_end(self) -> WorkerDied:
-        status: int = -signal.SIGKILL  # if its supervisor was killed too
+        status: int = -_SIGKILL  # if its supervisor was killed too
         with contextlib.suppress(OSError, ValueError):
             status = int(self._lifeline.recv(_STATUS_BYTES))
         if -status in _SENT_BY_OTHERS and not (self._folder / SIGNALLED_ITSELF).exists():

@@ -25,7 +25,7 @@ class Batch:
         own = [x for x in tensors_in(output) if x.numel() and storage_id(x) not in given]
         taken = {x.data_ptr() for earlier in self._held for x in earlier}
         self._held.append(own)
-        size = min(self._rules.batch, self._rules.batch_bytes / sum(x.nbytes for x in inputs))
+        size = self._rules.batch_size(sum(x.nbytes for x in inputs))
         if len(self._held) + 1 > size:
             self._held.popleft()
         return any(x.data_ptr() in taken for x in own)

@@ -10,8 +10,9 @@ from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from harness.evaluate.records import Breakdown
-from harness.evaluate.runner.timer import flush_cache
+from harness.evaluate.runner.timing import flush_cache
 from harness.offtarget.compat import pytree
+from harness.problems.timers import Flush
 
 _CALLS = 3
 
@@ -25,7 +26,7 @@ def break_down(call: Callable[[], Any], data: Any) -> Breakdown:
 
 
 def _kernel_times(call: Callable[[], Any]) -> Counter[str]:
-    flush_cache()
+    flush_cache(Flush.RANDOM)
     torch.cuda.synchronize()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         call()

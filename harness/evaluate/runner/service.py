@@ -18,20 +18,21 @@ from typing import Any
 import torch
 
 from harness import offtarget, overtime, trace
-from harness.cases import Case, shape_of
-from harness.evaluate.codes import CHANGED_INPUTS, WRONG_FORM
+from harness.cases import Case, format_spec, shape_of
+from harness.evaluate.codes import CHANGED_INPUTS, MISMATCH, WRONG_FORM
 from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.machine import describe_machine, local_device
 from harness.evaluate.process.setting import generate, set_up
-from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRule, Timing
-from harness.evaluate.runner import breakdown, local_files, local_modules, timer
+from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRule, Timed, Timing
+from harness.evaluate.runner import breakdown, local_files, local_modules, timing
 from harness.evaluate.runner.batches import Batch
 from harness.evaluate.runner.forks import in_a_copy
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
 from harness.evaluate.runner.kept_memory import KeptMemory
 from harness.evaluate.runner.loader import finding_for, load_submission, watch_threads
 from harness.evaluate.runner.state import kept_tensors, state_of
+from harness.evaluate.runner.timed_inputs import Refused, TimedInputs
 from harness.evaluate.runner.torch_calls import TorchCalls
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch, native
@@ -39,6 +40,7 @@ from harness.offtarget.callers import Caller, claim
 from harness.offtarget.torch import capture, hollow, poison
 from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems.base import Problem
+from harness.problems.timers import Timer
 from harness.runners import image_of
 
 
@@ -163,12 +165,6 @@ class Runner(RunnerCalls, SubmissionCalls):
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return in_a_copy(rehearsal, limit_s=30 + int(limit_s)) or Rehearsal([None])
 
-    def timed_call(self, path: Path, output_file: Path) -> Timing:
-        stopwatch = timer.Stopwatch(self._bound(path), timer.MOST_PASSES)
-        with launch.recording():
-            outputs.save(stopwatch.sample(), output_file)
-        return stopwatch.timing()
-
     def as_left(self, output_file: Path, left_file: Path) -> str | None:
         with launch.recording():
             data, rules = self._inputs.hand_out(), self._rules
@@ -181,13 +177,16 @@ class Runner(RunnerCalls, SubmissionCalls):
         outputs.save(left, left_file)
         return None
 
-    def time(self, path: Path, rule: StopRule) -> Timing:
-        with _timing():
-            return timer.time_call(self._bound(path), rule)
+    def time(self, path: Path, case: Case, timer: Timer, rule: StopRule) -> Timed:
+        return _timed(lambda: [timing.time_calls(*self._lane(path, case, timer), timer, rule)])
 
-    def race(self, paths: list[Path], rounds: int) -> list[Timing]:
+    def race(self, paths: list[Path], case: Case, timer: Timer, rounds: int) -> Timed:
+        lanes = [self._lane(path, case, timer) for path in paths]
+        return _timed(lambda: timing.race(lanes, timer, rounds))
+
+    def time_gpu_alone(self, path: Path, case: Case, timer: Timer) -> float | None:
         with _timing():
-            return timer.race([self._bound(path) for path in paths], rounds)
+            return timing.gpu_alone_ns(*self._lane(path, case, timer))
 
     def profile(self, path: Path) -> str:
         with _timing(), torch.profiler.profile() as profiler:
@@ -236,11 +235,24 @@ class Runner(RunnerCalls, SubmissionCalls):
     def _bound(self, path: Path) -> Callable[[], Any]:
         return partial(self._modules[path].custom_kernel, self._inputs.hand_out())
 
+    def _lane(self, path: Path, case: Case, timer: Timer) -> tuple[timing.Kernel, TimedInputs]:
+        draw = partial(generate, self._problem, device=self._device)
+        return self._modules[path].custom_kernel, TimedInputs(self._problem, draw, case, timer)
+
     def _compare_inputs(self, before: dict[str, int], after: dict[str, int]) -> None:
         changed = [name for name in before if before[name] != after.get(name)]
         self._inputs_changed = bool(changed)
         if changed and not self._rules.passes_buffers:
             trace.report(CHANGED_INPUTS(f"the call changed {', '.join(changed)}."))
+
+
+def _timed(measure: Callable[[], list[Timing]]) -> Timed:
+    try:
+        with _timing():
+            return Timed(measure())
+    except Refused as refused:
+        when = f"in the ranked run, on {format_spec(refused.case)},"
+        return Timed([], MISMATCH(f"{when} the board's check refused it: {refused.complaint}"))
 
 
 @contextlib.contextmanager
