@@ -9,6 +9,7 @@ from harness.mxfp4.layouts import (
     unshuffle_weight,
 )
 from harness.mxfp4.quantisers import (
+    E2M1_VALUES,
     GROUP,
     MOE_ACTIVATIONS,
     MOE_WEIGHTS,
@@ -23,6 +24,7 @@ from harness.mxfp4.quantisers import (
 )
 
 __all__ = [
+    "E2M1_VALUES",
     "GROUP",
     "MOE_ACTIVATIONS",
     "MOE_WEIGHTS",

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 GROUP = 32
-_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+E2M1_VALUES = tuple(sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6))
+"""The value of each 4-bit code."""
 _PIECE = 1 << 20
 """Values that a CPU works on at a time, so that they stay in its cache."""
 
@@ -81,8 +82,7 @@ def decode_scales(scales: Tensor) -> Tensor:
 @cache
 def _value_pairs(device: torch.device) -> Tensor:
     """Both fp32 values of each byte as one 64-bit word, so that one lookup decodes two."""
-    values = [*_MAGNITUDES, *(-value for value in _MAGNITUDES)]
-    pairs = [[values[byte & 15], values[byte >> 4]] for byte in range(256)]
+    pairs = [[E2M1_VALUES[byte & 15], E2M1_VALUES[byte >> 4]] for byte in range(256)]
     return torch.tensor(pairs, dtype=torch.float32, device=device).view(torch.int64).flatten()
 
 
