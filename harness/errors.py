@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+from harness.findings import Code, Finding, Place
+
 _LIST_LENGTH = 240
 
 
@@ -15,6 +17,14 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}"
+
+    @property
+    def place(self) -> Place:
+        return Place(str(self.path), self.line)
+
+    def finding(self, code: Code, message: str) -> Finding:
+        """Return a finding whose message starts with this line."""
+        return code(f"{self}: {message}", self.place)
 
 
 class UsageError(Exception):

@@ -1,17 +1,19 @@
 """A TARGET on the command line: a variant's name, a YAML path or a .py path."""
 
+import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.errors import Location, NoSuchTarget, UsageError, suggest
 from harness.files import content_hash
+from harness.findings import Finding, Place
 from harness.gpus import GPUS
 from harness.preflight.directives import named_gpus, read_directives
 from harness.preflight.size import MAX_BYTES
 from harness.problems import find_problem
 from harness.problems.base import Problem
-from harness.variants import Variant, load_variant
+from harness.variants import Variant, line_origins, load_variant
 from harness.variants.loading import variant_files
 from harness.variants.submissions import Submission, prepare_submissions, write_submissions
 from harness.workspace import Workspace
@@ -29,6 +31,8 @@ class Target:
     gpu: str
     variant: Variant | None = None
     workspace: Workspace = field(default_factory=Workspace)
+    origins: tuple[Place | None, ...] = field(default=(), repr=False)
+    """For each line that a user's template rendered, the line of the user's that it came from."""
 
     @property
     def sha256(self) -> str:
@@ -37,6 +41,28 @@ class Target:
     @property
     def local_only(self) -> bool:
         return self.gpu not in self.problem.gpus
+
+    def origin_of(self, place: Place) -> Place:
+        """Return the line of the user's own that a place stands for, if it is in this file."""
+        is_own = place.file in (str(self.path), self.path.name)
+        origins = self.origins[place.line - 1 : place.line] if is_own else ()
+        return next(filter(None, origins), place)
+
+    def relocated(self, finding: Finding) -> Finding:
+        """Return the finding with the user's own lines in place of the rendered ones."""
+        moved = finding.relocated(self.origin_of)
+        return replace(moved, message=self.relocated_text(moved.message))
+
+    def relocated_text(self, text: str) -> str:
+        """Do the same to other programs' words, such as a traceback or a compiler's log."""
+
+        def moved(found: re.Match[str]) -> str:
+            origin = self.origin_of(Place(found[1], int(found[3])))
+            return f"{origin.file}{found[2]}{origin.line}"
+
+        names = f"{re.escape(str(self.path))}|{re.escape(self.path.name)}"
+        pattern = rf'(?<![\w./-])({names})(:|", line )(\d{{1,9}})'
+        return re.sub(pattern, moved, text) if self.origins else text
 
 
 def resolve_target(text: str, workspace: Workspace, problem: str | None = None) -> Target:
@@ -64,6 +90,10 @@ def variant_target(variant: Variant, workspace: Workspace) -> Target:
     return _target_of(variant, prepare_submissions([variant], workspace)[0], workspace)
 
 
+def origins_of(variant: Variant, workspace: Workspace) -> tuple[Place | None, ...]:
+    return tuple(where and where.place for where in line_origins(variant, workspace))
+
+
 def gpu_of(text: str, problem: Problem, path: Path) -> str:
     """The GPU that a file's `#!POPCORN gpu` line names, or else the board's first."""
     named = list(named_gpus(text))
@@ -86,6 +116,7 @@ def _target_of(variant: Variant, submission: Submission, workspace: Workspace) -
         variant.gpu,
         variant,
         workspace,
+        origins_of(variant, workspace),
     )
 
 

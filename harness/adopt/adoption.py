@@ -12,13 +12,13 @@ from filelock import FileLock
 from harness.adopt.plan import Plan, plan_for
 from harness.adopt.sites import Source
 from harness.errors import Location, UsageError
+from harness.parsing import parse_quietly
 from harness.preflight.size import MAX_BYTES
 from harness.preflight.upload import check_file
 from harness.results.store import prepare_folder
 from harness.starter.new_variant import require_free_name, write_new_variant
 from harness.targets import Target
 from harness.variants import Variant, load_variant, render_source
-from harness.variants.render import parse_quietly
 
 _MOST_NAMES = 1000
 

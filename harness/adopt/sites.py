@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from harness.cases import Case
-from harness.variants.render import parse_quietly
+from harness.parsing import parse_quietly
 from harness.variants.values import NONE, typed
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef

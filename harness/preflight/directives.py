@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from pathlib import Path
 
-from harness.errors import suggest
+from harness.errors import Location, suggest
 from harness.findings import Code, Finding, Severity
 
 DIRECTIVE_REFUSED = Code(
@@ -62,15 +63,15 @@ def check_directives(text: str, file_name: str, board: str) -> Iterator[Finding]
     seen: set[str] = set()
     for directive in read:
         if reason := _why_refused(directive, seen, board):
-            yield DIRECTIVE_REFUSED(f"{file_name}:{directive.line}: {reason}")
+            yield Location(Path(file_name), directive.line).finding(DIRECTIVE_REFUSED, reason)
         seen.add(directive.key)
     numbers_read = {directive.line for directive in read}
     header_length = len(_header(lines))
     for number, line in enumerate(lines, 1):
         if number not in numbers_read and _LOOKALIKE.match(line):
             reason = _why_unread(lines, number, header_length)
-            yield DIRECTIVE_UNREAD(
-                f"{file_name}:{number}: the server will not read this directive: {reason}"
+            yield Location(Path(file_name), number).finding(
+                DIRECTIVE_UNREAD, f"the server will not read this directive: {reason}"
             )
 
 

@@ -1,11 +1,12 @@
 """Entries in a hand-written file's per-shape tables that none of the board's cases reaches."""
 
 import ast
-import warnings
 from itertools import permutations
+from pathlib import Path
 
-from harness.errors import shortlist
+from harness.errors import Location, shortlist
 from harness.findings import Code, Finding, Severity
+from harness.parsing import parse_quietly
 from harness.preflight.size import MAX_BYTES
 from harness.problems.base import Problem
 
@@ -22,8 +23,7 @@ def unreached_entries(name: str, source: bytes, problem: Problem) -> list[Findin
     if len(source) > MAX_BYTES:  # A local-only file may be this large, and parsing takes gigabytes.
         return []
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+        tree = parse_quietly(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []  # the upload rules report it
     tables = [_keys_of(node) for node in ast.walk(tree) if isinstance(node, ast.Dict)]
@@ -57,8 +57,9 @@ def _unreached(name: str, lines: dict[tuple, int], problem: Problem) -> list[Fin
     if not 0 < len(missed) <= len(lines) / 2:
         return []
     return [
-        ENTRY_UNREACHED(
-            f"{name}:{lines[missed[0]]}: no test or benchmark has ({', '.join(order)}) = "
-            f"{shortlist(list(map(str, missed)), ' or ')}."
+        Location(Path(name), lines[missed[0]]).finding(
+            ENTRY_UNREACHED,
+            f"no test or benchmark has ({', '.join(order)}) = "
+            f"{shortlist(list(map(str, missed)), ' or ')}.",
         )
     ]

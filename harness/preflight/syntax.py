@@ -5,7 +5,7 @@ import subprocess
 import sys
 import warnings
 
-from harness.findings import Code, Finding, Severity
+from harness.findings import Code, Finding, Place, Severity
 
 SYNTAX = Code(
     "syntax-error",
@@ -29,16 +29,17 @@ def check_syntax(name: str, source: bytes, runner: Version) -> Finding | None:
         with warnings.catch_warnings(action="ignore"):
             compile(source, name, "exec", dont_inherit=True)
     except SyntaxError as error:
-        place = f"{name}:{error.lineno}" if error.lineno else name
+        place = Place(name, error.lineno) if error.lineno else None
         if runner > LOCAL and _errors(source, LOCAL) and not _errors(source, runner):
             versions = f"Python {_dotted(runner)}, but this is Python {_dotted(LOCAL)}"
-            return NEWER_SYNTAX(f"{place} is valid in the board's {versions}.")
-        return SYNTAX(f"{place}: SyntaxError: {error.msg}")
+            return NEWER_SYNTAX(f"{place or name} is valid in the board's {versions}.", place)
+        return SYNTAX(f"{place or name}: SyntaxError: {error.msg}", place)
     except (ValueError, RecursionError, MemoryError) as error:
         # Null bytes, or nesting deeper than the parser's stack.
         return SYNTAX(f"{name}: Python cannot parse it: {str(error) or 'it is nested too deeply'}")
     if runner < LOCAL and (errors := _errors(source, runner)):
-        return SYNTAX(f"{name}:{errors[0]['location']['row']}: {errors[0]['message']}.")
+        place = Place(name, errors[0]["location"]["row"])
+        return SYNTAX(f"{place}: {errors[0]['message']}.", place)
     return None
 
 

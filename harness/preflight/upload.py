@@ -5,10 +5,12 @@ from __future__ import annotations
 import codecs
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from better_profanity import profanity
 
+from harness.errors import Location
 from harness.findings import Code, Finding, Severity
 from harness.preflight.banned_word import BANNED_WORD, find_banned_word
 from harness.preflight.directives import check_directives
@@ -33,16 +35,15 @@ BANNED = Code(
     "banned-word",
     Severity.ERROR,
     "The file holds the word `stream`, in any letter case, if only in a comment or a longer word.",
-    "Reword comments and names. Launch on the default queue: the board forbids any other.",
+    "Reword comments and names. Launch on the default stream: the board forbids any other.",
 )
 
 _MOST_OF_A_KIND = 10
 
 
 def check_upload(target: Target) -> list[Finding]:
-    return check_file(
-        target.path.name, target.source, target.problem.name, image_of(target.gpu).python
-    )
+    name, python = target.path.name, image_of(target.gpu).python
+    return list(map(target.relocated, check_file(name, target.source, target.problem.name, python)))
 
 
 def check_file(name: str, source: bytes, board: str, python: Version = LOCAL) -> list[Finding]:
@@ -63,7 +64,7 @@ def check_file(name: str, source: bytes, board: str, python: Version = LOCAL) ->
 
 
 def _check_name(name: str) -> Iterator[Finding]:
-    if not name.endswith(".py"):
+    if not name.endswith(".py"):  # The server takes C++ files too, but only for a board in C++.
         yield FILE_NAME(f"{name} must end in `.py`, in lower case. Rename it.")
     if profanity.contains_profanity(name):
         yield FILE_NAME(
@@ -75,20 +76,19 @@ def _check_name(name: str) -> Iterator[Finding]:
 def _encoding_finding(name: str, source: bytes, offset: int) -> Finding:
     if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return FILE_ENCODING(f"{name} is UTF-16. Save it as UTF-8.")
-    line = source.count(b"\n", 0, offset) + 1
-    return FILE_ENCODING(
-        f"{name}:{line}: the byte 0x{source[offset]:02x} is not UTF-8. Save the file as UTF-8."
-    )
+    where = Location(Path(name), source.count(b"\n", 0, offset) + 1)
+    cause = f"the byte 0x{source[offset]:02x} is not UTF-8. Save the file as UTF-8."
+    return where.finding(FILE_ENCODING, cause)
 
 
 def _check_banned_word(name: str, text: str) -> Iterator[Finding]:
     places = list(find_banned_word(text))
     for line, word in places[:_MOST_OF_A_KIND]:
-        yield BANNED(
-            f"{name}:{line}: '{word}' holds the banned word '{BANNED_WORD}', which the server "
-            "refuses even in a comment. Reword it; if it is an API, use the default queue instead."
+        yield Location(Path(name), line).finding(
+            BANNED,
+            f"'{word}' holds the banned word '{BANNED_WORD}', which the server refuses even in a "
+            "comment. Reword it; if it is an API, use the default stream instead.",
         )
     if rest := places[_MOST_OF_A_KIND:]:
-        yield BANNED(
-            f"{name}:{rest[0][0]}: the banned word is on {len(rest)} more lines from here."
-        )
+        where = Location(Path(name), rest[0][0])
+        yield where.finding(BANNED, f"the banned word is on {len(rest)} more lines from here.")

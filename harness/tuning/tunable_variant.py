@@ -8,7 +8,7 @@ from typing import Any, Self
 from harness.cases import Case, format_spec, shape_of
 from harness.gpus import nearest_gpu
 from harness.results.ledger import Run, template_hash
-from harness.targets import Target
+from harness.targets import Target, origins_of
 from harness.tuning.naming import free_path, write_new
 from harness.tuning.side_effects import alters_libraries
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
@@ -96,7 +96,8 @@ class TunableVariant(Tunable):
             )
         source = render_source(variant, self._workspace).encode()
         path = self._workspace.submissions / f"{variant.name}.py"
-        return Target(variant.name, path, source, self.problem, self.gpu, variant, self._workspace)
+        home, origins = self._workspace, origins_of(variant, self._workspace)
+        return Target(variant.name, path, source, self.problem, self.gpu, variant, home, origins)
 
     def write(self, changes: Changes, out: Path, notes: str, numbered: bool = False) -> Path:
         return write_new(

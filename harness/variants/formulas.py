@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from harness.errors import Location, UsageError, suggest
+from harness.parsing import parse_expression
 
 # Written out, so that a rendered file needs no helper to compute a formula.
 _EXPANSIONS = {
@@ -60,14 +61,14 @@ class Formula:
 
     def source(self, values: Mapping[str, Any]) -> str:
         """The formula as Python, with these values in place of their names."""
-        constants = {name: ast.parse(repr(x), mode="eval").body for name, x in values.items()}
+        constants = {name: parse_expression(repr(x)) for name, x in values.items()}
         return ast.unparse(_Substitution(constants).visit(copy.deepcopy(self._tree)))
 
     def _parse(self, known: Collection[str]) -> ast.expr:
         if len(self.text) > LONGEST:
             raise UsageError(f"a formula may have {LONGEST} characters at most.", self.where)
         try:
-            tree = ast.parse(self.text, mode="eval").body
+            tree = parse_expression(self.text)
         except (SyntaxError, ValueError):
             raise UsageError(f"`{self.text}` is not a Python expression.", self.where) from None
         for node in ast.walk(tree):
@@ -115,5 +116,5 @@ class _Substitution(ast.NodeTransformer):
         elif node.func.id in _EXPANSIONS:
             parameters, body = _EXPANSIONS[node.func.id]
             arguments = dict(zip(parameters, node.args, strict=True))
-            return _Substitution(arguments).visit(ast.parse(body, mode="eval").body)
+            return _Substitution(arguments).visit(parse_expression(body))
         return node

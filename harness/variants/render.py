@@ -1,11 +1,9 @@
 """From a variant to the text of its submission."""
 
-import ast
+import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from jinja2 import StrictUndefined
@@ -13,12 +11,15 @@ from jinja2 import StrictUndefined
 from harness.backends.base import Backend, Knobs
 from harness.cases import Case, format_spec
 from harness.errors import Location, UsageError, suggest
+from harness.inlining.python_module import split_future_imports
+from harness.parsing import parse_quietly
 from harness.variants.checksum import UNSIGNED, signed
+from harness.variants.origins import read_marks
 from harness.variants.partials import LINE_LENGTH, CommonSettings, Partial
 from harness.variants.policy import Policy
 from harness.variants.regions import Region
 from harness.variants.slots import Slots
-from harness.variants.templating import environment, literal, render_template
+from harness.variants.templating import environment, literal, located_errors, render_template
 from harness.variants.user_template import UserTemplate
 from harness.variants.variant import Variant
 from harness.workspace import Workspace
@@ -51,24 +52,44 @@ class _Dispatch:
 
 
 def render_source(variant: Variant, workspace: Workspace) -> str:
-    dispatch = _dispatch(variant)
+    source = _framed(variant, _body(variant, workspace), workspace)[0]
     if variant.template:
-        body = _user_body(variant, variant.template, dispatch, workspace)
-    else:
-        body = _backend_body(variant, dispatch, workspace)
+        _check_syntax(source, variant, workspace)
+    return source
+
+
+def line_origins(variant: Variant, workspace: Workspace) -> tuple[Location | None, ...]:
+    """Return, for each line of the submission, the line of the user's files that it came from."""
+    if not (template := variant.template):
+        return ()
+    body = _body(variant, workspace)
+    origins = read_marks(_user_body(variant, template, workspace, with_marks=True), workspace.root)
+    if len(origins) != body.count("\n") + 1:
+        return ()  # One of the template's filters saw the marks.
+    return tuple((x and origins[x - 1]) or None for x in _framed(variant, body, workspace)[1])
+
+
+def _body(variant: Variant, workspace: Workspace) -> str:
+    if variant.template:
+        return _user_body(variant, variant.template, workspace).strip("\n")
+    return _backend_body(variant, _dispatch(variant), workspace)
+
+
+def _framed(variant: Variant, body: str, workspace: Workspace) -> tuple[str, list[int]]:
+    """Return the submission, and each of its lines' number in the body, or 0 in the header."""
+    lines = body.split("\n")
+    future, kept = split_future_imports(body)
     slots = {
         "board": variant.problem.name,
         "gpu": variant.gpu,
         "checksum": UNSIGNED,
         "notes": [f"# {line}".rstrip() for line in variant.notes.splitlines()],
         "env": variant.env,
+        "future": [lines[number - 1] for number in future],
     }
-    future, body = _split_future_imports(body)
-    header = render_template(environment(workspace), "header.py.j2", slots | {"future": future})
-    source = signed(f"{header}\n\n{body}\n")
-    if variant.template:
-        _check_syntax(source, variant.template)
-    return source
+    header = render_template(environment(workspace), "header.py.j2", slots) + "\n\n"
+    source = signed(header + "".join(f"{lines[number - 1]}\n" for number in kept))
+    return source, [0] * header.count("\n") + kept
 
 
 def _dispatch(variant: Variant) -> _Dispatch:
@@ -211,9 +232,9 @@ def _import_block(statements: Iterable[str], os_is_imported: bool) -> str:
 
 
 def _user_body(
-    variant: Variant, template: UserTemplate, dispatch: _Dispatch, workspace: Workspace
+    variant: Variant, template: UserTemplate, workspace: Workspace, with_marks: bool = False
 ) -> str:
-    all_keys = variant.plan.keys
+    all_keys, dispatch = variant.plan.keys, _dispatch(variant)
     # A derived knob needs the shape of every row, listed or not.
     rows = [(shape, _Choice(choice.policy, shape)) for shape, choice in dispatch.rows]
     dispatch = _Dispatch(rows, dispatch.branches)
@@ -238,58 +259,24 @@ def _user_body(
         "gpu": variant.gpu,
     }
     settings = [values for _, values in shapes] + [one.settings for _, one in dispatch.branches]
+    knobs = {}
     for knob in settings[0]:
         values = {one[knob] for one in settings}
         hint = f"'{knob}' differs between shapes: write {{{{ table() }}}} and call settings_for"
-        slots[knob] = values.pop() if len(values) == 1 else StrictUndefined(hint)
-    return render_template(environment(workspace, template.path.parent), template.path.name, slots)
+        knobs[knob] = values.pop() if len(values) == 1 else StrictUndefined(hint)
+    slots["embed"] = template.embedded.function(knobs, with_marks)
+    jinja = environment(workspace, template.path.parent, with_marks=with_marks)
+    with located_errors(template.path.name):
+        return jinja.get_template(template.path.name).render(slots | knobs)
 
 
-def _split_future_imports(body: str) -> tuple[list[str], str]:
-    """Take a template's `__future__` imports out of its text, and drop its directives.
-
-    Python wants those imports above the lines that set the environment, and the server reads
-    only the first directives.
-    """
-    if "#!POPCORN" not in body and "__future__" not in body:
-        return [], body
-    try:
-        tree = parse_quietly(body)
-    except SyntaxError:
-        return [], body  # `_check_syntax` names the line.
-    moved = {
-        number
-        for node in tree.body
-        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        for number in _lines_of(node)
-    }
-    texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant | ast.JoinedStr))
-    quoted = {number for node in texts for number in _lines_of(node)[1:]}
-    future, kept = [], []
-    for number, line in enumerate(body.split("\n"), 1):
-        if number in moved:
-            future.append(line)
-        elif number in quoted or not line.startswith("#!POPCORN"):
-            kept.append(line)
-    return future, "\n".join(kept).lstrip("\n")
-
-
-def _lines_of(node: ast.stmt | ast.expr) -> range:
-    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
-
-
-def parse_quietly(source: str) -> ast.Module:
-    """Parse Python, with no warning about the odd escapes that C++ in a string has."""
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
-
-
-def _check_syntax(source: str, template: UserTemplate) -> None:
+def _check_syntax(source: str, variant: Variant, workspace: Workspace) -> None:
+    assert variant.template
     try:
         parse_quietly(source)
     except SyntaxError as error:
+        origins = line_origins(variant, workspace)[: error.lineno]
+        where = next(filter(None, reversed(origins)), Location(variant.template.path, 1))
         line = (error.text or "").strip()
-        written = [one.strip() for one in template.path.read_text("utf-8-sig").splitlines()]
-        nearest = get_close_matches(line, written, n=1, cutoff=0)
-        where = Location(template.path, written.index(nearest[0]) + 1 if nearest else 1)
-        raise UsageError(f"this renders to invalid Python, `{line}`: {error.msg}.", where) from None
+        cause = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg)
+        raise UsageError(f"this renders to invalid Python, `{line}`: {cause}.", where) from None

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from harness.errors import Location, UsageError
+from harness.variants.origins import MarkLines
 from harness.workspace import Workspace
 
 BRACES = (
@@ -34,19 +35,20 @@ def literal(value: Any) -> str:
     return repr(value)
 
 
-def environment(workspace: Workspace, *first: Path) -> jinja2.Environment:
+def environment(workspace: Workspace, *first: Path, with_marks: bool = False) -> jinja2.Environment:
     folders = (*first, *workspace.template_folders)
-    return _environment(tuple(folder.absolute() for folder in folders))
+    return _environment(tuple(folder.absolute() for folder in folders), with_marks)
 
 
 @cache
-def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
+def _environment(folders: tuple[Path, ...], with_marks: bool) -> jinja2.Environment:
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folders, encoding="utf-8-sig"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        extensions=[MarkLines] if with_marks else [],
     )
     jinja.filters["literal"] = literal
     jinja.filters["or_else"] = lambda value, other: literal(other if value is None else value)

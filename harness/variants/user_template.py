@@ -1,19 +1,23 @@
 """A variant's own template, with the knobs that it declares, in the role of a backend."""
 
 import keyword
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jinja2 import meta
+from jinja2 import Environment, TemplateNotFound, meta
 from pydantic import FiniteFloat, create_model
 
 from harness.backends.base import Backend, Knobs, Refusal
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError, suggest
+from harness.files import content_hash
 from harness.gpus import GPUS
 from harness.problems.base import Problem
+from harness.variants.embedding import EmbeddedFiles, embed_calls
 from harness.variants.formulas import Formula
 from harness.variants.model import KnobDeclaration
 from harness.variants.nodes import Node
@@ -67,9 +71,22 @@ class UserTemplate(Backend[Knobs]):
         with located_errors(str(path)):
             jinja = environment(workspace, path.parent)
             jinja.get_template(path.name)  # compiling it finds its mistakes, by line
-            tree = jinja.parse(path.read_text("utf-8-sig"))
+            texts = _with_included(jinja, path, {})
+            trees = {file: jinja.parse(text, filename=str(file)) for file, text in texts.items()}
+            tree = trees[path]
             named = meta.find_undeclared_variables(tree)
             self._parts = written_parts(tree, list(map(shape_of, problem.cases)))
+        self.embedded = EmbeddedFiles(
+            [call for file, one in trees.items() for call in embed_calls(one, file)],
+            list(declarations),
+            {word for text in texts.values() for word in re.findall(r"\w+", text)},
+            problem,
+            workspace.root,
+        )
+        named |= self.embedded.knobs_read.keys()
+        derived = "".join(f"\n{name} = {one.text}" for name, one in self.derived.items())
+        self.digest = content_hash((texts[path] + derived + self.embedded.text).encode())
+        """A hash of its code, which is all that a submission has beside the knobs' values."""
         self._writes_every_shape = not named.isdisjoint(("table", "shapes"))
         for name, formula in self.derived.items():
             named |= set(formula.names) if name in named else set()
@@ -128,6 +145,18 @@ class UserTemplate(Backend[Knobs]):
 
     def imports(self, used: Sequence[Knobs]) -> list[str]:
         return []
+
+
+def _with_included(jinja: Environment, path: Path, texts: dict[Path, str]) -> dict[Path, str]:
+    """Add to `texts` that of a template, and of those that it includes, imports or extends."""
+    assert jinja.loader
+    texts[path] = path.read_text("utf-8-sig")
+    tree = jinja.parse(texts[path], filename=str(path))
+    for name in filter(None, meta.find_referenced_templates(tree)):
+        with suppress(TemplateNotFound):  # Rendering names the line, if it gets there.
+            if (found := Path(jinja.loader.get_source(jinja, name)[1] or "")) not in texts:
+                _with_included(jinja, found, texts)
+    return texts
 
 
 def _ties(

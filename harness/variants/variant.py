@@ -11,6 +11,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import Location, UsageError
 from harness.findings import Code, Finding, Severity
 from harness.problems.base import Problem
+from harness.variants.embedding import macro_of
 from harness.variants.formulas import Formula
 from harness.variants.nodes import Node
 from harness.variants.policy import Backends, Plan, Policy, Rule
@@ -88,8 +89,8 @@ class Variant:
             findings += policy.backend.remarks(policy.knobs, shape)
             kept = policy.on_gpu(self.gpu).values()
             findings += [
-                PIN_FOR_OTHER_GPU(
-                    f"{policy.origins[knob]}: the {self.gpu} has no `{knob}: {shown(value)}`."
+                policy.origins[knob].finding(
+                    PIN_FOR_OTHER_GPU, f"the {self.gpu} has no `{knob}: {shown(value)}`."
                 )
                 for knob, value in policy.values().items()
                 if kept[knob] != value != policy.backend.knobs.model_fields[knob].default
@@ -126,7 +127,8 @@ class Variant:
         others = [pins for _, pins in (*self.plan.named, *self.plan.regions)]
         policies = [policy for _, policy in rows]
         policies += [pins.policy(self.backends, file) for pins in others]
-        _refuse_differences(self.shared_knobs, policies)
+        if self.template:
+            _refuse_differences(self.template, policies)
         _refuse_broken_ties(self.template.ties if self.template else [], rows, file)
         for policy in policies:
             if self.gpu not in policy.backend.gpus:
@@ -153,25 +155,29 @@ class Variant:
 def _unreached(rule: Rule, plan: Plan) -> Iterator[Finding]:
     reached = [pins for shape, pins in plan.listed if shape in rule.region]
     if not reached:
-        yield PIN_UNREACHED(f"{rule.where}: no test or benchmark shape has {rule.region.source()}.")
+        cause = f"no test or benchmark shape has {rule.region.source()}."
+        yield rule.where.finding(PIN_UNREACHED, cause)
     elif rule.region.limits:
         for key, node in rule.settings.items():
             in_force = (pins.origins.get(key) == node.where for pins in reached)
             if node.value is not None and key != "backend" and not any(in_force):
-                yield PIN_UNREACHED(
-                    f"{node.where}: later rules override '{key}' on every test and benchmark "
-                    "shape that this rule matches. Put the more general rule first."
+                yield node.where.finding(
+                    PIN_UNREACHED,
+                    f"later rules override '{key}' on every test and benchmark shape that this "
+                    "rule matches. Put the more general rule first.",
                 )
 
 
-def _refuse_differences(shared_knobs: frozenset[str], policies: list[Policy]) -> None:
-    for knob in sorted(shared_knobs):
+def _refuse_differences(template: UserTemplate, policies: list[Policy]) -> None:
+    for knob in sorted(template.shared_knobs):
         if len({getattr(policy.knobs, knob) for policy in policies}) > 1:
             origins = [policy.origins[knob] for policy in policies if knob in policy.origins]
+            file = template.embedded.knobs_read.get(knob)
+            once = f"the template writes it once as {{{{ {knob} }}}}"
+            once = f"{file} gets one value of it, as {macro_of(knob)}" if file else once
             raise UsageError(
-                f"'{knob}' differs between shapes, but the template writes it once as "
-                f"{{{{ {knob} }}}}. Set it under `default`, or let the template write "
-                "{{ table() }} and call settings_for.",
+                f"'{knob}' differs between shapes, but {once}. Set it under `default`, or let the "
+                "template write {{ table() }} and call settings_for.",
                 max(origins, key=lambda origin: origin.line),
             )
 
