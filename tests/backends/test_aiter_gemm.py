@@ -82,14 +82,14 @@ def test_asm_variants_make_the_calls_of_their_originals(name):
     for launches, tile in zip(launches_by_shape(name), TILES[name].split(), strict=True):
         assert [launch.name for launch in launches] == names
         choice = launches[-1].arguments
-        assert (choice["kernel"], choice["log2_k_split"]) == (tile, "0")
+        assert (choice["kernel"], choice["log2_k_split"]) == (tile, 0)
 
 
 @patched()
 def test_a16_preshuffle_makes_the_calls_of_its_original():
     calls = []
     for gemm, *reduction in launches_by_shape("a16-preshuffle"):
-        parts = [" ".join(gemm.arguments[key] for key in A16_KEYS), f"grid {gemm.grid[0]}"]
+        parts = [" ".join(str(gemm.arguments[key]) for key in A16_KEYS), f"grid {gemm.grid[0]}"]
         parts += ["reduce {BLOCK_SIZE_M} {BLOCK_SIZE_N}".format(**r.arguments) for r in reduction]
         calls.append(", ".join(parts))
     assert calls == A16_CALLS

@@ -7,7 +7,7 @@ import torch
 
 from harness import trace
 from harness.findings import Code, Severity
-from harness.offtarget.launch import Engine, NotCovered, admit
+from harness.offtarget.launch import NotCovered, Request, runs_kernels, start
 from harness.offtarget.torch import host_tensors
 
 UNCOVERED = Code(
@@ -29,7 +29,7 @@ def launch(
     name: str,
     arguments: Mapping[str, Any],
     grid: tuple[int, ...] | None = None,
-    engine: Engine = Engine.EMULATION,
+    is_real: bool = False,
 ) -> bool:
     """Record one of aiter's kernels, and say whether to compute its result.
 
@@ -37,11 +37,20 @@ def launch(
     """
     host_tensors.refuse(name, arguments.items())
     described = {key: _describe(value) for key, value in arguments.items()}
-    return admit(lambda: trace.Launch("aiter", name, described, grid), engine)
+    request = Request(trace.Launch("aiter", name, described, grid))
+    # The caller does the work, so there is nothing to run here.
+    start(lambda: request, on_card=_nothing if is_real else None, emulate=_nothing)
+    return runs_kernels()
 
 
-def _describe(value: Any) -> str:
-    return trace.describe_tensor(value) if isinstance(value, torch.Tensor) else str(value)
+def _nothing() -> None:
+    pass
+
+
+def _describe(value: Any) -> trace.Argument:
+    if isinstance(value, torch.Tensor):
+        return trace.TensorType.of(value)
+    return value if type(value) in (bool, int, float) else str(value)
 
 
 def report_uncovered(what: str) -> None:

@@ -107,7 +107,7 @@ def _recording(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         arguments = {keys[i] if i < len(keys) else str(i): one for i, one in enumerate(args)}
         arguments |= kwargs
         is_launch = any(map(torch.is_tensor, arguments.values()))
-        if not is_launch or calls.launch(name, arguments, engine=launch.Engine.CARD):
+        if not is_launch or calls.launch(name, arguments, is_real=True):
             return function(*args, **kwargs)
         if returns == "None":
             return None

@@ -14,7 +14,6 @@ import torch
 from harness import overtime, trace
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import devices, launch
-from harness.offtarget.launch import Engine
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
 from harness.offtarget.torch import host_tensors
 
@@ -156,14 +155,17 @@ class _Executor:
         return self.signature.generate_execution_args(args, kwargs)
 
     def run_compiled_program(self, arguments: list[Any]) -> Any:
-        admitted = [self._admit(*described) for described in self.launches]
-        return self.native.run_compiled_program(arguments) if all(admitted) else None
+        for described in self.launches:
+            self._record(*described)
+        runs = self.native and launch.runs_kernels()
+        return self.native.run_compiled_program(arguments) if runs else None
 
-    def _admit(self, described: trace.Launch, findings: list[Finding]) -> bool:
+    def _record(self, described: trace.Launch, findings: list[Finding]) -> None:
         trace.report(*findings)
-        return launch.admit(
-            lambda: described, Engine.CARD if self.native else _not_run(described.name)
-        )
+        # The host function makes all of its launches at once, after they are recorded.
+        on_card = (lambda: None) if self.native else None
+        gap = None if self.native else _not_run(described.name)
+        launch.start(lambda: launch.Request(described), on_card=on_card, gap=gap)
 
 
 def _describe(function: Any, call: _KernelCall) -> tuple[trace.Launch, list[Finding]]:

@@ -62,12 +62,12 @@ with open(f"{{folder}}/gemm/{{name}}", "w") as file:
 """
     small, between, large = run(writes + PRESHUFFLED, 8, 12, 16)
     assert verdicts([small, between, large]) == ["pass", "fail", "fail"]
-    assert small.launches[0].arguments["BLOCK_SIZE_M"] == "8"
+    assert small.launches[0].arguments["BLOCK_SIZE_M"] == 8
     assert "no config for M=12" in between.findings[0].message
     assert large.findings[0].code == "aiter-resources"
     session.restart()
     [untouched] = run(PRESHUFFLED)
-    assert untouched.launches[0].arguments["BLOCK_SIZE_M"] == "32"
+    assert untouched.launches[0].arguments["BLOCK_SIZE_M"] == 32
 
 
 def test_a_row_added_with_pandas_at_the_boards_path_chooses_the_kernel(session, run):

@@ -99,7 +99,7 @@ def test_nothing_is_computed_while_launches_are_skipped():
     launch_directly(data, out, programs=1)
     seen = trace.collect()
     assert seen.skipped and not seen.emulated and not out.any()
-    assert seen.launches[0].arguments["BLOCK_SIZE_N"] == "64"
+    assert seen.launches[0].arguments["BLOCK_SIZE_N"] == 64
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_edits_to_a_looked_up_config_stay_for_that_shape():
     for _ in range(2):
         _get_config(3, 256, 256)[0]["BLOCK_SIZE_N"] //= 2
     assert torch.equal(gemm_a16wfp4(data[0], *mxfp4.quantise(data[1])), expected)
-    assert trace.collect().launches[0].arguments["BLOCK_SIZE_N"] == "32"
+    assert trace.collect().launches[0].arguments["BLOCK_SIZE_N"] == 32
     assert _get_config(2, 256, 256)[0]["BLOCK_SIZE_N"] == 128
 
 

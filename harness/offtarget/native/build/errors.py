@@ -1,13 +1,14 @@
 """Read a compiler's log: where it stops, and whether the board's compiler would stop there too."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from harness.findings import Place
 from harness.offtarget import devices
 from harness.offtarget.compat import release_of
-from harness.offtarget.native.build.lines import Line, place_of, text_of
+from harness.offtarget.native.build.lines import Line, place_in_file, place_of, text_of
 from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_compiled
 
@@ -24,6 +25,11 @@ _THIS_MACHINE = re.compile(
 _TORCH_LACKS = re.compile(r"\b(at|c10|torch)\b.*no member|(no|not a) member.*\b(at|c10|torch)\b")
 _PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
 _BOARDS_TORCH = {"amd": "2.10", "nvidia": "2.12"}
+
+
+def placed(error: BuildError, *places: Place | None, sought: str = "") -> BuildError:
+    """Return the error with the lines that it names, and any file that was not found."""
+    return BuildError(replace(error.finding, places=tuple(filter(None, places)), sought=sought))
 
 
 @dataclass
@@ -45,10 +51,13 @@ class Rejected(Exception):
     def explained(self) -> BuildError:
         line = self.line or self.own_line()
         code = f" at `{text_of(self.unit, line)[:120]}`" if line else ""
-        message = f"{place_of(self.unit, line)}: {self.compiler} stops{code}: {self.reason}"
+        place = place_of(self.unit, line)
+        is_elsewhere = line and not place_in_file(self.unit, line)
+        own = f" (line {line[1]} of {line[0]})" if line and is_elsewhere else ""
+        message = f"{place}{own}: {self.compiler} stops{code}: {self.reason}"
         if doubt := self.doubt or self._doubt(line):
-            return not_compiled(f"{message.rstrip('.')}. {doubt}")
-        return compile_error(message)
+            return placed(not_compiled(f"{message.rstrip('.')}. {doubt}"), place)
+        return placed(compile_error(message), place)
 
     def is_past_any_header(self) -> bool:
         """Whether the error would be the same whichever of torch's headers were used."""

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness import trace
+from harness.offtarget.callers import running_place
 from harness.offtarget.native.build import link
-from harness.offtarget.native.build.lines import place_of_call
+from harness.offtarget.native.build.errors import placed
 from harness.offtarget.native.build.tools import INCLUDE
 from harness.offtarget.native.build.units import DeviceCode, Unit
 from harness.offtarget.native.codes import BuildError, not_compiled
@@ -36,7 +37,8 @@ def compile_source(source: Source, options: Sequence[str]) -> tuple[DeviceCode, 
     wanted = sorted(name for name in unit.includes - set(unit.files) if name.startswith("hip/"))
     if wanted and not any(re.match("(-I|-isystem)?/opt/rocm", flag) for flag in flags):
         doubt = f"With no -I/opt/rocm/include, the board's hiprtc may not find {wanted[0]}."
-        trace.report(not_compiled(f"{place_of_call()}: {doubt}").finding)
+        place = running_place()
+        trace.report(placed(not_compiled(f"{place}: {doubt}"), place).finding)
     symbols = {source.expressions[int(index)]: x for index, x in _NAMING.findall(code.text)}
     return replace(code, text=_NAMING.sub("", code.text)), symbols
 
@@ -49,4 +51,5 @@ def _compile(unit: Unit) -> DeviceCode:
         as_hipcc = replace(unit, flags=(*unit.flags, "-include", "hip/hip_bf16.h"))
         link.compile_devices([as_hipcc])
         doubt = "hipcc takes it, but hiprtc includes fewer headers, and may not."
-        raise not_compiled(f"{str(error).rstrip('.')}. {doubt}") from None
+        doubted = not_compiled(f"{str(error).rstrip('.')}. {doubt}")
+        raise placed(doubted, *error.finding.places) from None

@@ -1,13 +1,12 @@
 """From a line of C++ back to the line of the Python file that holds it."""
 
 import re
-import sys
 from difflib import SequenceMatcher
 from functools import lru_cache
 from pathlib import Path
-from types import FrameType
 
-from harness.offtarget.callers import is_submissions
+from harness.findings import Place
+from harness.offtarget.callers import running_place
 from harness.offtarget.native.build.units import Unit
 
 Line = tuple[str, int]
@@ -17,35 +16,28 @@ Line = tuple[str, int]
 _SPELLING = re.compile(r"""^.*=\s*[rf]*("{3}|'{3})|[\s\\"']|(?<=\{)\{|(?<=\})\}""")
 
 
-def place_of(unit: Unit, line: Line | None) -> str:
-    """Return `file.py:12`. For source that is not in the file as it is, name its own line too."""
-    frame = _submission_frame()
-    if not frame:
-        return f"{line[0]}:{line[1]}" if line else unit.name
-    path = frame.f_code.co_filename
-    if not line:
-        return f"{path}:{frame.f_lineno}"
-    python = Path(path).read_text("utf-8", errors="replace")
-    if number := _python_lines(unit.files[line[0]], python).get(line[1]):
-        return f"{path}:{number}"
-    return f"{path}:{frame.f_lineno} (line {line[1]} of {line[0]})"
+def place_of(unit: Unit, line: Line | None) -> Place:
+    """Return the Python line that holds a line of C++, or else the one that is running."""
+    return place_in_file(unit, line) or running_place() or Place(*line or (unit.name, 1))
 
 
-def place_of_call() -> str:
+def place_in_file(unit: Unit, line: Line | None) -> Place | None:
+    """Return the Python line that holds a line of C++, if the file has that source as it is."""
+    running = running_place()
+    if not (line and running and Path(running.file).exists()):
+        return None
+    python = Path(running.file).read_text("utf-8", errors="replace")
+    number = _python_lines(unit.files[line[0]], python).get(line[1])
+    return Place(running.file, number) if number else None
+
+
+def place_of_call() -> Place | None:
     """Return the submission's line that is running."""
-    frame = _submission_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "submission"
+    return running_place()
 
 
 def text_of(unit: Unit, line: Line) -> str:
     return "".join(unit.files[line[0]].split("\n")[line[1] - 1 : line[1]]).strip()
-
-
-def _submission_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and not (is_submissions(frame) and Path(frame.f_code.co_filename).exists()):
-        frame = frame.f_back
-    return frame
 
 
 @lru_cache(16)
