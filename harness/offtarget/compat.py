@@ -1,6 +1,7 @@
-"""All that Kettle takes from inside torch and Triton, and the versions that it is tested with.
+"""What the hooks take from inside torch and Triton, and the versions that Kettle is tested with.
 
-A private name is imported from here by its key in `PRIVATE_NAMES`, and loaded only then.
+A private name is imported from here by its key in `PRIVATE_NAMES`, and loaded only then. Those
+that the Triton engine needs are in `emulate/tiles/internals.py`.
 """
 
 import pkgutil
@@ -14,9 +15,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-TESTED = {"torch": ("2.10", "2.11", "2.12"), "triton": ("3.6", "3.7")}
+TESTED = {"torch": ("2.10", "2.11", "2.12", "2.13", "2.14"), "triton": ("3.6", "3.7", "3.8")}
 
-_FRONT_END = "triton.compiler.code_generator"
 PRIVATE_NAMES = {
     "BackendCompilerFailed": "torch._dynamo.exc:BackendCompilerFailed",
     "FakeTensorConverter": "torch._subclasses.fake_tensor:FakeTensorConverter",
@@ -45,6 +45,7 @@ PRIVATE_NAMES = {
     ),
     "use_idle_device_guard": "torch._C:_ensureCUDADeviceGuardSet",
     "compile_cuda_kernel": "torch.cuda:_compile_kernel",
+    "cuda_arch_flags": "torch.utils.cpp_extension:_get_cuda_arch_flags",
     "default_device": "torch.utils._device",
     "device_constructors": "torch.utils._device:_device_constructors",
     "flop_formulas": "torch.utils.flop_counter:flop_registry",
@@ -58,18 +59,11 @@ PRIVATE_NAMES = {
     "start_cuda": "torch.cuda:_lazy_init",
     "storage_use_count": "torch._C:_storage_Use_Count",
     "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",
-    "apply_binary_method": f"{_FRONT_END}:CodeGenerator._apply_binary_method",
-    "apply_to_tuple_values": f"{_FRONT_END}:_apply_to_tuple_values",
     "bench_config": "triton.runtime.autotuner:Autotuner._bench",
-    "binary_methods": f"{_FRONT_END}:CodeGenerator._method_name_for_bin_op",
-    "boolean_methods": f"{_FRONT_END}:CodeGenerator._method_name_for_bool_op",
-    "ir": "triton._C.libtriton:ir",
     "libtriton": "triton._C.libtriton",
-    "normalize_tuple": "triton.language.core:_normalize_tuple",
     "pack_args": "triton.runtime.jit:JITFunction._pack_args",
     "scratch_allocator": "triton.runtime._allocation:_allocator",
     "triton_type_of": "triton._utils:canonicalize_dtype",
-    "unwrap_if_constexpr": "triton.language.core:_unwrap_if_constexpr",
 }
 
 
@@ -104,11 +98,6 @@ def storage_id(tensor: Any) -> int:
 def set_launcher(kernel: Any, launcher: Callable[..., None]) -> None:
     """Make a compiled Triton kernel count as loaded, and launch through `launcher`."""
     kernel._run = launcher
-
-
-def returns_constants() -> bool:
-    """Whether a number that a Triton helper returns stays a constant. Until 3.6 it did not."""
-    return release_of(sys.modules["triton"].__version__) != "3.6"
 
 
 def release_of(version: str) -> str:

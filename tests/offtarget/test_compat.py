@@ -25,7 +25,9 @@ def test_no_other_module_uses_a_private_name():
         f"{path.name}: {line}"
         for path in (ROOT / "harness").rglob("*.py")
         for line in path.read_text().splitlines()
-        if path.name != "compat.py" and PRIVATE.search(line) and "aiter.ops" not in line
+        if path.name not in ("compat.py", "internals.py")
+        and PRIVATE.search(line)
+        and "aiter.ops" not in line
     ]
     assert lines == []
 
@@ -51,7 +53,7 @@ def test_an_untested_triton_is_refused_only_where_it_is_used(tmp_path, monkeypat
             for text in (in_torch, in_triton)
         )
     assert (right.verdict, refused.verdict) == ("pass", "unchecked")
-    assert "triton 3.9.0, and Kettle is tested only with 3.6 to 3.7" in refused.findings[0].message
+    assert "triton 3.9.0, and Kettle is tested only with 3.6 to 3.8" in refused.findings[0].message
 
 
 def test_a_module_is_patched_when_it_is_imported_and_not_before(tmp_path, monkeypatch):

@@ -10,29 +10,30 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.compiler import make_backend
+from triton.compiler import CompiledKernel, make_backend
 from triton.runtime.jit import JITFunction
 
 from harness import overtime
 from harness.emulate.checks import faults
+from harness.emulate.tiles import lines
+from harness.emulate.tiles.bounds import Guard
 from harness.emulate.tiles.builder import Builder
-from harness.emulate.tiles.memory import Habits, Memory, StartOver
+from harness.emulate.tiles.internals import normalize_tuple
+from harness.emulate.tiles.memory import Memory, StartOver, Watchlist
 from harness.emulate.tiles.ordering import Program
 from harness.emulate.tiles.races import Detector
-from harness.emulate.tiles.regions import Regions
-from harness.emulate.tiles.scheduler import Deadlock, Scheduler
+from harness.emulate.tiles.scheduler import Deadlock, Scheduler, Waiter
 from harness.emulate.tiles.semantic import Semantic
 from harness.emulate.tiles.source import Source
 from harness.emulate.tiles.walker import Walker
-from harness.findings import Code, Finding, Severity
-from harness.offtarget import devices, launch
-from harness.offtarget.compat import normalize_tuple
-from harness.offtarget.triton import bounds
-from harness.offtarget.triton.compiler import Build
+from harness.findings import Code, Finding, Place, Severity
+from harness.gpus import Gpu
+from harness.trace import Order
 
 NOT_INTERPRETED = Code(
     "triton-interpreter",
@@ -46,60 +47,64 @@ MISALIGNED_DESCRIPTOR = Code(
     "A tensor descriptor has a base, stride or offset that is not a multiple of 16 bytes.",
     "Use pointers for such shapes, or pad the rows.",
 )
-_WITH_TMA = ("sm_90", "sm_100")
 _LONGEST_LAUNCH_S = overtime.MOST_S / 3
 _SAMPLE_S = 3
 
-_habits: dict[str, Habits] = {}
+_watchlists: dict[str, Watchlist] = {}
 
 
-def habits_of(function: JITFunction) -> Habits:
+def watchlist_of(function: JITFunction) -> Watchlist:
     """Return what any launch of this source has been seen to do."""
-    return _habits.setdefault(function.cache_key, Habits())
+    return _watchlists.setdefault(function.cache_key, Watchlist())
 
 
 class Interpreter:
     """Runs the launches of one compiled kernel."""
 
-    def __init__(self, build: Build) -> None:
-        self.build, self._function = build, build.kernel.src.fn
-        metadata = build.kernel.metadata
+    def __init__(self, kernel: CompiledKernel, gpu: Gpu, resident_programs: int) -> None:
+        """`resident_programs` is how many of its programs `gpu` holds at once."""
+        self.kernel, self.gpu, self.resident_programs = kernel, gpu, resident_programs
+        self._function, metadata = kernel.src.fn, kernel.metadata
+        self.barrier_lines = lines.barrier_lines(kernel)
         backend = make_backend(metadata.target)
         chosen = {"debug": metadata.debug, "launch_pdl": getattr(metadata, "launch_pdl", False)}
         options = replace(backend.parse_options(chosen), sanitize_overflow=False)
         self.options = options
         self._builder = Builder(options, backend.get_module_map())
-        self._walker = Walker(Semantic(self._builder), build.barrier_lines)
-        self.habits = habits_of(self._function)
+        self._walker = Walker(Semantic(self._builder), self.barrier_lines)
+        self.watchlist = watchlist_of(self._function)
+
+    @cached_property
+    def live_lines(self) -> set[Place]:
+        return lines.live_lines(self.kernel)
 
     def source_of(self, function: JITFunction) -> Source:
         return self._walker.source_of(function)
 
-    def launch(self, grid: tuple[int, ...], values: tuple) -> None:
+    def launch(self, grid: tuple[int, ...], values: tuple, order: Order) -> Finding | None:
+        """Run a launch and report its faults. Return what kept it from ending, if anything did."""
         try:
             if self._function.is_gluon():
                 raise NotImplementedError("Gluon")
-            while not self._attempt(grid, values):
+            while not self._attempt(grid, values, order):
                 pass
         except Deadlock as deadlock:
-            launch.abandon(_explain(deadlock))
+            return _explain(deadlock, self.gpu)
         except Exception as error:
-            where = (
-                self._builder.site.where
-                if hasattr(self._builder, "site")
-                else self._function.__name__
-            )
-            launch.abandon(_finding_for(error, where))
+            site = getattr(self._builder, "site", None)
+            where = site.where if site else lines.definition_of(self._function)
+            return _finding_for(error, where, self.gpu)
         finally:
             self._walker.frames = []  # they would keep the last values alive
+        return None
 
-    def _attempt(self, grid: tuple[int, ...], values: tuple) -> bool:
+    def _attempt(self, grid: tuple[int, ...], values: tuple, order: Order) -> bool:
         """Run the whole grid and return True, or undo what ran and return False."""
         builder, walker, function = self._builder, self._walker, self._function
         named = dict(zip(function.arg_names, values, strict=True))
-        builder.memory = memory = self._memory_for(grid, named)
+        builder.memory = memory = self._memory_for(grid, named, order)
         builder.grid_dim = grid
-        signature = self.build.kernel.src.signature
+        signature = self.kernel.src.signature
         arguments = [_argument(walker.semantic, x, signature[x], named[x]) for x in named]
         memory.watch_known_writes()
         pace, (width, height, _) = _Pace(math.prod(grid)), grid
@@ -114,13 +119,13 @@ class Interpreter:
         def pause(ready: Callable[[], bool], stuck: bool) -> None:
             walker.recorder.give_up()
             site, state = builder.site, (memory.program, memory.readings, walker.frames)
-            who = f"{site.where}: in {function.__name__}, {memory.detector.name_of(memory.program)}"
-            scheduler.pause(ready, who if stuck else None)
+            who = f"in {function.__name__}, {memory.detector.name_of(memory.program)}"
+            scheduler.pause(ready, Waiter(site.where, who) if stuck else None)
             memory.program, memory.readings, walker.frames = state
             builder.grid_idx, builder.site = memory.program.id, site
 
         builder.pause = pause
-        scheduler = Scheduler(pace.programs, memory.order, self.resident_programs(), run)
+        scheduler = Scheduler(pace.programs, memory.order, self.resident_programs, run)
         builder.wake_waiter = scheduler.wake_waiter
         try:
             with np.errstate(all="ignore"):
@@ -133,23 +138,15 @@ class Interpreter:
             memory.forget()
         return True
 
-    def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any]) -> Memory:
-        name, builder, build = self._function.__name__, self._builder, self.build
+    def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any], order: Order) -> Memory:
+        name, builder, metadata = self._function.__name__, self._builder, self.kernel.metadata
 
         def is_compiled() -> bool:
-            return bool(builder.site.source.lines_of(builder.site.statement) & build.live_lines)
+            return bool(builder.site.source.lines_of(builder.site.statement) & self.live_lines)
 
-        guard = bounds.Guard(name, arguments, lambda: builder.site.where, is_compiled)
-        metadata = build.kernel.metadata
+        guard = Guard(name, arguments, lambda: builder.site.where, is_compiled)
         wave = metadata.target.warp_size if metadata.num_warps > 1 else sys.maxsize
-        detector = Detector(name, grid, wave, self._builder.amd, launch.alternative().order)
-        return Memory(Regions(guard), detector, self.habits)
-
-    def resident_programs(self) -> int:
-        gpu, each = devices.target(), self.build.figures.occupancy or 1
-        if gpu.vendor == "amd":  # the figure is waves per SIMD, and a CU has four
-            each = max(1, each * 4 // self.build.kernel.metadata.num_warps)
-        return each * gpu.compute_units
+        return Memory(guard, Detector(name, grid, wave, builder.amd, order), self.watchlist)
 
 
 class _Pace:
@@ -175,21 +172,23 @@ class _Pace:
             )
 
 
-def _finding_for(error: Exception, where: str) -> Finding:
+def _finding_for(error: Exception, where: Place, gpu: Gpu) -> Finding:
     is_misaligned = isinstance(error, AssertionError) and "16-byte aligned" in str(error)
-    if is_misaligned and devices.target().arch in _WITH_TMA:
-        return MISALIGNED_DESCRIPTOR(f"{where}: a tensor descriptor's {error}.")
+    if is_misaligned and gpu.has_clusters:
+        return MISALIGNED_DESCRIPTOR(f"{where}: a tensor descriptor's {error}.", where)
     # The kernel has compiled, so whatever else went wrong here is not the submission's fault.
     missing = error if isinstance(error, NotImplementedError) else f"this line ({error!r})"
-    return NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}.")
+    return NOT_INTERPRETED(f"{where}: the interpreter cannot run {missing}.", where)
 
 
-def _explain(deadlock: Deadlock) -> Finding:
+def _explain(deadlock: Deadlock, gpu: Gpu) -> Finding:
+    where, who = deadlock.waiter
     if not deadlock.unstarted:
-        return faults.DEADLOCK(f"{deadlock.waiter} waits for a value that it will never read.")
+        return faults.DEADLOCK(f"{where}: {who} waits for a value that it will never read.", where)
     return faults.DEADLOCK(
-        f"{deadlock.waiter} waits, as do all {deadlock.running:,} programs that the"
-        f" {devices.target().name} holds at once, so the other {deadlock.unstarted:,} never start."
+        f"{where}: {who} waits, as do all {deadlock.running:,} programs that the {gpu.name} holds"
+        f" at once, so the other {deadlock.unstarted:,} never start.",
+        where,
     )
 
 
@@ -204,6 +203,8 @@ def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> A
         return normalize_tuple(value) if isinstance(value, tuple) else tl.constexpr(value)
     dtype = tl.str_to_ty(kind, None)
     if kind.startswith("tensordesc"):
+        if getattr(value, "round_f32_to_tf32", False):
+            raise NotImplementedError("a descriptor that rounds to TF32")
         base = semantic.pointer(name, value.base, tl.pointer_type(dtype.block_type.element_ty))
         sizes = (
             list(map(tl.constexpr, x)) for x in (value.shape, value.strides, value.block_shape)

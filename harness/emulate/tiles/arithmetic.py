@@ -10,7 +10,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder
 
 from harness.emulate.tiles.floats import Handle, decode, encode, storage_of
-from harness.offtarget.compat import ir
+from harness.emulate.tiles.internals import ir
 
 Operation = Callable[..., Any]
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -93,6 +93,7 @@ _LIBDEVICE: dict[str, Operation] = {
 class Arithmetic(InterpreterBuilder):
     amd: bool
 
+    create_fneg = _on_floats(np.negative)
     create_fadd = _on_floats(np.add)
     create_fsub = _on_floats(np.subtract)
     create_fmul = _on_floats(np.multiply)

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import BlockPointerHandle, TensorDescHandle
+from triton.runtime.interpreter import TensorDescHandle
 
 from harness import trace
 from harness.emulate.tiles import matrices
 from harness.emulate.tiles.arithmetic import Arithmetic, unsigned
 from harness.emulate.tiles.floats import Handle, storage_of
+from harness.emulate.tiles.internals import ir
 from harness.emulate.tiles.memory import Change, Memory
 from harness.emulate.tiles.ordering import Lanes
 from harness.emulate.tiles.races import Access, Kind
 from harness.emulate.tiles.source import Site
 from harness.emulate.tiles.waiting import Pause
 from harness.findings import Code, Severity
-from harness.offtarget.compat import ir
 from harness.trace import Order
 
 FALSE_HINT = Code(
@@ -27,6 +27,7 @@ FALSE_HINT = Code(
     "What `tl.assume`, `multiple_of`, `max_contiguous` or `max_constancy` tells the compiler is"
     " false, so the compiled kernel may compute anything.",
     "Remove the hint or correct it.",
+    by_luck=True,
 )
 FAILED_ASSERTION = Code(
     "triton-assert",
@@ -122,7 +123,7 @@ class Builder(Arithmetic):
         return bool(pointers.data.size <= self.memory.detector.wave)
 
     def _release(self, access: Access, pointers: Handle) -> None:
-        if self.memory.habits.synchronises:
+        if self.memory.watchlist.synchronises:
             access.published = access.program.release(scalar=self._is_one_warps(pointers))
 
     def _load(
@@ -271,8 +272,9 @@ class Builder(Arithmetic):
         return before
 
     # Triton computes the addresses of block pointers and descriptors in unsigned arithmetic.
+    # From 3.8 on, a block pointer never reaches the builder.
 
-    def create_make_block_ptr(self, base: Handle, *layout: Any) -> BlockPointerHandle:
+    def create_make_block_ptr(self, base: Handle, *layout: Any) -> Any:
         return super().create_make_block_ptr(Handle(base.data.view(np.uint64), base.dtype), *layout)
 
     def create_make_tensor_descriptor(self, base: Handle, *layout: Any) -> TensorDescHandle:
@@ -280,7 +282,7 @@ class Builder(Arithmetic):
         return super().create_make_tensor_descriptor(base, *layout)
 
     def create_tensor_pointer_load(
-        self, block: BlockPointerHandle, checked: list[int], padding: Any, *hints: Any
+        self, block: Any, checked: list[int], padding: Any, *hints: Any
     ) -> Handle:
         return self._padded_load(padding, *block.materialize_pointers(checked), *hints)
 
@@ -309,18 +311,19 @@ class Builder(Arithmetic):
             self._report_false(contradiction.__name__, f": {cause}")
 
     def _report_false(self, hint: str, cause: str) -> None:
-        guard = self.memory.regions.guard
-        if (key := (guard.where(), hint, FALSE_HINT.name)) not in guard.reported:
+        guard = self.memory.guard
+        where = guard.where()
+        if (key := (where, hint, FALSE_HINT.name)) not in guard.reported:
             guard.reported.add(key)
             who = self.memory.detector.name_of(self.memory.program)
             trace.report(
-                FALSE_HINT(f"{key[0]}: tl.{hint} is false in {guard.kernel}, {who}{cause}.")
+                FALSE_HINT(f"{where}: tl.{hint} is false in {guard.kernel}, {who}{cause}.", where)
             )
 
     def create_assert(self, condition: Handle, message: str) -> None:
         if not condition:
-            guard = self.memory.regions.guard
-            trace.report(FAILED_ASSERTION(f"{guard.where()}: {guard.kernel} asserts: {message}"))
+            where, kernel = self.site.where, self.memory.detector.kernel
+            trace.report(FAILED_ASSERTION(f"{where}: {kernel} asserts: {message}", where))
 
 
 def _size_at(pointers: Handle) -> int:

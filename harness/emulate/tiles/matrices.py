@@ -6,10 +6,10 @@ import numpy as np
 import triton.language as tl
 
 from harness.emulate.tiles.floats import Handle, decode, encode
-from harness.offtarget.compat import ir
+from harness.emulate.tiles.internals import ir
+from harness.mxfp4 import E2M1_VALUES
 
-_MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
-_CODES = np.concatenate([_MAGNITUDES, -_MAGNITUDES])
+_CODES = np.array(E2M1_VALUES, np.float32)
 _BYTES = np.arange(256)
 # Both values of a byte in one word, so that one lookup decodes two.
 _PAIRS = np.stack([_CODES[_BYTES & 15], _CODES[_BYTES >> 4]], axis=-1).view(np.uint64).ravel()

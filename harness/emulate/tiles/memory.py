@@ -11,11 +11,12 @@ from functools import partial
 
 import numpy as np
 
+from harness.emulate.checks import garbage
+from harness.emulate.tiles.bounds import Guard
 from harness.emulate.tiles.ordering import Program
 from harness.emulate.tiles.races import COMMUTING, Access, Detector, History, Kind
-from harness.emulate.tiles.regions import Region, Regions
+from harness.emulate.tiles.regions import Part, Region, Regions
 from harness.emulate.tiles.shadow import Shadow
-from harness.offtarget.triton import bounds
 from harness.trace import Order
 
 Change = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -27,15 +28,17 @@ _MOST_DELAYED = 4096
 
 
 class StartOver(Exception):
-    """The launch has shown a habit that had to be watched for from its start."""
+    """The kernel has done something that had to be watched for from the start of the launch."""
 
 
 @dataclass
-class Habits:
+class Watchlist:
     """What a kernel has been seen to do. Watching for nothing else keeps most loads free."""
 
     writes: set[str] = field(default_factory=set)
     synchronises: bool = False
+    leaves_views: bool = False
+    """It reaches the memory beside an argument that is a view of a larger tensor."""
 
 
 @dataclass(eq=False)
@@ -47,10 +50,11 @@ class _Delayed:
 
 
 class Memory:
-    def __init__(self, regions: Regions, detector: Detector, habits: Habits) -> None:
-        self.regions, self.detector, self.habits = regions, detector, habits
+    def __init__(self, guard: Guard, detector: Detector, watchlist: Watchlist) -> None:
+        self.guard, self.detector, self.watchlist = guard, detector, watchlist
+        self.regions = Regions(watchlist.leaves_views)
         self.order = detector.order
-        detector.synchronises = habits.synchronises
+        detector.synchronises = watchlist.synchronises
         self.program = Program((0, 0, 0))
         self.readings: list[Reading] | None = None
         """Collected while a `while` loop runs."""
@@ -58,7 +62,7 @@ class Memory:
 
     def watch_known_writes(self) -> None:
         for region in self.regions:
-            if region.name in self.habits.writes:
+            if region.name in self.watchlist.writes:
                 self._watch(region)
 
     def restore(self) -> None:
@@ -70,24 +74,34 @@ class Memory:
     def forget(self) -> None:
         """Let go of the tensors now. The launch's closures are a cycle, which is collected late."""
         self.regions.clear()
-        self.regions.guard.arguments.clear()
+        self.guard.arguments.clear()
         self._delayed.clear()
         self.detector.place = str
 
     def expect_synchronisation(self) -> None:
-        if not self.habits.synchronises:
-            self.habits.synchronises = True
+        if not self.watchlist.synchronises:
+            self.watchlist.synchronises = True
             raise StartOver
+
+    def _resolve(self, addresses: np.ndarray, dtype: type, writing: bool) -> list[Part]:
+        """Split flat addresses by region. Stray lanes are reported and left out."""
+        parts, strays = self.regions.resolve(addresses, dtype)
+        for region, offsets in strays:
+            if region.storage_holds_any(offsets, dtype):
+                self.watchlist.leaves_views = True
+                raise StartOver
+            self.guard.report(region.name, region.tensor, offsets - region.before_tensor, writing)
+        return parts
 
     def load(
         self, addresses: np.ndarray, dtype: type, describe: Callable[[], Access]
     ) -> np.ndarray:
         """Read the values at `addresses`, which is flat and not empty."""
-        parts = self.regions.resolve(addresses, dtype, writing=False)
+        parts = self._resolve(addresses, dtype, writing=False)
         if len(parts) == 1 and parts[0][2] is None:
             values = self._load(*parts[0][:2], dtype, describe)
         else:
-            values = bounds.garbage(addresses.size, dtype)
+            values = garbage.values(addresses.size, dtype)
             for region, offsets, lanes in parts:
                 values[lanes] = self._load(region, offsets, dtype, describe)
         if self.readings is not None:
@@ -146,7 +160,7 @@ class Memory:
 
     def store(self, addresses: np.ndarray, values: np.ndarray, access: Access) -> None:
         bits = values.view(f"u{values.itemsize}")
-        for region, offsets, lanes in self.regions.resolve(addresses, bits.dtype.type, True):
+        for region, offsets, lanes in self._resolve(addresses, bits.dtype.type, True):
             self._store(region, offsets, bits if lanes is None else bits[lanes], access)
 
     def _store(self, region: Region, offsets: np.ndarray, bits: np.ndarray, store: Access) -> None:
@@ -158,7 +172,7 @@ class Memory:
         if store.program.loads_since_barrier:
             early = self._show(region, offsets, width, self.detector.overtakes, store, changed)
             if late and early is not None:  # what the other warp then computes cannot be known
-                bits = np.where(early, bounds.garbage(len(bits), bits.dtype.type), bits)
+                bits = np.where(early, garbage.values(len(bits), bits.dtype.type), bits)
         lost = self._show(region, offsets, width, self.detector.store, store, changed)
         if lost is not None:
             bits = np.where(lost, old, bits)
@@ -174,8 +188,8 @@ class Memory:
         self, addresses: np.ndarray, dtype: type, change: Change, atomic: Access
     ) -> np.ndarray:
         """Atomically replace each value by `change(old, lanes)`, and return the old ones."""
-        before = bounds.garbage(addresses.size, dtype)
-        for region, offsets, some in self.regions.resolve(addresses, dtype, writing=True):
+        before = garbage.values(addresses.size, dtype)
+        for region, offsets, some in self._resolve(addresses, dtype, writing=True):
             self._watch(region)
             lanes = np.arange(addresses.size) if some is None else some
             if self.order is Order.REVERSED:
@@ -231,11 +245,11 @@ class Memory:
     def _watch(self, region: Region) -> None:
         span = region.span
         if span.shadow is None:
-            self.habits.writes.add(region.name)
+            self.watchlist.writes.add(region.name)
             if span.was_read:
                 raise StartOver
             span.shadow, span.at_launch = Shadow(span.size), span.data.copy()
-            polls_late = self.order is Order.REVERSED and self.habits.synchronises
+            polls_late = self.order is Order.REVERSED and self.watchlist.synchronises
             span.earlier = span.data.copy() if self.order is Order.LATE or polls_late else None
 
     def _show(
@@ -283,7 +297,7 @@ class Memory:
         """Return a quick test of whether a program that waits would now read something else."""
         watched = []
         for addresses, values in readings:
-            for region, offsets, lanes in self.regions.resolve(addresses, values.dtype.type, False):
+            for region, offsets, lanes in self._resolve(addresses, values.dtype.type, False):
                 seen = values if lanes is None else values[lanes]
                 watched.append((region, region.view(values.dtype.type), offsets, seen.tobytes()))
 

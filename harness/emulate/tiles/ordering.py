@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.findings import Place
+
 
 class Stretches:
     """A set of stretches: the union of its parts, or a new stretch if it has none.
@@ -65,7 +67,7 @@ class Lanes:
         return in_same_lane < min(self.active, other.active)
 
 
-Route = tuple[str, str, str]
+Route = tuple[Place, str, Place]
 """How values reach a program: the line that stores them, their tensor, and the line that polls."""
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from harness import trace
 from harness.emulate.checks import faults
 from harness.emulate.tiles.ordering import NOTHING, Lanes, Program, Stretches
+from harness.findings import Place
 from harness.trace import Order
 
 COMMUTING = frozenset({"ADD", "FADD", "MIN", "MAX", "UMIN", "UMAX", "AND", "OR", "XOR"})
@@ -31,7 +32,7 @@ class Kind(StrEnum):
 class Access:
     kind: Kind
     program: Program
-    where: str
+    where: Place
     lanes: Lanes
     stretch: Stretches
     cached: bool = False

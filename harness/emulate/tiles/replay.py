@@ -18,12 +18,12 @@ _VARIES = (*_EFFECTS, "print", "program", "step")
 """A builder's method with one of these in its name is no function of its arguments alone."""
 
 
-class Unkeyed(Exception):
+class NotReplayable(Exception):
     """A value is of a kind whose type and constants cannot be told apart from its contents."""
 
 
 @dataclass(frozen=True)
-class _Step:
+class _BuilderCall:
     method: Callable[..., Any]
     arguments: tuple
     results: Any
@@ -35,7 +35,7 @@ class _Recording:
 
     def __init__(self, builder: Any, inputs: list[Any]) -> None:
         self.builder, self.inputs = builder, inputs
-        self.steps: list[_Step] = []
+        self.steps: list[_BuilderCall] = []
         self.variables = {id(handle) for handle in inputs}
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +48,7 @@ class _Recording:
             site = self.builder.site if varies else None
             results = method(*arguments)
             if varies or any(id(leaf) in self.variables for leaf in _leaves(arguments)):
-                self.steps.append(_Step(method, arguments, results, site))
+                self.steps.append(_BuilderCall(method, arguments, results, site))
                 self.variables.update(id(leaf) for leaf in _leaves(results) if leaf is not None)
             return results
 
@@ -115,7 +115,7 @@ class Recorder:
         outputs: list[Any] = []
         try:
             key_of(result, outputs)
-        except Unkeyed:
+        except NotReplayable:
             repeatable = False
         return result, Replay(recording.as_function(outputs), result) if repeatable else None
 
@@ -148,9 +148,11 @@ def key_of(value: Any, handles: list[Any]) -> Any:
         return kind, str(value)  # 1, 1.0, True and -0.0 all differ
     if kind is tl.core.slice:
         return kind, *[key_of(end, []) for end in (value.start, value.stop, value.step)]
+    if _is_aggregate(kind):
+        return kind, key_of(list(vars(value).values()), handles)
     if callable(value) and not hasattr(value, "__self__"):
         return value
-    raise Unkeyed
+    raise NotReplayable
 
 
 def holding(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -166,9 +168,18 @@ def holding(value: Any, replace: Callable[[Any], Any]) -> Any:
         twin = object.__new__(tl.tuple)
         twin.__dict__.update(value.__dict__, values=holding(value.values, replace))
         return twin
+    if _is_aggregate(kind):
+        twin = object.__new__(kind)
+        twin.__dict__.update({name: holding(x, replace) for name, x in vars(value).items()})
+        return twin
     if kind is tl.constexpr and type(value.value) in (tl.tensor, tl.tuple, tuple, list):
         return tl.constexpr(holding(value.value, replace))
     return value
+
+
+def _is_aggregate(kind: type) -> bool:
+    """Whether it is a record of other values, as a block pointer is from Triton 3.8 on."""
+    return hasattr(kind, "__triton_aggregate__")
 
 
 def with_own_handles(value: Any) -> Any:

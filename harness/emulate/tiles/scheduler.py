@@ -11,7 +11,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from harness.findings import Place
 from harness.trace import Order
 
 _TOGETHER = 64
@@ -19,10 +21,15 @@ _TOGETHER = 64
 _LATELY = 8
 
 
+class Waiter(NamedTuple):
+    where: Place
+    who: str
+
+
 class Deadlock(Exception):
     """Every running program waits, and no other can start."""
 
-    def __init__(self, waiter: str, running: int, unstarted: int) -> None:
+    def __init__(self, waiter: Waiter, running: int, unstarted: int) -> None:
         self.waiter, self.running, self.unstarted = waiter, running, unstarted
 
 
@@ -33,8 +40,8 @@ class _Unwound(BaseException):
 @dataclass(eq=False)
 class _Paused:
     ready: Callable[[], bool]
-    waiter: str | None
-    """Says who waits and where. None if the program may yet go on by itself."""
+    waiter: Waiter | None
+    """None if the program may yet go on by itself."""
     baton: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
 
 
@@ -64,7 +71,7 @@ class Scheduler:
         if self._error:
             raise self._error
 
-    def pause(self, ready: Callable[[], bool] = lambda: True, waiter: str | None = None) -> None:
+    def pause(self, ready: Callable[[], bool] = lambda: True, waiter: Waiter | None = None) -> None:
         """Let other programs run, until `ready`."""
         paused = _Paused(ready, waiter)
         self._paused.append(paused)
@@ -135,7 +142,8 @@ class Scheduler:
         chosen = chosen or next((p for p in reversed(self._paused) if p.waiter is None), None)
         if not chosen:
             unstarted = self._count - len(self._started)
-            raise Deadlock(str(self._paused[0].waiter), len(self._paused), unstarted)
+            waiter = next(paused.waiter for paused in self._paused if paused.waiter)
+            raise Deadlock(waiter, len(self._paused), unstarted)
         self._paused.remove(chosen)
         return chosen
 

@@ -16,7 +16,7 @@ from harness.emulate.tiles.replay import Recorder, Replay
 Columns = list[np.ndarray]
 
 
-class _Region:
+class _CombiningBlock:
     """Plays the builder, operation and block that `tl.reduce` writes its combining function into.
 
     The block's scalar arguments hold whole arrays, so one pass combines many pairs at once.
@@ -31,7 +31,7 @@ class _Region:
 
     create_scan_ret = create_reduce_ret
 
-    def _itself(self, *_: Any) -> "_Region":
+    def _itself(self, *_: Any) -> "_CombiningBlock":
         return self
 
     get_region = create_block_with_parent = get_insertion_point = restore_insertion_point = _itself
@@ -60,8 +60,8 @@ class _Combiner:
         ]
 
     def _walk(self, handles: list[Handle]) -> list[tl.tensor]:
-        region, recording = _Region(handles), self._semantic.builder
-        for name in _REGION_METHODS:
+        region, recording = _CombiningBlock(handles), self._semantic.builder
+        for name in _BLOCK_METHODS:
             for builder in (recording, recording.builder):
                 setattr(builder, name, getattr(region, name))
         self._build(region)
@@ -133,7 +133,7 @@ class Semantic(TritonSemantic):
         return x
 
 
-_REGION_METHODS = (
+_BLOCK_METHODS = (
     "create_block_with_parent",
     "create_reduce_ret",
     "create_scan_ret",

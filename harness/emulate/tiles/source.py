@@ -3,13 +3,12 @@
 import ast
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+from triton.runtime.jit import JITFunction
 
-from harness.offtarget.triton.errors import is_library
-from harness.offtarget.triton.lines import Line
+from harness.emulate.tiles import lines
+from harness.findings import Place
 
 
 class Run(ast.AST):
@@ -25,32 +24,35 @@ class Run(ast.AST):
 class Source:
     function: JITFunction
     globals: dict[str, Any]
-    barrier_lines: set[Line]
+    barrier_lines: set[Place]
 
     def __post_init__(self) -> None:
         definition = self.function.parse().body[0]
-        path, first = get_jit_fn_file_line(self.function)
+        first = lines.definition_of(self.function)
         self.text: str = self.function.src
         self.body: list[ast.stmt] = definition.body
-        self.file, self.lines_before = Path(path).name, first - 1
-        self.is_own = not is_library(path)
+        self.file, self.lines_before = first.file, first.line - 1
+        self.places = [
+            Place(self.file, self.lines_before + n) for n in range(definition.end_lineno + 1)
+        ]
+        """By the line's number within the function."""
+        self.is_own = lines.is_own(self.function)
         """False for Triton's and Kettle's helpers, whose lines would not help the author."""
         statements = (node for node in ast.walk(definition) if isinstance(node, ast.stmt))
         self.barriers = {x for x in statements if self.lines_of(x) & self.barrier_lines}
         """The statements at which the compiled code has all warps meet."""
 
-    def lines_of(self, statement: ast.stmt) -> set[Line]:
+    def lines_of(self, statement: ast.stmt) -> set[Place]:
         """Return a statement's lines, without those of its body."""
         body = getattr(statement, "body", None)
         end = body[0].lineno - 1 if body else statement.end_lineno or 0
-        numbers = range(statement.lineno, max(statement.lineno, end) + 1)
-        return {(self.file, self.lines_before + number) for number in numbers}
+        return set(self.places[statement.lineno : max(statement.lineno, end) + 1])
 
 
 class Site(NamedTuple):
     """The place that is running."""
 
-    where: str
+    where: Place
     """The innermost line of the submission."""
     source: Source
     statement: ast.stmt

@@ -45,7 +45,7 @@ class Loop:
         may_wait = self._idle_rounds % _PATIENCE == 0 if idle else self._rounds % _FAIRNESS == 0
         if self._sight.held:
             self._let_a_store_arrive(idle)
-        elif stuck or (may_wait and memory.habits.synchronises):
+        elif stuck or (may_wait and memory.watchlist.synchronises):
             changed = memory.watch_for_change(readings)
             # A plain load that is stale stays so, whatever memory holds.
             stale = memory.order is Order.LATE and self._idle_rounds > _PATIENCE and changed()

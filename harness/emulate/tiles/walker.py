@@ -14,9 +14,18 @@ from triton.language.core import is_builtin
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.runtime.jit import JITFunction
 
+from harness.emulate.tiles import assembly
+from harness.emulate.tiles.internals import (
+    RETURNS_CONSTANTS,
+    apply_binary_method,
+    apply_to_tuple_values,
+    binary_methods,
+    boolean_methods,
+    unwrap_if_constexpr,
+)
 from harness.emulate.tiles.replay import (
+    NotReplayable,
     Replay,
-    Unkeyed,
     holding,
     key_of,
     with_own_handles,
@@ -31,18 +40,8 @@ from harness.emulate.tiles.source import (
     pieces_of,
 )
 from harness.emulate.tiles.waiting import Loop
-from harness.offtarget import compat
-from harness.offtarget.compat import (
-    apply_binary_method,
-    apply_to_tuple_values,
-    binary_methods,
-    boolean_methods,
-    unwrap_if_constexpr,
-)
-from harness.offtarget.triton import assembly
-from harness.offtarget.triton.lines import Line
+from harness.findings import Place
 
-_RETURNS_CONSTANTS = compat.returns_constants()
 _REPEATED = (Run, ast.Assign, ast.AugAssign, ast.If, ast.Call, ast.BinOp, ast.BoolOp, ast.Compare)
 
 
@@ -50,8 +49,8 @@ _REPEATED = (Run, ast.Assign, ast.AugAssign, ast.If, ast.Call, ast.BinOp, ast.Bo
 class _Frame:
     source: Source
     locals: dict[str, Any]
-    called_from: str
-    """Where a library's function was called. Empty for the submission's own."""
+    called_from: Place | None
+    """Where a library's function was called. None for the submission's own."""
     statement: Any = None
     returned: bool = False
     result: Any = None
@@ -68,7 +67,7 @@ class _Replays:
 class Walker(CodeGenerator):
     """Runs one program. The kernel has compiled, so none of the front end's checks is repeated."""
 
-    def __init__(self, semantic: Semantic, barrier_lines: set[Line]) -> None:
+    def __init__(self, semantic: Semantic, barrier_lines: set[Place]) -> None:
         self._barrier_lines = barrier_lines
         self.semantic = semantic
         self.builder = semantic.builder
@@ -99,7 +98,7 @@ class Walker(CodeGenerator):
         names = [name for name in replays.names if name in frame.locals]
         try:
             key = frame.called_from, *names, *[key_of(frame.locals[x], handles) for x in names]
-        except Unkeyed:
+        except NotReplayable:
             return self._visitors[type(node)](node)
         if key not in replays.known:
             outcome, replays.known[key] = self._record(node, names)
@@ -151,7 +150,7 @@ class Walker(CodeGenerator):
 
     def _move_to(self, frame: _Frame, line: int, result_is_used: bool = True) -> None:
         source = frame.source
-        where = frame.called_from or f"{source.file}:{source.lines_before + line}"
+        where = frame.called_from or source.places[line]
         self.builder.site = Site(where, source, frame.statement, result_is_used)
 
     # Names
@@ -270,7 +269,7 @@ class Walker(CodeGenerator):
     def visit_Return(self, node: ast.Return) -> None:
         frame = self.frames[-1]
         value = self.visit(node.value)
-        frame.result = value if _RETURNS_CONSTANTS else self._as_variable(value)
+        frame.result = value if RETURNS_CONSTANTS else self._as_variable(value)
         frame.returned = True
 
     # Calls
@@ -343,7 +342,7 @@ class Walker(CodeGenerator):
         source = self.source_of(fn)
         given = dict(zip(fn.arg_names, args, strict=False)) | kwargs
         is_called_helper = self.frames and not source.is_own
-        frame = _Frame(source, {}, self.builder.site.where if is_called_helper else "")
+        frame = _Frame(source, {}, self.builder.site.where if is_called_helper else None)
         for parameter in fn.params:
             value = given.get(parameter.name, parameter.default)
             is_value = isinstance(value, tl.core.base_value)

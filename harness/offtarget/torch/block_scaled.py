@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.mxfp4 import E2M1_VALUES
 from harness.offtarget import devices
 
-_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _BLOCKS = {torch.float8_e4m3fn: 16, torch.float8_e8m0fnu: 32}
 """By the type of a scale, how many values share it: NVFP4 and MXFP4."""
 _TILE_ROWS, _TILE_COLUMNS = 128, 4
@@ -29,8 +29,7 @@ def product(operator: Any, args: tuple, kwargs: dict) -> Tensor | None:
 
 def _values(packed: Tensor, scales: Tensor) -> Tensor:
     """Return the matrix in fp32. Each byte has two values, the first in its low half."""
-    magnitudes = torch.tensor(_MAGNITUDES)
-    codes = torch.cat([magnitudes, -magnitudes])
+    codes = torch.tensor(E2M1_VALUES)
     pairs = torch.stack([codes.repeat(16), codes.repeat_interleave(16)], dim=1)
     values = pairs[packed.view(torch.uint8).int()].view(len(packed), -1, _BLOCKS[scales.dtype])
     return (values * _untiled(scales, *values.shape[:2])[..., None]).flatten(1)

@@ -58,7 +58,7 @@ def skipping_large_work() -> Iterator[Tally]:
         _tally, _deterministic.fill_uninitialized_memory = None, fills
 
 
-def outline_of(operator: Any, args: tuple, kwargs: dict) -> Any:
+def unset_result(operator: Any, args: tuple, kwargs: dict) -> Any:
     """Return an unset result for a large operation. None if it should really run."""
     if not _tally or operator.is_view or torch.Tag.inplace_view in operator.tags:
         return None

@@ -1,7 +1,6 @@
 """With no GPU, follow a submission into TorchScript and its own operators, where no mode does."""
 
 import inspect
-import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 
 from harness.offtarget import compat
-from harness.offtarget.callers import Caller, who_asks
+from harness.offtarget.callers import Caller, module_being_imported, who_asks
 from harness.offtarget.torch.operators import AsOnGpu
 from harness.offtarget.torch.tracing import without_watchers
 
@@ -48,9 +47,7 @@ def install(cuda_is_cpu: Callable[[], AbstractContextManager]) -> None:
 
 def _is_called_by_submission() -> bool:
     """True also if torch is registering for it, but not if it is importing a part of torch."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    importing = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
-    is_torchs = importing and importing.f_globals["__name__"].startswith("torch")
+    is_torchs = (module_being_imported() or "").startswith("torch")
     return not is_torchs and who_asks(through_torch=True) is Caller.SUBMISSION
 
 

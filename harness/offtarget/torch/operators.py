@@ -44,7 +44,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
             _refuse_missing_kernel(operator, operands[0])
             cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             capture.refuse_if_it_waits(operator, args, kwargs)
-        result = hollow.outline_of(operator, args, kwargs)
+        result = hollow.unset_result(operator, args, kwargs)
         if result is None and (poisoned := poison.behind_the_hooks(operator)):
             result = poisoned(*args, **kwargs)
         if result is None:

@@ -4,14 +4,13 @@ What was timed is reported like the configs of an autotuned kernel, so the judge
 each as the winner.
 """
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from harness import trace
 from harness.offtarget import launch
-from harness.offtarget.callers import is_submissions
+from harness.offtarget.callers import is_direct_call
 from harness.offtarget.torch import capture
 
 _WINNING_MS, _LOSING_MS = 0.5, 1.0
@@ -71,7 +70,7 @@ class _HostClock:
     def in_place_of(self, real: Callable[[], Any], ticks_per_s: float) -> Callable[[], Any]:
         def read() -> Any:
             now = real()
-            if not is_submissions(sys._getframe(1)):
+            if not is_direct_call():
                 return now
             return now + type(now)(self.offset_s() * ticks_per_s)
 

@@ -14,13 +14,10 @@ from typing import Any
 import torch
 
 from harness import trace
-from harness.mxfp4 import POISON
+from harness.emulate.checks.garbage import LARGE_POISON, POISON
 from harness.offtarget import compat, launch
 from harness.offtarget.compat import DisableTorchFunction, has_storage
 from harness.offtarget.torch.hollow import LARGE_BYTES
-
-LARGE_POISON = 0x5A
-"""Finite and positive in every type, where POISON is NaN, negative or the largest code."""
 
 _FUNCTIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
 _METHODS = ("new_empty", "new_empty_strided")
@@ -99,11 +96,13 @@ def _poisoning(allocate: Callable, with_leftovers: bool = True) -> Callable:
 
     @wraps(allocate)
     def poisoned(*args: Any, **kwargs: Any) -> Any:
+        if not trace.mode.observe:  # read directly, since the host's time here counts in a score
+            return allocate(*args, **kwargs)
         # The storage of an `out` tensor may hold other tensors too.
         if kwargs.get("out") is not None:
             return into_out(*args, **kwargs)
         made = allocate(*args, **kwargs)
-        if launch.is_watched() and (storage := _memory_of(made)) is not None:
+        if (storage := _memory_of(made)) is not None:
             _fill(storage, _dtype_of(made), with_leftovers)
         return made
 

@@ -8,7 +8,7 @@ import torch
 from harness import trace
 from harness.emulate.checks.faults import RACE
 from harness.offtarget import launch
-from harness.offtarget.callers import Caller, line_of_submission, who_asks
+from harness.offtarget.callers import Caller, running_place, who_asks
 
 _WRITES = ("scatter", "index_copy", "index_put", "_index_put_impl")
 
@@ -26,9 +26,10 @@ def write(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
         pair = _both_orders(name, args)
     if not pair or torch.equal(*(x.reshape(-1).view(torch.uint8) for x in pair)):
         return None
-    where = line_of_submission()
+    where = running_place()
     fault = f"{name} writes different values to one index, and a GPU may keep any of them."
-    trace.current.suspects.append(trace.Suspect(RACE(f"{where}: {fault}"), where, atomic=False))
+    finding = RACE(f"{where or 'a module of the submission'}: {fault}", where)
+    trace.current.suspects.append(trace.Suspect(finding, str(where), atomic=False))
     if launch.alternative().order is not trace.Order.REVERSED:
         return None
     return operator(*args, **kwargs).copy_(pair[1])

@@ -15,11 +15,10 @@ import torch
 
 from harness import overtime, trace
 from harness.files import content_hash
-from harness.findings import Code, Finding, Severity
+from harness.findings import Code, Finding, Place, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.callers import Caller, owner_of
 from harness.offtarget.compat import pytree
-from harness.offtarget.launch import Engine
 from harness.offtarget.torch.tracing import tracing, without_watchers
 
 TORCH_COMPILE = Code(
@@ -80,10 +79,8 @@ class _OnCard(_Compiled):
     def run(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         if not launch.is_watched():
             return self.compiled(*args, **kwargs)
-        # Like torch's operators, it runs under `check` too, since later lines need its result.
-        with launch.recording(execute=True) as seen:
-            launch.admit(lambda: self._describe(args, kwargs), Engine.CARD)
-        trace.current.launches += seen.launches
+        # It is recorded like a launch, but runs under `check` too, as torch's operators do.
+        trace.current.launches.append(self._describe(args, kwargs))
         try:
             with without_watchers(), overtime.compiling():
                 return self.compiled(*args, **kwargs)
@@ -100,6 +97,7 @@ class _OnCard(_Compiled):
         function = inspect.unwrap(getattr(self.model, "forward", self.model))
         if (code := getattr(function, "__code__", None)) and Path(code.co_filename).is_file():
             constants["file"] = content_hash(Path(code.co_filename).read_bytes())[:8]
+        arguments: dict[str, trace.Argument]
         arguments = {str(place): text for place, text in enumerate(_signature(args, kwargs))}
         return trace.Launch("triton", f"torch.compile:{self.name}", arguments, constants=constants)
 
@@ -128,7 +126,7 @@ class _Traced(_Compiled):
         def probe(marker: torch.Tensor) -> Any:
             return marker + 1, self.model(*args, **kwargs)
 
-        outcome = "Dynamo is switched off"
+        outcome, ends_at = "Dynamo is switched off", None
         try:
             with tracing(), launch.recording():
                 traced = _compile(probe, backend=stop, fullgraph=True, dynamic=False)
@@ -141,13 +139,17 @@ class _Traced(_Compiled):
             elif not place or not _is_graph_break(error):
                 outcome = f"Dynamo could not trace it here ({cause})"
             elif self.options.get("fullgraph"):
-                return GRAPH_BREAK(f"{place}: torch {torch.__version__} cannot trace this: {cause}")
+                return GRAPH_BREAK(
+                    f"{place}: torch {torch.__version__} cannot trace this: {cause}", place
+                )
             else:
                 outcome = f"Dynamo's first graph ends at {place} ({cause}); the rest is untraced"
+                ends_at = place
         return TORCH_COMPILE(
             f"torch.compile of {self.name}: {outcome}. It then ran uncompiled. Still unknown: "
             f"whether Inductor builds it for the {devices.requested_name()}, and how its kernels "
-            "round. On the board a failed build may show only as a pickle error."
+            "round. On the board a failed build may show only as a pickle error.",
+            ends_at,
         )
 
 
@@ -166,7 +168,7 @@ def _is_graph_break(error: Exception) -> bool:
     return isinstance(error, compat.GraphBreak | compat.UserError) and not has_raised
 
 
-def _place_of(error: Exception) -> str | None:
+def _place_of(error: Exception) -> Place | None:
     """Return the line at which a trace ended. None if that is in one of Kettle's stand-ins."""
     stack = getattr(error, "real_stack", None) or ()
     frames = [frame for frame in stack if frame.filename != __file__]
@@ -174,7 +176,7 @@ def _place_of(error: Exception) -> str | None:
     own = [frame for frame in frames if owner_of(frame.filename) is not Caller.TORCH]
     if is_ours or not own or "harness." in str(error):
         return None
-    return f"{own[-1].filename}:{own[-1].lineno}"
+    return Place(own[-1].filename, own[-1].lineno)
 
 
 def _first_line(error: Exception) -> str:

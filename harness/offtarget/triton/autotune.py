@@ -15,12 +15,11 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness import trace
-from harness.emulate.tiles import habits_of
+from harness.emulate.tiles import lines, watchlist_of
 from harness.files import content_hash
 from harness.findings import Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.torch import poison
-from harness.offtarget.triton import lines
 
 _NEVER = [math.inf] * 3
 _bench = compat.bench_config
@@ -94,7 +93,7 @@ class _Search:
             return str(config)
         # Warps and stages reach the interpreter only through the barriers that they lead to.
         (call,) = dry_run.launches
-        barriers = call.compiled and lines.barrier_lines(call.compiled.assembly)
+        barriers = lines.barrier_lines(kernel)
         one_warp = config.num_warps == 1
         return config.kwargs, config.pre_hook, call.grid, kernel.asm["ttir"], barriers, one_warp
 
@@ -104,7 +103,7 @@ class _Search:
         while not isinstance(function, JITFunction):
             function = function.fn
         arguments = self.tuner.nargs | self.kwargs
-        written = [arguments.get(name) for name in habits_of(function).writes]
+        written = [arguments.get(name) for name in watchlist_of(function).writes]
         return not written or not all(map(_is_fresh, written))
 
     def time(self, config: Config) -> list[float]:
@@ -161,14 +160,17 @@ def _shortlist(tuner: Autotuner, kwargs: dict[str, Any]) -> list[Config]:
     return tuner.search.shortlist(configs) if getattr(tuner, "search", None) else configs
 
 
-def _time_config(tuner: Autotuner, *_args: Any, config: Config, **_kwargs: Any) -> list[float]:
-    return tuner.search.time(config)
+def _time_config(tuner: Autotuner, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    return (getattr(tuner, "search", None) or _Search(tuner, args, kwargs)).time(config)
 
 
 def _run_and_report(tuner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(tuner.cache, _Winners):
         tuner.cache = _Winners(tuner.cache)
         tuner.cache_results = False  # the board's disk starts empty
+    mode = trace.mode  # read directly, since the host's time here counts in a score
+    if not mode.observe and mode.execute and mode.device != "cpu" and not mode.alternative.configs:
+        return _run(tuner, *args, **kwargs)
     usual = tuner.cache
     tuner.cache, tuner.search = _cache_for_this_call(tuner), _Search(tuner, args, kwargs)
     try:

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import IO, Any
 
 import torch
@@ -17,13 +16,13 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, compute_cache_key, create_function_from_signature
 
 from harness import overtime
+from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
-from harness.gpus import Gpu
+from harness.gpus import MOST_THREADS, Gpu
 from harness.offtarget import compat
 from harness.offtarget.compat import GluonASTSource
 from harness.offtarget.launch import NotCovered
-from harness.offtarget.triton import lines
-from harness.offtarget.triton.errors import definition_of, explain
+from harness.offtarget.triton.errors import explain
 from harness.offtarget.triton.figures import read_figures
 from harness.trace import Compiled
 
@@ -53,7 +52,6 @@ PACKED_TENSOR = Code(
 )
 
 _PACKED_TYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
-_MOST_THREADS = 1024
 _TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -64,14 +62,6 @@ class Build:
     warnings: list[Finding]
     options: dict[str, Any]
     """The launch options as given, such as `num_warps`."""
-
-    @cached_property
-    def barrier_lines(self) -> set[lines.Line]:
-        return lines.barrier_lines(self.figures.assembly)
-
-    @cached_property
-    def live_lines(self) -> set[lines.Line]:
-        return lines.live_lines(self.kernel)
 
 
 class LaunchRefused(Exception):
@@ -116,8 +106,8 @@ class Compiler:
             arguments, specialisation, options = bind(*args, **settings)
         except (TypeError, KeyError, OverflowError) as error:
             cause = str(error).replace("dynamic_func", function.__name__)
-            message = f"{definition_of(function)}: bad arguments for {function.__name__}: {cause}"
-            raise LaunchRefused(COMPILE_ERROR(message), error) from None
+            finding = _about(function, COMPILE_ERROR, f"was given bad arguments: {cause}")
+            raise LaunchRefused(finding, error) from None
         key = compute_cache_key({}, specialisation, options)
         if key not in builds:
             with overtime.compiling():
@@ -149,9 +139,11 @@ class Compiler:
                 raise
             except Exception as error:
                 printed.seek(0)
-                cause = explain(error, function, arguments, printed.read())
-                message = f"{function.__name__} does not compile for {self.gpu.arch}: {cause}"
-                raise LaunchRefused(COMPILE_ERROR(message), error) from None
+                where, cause = explain(error, function, arguments, printed.read())
+                lead = f"{function.__name__} does not compile for {self.gpu.arch}"
+                raise LaunchRefused(
+                    COMPILE_ERROR(f"{lead}: {where}: {cause}", where), error
+                ) from None
 
     def _refuse_oversized(self, function: JITFunction, kernel: CompiledKernel) -> None:
         memory = "LDS" if self.gpu.vendor == "amd" else "shared memory"
@@ -159,26 +151,28 @@ class Compiler:
         columns = getattr(kernel.metadata, "tmem_size", None) or 0
         for needed, limit, unit in (
             (kernel.metadata.shared, self.gpu.shared_bytes, f"bytes of {memory}"),
-            (threads, _MOST_THREADS, "threads"),
+            (threads, MOST_THREADS, "threads"),
             (columns, _TENSOR_MEMORY_COLUMNS, "columns of tensor memory"),
         ):
             if needed > limit:
-                message = (
-                    f"{definition_of(function)}: {function.__name__} needs {needed:,} {unit},"
-                    f" and a block on the {self.gpu.name} has {limit:,}."
+                fault = (
+                    f"needs {needed:,} {unit}, and a block on the {self.gpu.name} has {limit:,}."
                 )
-                raise LaunchRefused(TOO_LARGE(message), OutOfResources(needed, limit, unit))
+                raise LaunchRefused(
+                    _about(function, TOO_LARGE, fault), OutOfResources(needed, limit, unit)
+                )
 
 
 def _refuse_packed_tensors(function: JITFunction, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if isinstance(value, torch.Tensor) and _is_unknown_packed_type(value.dtype):
-            message = (
-                f"{definition_of(function)}: {function.__name__} was given a {value.dtype} tensor"
-                f" as {name}. Triton has no such type: pass it with .view(torch.uint8)."
+            fault = (
+                f"was given a {value.dtype} tensor as {name}. Triton has no such type: pass it"
+                " with .view(torch.uint8)."
             )
             raise LaunchRefused(
-                PACKED_TENSOR(message), KeyError(str(value.dtype).removeprefix("torch."))
+                _about(function, PACKED_TENSOR, fault),
+                KeyError(str(value.dtype).removeprefix("torch.")),
             )
 
 
@@ -195,19 +189,20 @@ def _is_unknown_packed_type(dtype: torch.dtype) -> bool:
 def _refuse_changed_globals(function: JITFunction) -> None:
     for (name, _), (value, scope) in function.used_global_vals.items():
         if scope.get(name) != value:
-            message = (
-                f"{definition_of(function)}: the global {name} has changed since"
-                f" {function.__name__} was compiled. Pass it as a constexpr argument."
-            )
-            raise LaunchRefused(COMPILE_ERROR(message), RuntimeError(message))
+            fault = f"was compiled before the global {name} changed. Pass it as a constexpr."
+            finding = _about(function, COMPILE_ERROR, fault)
+            raise LaunchRefused(finding, RuntimeError(finding.message))
 
 
 def _spill_warnings(function: JITFunction, figures: Compiled) -> list[Finding]:
-    message = (
-        f"{definition_of(function)}: {function.__name__} spills {figures.spills} registers"
-        f" on {figures.target}."
-    )
-    return [SPILLS(message)] if figures.spills else []
+    fault = f"spills {figures.spills} registers on {figures.target}."
+    return [_about(function, SPILLS, fault)] if figures.spills else []
+
+
+def _about(function: JITFunction, code: Code, fault: str) -> Finding:
+    """Return a finding at a kernel's definition. `fault` is a sentence without its subject."""
+    where = definition_of(function)
+    return code(f"{where}: {function.__name__} {fault}", where)
 
 
 @contextmanager

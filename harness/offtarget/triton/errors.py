@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import triton
 from triton.compiler.errors import CompilationError
-from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+from triton.runtime.jit import JITFunction
 
-from harness.offtarget.callers import Caller, owner_of
+from harness.emulate.tiles.lines import definition_of, is_library, is_own
+from harness.findings import Place
 
 _DIAGNOSTIC = re.compile(r"^(?:(.+?):(\d+):\d+: )?error: (.+)", re.MULTILINE)
 _ASSERTION = re.compile(r"(\w+\.\w+):\d+: .*Assertion `(.*)' failed")
@@ -16,34 +16,24 @@ _K_TILE = re.compile(r"(BLOCK|TILE)(_SIZE)?_K|BK", re.IGNORECASE)
 _SHAPE_ERROR = re.compile(r"reshape|arange|Shape element|must be a tensor of shape")
 
 
-def is_library(file: str) -> bool:
-    """Whether the file is Triton's or ours, so that its lines would not help the author."""
-    return owner_of(file) is Caller.KETTLE or Path(file).is_relative_to(triton.__path__[0])
-
-
-def definition_of(function: JITFunction) -> str:
-    file, line = get_jit_fn_file_line(function)
-    return f"{Path(file).name}:{line}"
-
-
 def explain(
     error: BaseException, function: JITFunction, arguments: dict[str, Any], diagnostics: str = ""
-) -> str:
-    """`file:line: cause`. `diagnostics` is what the compiler's later stages printed."""
+) -> tuple[Place, str]:
+    """Return the line and the cause. `diagnostics` is what the compiler's later stages printed."""
     where, cause = definition_of(function), f"{type(error).__name__}: {error}"
     if isinstance(error, CompilationError):
         where, cause = _front_end_error(error, function)
     elif found := _DIAGNOSTIC.search(diagnostics):
         file, line, cause = found.groups()
         if file and file.endswith(".py") and not is_library(file):
-            where = f"{Path(file).name}:{line}"
+            where = Place(Path(file).name, int(line))
         if assertion := _ASSERTION.search(diagnostics):
             cause = f"Triton's compiler failed its own check in {assertion[1]}: {assertion[2]}"
     cause = " ".join(cause.split())[:400].rstrip(".")
-    return f"{where}: {cause}.{_likely_cause(cause, function, arguments)}"
+    return where, f"{cause}.{_likely_cause(cause, function, arguments)}"
 
 
-def _front_end_error(error: BaseException, kernel: JITFunction) -> tuple[str, str]:
+def _front_end_error(error: BaseException, kernel: JITFunction) -> tuple[Place, str]:
     """Return the place and the cause. Each helper adds a link to the chain, with no path."""
     where, cause = definition_of(kernel), ""
     functions = {kernel.src: kernel}
@@ -51,9 +41,9 @@ def _front_end_error(error: BaseException, kernel: JITFunction) -> tuple[str, st
     while isinstance(link, CompilationError):
         if function := functions.get(link.src):
             functions |= _helpers_of(function)
-            file, first_line = get_jit_fn_file_line(function)
-            if not is_library(file):
-                where = f"{Path(file).name}:{first_line + getattr(link.node, 'lineno', 1) - 1}"
+            if is_own(function):
+                first = definition_of(function)
+                where = Place(first.file, first.line + getattr(link.node, "lineno", 1) - 1)
         cause = str(link.error_message or cause or type(link).__name__)
         link = link.__cause__
     return where, cause

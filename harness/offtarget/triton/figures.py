@@ -7,7 +7,7 @@ from triton import knobs
 from triton.compiler import CompiledKernel
 
 from harness.files import content_hash
-from harness.gpus import KIB, Gpu
+from harness.gpus import Gpu
 from harness.speed.loops import scalar_part
 from harness.trace import Compiled
 
@@ -31,7 +31,7 @@ def read_figures(kernel: CompiledKernel, gpu: Gpu) -> Compiled:
         assembly = kernel.asm["ptx"]
         usage = _resource_usage(kernel)
         registers, spills = _number("REG:", usage), _number("STACK:", usage) // 4
-        occupancy = blocks_per_sm(gpu, warps, registers, shared)
+        occupancy = gpu.blocks_per_sm(warps, registers, shared)
         code = re.sub(r"//.*", "", assembly)
     return Compiled(
         target=gpu.arch,
@@ -65,16 +65,4 @@ def _resource_usage(kernel: CompiledKernel) -> str:
     return subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
 
 
-def blocks_per_sm(gpu: Gpu, warps: int, registers: int, shared: int) -> int:
-    """Return how many blocks an SM holds, by the rules of NVIDIA's `cuda_occupancy.h`."""
-    most_warps, most_blocks = {"sm_75": (32, 16), "sm_89": (48, 24)}.get(gpu.arch, (64, 32))
-    # An SM has four partitions of 16 Ki registers, and a warp takes from one, 256 at a time.
-    by_registers = 16 * KIB // _round_up(max(registers, 1) * 32, 256) * 4 // warps
-    # After Turing, the driver keeps 1 KiB of each block's shared memory.
-    reserved, unit = (0, 256) if gpu.arch == "sm_75" else (KIB, 128)
-    by_shared = (gpu.shared_bytes + reserved) // _round_up(max(shared + reserved, 1), unit)
-    return min(most_blocks, most_warps // warps, by_registers, by_shared)
-
-
-def _round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
+blocks_per_sm = Gpu.blocks_per_sm

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,17 +13,17 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
-from harness.emulate.checks import faults
+from harness.emulate.checks import limits
 from harness.emulate.tiles import Interpreter, memo
+from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
-from harness.offtarget.launch import Engine
 from harness.offtarget.torch import host_tensors
 from harness.offtarget.triton import reuse
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
-from harness.offtarget.triton.errors import definition_of, explain
+from harness.offtarget.triton.errors import explain
 from harness.runners import image_of
 
 NOT_ON_THIS_CARD = Code(
@@ -61,10 +61,17 @@ def _note_definition(function: JITFunction, *args: Any, **kwargs: Any) -> None:
     _define(function, *args, **kwargs)
 
 
-def _run(function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+def _run(*args: Any, **kwargs: Any) -> Any:
+    mode = trace.mode  # read directly, since the host's time here counts in a score
+    if not mode.observe and mode.execute and mode.device != "cpu":
+        return _run_natively(*args, **kwargs)
+    return _run_watched(*args, **kwargs)
+
+
+def _run_watched(
+    function: JITFunction, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any
+) -> Any:
     native = not devices.on_cpu() and launch.runs_kernels()
-    if native and not launch.is_watched():
-        return _run_natively(function, *args, grid=grid, warmup=warmup, **kwargs)
     build, arguments = _compile_for_target(function, args, kwargs)
     if native:
         kernel = _load(function, args, kwargs, build, arguments)
@@ -127,14 +134,16 @@ def _load(
     except Exception as error:
         if driver.active.get_current_target() == build.kernel.metadata.target:
             raise
+        where, cause = explain(error, function, arguments)
         reason = NOT_ON_THIS_CARD(
             f"{function.__name__} is valid for {build.figures.target} but cannot run on this"
-            f" {torch.cuda.get_device_name()}: {explain(error, function, arguments)}"
+            f" {torch.cuda.get_device_name()}: {where}: {cause}",
+            where,
         )
         trace.report(reason)
         return _without_card(build, reason)
     if not isinstance(launcher, _Launcher):
-        compat.set_launcher(kernel, _Launcher(build, Engine.CARD, launcher))
+        compat.set_launcher(kernel, _Launcher(build, native=launcher))
     return kernel
 
 
@@ -144,7 +153,7 @@ def _without_card(build: Build, reason: Finding | None = None) -> CompiledKernel
     kernel.module = kernel.function = 0
     kernel.n_regs, kernel.n_spills = build.figures.registers, build.figures.spills
     reason = reason or NOT_ON_THIS_CARD(f"{kernel.name} is not loaded on this card.")
-    compat.set_launcher(kernel, _Launcher(build, Engine.EMULATION if devices.on_cpu() else reason))
+    compat.set_launcher(kernel, _Launcher(build, gap=None if devices.on_cpu() else reason))
     return kernel
 
 
@@ -154,19 +163,39 @@ class _Launcher:
     _HEADER = 9
     """The grid, then the queue, function, metadata and hooks, come before the arguments."""
 
-    def __init__(self, build: Build, engine: Engine | Finding, native: Any = None) -> None:
-        self.build, self.engine, self.native = build, engine, native
+    def __init__(self, build: Build, native: Any = None, gap: Finding | None = None) -> None:
+        """With neither the card's launcher nor a reason why it cannot run, it is interpreted."""
+        self.build, self.native, self.gap = build, native, gap
         self.is_direct = True
         """False while Triton launches it, having specialised it for these very arguments."""
 
     def __call__(self, *call: Any) -> None:
-        grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
-        if not launch.admit(lambda: self._describe(grid, values), self.engine):
-            return
-        if self.native:
+        if self.native and not trace.mode.observe and trace.mode.execute:
             self.native(*call)
-        else:
-            memo.interpret(_interpreter_of(self.build), grid, self._as_compiled(values))
+            return
+        grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
+        refusal = launch.start(
+            partial(self._describe, grid, values),
+            on_card=self.native and partial(self.native, *call),
+            emulate=None if self.gap else partial(self._interpret, grid, values),
+            gap=self.gap,
+        )
+        if refusal:
+            is_cooperative = refusal.limit is limits.Limit.COOPERATIVE
+            cause = (
+                "too many blocks in cooperative launch" if is_cooperative else "invalid argument"
+            )
+            launch.refuse(refusal.finding, RuntimeError(f"Triton Error: {cause}"))
+
+    def _interpret(self, grid: tuple[int, ...], values: tuple) -> None:
+        order = launch.alternative().order
+        if order is trace.Order.IN_STEP:  # a program has no threads of its own here
+            order = trace.Order.FORWARD
+        interpreter, values = _interpreter_of(self.build), self._as_compiled(values)
+        with compat.DisableTorchFunction():
+            obstacle = memo.interpret(interpreter, grid, values, order)
+        if obstacle:
+            launch.abandon(obstacle)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.native, name)
@@ -176,24 +205,6 @@ class _Launcher:
         constants = self.build.kernel.src.constants
         return tuple(constants.get((index,), value) for index, value in enumerate(values))
 
-    def _refuse_oversized(self, grid: tuple[int, ...]) -> None:
-        kernel = self.build.kernel
-        threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
-        blocks = grid[0] * kernel.metadata.num_ctas, *grid[1:]
-        name = f"{definition_of(kernel.src.fn)}: {kernel.src.fn.__name__}"
-        if min(grid) > 0 and (
-            fault := faults.grid_fault(name, devices.target(), blocks, [threads])
-        ):
-            trace.report(fault)
-            raise RuntimeError("Triton Error: invalid argument")
-        gpu = devices.target()
-        if gpu.vendor == "nvidia" and kernel.metadata.launch_cooperative_grid:
-            resident = (self.build.figures.occupancy or 1) * gpu.compute_units
-            if math.prod(blocks) > resident:
-                sizes = f"{math.prod(blocks):,} programs, and the {gpu.name} holds {resident:,}"
-                trace.report(faults.GRID_TOO_LARGE(f"{name} has a cooperative grid of {sizes}."))
-                raise RuntimeError("Triton Error: too many blocks in cooperative launch")
-
     def _ask_for_scratch(self, grid: tuple[int, ...]) -> None:
         """Call the file's allocator as Triton does for a kernel that makes descriptors."""
         kernel = self.build.kernel
@@ -202,25 +213,29 @@ class _Launcher:
             scratch = compat.scratch_allocator.get()(size, kernel.metadata.global_scratch_align, 0)
             host_tensors.refuse(kernel.src.fn.__name__, [("from `triton.set_allocator`", scratch)])
 
-    def _describe(self, grid: tuple[int, ...], values: tuple) -> trace.Launch:
+    def _describe(self, grid: tuple[int, ...], values: tuple) -> launch.Request:
         function = self.build.kernel.src.fn
         if len(values) != len(function.params):
             raise TypeError(
                 f"the compiled {function.__name__} takes {len(function.params)} arguments,"
                 f" constexprs included, but was given {len(values)}"
             )
-        self._refuse_oversized(grid)
         self._ask_for_scratch(grid)
         if self.is_direct:
             trace.report(*reuse.misfits(self.build.kernel.src, values))
-        arguments: dict[str, str] = {}
+        arguments: dict[str, trace.Argument] = {}
         constants = {name: str(value) for name, value in self.build.options.items()}
         for parameter, value in zip(function.params, values, strict=True):
-            (constants if parameter.is_constexpr else arguments)[parameter.name] = _describe(value)
+            if parameter.is_constexpr:
+                constants[parameter.name] = str(_describe(value))
+            else:
+                arguments[parameter.name] = _describe(value)
+        metadata = self.build.kernel.metadata
+        grid = grid[0] * metadata.num_ctas, *grid[1:]
         while len(grid) > 1 and grid[-1] == 1:
             grid = grid[:-1]
         trace.report(*self.build.warnings)
-        return trace.Launch(
+        described = trace.Launch(
             kind="triton",
             name=function.__name__,
             arguments=arguments,
@@ -228,22 +243,28 @@ class _Launcher:
             grid=grid,
             compiled=self.build.figures,
             tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
+            is_cooperative=metadata.launch_cooperative_grid,
         )
+        return launch.Request(described, definition_of(function), limits.Bounds())
 
 
 def _interpreter_of(build: Build) -> Interpreter:
     if "interpreter" not in vars(build.kernel):
-        build.kernel.interpreter = Interpreter(build)
+        gpu, code = devices.target(), build.figures
+        resident = gpu.resident_blocks(code.threads or 1, code.registers, code.shared_bytes)
+        build.kernel.interpreter = Interpreter(build.kernel, gpu, max(1, resident))
     return build.kernel.interpreter
 
 
-def _describe(value: Any) -> str:
+def _describe(value: Any) -> trace.Argument:
     if isinstance(value, constexpr):
         return _describe(value.value)
     if isinstance(value, tuple):
-        return f"({', '.join(map(_describe, value))})"
+        return f"({', '.join(str(_describe(item)) for item in value)})"
     if isinstance(base := getattr(value, "base", None), torch.Tensor):
         return _describe(base)
     if isinstance(value, torch.Tensor):
-        return trace.describe_tensor(value)
+        return trace.TensorType.of(value)
+    if type(value) in (bool, int, float):
+        return value
     return getattr(value, "__name__", None) or str(value)

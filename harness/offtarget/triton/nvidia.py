@@ -11,9 +11,9 @@ from triton.compiler.code_generator import CodeGenerator
 from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
+from harness.emulate.tiles import assembly
 from harness.files import content_hash
 from harness.offtarget import compat
-from harness.offtarget.triton import assembly
 
 _AMD_OPTIONS = HIPOptions.__dataclass_fields__.keys() - CUDAOptions.__dataclass_fields__.keys()
 

@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 
 from harness import trace
 from harness.gpus import GPUS
-from harness.offtarget.triton.bounds import confirm_stray_reads
+from harness.offtarget.stray_reads import confirm_stray_reads
 from harness.offtarget.triton.hook import compile_launch
 from tests.offtarget.triton.test_values import plain_dot, scaled_dot, tile
 from tests.patched import findings, line_of, patched
@@ -41,7 +41,7 @@ def test_a_launch_is_recorded_with_its_gfx950_figures():
     assert (launch.name, launch.grid, launch.arguments["out"]) == (
         "scaled_dot",
         (1,),
-        "float32[16, 32]",
+        trace.TensorType("float32", (16, 32)),
     )
     assert launch.constants == {"M": "16", "FORMAT": "e2m1", "num_warps": "2", "waves_per_eu": "2"}
     compiled = launch.compiled
@@ -196,8 +196,8 @@ def test_an_fp4_tensor_is_an_error(dtype):
 @patched()
 def test_a_stray_write_is_an_error_and_leaves_its_neighbour_alone():
     memory = torch.zeros(12)
-    out, neighbour = memory[:4], memory[4:]
-    copy[(1,)](neighbour + 1, out, 7, 8)
+    out = torch.from_numpy(memory.numpy()[:4])
+    copy[(1,)](torch.ones(8), out, 7, 8)
     message = findings()["write-outside-tensor"]
     assert message.startswith(f"{line_of(copy, 'tl.store')}: copy writes outside out")
     assert memory.tolist() == [1] * 4 + [0] * 8
@@ -212,7 +212,8 @@ def wander(first, second, out, distance):
 
 @patched()
 def test_a_pointer_is_judged_by_its_own_tensor_even_inside_another():
-    first, second = torch.arange(8.0).split(4)
+    memory = torch.arange(8.0).numpy()
+    first, second = torch.from_numpy(memory[:4]), torch.from_numpy(memory[4:])
     out = torch.zeros(2)
     wander[(1,)](first, second, out, 3)
     assert out.tolist() == [3, 4] and not findings()
@@ -220,6 +221,18 @@ def test_a_pointer_is_judged_by_its_own_tensor_even_inside_another():
     assert "outside first, past the end" in findings()["read-outside-tensor"]
     wander[(1,)](first, second, out, -2)
     assert "outside first, before the start" in findings()["read-outside-tensor"]
+
+
+@patched()
+def test_a_pointer_to_a_view_reaches_all_of_its_storage():
+    memory, out = torch.arange(12.0), torch.zeros(2)
+    for distance, value in ((1, 5), (6, 10), (-4, 0)):
+        wander[(1,)](memory[4:8], out[1:], out, distance)
+        assert out[0] == value and not findings()
+    wander[(1,)](memory[4:8], out[1:], out, 8)
+    assert "past the end: element 8 of a [4] tensor" in findings()["read-outside-tensor"]
+    copy[(1,)](torch.ones(8), memory[4:6], 7, 8)
+    assert memory.tolist() == [0, 1, 2, 3, *[1] * 7, 11]
 
 
 @triton.jit

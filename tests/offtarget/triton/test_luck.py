@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from harness import trace
 from harness.gpus import GPUS
-from harness.offtarget.triton.figures import blocks_per_sm
 from tests.offtarget.triton.judging import ints, judged
 from tests.patched import findings, line_of, patched
 
@@ -86,7 +85,7 @@ def test_a_discarded_read_fails_only_far_outside_its_allocation():
         (x, 224 << 10, True, "read-outside-tensor"),
         (x, 2 << 20, True, "read-far-outside-tensor"),
         (x, -2 << 20, True, "read-far-outside-tensor"),
-        (view, 2 << 20, True, "read-outside-tensor"),
+        (view, (4 << 20) + 1, True, "read-outside-tensor"),
         (x, 2 << 20, False, "read-outside-tensor"),
     ):
         peeks[(1,)](tensor, out, distance, kept)
@@ -218,4 +217,4 @@ def test_a_winner_that_the_file_has_pinned_has_no_rivals():
     ],
 )
 def test_blocks_per_sm_is_what_cuda_occupancy_h_gives(gpu, warps, registers, shared, blocks):
-    assert blocks_per_sm(GPUS[gpu], warps, registers, shared) == blocks
+    assert GPUS[gpu].blocks_per_sm(warps, registers, shared) == blocks

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness import trace
-from harness.emulate.tiles import Interpreter
+from harness.gpus import Gpu
 from tests.offtarget.triton.judging import ints, judged
 from tests.patched import line_of, patched
 
@@ -207,7 +207,7 @@ def test_a_program_may_wait_for_an_earlier_or_a_later_one(step, how):
 @patched()
 def test_waiting_for_a_program_that_cannot_start_is_a_deadlock():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Interpreter, "resident_programs", lambda _: 4)
+        patch.setattr(Gpu, "resident_blocks", lambda *_: 4)
         assert not run_chain(9, -1, "acquire") and not run_chain(4, 1, "acquire")
         assert "the other 1 never start" in run_chain(5, 1, "acquire")["deadlock"]
     message = judged(waits_for_itself, 0)["deadlock"]

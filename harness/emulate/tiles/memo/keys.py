@@ -20,13 +20,13 @@ from triton.runtime import cache as triton_cache
 from triton.runtime import interpreter as tritons_interpreter
 
 import harness
+from harness.emulate.checks import garbage
 from harness.emulate.tiles import Interpreter
+from harness.emulate.tiles.internals import ir
 from harness.emulate.tiles.memo.values import Describer, Unkeyed
 from harness.emulate.tiles.regions import Regions, Span
 from harness.files import content_hash
-from harness.offtarget import devices, launch
-from harness.offtarget.compat import DisableTorchFunction, ir
-from harness.offtarget.triton import bounds
+from harness.trace import Order
 
 MOST_BYTES = 256 << 20
 """Of one launch's tensors."""
@@ -61,26 +61,30 @@ class Key:
         return [index for index, before in enumerate(self.contents) if before != now[index]]
 
 
-def key_of(interpreter: Interpreter, grid: tuple[int, ...], values: tuple) -> Key:
+def key_of(interpreter: Interpreter, grid: tuple[int, ...], values: tuple, order: Order) -> Key:
     """Return the key of a launch that is about to run, or raise `Unkeyed`."""
-    build, regions = interpreter.build, Regions(bounds.Guard("", {}, str, bool))
-    source, describer = build.kernel.src, Describer(interpreter.source_of, regions)
+    regions = Regions(interpreter.watchlist.leaves_views)
+    source, describer = interpreter.kernel.src, Describer(interpreter.source_of, regions)
     if source.fn.is_gluon():
         raise Unkeyed
     kinds = [source.signature[name] for name in source.fn.arg_names]
-    with DisableTorchFunction():
-        code = describer.constant(source.fn), list(map(describer.argument, kinds, values))
+    code = describer.constant(source.fn), list(map(describer.argument, kinds, values))
     spans = list(dict.fromkeys(region.span for region in regions))
     if sum(span.size for span in spans) > MOST_BYTES:
         raise Unkeyed
     files = {one.file for one in describer.sources}
-    barriers_in_triton = sorted(line for line in build.barrier_lines if line[0] not in files)
+    barriers_in_triton = sorted(str(x) for x in interpreter.barrier_lines if x.file not in files)
     aliasing = [(spans.index(region.span), region.lead) for region in regions]
     kernel = _front_end(interpreter), code, barriers_in_triton
     contents = _contents(spans)
     return Key(
-        _hash((_software(), _conditions(interpreter), kernel, grid, aliasing, contents)),
-        _hash(([(x.file, x.lines_before) for x in describer.sources], sorted(build.live_lines))),
+        _hash((_software(), _conditions(interpreter, order), kernel, grid, aliasing, contents)),
+        _hash(
+            (
+                [(x.file, x.lines_before) for x in describer.sources],
+                sorted(map(str, interpreter.live_lines)),
+            )
+        ),
         spans,
         contents,
     )
@@ -99,16 +103,16 @@ def _software() -> str:
     return _hash((_KETTLE, sys.version, libraries))
 
 
-def _conditions(interpreter: Interpreter) -> Any:
+def _conditions(interpreter: Interpreter, order: Order) -> Any:
     """Describe how the interpreter is set to run."""
-    habits, metadata = interpreter.habits, interpreter.build.kernel.metadata
+    watchlist, metadata = interpreter.watchlist, interpreter.kernel.metadata
     keeps_subnormals = bool(np.array([1], np.uint32).view(np.float32) * np.float32(1) > 0)
     return (
-        devices.target().name,
+        interpreter.gpu.name,
         interpreter.options,
-        (metadata.target, metadata.num_warps > 1, interpreter.resident_programs()),
-        (launch.alternative().order, bounds.garbage(1, np.uint8).item()),
-        (sorted(habits.writes), habits.synchronises),
+        (metadata.target, metadata.num_warps > 1, interpreter.resident_programs),
+        (order, garbage.byte()),
+        (sorted(watchlist.writes), watchlist.synchronises, watchlist.leaves_views),
         (keeps_subnormals, triton.knobs.language.fp32_default),
     )
 
@@ -129,7 +133,7 @@ def _front_end(interpreter: Interpreter) -> str:
 
 
 def _first_ir(interpreter: Interpreter) -> str:
-    kernel, options = interpreter.build.kernel, interpreter.options
+    kernel, options = interpreter.kernel, interpreter.options
     backend, context = make_backend(kernel.metadata.target), ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)

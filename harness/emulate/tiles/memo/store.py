@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness import cache
-from harness.emulate.tiles.memory import Habits
+from harness.emulate.tiles.memory import Watchlist
 from harness.findings import Finding
 from harness.trace import Suspect
 
@@ -25,7 +25,7 @@ class Outcome:
     suspects: list[Suspect]
     places: str | None
     """The key's `places`, if it has findings or suspects: they name lines."""
-    habits: Habits
+    watchlist: Watchlist
     seconds: float
     written: dict[int, Any] = field(default_factory=dict)
     """The bytes of each span that it changed."""

@@ -12,19 +12,19 @@ import triton.language as tl
 
 from harness import trace
 from harness.emulate import tiles
-from harness.emulate.tiles import memo
+from harness.emulate.checks import garbage
+from harness.emulate.tiles import lines, memo
 from harness.emulate.tiles.memo import keys
 from harness.emulate.tiles.memo.store import Store
-from harness.offtarget.triton import bounds
-from harness.offtarget.triton.compiler import Build
 from tests.patched import patched
 
 FILE = """{header}
 import torch, triton, triton.language as tl, types
 from harness import trace
 from harness.emulate import tiles
-from harness.offtarget.triton import bounds
-from harness.offtarget.triton.compiler import Build
+from harness.emulate.checks import garbage
+from harness.emulate.tiles import lines
+from harness.findings import Place
 
 STEP = tl.constexpr({step})
 settings = types.ModuleType("settings")
@@ -52,7 +52,8 @@ USUAL = {
     "body": "tl.store(y_ptr + at, tl.abs(helper(tl.load(x_ptr + at))) * scalar + STEP)",
     "host": "",
 }
-STRAY = {"body": "tl.store(y_ptr + at, tl.load(x_ptr + at + 1))"}
+STRAY = {"body": "tl.store(y_ptr + at, tl.load(x_ptr + at + 64))"}
+BESIDE = {"body": "tl.store(y_ptr + at, tl.load(x_ptr + at + 1))"}
 RACY = {"body": "tl.store(y_ptr + tl.arange(0, N), tl.load(x_ptr + at))"}
 HINTED = {"body": "tl.store(y_ptr + at, tl.load(tl.multiple_of(x_ptr + at, 32)))"}
 THREE = {
@@ -64,7 +65,7 @@ BETWEEN_WARPS = {
     "body": "tl.store(y_ptr + at, 1.0); tl.store(x_ptr + at, tl.load(y_ptr + N - 1 - at))",
     "host": "memory = torch.zeros(256).cuda(); x, y = memory.split(128); size, grid = 128, (1,)",
 }
-FAR = {"body": STRAY["body"].replace("+ 1", "+ 300_000")}
+FAR = {"body": STRAY["body"].replace("+ 64", "+ 300_000")}
 TINY = {"body": "tl.store(y_ptr + at, tl.load(x_ptr + at) * scalar)", "host": "x.fill_(1e-40)"}
 
 
@@ -85,19 +86,22 @@ TWINS = {
     "alignment": also("x = memory[4:12]", HINTED | {"host": "memory.fill_(1); grid = (1,)"}),
     "which arguments alias": also("scalar = x", THREE),
     "the text alone": ({"body": ADDS}, {"body": f"unused = {ADDS}"}),
-    "earlier launches": also("tiles.habits_of(kernel).synchronises = True", RACY),
+    "earlier launches": also("tiles.watchlist_of(kernel).synchronises = True", RACY),
     "the compiler's barriers": also(
-        "Build.barrier_lines = {('submission.py', n) for n in range(30)}", BETWEEN_WARPS
+        "lines.barrier_lines = lambda _: {Place('submission.py', n) for n in range(30)}",
+        BETWEEN_WARPS,
     ),
     "a shape": also("x = x.view(2, 4)", STRAY),
-    "a storage's size": also("x = torch.arange(4e5).cuda()[:8]", FAR),
+    "a storage's size": also("x = torch.arange(2e5).cuda()[:8]", FAR),
     "a global": ({}, {"step": 2}),
     "a helper": ({}, {"factor": 3}),
     "a default": ({}, {"default": 1}),
-    "a patch of Triton": also("tl.core.tensor.__mul__ = tl.core.tensor.__sub__"),
+    "a patch of Triton": also(
+        "tl.core.tensor.__mul__ = tl.core.tensor.__add__", {"host": "size = 2"}
+    ),
     "the order": also("trace.mode.alternative = trace.Alternative(trace.Order.REVERSED)", RACY),
     "the warps": also("options = {'num_warps': 1}", BETWEEN_WARPS),
-    "what a stray read gives": also("bounds._garbage = 0x5A", STRAY),
+    "what a stray read gives": also("garbage._byte = 0x5A", STRAY),
     "flushing to zero": also("torch.set_flush_denormal(True)", TINY),
     "the line of a finding": (STRAY, STRAY | {"header": "\n"}),
     "the line of a suspect": (RACY, RACY | {"header": "\n"}),
@@ -123,7 +127,7 @@ class Ending:
     findings: list
     suspects: list
     skipped: bool
-    habits: list
+    watchlist: list
     reused: int = field(compare=False)
 
 
@@ -133,19 +137,19 @@ def run(changes, store):
         file = Path(folder, "submission.py")
         file.write_text(FILE.format(**USUAL | changes))
         patch.setattr(memo, "_memo", store and memo.Memo(Store(store)))
-        patch.setattr(tiles, "_habits", {})
+        patch.setattr(tiles, "_watchlists", {})
         patch.setattr(trace, "reused_s", [])
         # Whatever a file changes of these is put back.
         patch.setattr(trace.mode, "alternative", trace.Alternative())
-        patch.setattr(bounds, "_garbage", bounds._garbage)
-        patch.setattr(Build, "barrier_lines", Build.barrier_lines)
+        patch.setattr(garbage, "_byte", garbage._byte)
+        patch.setattr(lines, "barrier_lines", lines.barrier_lines)
         patch.setattr(tl.core.tensor, "__mul__", tl.core.tensor.__mul__)
         memory = runpy.run_path(str(file), run_name="submission")["memory"]
         torch.set_flush_denormal(False)
-        seen, habits = trace.collect(), list(tiles._habits.values())
+        seen, watchlist = trace.collect(), list(tiles._watchlists.values())
         contents = bytes(memory.untyped_storage())
         return Ending(
-            contents, seen.findings, seen.suspects, seen.skipped, habits, len(trace.reused_s)
+            contents, seen.findings, seen.suspects, seen.skipped, watchlist, len(trace.reused_s)
         )
 
 
@@ -172,6 +176,13 @@ def test_a_clean_launch_is_reused_after_an_edit_elsewhere(tmp_path):
     first = run({}, tmp_path)
     moved = run({"header": "# A note.\nTABLE = {1: 2}", "host": "unused = 1"}, tmp_path)
     assert (moved, moved.reused) == (first, 1)
+
+
+@patched()
+def test_what_a_launch_reads_beside_a_view_is_part_of_its_key(tmp_path):
+    for before in ("", "kernel[grid](x, y, scalar, size); "):
+        first, second = (BESIDE | {"host": f"{before}memory[8] = {value}"} for value in (1, 2))
+        assert run(first, tmp_path) != run(second, tmp_path) == run(second, None)
 
 
 @patched()

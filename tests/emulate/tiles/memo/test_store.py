@@ -2,14 +2,14 @@ import pytest
 
 from harness.emulate.checks.faults import DEADLOCK
 from harness.emulate.tiles.memo.store import Outcome, Store
-from harness.emulate.tiles.memory import Habits
+from harness.emulate.tiles.memory import Watchlist
 from harness.trace import Suspect
 
 
 def outcome(contents=b"\n\0bytes"):
     finding = DEADLOCK("two\nlines, µ")
-    suspects, habits = [Suspect(finding, "lines", True)], Habits({"out"}, True)
-    return Outcome([finding], suspects, "places", habits, 0.5, {2: contents, 0: b"more"})
+    suspects, watchlist = [Suspect(finding, "lines", True)], Watchlist({"out"}, True)
+    return Outcome([finding], suspects, "places", watchlist, 0.5, {2: contents, 0: b"more"})
 
 
 def test_an_outcome_comes_back_whole(tmp_path):

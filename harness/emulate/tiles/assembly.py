@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator
 
-from harness.mxfp4 import POISON
-from harness.offtarget.compat import unwrap_if_constexpr
+from harness.emulate.checks.garbage import POISON
+from harness.emulate.tiles.internals import unwrap_if_constexpr
 
 _CONVERT = re.compile(
     r"v_cvt_scalef32_pk_fp4_bf16(?:_e64)? \$0, ?\$(\d+), ?\$(\d+)"
