@@ -7,9 +7,10 @@ else
 PYTHON := .venv/bin/python
 READY := .venv/.ready
 endif
+ON_HOST = $(if $(ON),--on "$$ON")
 KETTLE = "$(PYTHON)" -m harness
 # The shell reads these from its environment, so that any name stays one word.
-export VARIANT MODE
+export VARIANT MODE ON
 
 .PHONY: help setup render check eval tune submit bench test lint docs tables
 
@@ -22,13 +23,13 @@ render: $(READY) ## Write submissions/ from variants/
 	@$(KETTLE) render $(ARGS)
 
 check: $(READY) ## VARIANT=v68: upload rules and the compile for the board's GPU
-	@$(KETTLE) check "$$VARIANT" $(ARGS)
+	@$(KETTLE) check "$$VARIANT" $(ON_HOST) $(ARGS)
 
-eval: $(READY) ## VARIANT=v68: check, run against the reference, and time on a GPU
-	@$(KETTLE) eval "$$VARIANT" $(ARGS)
+eval: $(READY) ## VARIANT=v68 ON=modal: check, run against the reference, and time on a GPU
+	@$(KETTLE) eval "$$VARIANT" $(ON_HOST) $(ARGS)
 
 tune: $(READY) ## VARIANT=v68: search for faster knobs
-	@$(KETTLE) tune "$$VARIANT" $(ARGS)
+	@$(KETTLE) tune "$$VARIANT" $(ON_HOST) $(ARGS)
 
 submit: $(READY) ## VARIANT=v68 MODE=test: upload, and record the answer
 	@$(KETTLE) submit "$$VARIANT" $(if $(MODE),--mode "$$MODE") $(ARGS)

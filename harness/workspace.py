@@ -9,6 +9,7 @@ _PACKAGE = Path(__file__).parent
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 _BOARDS_FILE = "boards.yaml"
+_HOSTS_FILE = "hosts.yaml"
 _MARKS = (_BOARDS_FILE, "variants/*.yaml", "variants/*.yml", "results/runs")
 
 
@@ -59,6 +60,11 @@ class Workspace:
     def boards_file(self) -> Path:
         """The list of the checkouts whose boards are known by name."""
         return self.root / _BOARDS_FILE
+
+    @property
+    def hosts_file(self) -> Path:
+        """The names and settings of the hosts that `--on` may use."""
+        return self.root / _HOSTS_FILE
 
     @property
     def clones(self) -> Path:

@@ -14,7 +14,7 @@ from pathlib import Path
 VENV = Path(".venv")
 PYTHON = VENV / "bin" / "python"
 # The AMD boards' versions. On Linux this torch requires exactly this Triton.
-PINS = ["torch==2.10.0", "triton==3.6.0; sys_platform == 'linux'"]
+PINS = ["torch==2.10.0; sys_platform == 'linux'", "triton==3.6.0; sys_platform == 'linux'"]
 
 
 def borrowed_torch() -> Path | None:
@@ -24,7 +24,7 @@ def borrowed_torch() -> Path | None:
     except ImportError:
         return None
     usable = torch.version.hip or (
-        torch.version.cuda and _triton_version().startswith(("3.6.", "3.7."))
+        torch.version.cuda and _triton_version().startswith(("3.6.", "3.7.", "3.8."))
     )
     return Path(torch.__file__).parents[1] if usable else None
 

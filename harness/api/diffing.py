@@ -1,7 +1,7 @@
 """`diff`: whether two files would make the GPU do anything different."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.evaluate.difference import Difference, difference, env_changes
 from harness.evaluate.evaluation import trace_side_by_side
+from harness.evaluate.hosts.base import HostLost, HostUse, uses_of
+from harness.evaluate.hosts.choosing import opened_host
 from harness.findings import Finding, Verdict
 from harness.results.recorded_targets import current_or_recorded
 from harness.results.same_code import remember_launches
@@ -23,10 +25,11 @@ class DiffResult:
     """The environment flags that differ."""
     obstacles: list[tuple[str, Finding]]
     """What kept a file from being traced in full, each with that file's name."""
+    hosts: list[HostUse] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
-        in_doubt = any(case.same_code is None for case in self.cases)
+        in_doubt = not self.cases or any(case.same_code is None for case in self.cases)
         return Verdict.UNCHECKED.exit_status if in_doubt else 0
 
     def to_json(self) -> dict[str, Any]:
@@ -40,7 +43,9 @@ class DiffResult:
             }
             for one in self.cases
         ]
-        return {"cases": cases, "env": self.env}
+        findings = [found.to_json() | {"place": name} for name, found in self.obstacles]
+        hosts = list(map(asdict, self.hosts))
+        return {"cases": cases, "env": self.env, "findings": findings, "hosts": hosts}
 
 
 def diff(
@@ -51,6 +56,8 @@ def diff(
     problem: str | Path | None = None,
     timeout: float | None = None,
     workspace: str | Path | None = None,
+    on: str | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> DiffResult:
     """Say per shape which knobs differ, and whether the code or the launches do.
 
@@ -61,16 +68,22 @@ def diff(
     a, b = (current_or_recorded(str(name), folder, board) for name in (first, second))
     if a.problem.address != b.problem.address:
         raise UsageError(f"{a.name} is for {a.problem.name} and {b.name} for {b.problem.name}.")
-    pairs = trace_side_by_side(a, b, a.problem.chosen_cases(cases), timeout)
+    chosen = a.problem.chosen_cases(cases)
+    with opened_host(on, folder, a.gpu, notify, needs_card=False) as host:
+        try:
+            pairs = trace_side_by_side(a, b, chosen, timeout, host)
+        except HostLost as loss:
+            return DiffResult([], [], [("", loss.finding)], uses_of([host]))
+        uses = uses_of([host])
     for side, target in enumerate((a, b)):
         remember_launches(target, (pair[side] for pair in pairs))
     variants = (a.variant, b.variant) if a.variant and b.variant else None
     obstacles = dict.fromkeys(
-        (target.name, finding)
+        (target.name, target.relocated(finding))
         for side, target in enumerate((a, b))
         for pair in pairs
         for finding in pair[side].findings
         if finding.severity.verdict != Verdict.PASS
     )
     differences = [difference(x, y, variants) for x, y in pairs]
-    return DiffResult(differences, env_changes(*pairs[-1]), list(obstacles))
+    return DiffResult(differences, env_changes(*pairs[-1]), list(obstacles), uses)

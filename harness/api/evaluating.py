@@ -1,7 +1,7 @@
 """`check` and `evaluate`: the verdict on one file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -10,11 +10,13 @@ from harness.api.limits import require_timeout
 from harness.cases import shape_of
 from harness.errors import UsageError, suggest
 from harness.evaluate import evaluation
-from harness.evaluate.evaluation import Progress
+from harness.evaluate.file_run import Progress
+from harness.evaluate.hosts.base import NO_HOST, Host, HostUse, uses_of
+from harness.evaluate.hosts.choosing import opened_host
 from harness.evaluate.records import CaseResult, Evaluation, Timing
 from harness.evaluate.stages import UploadMode
 from harness.files import write_atomically
-from harness.findings import Finding, Verdict
+from harness.findings import FailKind, Finding, Verdict, fail_kind
 from harness.gpus import nearest_gpu
 from harness.report.floors import Floor, floor_of_case
 from harness.results.ledger import record_evaluation
@@ -32,6 +34,12 @@ class EvaluationResult(Evaluation):
     target: Target = field(kw_only=True)
     not_recorded: str | None = None
     """Why `evaluate` could not add the run to the ledger. The verdict stands."""
+    hosts: list[HostUse] = field(default_factory=list)
+    """The remote host, if one was used."""
+
+    @property
+    def fail_kind(self) -> FailKind | None:
+        return fail_kind([*self.findings, *(x for case in self.cases for x in case.findings)])
 
     @property
     def exit_status(self) -> int:
@@ -62,9 +70,11 @@ class EvaluationResult(Evaluation):
         findings += [_in_case(found, one, path) for one in self.cases for found in one.findings]
         return {
             "verdict": self.verdict,
+            "fail_kind": self.fail_kind,
             "path": str(self.target.path),
             "sha256": self.target.sha256,
             "machine": self.machine and asdict(self.machine),
+            "hosts": list(map(asdict, self.hosts)),
             "findings": findings,
             "geomean_ns": self.geomean_ns,
             "cases": [_case_json(result) | self._speed_json(result) for result in self.cases],
@@ -102,13 +112,17 @@ def check(
     timeout: float | None = None,
     workspace: str | Path | None = None,
     progress: Progress | None = None,
+    on: str | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> EvaluationResult:
     """Apply the upload rules and compile every launch for the board's GPU. No kernel runs."""
     require_timeout(timeout)
     file = as_target(target, problem, workspace)
-    found = evaluation.check(file, file.problem.chosen_cases(cases), timeout, progress)
-    remember_launches(file, found.cases)
-    return EvaluationResult(**vars(found), target=file)
+    chosen = file.problem.chosen_cases(cases)
+    with opened_host(on, file.workspace, file.gpu, notify, needs_card=False) as host:
+        found = evaluation.check(file, chosen, timeout, progress, host)
+        remember_launches(file, found.cases)
+        return _result(found, file, host)
 
 
 def evaluate(
@@ -120,17 +134,24 @@ def evaluate(
     timeout: float | None = None,
     workspace: str | Path | None = None,
     progress: Progress | None = None,
+    on: str | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> EvaluationResult:
     """Check a file, run every case against the reference, time it on a GPU, and record the run.
 
-    With a `mode`, it runs only what an upload in that mode would.
+    With a `mode`, it runs only what an upload in that mode would. `on` names a host, and `notify`
+    hears how the start of that host is going.
     """
     require_timeout(timeout)
     if mode and mode not in (modes := get_args(UploadMode)):
         raise UsageError(f"there is no mode '{mode}'. {suggest(mode, modes)}")
     file = as_target(target, problem, workspace)
-    found = evaluation.evaluate(file, file.problem.chosen_cases(cases), timeout, progress, mode)
-    result = EvaluationResult(**vars(found), target=file)
+    chosen = file.problem.chosen_cases(cases)
+    with opened_host(on, file.workspace, file.gpu, notify) as host:
+        found = evaluation.evaluate(file, chosen, timeout, progress, mode, host)
+        result = _result(found, file, host)
+    if not found.cases and found.verdict != Verdict.FAIL and _has_no_host(found):
+        return result  # It says nothing about the file.
     try:
         record_evaluation(file.workspace, file, found)
     except (OSError, UsageError) as error:
@@ -145,6 +166,19 @@ def as_target(
     return resolve_target(str(target), Workspace.at(workspace), board)
 
 
+def _result(found: Evaluation, target: Target, host: Host) -> EvaluationResult:
+    """Return the evaluation, with the user's own lines in place of rendered ones."""
+    for part in (found, *found.cases):
+        part.findings = list(map(target.relocated, part.findings))
+    for result in found.cases:
+        result.printed = target.relocated_text(result.printed)
+    return EvaluationResult(**vars(found), target=target, hosts=uses_of([host]))
+
+
+def _has_no_host(found: Evaluation) -> bool:
+    return any(finding.code == NO_HOST.name for finding in found.findings)
+
+
 def _in_case(finding: Finding, result: CaseResult, source: Path) -> dict[str, Any]:
     placed = {"message": f"{result.spec}: {finding.message}", "case": result.spec}
     return finding.to_json(source) | placed
@@ -154,6 +188,7 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
     return {
         "spec": result.spec,
         "verdict": result.verdict,
+        "fail_kind": fail_kind(result.findings),
         "mismatched": result.mismatched,
         "total": result.total,
         "max_error": result.max_error,
@@ -167,11 +202,13 @@ def _case_json(result: CaseResult) -> dict[str, Any]:
 def _launch_json(launch: Launch) -> dict[str, Any]:
     fields = asdict(launch)
     fields["grid"] = launch.grid and list(launch.grid)
+    fields["arguments"] = {name: str(value) for name, value in launch.arguments.items()}
     if launch.compiled:
         del fields["compiled"]["assembly"], fields["compiled"]["scalar_ir"]
     return fields
 
 
 def _timing_json(timing: Timing) -> dict[str, Any]:
-    figures = ("device", "mean_ns", "error_ns", "best_ns", "launch_ns")
+    times = ("mean_ns", "error_ns", "best_ns", "launch_ns", "gpu_ns")
+    figures = ("device", "timer", *times, "is_host_bound")
     return {name: getattr(timing, name) for name in figures} | {"runs": len(timing.samples_ns)}

@@ -12,13 +12,14 @@ from harness.api.adopting import adopt
 from harness.api.limits import require_count, require_timeout
 from harness.cases import format_spec, shape_of
 from harness.database_urls import refuse_database_urls
+from harness.durations import parse_duration
 from harness.errors import UsageError
 from harness.evaluate.live import local_machine
 from harness.evaluate.records import Machine
 from harness.findings import Finding, verdict_of
 from harness.results.comparison import Comparison
 from harness.tuning.batch import SIZE, write_batch
-from harness.tuning.budget import DEFAULT_S, Budget, parse_duration
+from harness.tuning.budget import DEFAULT_S, Budget
 from harness.tuning.naming import wanted_path
 from harness.tuning.search import Search
 from harness.tuning.storage import Database

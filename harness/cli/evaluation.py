@@ -9,6 +9,7 @@ from rich.text import Text
 
 from harness.api.evaluating import EvaluationResult
 from harness.cases import format_spec, shape_of
+from harness.cli.hosts import print_host_uses
 from harness.cli.output import (
     microseconds,
     print_finding,
@@ -21,9 +22,9 @@ from harness.cli.output import (
     styled,
 )
 from harness.cli.speed import print_advice, print_breakdown
-from harness.evaluate.evaluation import Progress
+from harness.evaluate.file_run import Progress
 from harness.evaluate.records import CaseResult, Evaluation
-from harness.findings import Finding, Verdict, verdict_of
+from harness.findings import FailKind, Finding, Verdict, fail_kind, verdict_of
 from harness.gpus import nearest_gpu
 from harness.problems.base import Problem
 from harness.targets import Target
@@ -35,6 +36,10 @@ _FIGURES = {
     "nvidia": ["regs", "spills", "shared KiB", "blocks /SM"],
 }
 _UNITS = {"amd": "CUs", "nvidia": "SMs"}
+_KINDS = {
+    FailKind.WRONG: "It is wrong here, not just unlucky.",
+    FailKind.LUCK: "It is right only by luck: the board may pass it, but nothing promises that.",
+}
 
 
 @contextlib.contextmanager
@@ -42,10 +47,16 @@ def progress_display() -> Iterator[Progress]:
     if not stderr.is_terminal:
         yield lambda done, total, spec: stderr.print(f"[{done + 1}/{total}] {spec}")
         return
-    with stderr.status("starting") as status:
-        yield lambda done, total, spec: status.update(
-            Text(printable(f"[{done + 1}/{total}] {spec}"))
-        )
+    status = stderr.status("")
+
+    def show(done: int, total: int, spec: str) -> None:
+        status.update(Text(printable(f"[{done + 1}/{total}] {spec}")))
+        status.start()  # Any sooner, it would draw over ssh's questions.
+
+    try:
+        yield show
+    finally:
+        status.stop()
 
 
 def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Exit:
@@ -64,9 +75,11 @@ def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Ex
         _print_findings(evaluation)
         if ran:
             _print_cases(evaluation)
+            _print_host_bound(evaluation)
             print_breakdown(evaluation)
             _print_reuse(evaluation)
         _print_verdict(target, evaluation, ran)
+    print_host_uses(evaluation.hosts)
     return typer.Exit(evaluation.verdict.exit_status)
 
 
@@ -93,18 +106,35 @@ def _print_findings(evaluation: Evaluation) -> None:
 def _print_cases(evaluation: Evaluation) -> None:
     timed = any(result.timing for result in evaluation.cases)
     headers = ["case", "verdict", "wrong"]
-    headers += ["mean µs", "error", "best", "host µs"] if timed else []
+    headers += ["mean µs", "error", "best", "kernels µs", "host µs"] if timed else []
     rows = []
     for result in evaluation.cases:
         wrong = "-" if result.total is None else f"{result.mismatched:,}/{result.total:,}"
-        row: list[str | Text] = [_label(result), styled(result.verdict), wrong]
+        row: list[str | Text] = [_label(result), _verdict_of(result), wrong]
         if timing := result.timing:
-            figures = timing.mean_ns, timing.error_ns, timing.best_ns, timing.launch_ns
-            row += map(microseconds, figures)
+            figures = timing.mean_ns, timing.error_ns, timing.best_ns, timing.gpu_ns
+            row += ["-" if x is None else microseconds(x) for x in (*figures, timing.launch_ns)]
         elif timed:
-            row += ["-"] * 4
+            row += ["-"] * 5
         rows.append([*row, _what_ran(result)])
     print_table([*headers, "ran"], rows)
+
+
+def _verdict_of(result: CaseResult) -> Text:
+    kind = fail_kind(result.findings)
+    return Text.assemble(styled(result.verdict), f" ({kind})" if kind else "")
+
+
+def _print_host_bound(evaluation: Evaluation) -> None:
+    for result in evaluation.cases:
+        if (timing := result.timing) and timing.gpu_ns is not None and timing.is_host_bound:
+            kernels, whole, host = map(
+                microseconds, (timing.gpu_ns, timing.mean_ns, timing.launch_ns)
+            )
+            print_prose(
+                f"The host limits ({_label(result)}): its kernels take {kernels} µs of the {whole} "
+                f"µs that the board counts. The call spends {host} µs on the host."
+            )
 
 
 def _print_reuse(evaluation: Evaluation) -> None:
@@ -148,7 +178,7 @@ def _print_kernels(target: Target, evaluation: Evaluation) -> None:
     for result in evaluation.cases:
         kernels = list(dict.fromkeys(tuple(_kernel_row(launch)) for launch in result.launches))
         for index, kernel in enumerate(kernels or [(_what_ran(result),)]):
-            lead: list[str | Text] = [_label(result), styled(result.verdict)]
+            lead: list[str | Text] = [_label(result), _verdict_of(result)]
             rows.append([*(["", ""] if index else lead), *kernel])
     print_table(headers, rows)
     if builds:
@@ -172,8 +202,10 @@ def _kernel_row(launch: Launch) -> list[str]:
     ]
 
 
-def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
+def _print_verdict(target: Target, evaluation: EvaluationResult, ran: bool) -> None:
     device = evaluation.machine.device if evaluation.machine else "this machine"
+    if evaluation.hosts and not evaluation.machine:
+        device = evaluation.hosts[0].label
     detail = f" on {device}" if ran else f" (compiled for {target.gpu}; no kernel was run)"
     if evaluation.geomean_ns is not None:
         detail += f", {_headline(target.problem, evaluation.cases, evaluation.geomean_ns)}"
@@ -183,6 +215,8 @@ def _print_verdict(target: Target, evaluation: Evaluation, ran: bool) -> None:
         summary += ", but see the finding about the file above"
     elif ran and evaluation.verdict == Verdict.UNCHECKED and _tests_pass(target, evaluation):
         summary += "; the tests pass"
+    if kind := evaluation.fail_kind:
+        summary += f". {_KINDS[kind]}"
     print_prose(Text.assemble("verdict ", styled(evaluation.verdict), summary))
 
 

@@ -28,4 +28,9 @@ TimeoutOption = Annotated[
         "--timeout", metavar="S", min=0.001, max=86400, help="Seconds that one call may take."
     ),
 ]
+HOST_HELP = (
+    "Run there: modal, modal:B200, ssh://user@box, 'exec:srun --gpus 1', local, or a name from "
+    "hosts.yaml. The default is $KETTLE_ON, or else this machine."
+)
+OnOption = Annotated[str | None, typer.Option("--on", metavar="HOST", help=HOST_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]

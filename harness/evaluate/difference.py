@@ -1,11 +1,13 @@
 """Whether two submissions would make the GPU do anything different on a shape."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from harness.cases import Case, format_spec, shape_of
+from harness.evaluate import file_run
+from harness.evaluate.hosts.base import Host
 from harness.evaluate.records import CaseResult
-from harness.evaluate.session import Session
+from harness.evaluate.stages import plan
 from harness.findings import Code, Finding, Severity, Verdict
 from harness.speed.changes import figure_changes
 from harness.targets import Target
@@ -52,7 +54,9 @@ def env_changes(a: CaseResult, b: CaseResult) -> list[str]:
     return _changes(a.env, b.env)
 
 
-def idle_changes(session: Session, target: Target, results: list[CaseResult]) -> list[Finding]:
+def idle_changes(
+    host: Host, target: Target, results: list[CaseResult], timeout: float | None
+) -> list[Finding]:
     """Trace the parent on each shape whose policy the variant changed."""
     variant = target.variant
     if not variant or not variant.parent:
@@ -66,12 +70,12 @@ def idle_changes(session: Session, target: Target, results: list[CaseResult]) ->
     ]
     if not changed:
         return []
-    if any(not launch.compiled for result in results for launch in result.launches):
-        session.restart()  # a library keeps its tables and flags for the life of a process
-    path = session.snapshot(render_source(parent, target.workspace).encode())
+    source = render_source(parent, target.workspace).encode()
+    stages = plan(target.problem, [result.case for result in changed])
+    traced = host.run(file_run.trace, replace(target, source=source), stages, timeout)
     findings = []
-    for result in changed:
-        found = difference(session.trace(path, result.case), result, (parent, variant))
+    for before, result in zip(traced.cases, changed, strict=True):
+        found = difference(before, result, (parent, variant))
         if found.same_code:
             findings.append(
                 IDLE_CHANGE(
@@ -95,16 +99,26 @@ def _code_changes(a: CaseResult, b: CaseResult) -> list[str]:
 
 
 def _launch_changes(a: Launch, b: Launch) -> list[str]:
-    changes = _changes({"grid": a.grid}, {"grid": b.grid})
+    changes = _changes(_geometry(a), _geometry(b))
     if a.compiled and b.compiled:
         if a.compiled.code_hash != b.compiled.code_hash:
             return ["other code", *changes]
         # The same code may call its parameters by other names.
-        if list(a.arguments.values()) == list(b.arguments.values()):
+        if list(_arguments(a).values()) == list(_arguments(b).values()):
             return changes
     else:
         changes += _changes({"name": a.name} | a.constants, {"name": b.name} | b.constants)
-    return changes + _changes(a.arguments, b.arguments)
+    return changes + _changes(_arguments(a), _arguments(b))
+
+
+def _geometry(launch: Launch) -> dict[str, object]:
+    names = ("grid", "block", "dynamic_shared", "cluster", "is_cooperative")
+    return {name.replace("_", " "): getattr(launch, name) for name in names}
+
+
+def _arguments(launch: Launch) -> dict[str, str]:
+    """As text, in which 1 differs from 1.0 and NaN equals itself."""
+    return {name: str(value) for name, value in launch.arguments.items()}
 
 
 def _changes(a: dict, b: dict) -> list[str]:

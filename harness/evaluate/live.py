@@ -105,7 +105,7 @@ def time_in_turns(wave: Sequence[LiveRun], case: Case) -> None:
         for run in reversed(wave) if burst % 2 else wave:
             result = run.results[-1]
             timing = measured(result, partial(_burst, run, case))
-            result.timing = timing and _joined([*filter(None, [result.timing]), timing])
+            result.timing = timing and Timing.joined([*filter(None, [result.timing]), timing])
 
 
 def _burst(run: LiveRun, case: Case) -> Timing:
@@ -146,12 +146,7 @@ def _runs_at_once(targets: Sequence[Target], cases: Sequence[Case]) -> int:
     return max(1, min(MOST_AT_ONCE, len(os.sched_getaffinity(0))) // len(targets))
 
 
-def _joined(timings: Sequence[Timing]) -> Timing:
-    samples = [sample for timing in timings for sample in timing.samples_ns]
-    return Timing(timings[0].device, samples, statistics.median(t.launch_ns for t in timings))
-
-
 def _pooled(results: Sequence[CaseResult]) -> CaseResult:
     worst = max(results, key=lambda result: list(Verdict).index(result.verdict))
     timings = [result.timing for result in results if result.timing]
-    return replace(worst, timing=_joined(timings) if len(timings) == len(results) else None)
+    return replace(worst, timing=Timing.joined(timings) if len(timings) == len(results) else None)

@@ -4,14 +4,35 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
+from harness.evaluate.process.workers import Role
 from harness.evaluate.session import Session
+from harness.problems.base import Problem
 
 T = TypeVar("T")
 _GRACE_S = 1
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Describes a session, so that any host can open it."""
+
+    problem: Problem
+    gpu: str
+    device: Literal["cpu"] | None = None
+    device_index: int | None = None
+    started: tuple[Role, ...] = ()
+    """The workers to start at once, ahead of the first job."""
+
+    def open(self) -> Session:
+        session = Session(self.problem, self.gpu, None, self.device, self.device_index)
+        for role in self.started:
+            session.start(role)
+        return session
 
 
 class SessionPool:

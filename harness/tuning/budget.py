@@ -1,12 +1,9 @@
 """When a search ends."""
 
 import math
-import re
 import time
 from dataclasses import dataclass, field
 from threading import Event
-
-from harness.errors import UsageError
 
 DEFAULT_S = 300
 FINALS_S = 60
@@ -29,10 +26,3 @@ class Budget:
     def is_spent(self, before_finals: bool) -> bool:
         kept_back = min(FINALS_S, self.seconds / 2) if before_finals else 0
         return self.interrupted.is_set() or self.elapsed_s > self.seconds - kept_back
-
-
-def parse_duration(text: str) -> float:
-    found = re.fullmatch(r"(\d*\.?\d+) ?(s|m|min|h)?", text.strip())
-    if not found or not float(found[1]):
-        raise UsageError(f"'{text}' is not a time. Write it as 90, 90s, 5m or 1h.")
-    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)

@@ -2,7 +2,7 @@
 
 import ast
 
-from harness.variants.render import parse_quietly
+from harness.parsing import parse_quietly
 
 _SET_ANEW = ("os", "torch", "triton")
 """Modules whose flags each candidate sets again, and which keep nothing derived from them."""

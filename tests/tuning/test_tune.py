@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.durations import parse_duration
 from harness.errors import UsageError
 from harness.results.ledger import read
-from harness.tuning.budget import parse_duration
 from harness.tuning.proposals import Proposer
 from harness.tuning.storage import Database
 from harness.tuning.study import Result, Status, Study

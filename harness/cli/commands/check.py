@@ -6,13 +6,21 @@ import typer
 from harness import api
 from harness.api.evaluating import EvaluationResult, as_target
 from harness.cli.evaluation import conclude, progress_display
-from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
+from harness.cli.options import (
+    TARGET_HELP,
+    CaseOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+)
 from harness.cli.output import print_json, print_table, stderr, stdout, styled
 from harness.findings import worst
 
 
 def command(
     names: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
+    on: OnOption = None,
     specs: CaseOption = None,
     asm: Annotated[
         Path | None,
@@ -30,7 +38,13 @@ def command(
     for name in names:
         with progress_display() as progress:
             found = api.check(
-                name, cases=specs, problem=problem, timeout=timeout, progress=progress
+                name,
+                cases=specs,
+                problem=problem,
+                timeout=timeout,
+                progress=progress,
+                on=on,
+                notify=stderr.print,
             )
         if asm:
             # Files in different folders may share a name.

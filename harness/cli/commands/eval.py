@@ -1,9 +1,18 @@
+import os
+import sys
 from typing import Annotated, cast
 
 import typer
 
 from harness import api
-from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
+from harness.cli.options import (
+    CaseOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TargetArgument,
+    TimeoutOption,
+)
 from harness.cli.output import stderr
 from harness.evaluate.process import fork_server
 
@@ -17,13 +26,15 @@ def command(
             help="Run only what an upload in this mode would. The default is all of it.",
         ),
     ] = None,
+    on: OnOption = None,
     specs: CaseOption = None,
     timeout: TimeoutOption = None,
     problem: ProblemOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a submission, run every case against the reference, and time it on a GPU."""
-    fork_server.start()
+    if on is None and not os.environ.get("KETTLE_ON") and sys.platform == "linux":
+        fork_server.start()
     # These take a good part of a second, during which the server is importing torch.
     from harness.cli.evaluation import conclude, progress_display
     from harness.evaluate.stages import UploadMode
@@ -36,6 +47,8 @@ def command(
             problem=problem,
             timeout=timeout,
             progress=progress,
+            on=on,
+            notify=stderr.print,
         )
     ending = conclude(result, as_json, ran=True)
     if result.not_recorded:

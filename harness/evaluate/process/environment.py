@@ -2,14 +2,16 @@
 
 import os
 
-from harness import offtarget
+from harness import cache, offtarget
 
 
 def worker_env(device: str | None = None, device_index: int | None = None) -> dict[str, str]:
     flags_aside = offtarget.without_library_flags(os.environ)
     env = {name: value for name, value in flags_aside.items() if not name.startswith("POPCORN_")}
+    env |= cache.environment()
     env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
     env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
+    env.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors are then aligned, as on a GPU
     # By default glibc hands each freed tensor back to the system, and the next one faults anew.
     env.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
     env.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 << 20))

@@ -4,6 +4,7 @@ Those imports take seconds, and an evaluation starts at least three workers. The
 a GPU's runtime or runs a submission, so each fork is as clean as a new process.
 """
 
+import select
 import socket
 import subprocess
 import sys
@@ -20,7 +21,7 @@ _START = (
 )
 _READ_ON_IMPORT = (
     *("PYTHON", "PYTORCH", "TORCH", "TRITON", "HOME"),
-    *("LD_", "MALLOC_", "OMP_", "OPENBLAS", "MKL"),
+    *("LD_", "MALLOC_", "OMP_", "OPENBLAS", "MKL", "THP_"),
 )
 """A worker that differs in one of these variables needs a server of its own."""
 
@@ -39,6 +40,11 @@ class _Server:
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,
             )
+
+    @property
+    def has_ended(self) -> bool:
+        """Its socket tells, which also works in a fork of the process that started it."""
+        return bool(select.select([self.orders], [], [], 0)[0])
 
 
 _server: _Server | None = None
@@ -59,7 +65,7 @@ def fork(env: dict[str, str], descriptors: Sequence[int]) -> None:
 
 def _server_for(env: dict[str, str]) -> _Server:
     global _server
-    if _server and (_server.settings != _settings_in(env) or _server.process.poll() is not None):
+    if _server and (_server.settings != _settings_in(env) or _server.has_ended):
         _server.orders.close()  # It carries out the orders that it has, and ends.
         threading.Thread(target=_server.process.wait, daemon=True).start()
         _server = None

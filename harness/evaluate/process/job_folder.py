@@ -1,6 +1,5 @@
 """The temporary folder of one session. One that a killed command left is removed by the next."""
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -29,6 +28,8 @@ class JobFolder:
 
 
 def _lock(folder: Path) -> int:
+    import fcntl  # A client on Windows imports this module, but opens no session.
+
     descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
