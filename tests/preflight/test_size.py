@@ -40,7 +40,7 @@ def test_github_takes_less_than_the_server(text, problem, is_refused):
 @pytest.mark.parametrize(("command", "status"), [("check", 1), ("eval", 1), ("diff", 2)])
 def test_a_file_past_the_limit_is_neither_parsed_nor_run(monkeypatch, capsys, command, status):
     Path("big.py").write_text(GEMM + "x = {(1, 2): 3}\n" * 100_000)
-    for name in ("file_run", "unreached_entries", "check_upload"):
+    for name in ("unreached_entries", "check_upload", "file_run.Session"):
         monkeypatch.delattr(f"harness.evaluate.evaluation.{name}")
     result = run_command(capsys, command, *["big.py"] * (2 if command == "diff" else 1))
     assert result.status == status
