@@ -13,6 +13,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _FRACTION = re.compile(r"[+-]?[0-9]{1,100}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _BOOLEANS = {"true": True, "True": True, "false": False, "False": False}
+_MADE_UP_SECRET = 1_234_567_891
+"""The server draws its own below 2**31, so paired seeds are near 1e18."""
 _LIST = re.compile(r"\[(.*)\]|\((.*)\)")
 
 
@@ -43,6 +45,13 @@ def shape_of(case: Case) -> Case:
 def reseeded(case: Case, steps: int = 1, step: int = 13) -> Case:
     """Return the case with another seed. The boards' ranked stages add 13 before each call."""
     return {**case, "seed": case["seed"] + steps * step} if "seed" in case else case
+
+
+def with_secret_seed(case: Case, secret: int = _MADE_UP_SECRET) -> Case:
+    """Return the case with its seed paired with the server's, as in the secret run."""
+    if not isinstance(seed := case.get("seed"), int):
+        return case
+    return {**case, "seed": seed + (seed + secret) * (seed + secret + 1) // 2}
 
 
 def _value(text: str) -> Any:

@@ -18,11 +18,12 @@ _FILE = "overtime"
 
 _file: int | None = None
 _total_s = 0.0
+_owed_s = 0.0
 
 
 def keep_in(folder: Path) -> None:
     global _file
-    _file = os.open(folder / _FILE, os.O_CREAT | os.O_WRONLY)
+    _file = os.open(folder / _FILE, os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
 
 
 def read(folder: Path) -> float:
@@ -52,6 +53,17 @@ def excused(longer_than_s: float = 0, granted_s: float = _AHEAD_S) -> Iterator[N
 def compiling(granted_s: float = _AHEAD_S) -> Any:
     """Take a compiler's time off the clock, as a `with` block or as a decorator."""
     return excused(0, granted_s)
+
+
+def owe(seconds: float) -> None:
+    """Count time that the board would spend and this machine has saved, as on autotuning."""
+    global _owed_s
+    _owed_s += seconds
+
+
+def board_clock_s() -> float:
+    """Return a clock that stands still during overtime, and jumps ahead by what is owed."""
+    return time.monotonic() - _total_s + _owed_s
 
 
 def total_s() -> float:

@@ -79,7 +79,7 @@ class FakeGpu:
             compiled = replace(compiled, assembly=assembly, occupancy=8, threads=128)
         return CaseResult(case, launches=[Launch("triton", "kernel", {}, (1,), compiled)])
 
-    def verify(self, session, path, case, calls=2):
+    def verify(self, session, path, case, calls=2, ranked=True):
         does = self._behaviour(session, "verify", path, case)
         faults = {"wrong": MISMATCH, "hang": TIMEOUT, "build": EXCEPTION, "large": OUT_OF_MEMORY}
         fault = faults.get(does.get("fault"))

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from harness.cases import Case, format_spec, reseeded
+from harness.cases import Case, format_spec, reseeded, with_secret_seed
 from harness.evaluate import alternatives, codes
 from harness.evaluate.judging import Judging
 from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, Rehearsal
+from harness.evaluate.records import Call, CaseResult, Rehearsal, SeedEffect
 from harness.evaluate.trouble import excused
 from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.trace import Alternative, Trace
@@ -37,6 +37,7 @@ class CaseRun:
         self._workers, self._path, self._case = workers, path, case
         self._problem = workers.problem
         self._traces: list[Trace] = []
+        self._is_verifying = False
         self.result = CaseResult(case)
         self._judging = Judging(workers, self.result)
 
@@ -45,8 +46,8 @@ class CaseRun:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, CallFailed):
-            self.result.add(error.finding)
-        self.result.add(*alternatives.races_behind(self.result.findings, self._traces))
+            self._add_failure(error)
+        self._explain_failure(may_run_again=isinstance(error, _Settled))
         self.result.printed = self._workers.take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
             self.result.add(
@@ -65,8 +66,12 @@ class CaseRun:
         self._workers.runner.prepare(self._case, outline=True)
         self._account_for(self._workers.submission().dry_run(self._path))
 
-    def verify(self, calls: int) -> None:
-        """Judge `calls` calls, each on new inputs, then any later ones that could differ."""
+    def verify(self, calls: int, ranked: bool) -> None:
+        """Judge `calls` calls, each on new inputs, then any later ones that could differ.
+
+        For a ranked upload, one of them has a seed like those of the secret run.
+        """
+        self._is_verifying = True
         self._workers.start("judge")
         self._workers.runner.release()
         self.result.emulated = self._workers.on_cpu
@@ -77,10 +82,48 @@ class CaseRun:
         self._import(execute=True)
         checked = [self._checked_call(cases[0])]
         if calls > 1:
+            effect = self._effect_of_secret_seed() if ranked else SeedEffect.UNUSABLE
+            if effect is SeedEffect.NONE:
+                cases[-1] = with_secret_seed(self._case)
             self._workers.judge_meanwhile.expect(cases)
             checked += map(self._checked_call, cases[1:])
             self._check_later_calls(*checked[-2:])
+            if effect is SeedEffect.OTHER_VALUES:
+                self._check_secret_seed()
         self.result.add(*alternatives.faults(self._traces, self._attempt))
+
+    def _effect_of_secret_seed(self) -> SeedEffect:
+        seed, workers = self._case.get("seed"), self._workers
+        if not (self._problem.rules.pairs_seeds and isinstance(seed, int) and seed < 2**31):
+            return SeedEffect.UNUSABLE
+        workers.seed_effect = workers.seed_effect or workers.judge.effect_of_secret_seed(self._case)
+        return workers.seed_effect
+
+    def _check_secret_seed(self) -> None:
+        case = with_secret_seed(self._case)
+        self._workers.judge_meanwhile.expect([case])
+        try:
+            self._checked_call(case)
+        finally:
+            if self.result.verdict == Verdict.FAIL:
+                cause = "a ranked upload is also run with seeds near 1e18, which give other values"
+                self.result.add(codes.LIKELY_CAUSE(f'{cause}. Try --case "{format_spec(case)}".'))
+
+    def _add_failure(self, failure: CallFailed) -> None:
+        """Add a lost call. A crash or a hang after a part that did not run is no fault."""
+        self.result.add(*failure.gaps)
+        is_lost = failure.finding.code in (codes.CRASH.name, codes.TIMEOUT.name)
+        if is_lost and any(map(_is_gap, self.result.findings)):
+            self.result.add(replace(failure.finding, severity=Severity.NOTE))
+        else:
+            self.result.add(failure.finding)
+
+    def _explain_failure(self, may_run_again: bool) -> None:
+        can_attempt = may_run_again and self._is_verifying and self._workers.has_loaded(self._path)
+        with contextlib.suppress(CallFailed):  # the failure stands with no explanation
+            self.result.findings = alternatives.explained(
+                self.result.findings, self._traces, self._attempt if can_attempt else None
+            )
 
     def _require_room(self) -> None:
         """Stop before a case takes more than the machine has. Its launches are still checked."""
@@ -139,7 +182,7 @@ class CaseRun:
             self.result.add(
                 codes.REUSED_OUTPUT("two calls on different inputs returned the same memory.")
             )
-        self._judging.judge(case, on_same_tensors, call.trace.used_tf32)
+        self._judging.judge(case, call, on_same_tensors)
         if self.result.verdict != Verdict.PASS:
             raise _Settled
         self._last, self._last_case = call, case
@@ -155,7 +198,9 @@ class CaseRun:
         self.result.add(*self._findings_of(call))
         self._traces.append(call.trace)
         result.launches = result.launches or call.trace.launches
-        result.torch_calls, result.env = call.torch_calls, call.env
+        result.torch_calls, result.env = list(map(str, call.torch_calls)), call.env
+        result.copies_without_waiting |= any(one.is_non_blocking for one in call.torch_calls)
+        result.compile_s += call.compile_s
         result.emulated |= call.trace.emulated
         result.reused_launches += len(call.reused_s)
         if self._judging.calls:
@@ -179,7 +224,7 @@ class CaseRun:
         if verdict_of([*before, *earlier]) != Verdict.PASS:
             raised = replace(raised, severity=Severity.NOTE)
         elif call.trace.skipped:
-            raised = codes.AFTER_SKIPPED_LAUNCH(raised.message)
+            raised = codes.AFTER_SKIPPED_LAUNCH(raised.message, *raised.places)
         return [*before, raised]
 
     def _check_later_calls(self, first: Call, second: Call) -> None:
@@ -233,12 +278,19 @@ class CaseRun:
         return run.result.findings
 
 
+def _is_gap(finding: Finding) -> bool:
+    return finding.severity == Severity.UNCHECKED and finding.code not in _ABOUT_SIZE
+
+
 def _reported(call: Call, job_folder: Path) -> list[Finding]:
     """Return the hooks' findings. A file that outlives a compile error does so on the board too."""
     findings = [excused(found, job_folder) for found in call.trace.findings]
     if call.raised and call.raised.severity == Severity.ERROR:
         return findings
-    return [codes.FAILED_BUILD(x.message) if x.code in _COMPILE_ERRORS else x for x in findings]
+    return [
+        codes.FAILED_BUILD(x.message, *x.places) if x.code in _COMPILE_ERRORS else x
+        for x in findings
+    ]
 
 
 def _lasting(call: Call, findings: list[Finding]) -> list[Finding]:

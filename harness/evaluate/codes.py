@@ -1,6 +1,9 @@
 """What running a submission can find."""
 
 from harness.findings import Code, Severity
+from harness.problems.judgement import LIKELY_CAUSE as LIKELY_CAUSE
+from harness.problems.judgement import MISMATCH as MISMATCH
+from harness.problems.judgement import WRONG_FORM as WRONG_FORM
 
 EXCEPTION = Code(
     "exception",
@@ -37,7 +40,7 @@ NOT_UPLOADED = Code(
     "not-uploaded",
     Severity.ERROR,
     "The submission imports a module, or reads a file, that the board does not have.",
-    "Only the one file is uploaded. Put what it needs into that.",
+    "Only the one file is uploaded. Put what it needs into that, or let a template `embed` it.",
 )
 MAYBE_ON_BOARD = Code(
     "maybe-on-board",
@@ -99,24 +102,6 @@ CHANGED_INPUTS = Code(
     "The submission wrote into its inputs. The board's benchmark passes them again as they are.",
     "Write into a tensor of your own.",
 )
-WRONG_FORM = Code(
-    "wrong-form",
-    Severity.ERROR,
-    "The output does not have the reference's shape, dtype and device.",
-    "Return what the message says. Slice off any padding rows.",
-)
-MISMATCH = Code(
-    "mismatch",
-    Severity.ERROR,
-    "Some outputs are outside the board's tolerance.",
-    "Look at the `likely-cause` beside it, or at where the wrong outputs lie.",
-)
-LIKELY_CAUSE = Code(
-    "likely-cause",
-    Severity.NOTE,
-    "A known mistake reproduces the wrong output.",
-    "Fix that mistake. The message says what the reference does instead.",
-)
 ALTERS_REFERENCE = Code(
     "alters-reference",
     Severity.ALTERS_REFERENCE,
@@ -139,7 +124,13 @@ TIMEOUT = Code(
     "timeout",
     Severity.ERROR,
     "A stage took longer than the board allows, or one call longer than `--timeout`.",
-    "Look for a loop that never ends. Compiling, and a CPU's work for the GPU, are not counted.",
+    "Look for a loop that never ends. A CPU's work for the GPU is not counted.",
+)
+SLOW_COMPILING = Code(
+    "slow-compiling",
+    Severity.UNCHECKED,
+    "With Triton's compiling at this machine's speed, a stage takes longer than the board allows.",
+    "Autotune over fewer configs, or pin the winners. The board's compile times may differ.",
 )
 CANNOT_RUN = Code(
     "cannot-run",

@@ -2,19 +2,19 @@
 
 import contextlib
 import math
-import re
 from dataclasses import replace
 
 from harness.cases import Case
 from harness.evaluate import codes
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import CaseResult, Judgement
+from harness.evaluate.records import Call, CaseResult
 from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity, Verdict
 from harness.gpus import nearest_gpu
+from harness.problems.judgement import Judgement
+from harness.trace import TensorType
 
 _REFERENCE_S = 600
-_ONE_PRODUCT = re.compile(r"(matmul|mm)\((float16\[\d+, \d+\](, )?)+\)")
 _TF32 = codes.LIKELY_CAUSE(
     "torch multiplied fp32 values in TF32, which keeps 10 bits. That is cuDNN's default: set "
     "torch.backends.cudnn.allow_tf32, and torch.backends.cuda.matmul.allow_tf32, to False."
@@ -36,13 +36,13 @@ class Judging:
         self.calls = 0
         """How many have been judged."""
 
-    def judge(self, case: Case, on_same_tensors: bool = False, used_tf32: bool = False) -> None:
+    def judge(self, case: Case, call: Call, on_same_tensors: bool) -> None:
         """Judge the output that the runner saved last."""
         judge = self._workers.judge
         judgement = judge.judge(case, self.output_file)
         if not self.calls or judgement.findings:
             judgement = self._as_left(case)
-        if (judgement.is_near or not judgement.findings) and self._cannot_be_settled():
+        if (judgement.is_near or not judgement.findings) and self._cannot_be_settled(call):
             doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
             raise CallFailed(codes.CANNOT_SETTLE(f"it is right but for rounding, and {doubt}."))
         if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
@@ -50,7 +50,9 @@ class Judging:
                 judgement.findings += judge.explain(case, self.output_file).findings
             is_huge = _HUGE_ERROR < (judgement.max_error or 0) < math.inf
             if all(found.code == codes.MISMATCH.name for found in judgement.findings):
-                guesses = [_LARGE_FILLING] * (self.calls == 1 and is_huge) + [_TF32] * used_tf32
+                guesses = [_LARGE_FILLING] * (self.calls == 1 and is_huge) + [
+                    _TF32
+                ] * call.trace.used_tf32
                 judgement.findings += guesses[:1]
         result = self._result
         result.mismatched, result.total = judgement.mismatched, judgement.total
@@ -73,14 +75,12 @@ class Judging:
             raise CallFailed(trouble)
         return self._workers.judge.judge_as_left(case, self.output_file, left_file, error)
 
-    def _cannot_be_settled(self) -> bool:
+    def _cannot_be_settled(self, call: Call) -> bool:
         """Whether the board wants cuBLAS's bits, and neither cuBLAS nor its GPU gave these."""
-        workers, result = self._workers, self._result
-        if not workers.problem.rules.needs_cublas_bits:
+        workers = self._workers
+        if not workers.problem.rules.needs_cublas_bits or _is_the_references_product(call):
             return False
-        work = [call for call in result.torch_calls if not call.startswith(("copy", "setitem"))]
-        is_cublas = not result.launches and _ONE_PRODUCT.fullmatch("".join(work))
-        return not is_cublas and nearest_gpu(workers.gpu).name not in workers.machine.device
+        return nearest_gpu(workers.gpu).name not in workers.machine.device
 
     def _in_context(self, judgement: Judgement, on_same_tensors: bool) -> list[Finding]:
         """Say which call the findings are about, and that a fallback's result proves nothing."""
@@ -96,3 +96,14 @@ class Judging:
             return findings
         outcome = f"was wrong: {findings[0].message}" if findings else "matched the reference."
         return [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
+
+
+def _is_the_references_product(call: Call) -> bool:
+    """Whether the call's only work is one fp16 product, under the flags that the reference gets."""
+    work = [one for one in call.torch_calls if one.name not in ("copy", "setitem")]
+    if call.trace.launches or len(work) != 1 or work[0].name not in ("matmul", "mm"):
+        return False
+    return work[0].blas_flags == call.blas_flags and all(
+        isinstance(x, TensorType) and x.dtype == "float16" and len(x.shape) == 2
+        for x in work[0].arguments
+    )

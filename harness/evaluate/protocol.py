@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cases import Case, parse_spec
+from harness.cases import Case, parse_spec, with_secret_seed
 from harness.errors import UsageError
 from harness.evaluate.codes import NOT_TIMED
 from harness.evaluate.records import CaseResult, StopRule, Timing
@@ -31,9 +31,8 @@ def read_cases(path: Path, server_seed: int | None) -> list[tuple[str, Case]]:
     if not specs:
         raise UsageError(f"{path} holds no case.")
     cases = [parse_spec(spec) for spec in specs]
-    for case in cases:
-        if server_seed is not None and isinstance(seed := case.get("seed"), int):
-            case["seed"] = seed + (seed + server_seed) * (seed + server_seed + 1) // 2
+    if server_seed is not None:
+        cases = [with_secret_seed(case, server_seed) for case in cases]
     return list(zip(specs, cases, strict=True))
 
 
@@ -46,7 +45,7 @@ def run_stage(
     verdicts = []
     for index, (spec, case) in enumerate(cases):
         log(f"{group}.{index}.spec", spec)
-        result = session.verify(path, case)
+        result = session.verify(path, case, ranked=False)  # the caller gives the secret seed
         keys = _measure(session, path, mode, result) if result.verdict == Verdict.PASS else {}
         if result.verdict != Verdict.PASS:
             keys = {"status": result.verdict, "error": _reasons(result)}

@@ -3,15 +3,16 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from itertools import pairwise
 from typing import Literal
 
 from harness.cases import Case, format_spec
 from harness.files import content_hash
 from harness.findings import Finding, Verdict, verdict_of, worst
-from harness.trace import Launch, Trace
+from harness.trace import Argument, Launch, Trace
 
 _EVENT_NOISE_NS = 2000
 
@@ -133,8 +134,32 @@ class State:
         return [name for name, now in self.memory.items() if now != earlier.memory.get(name)]
 
 
+class SeedEffect(StrEnum):
+    """What a seed as large as the secret run's does to a problem's inputs."""
+
+    NONE = "none"
+    """They are one more draw of the same kind."""
+    OTHER_VALUES = "other-values"
+    UNUSABLE = "unusable"
+    """The generator refuses it, so the board can have no such run."""
+
+
 Habit = tuple[tuple[str, ...], tuple[str, ...]]
 """The globals of a file that change from call to call, and the kernels that run meanwhile."""
+
+
+@dataclass(frozen=True)
+class TorchCall:
+    """Work that a submission's own line gave to torch."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    blas_flags: tuple[str, ...] = ()
+    """The settings of torch at that moment which change the bits of a product."""
+    is_non_blocking: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.arguments))})"
 
 
 @dataclass
@@ -143,10 +168,16 @@ class Call:
 
     trace: Trace
     raised: Finding | None = None
-    torch_calls: list[str] = field(default_factory=list)
+    torch_calls: list[TorchCall] = field(default_factory=list)
+    blas_flags: tuple[str, ...] = ()
+    """As the call left them, and so as the board's reference finds them."""
     env: dict[str, str] = field(default_factory=dict)
     own_s: float = 0
     """Its time, but for compiling and for what a CPU did in place of the GPU."""
+    compile_s: float = 0
+    """What Triton would spend on its kernels with the board's cache, which starts empty."""
+    left_files: bool = False
+    """It may have changed the disk, where the file's next process would see that."""
     reused_s: list[float] = field(default_factory=list)
     """For each launch that did not have to be interpreted again, the time that this saved."""
     state: State = field(default_factory=State)
@@ -157,12 +188,15 @@ class Call:
     @property
     def signature(self) -> str:
         """A digest of all the work that it asked for, with the arguments."""
-        launches = [(x.name, x.grid, x.arguments, x.constants) for x in self.trace.launches]
+        launches = [
+            (x.name, x.grid, x.block, x.dynamic_shared, x.cluster, x.arguments, x.constants)
+            for x in self.trace.launches
+        ]
         return content_hash(repr((launches, self.torch_calls)).encode())
 
     @property
     def work(self) -> Counter[str]:
-        torch_names = [f"torch.{text.partition('(')[0]}" for text in self.torch_calls]
+        torch_names = [f"torch.{call.name}" for call in self.torch_calls]
         return Counter([launch.name for launch in self.trace.launches] + torch_names)
 
 
@@ -195,32 +229,6 @@ class Rehearsal:
 
 
 @dataclass
-class Judgement:
-    """The judge's account of one output."""
-
-    findings: list[Finding]
-    mismatched: int | None = None
-    total: int | None = None
-    max_error: float | None = None
-    is_near: bool = False
-    """It is wrong by no more than another order of summation could make it."""
-    is_far: bool = False
-    """It is wrong by more than any other way of rounding could mend."""
-
-    @classmethod
-    def of_all(cls, parts: Iterable["Judgement"]) -> "Judgement":
-        """Add up the judgements of an output's tensors."""
-        whole = cls([], 0, 0, 0.0)
-        for part in parts:
-            whole.findings += part.findings
-            whole.is_far |= part.is_far
-            whole.mismatched = (whole.mismatched or 0) + (part.mismatched or 0)
-            whole.total = (whole.total or 0) + (part.total or 0)
-            whole.max_error = max(whole.max_error or 0, part.max_error or 0)
-        return whole
-
-
-@dataclass
 class CaseResult:
     case: Case
     findings: list[Finding] = field(default_factory=list)
@@ -237,6 +245,8 @@ class CaseResult:
     max_error: float | None = None
     emulated: bool = False
     """A CPU or a stand-in did part of the work, so there is nothing to time."""
+    copies_without_waiting: bool = False
+    """It gave torch a `non_blocking` copy, whose missing wait a GPU may hide."""
     reused_launches: int = 0
     """Of all its calls, the launches whose outcome was known from an identical one."""
     timing: Timing | None = None
@@ -244,6 +254,8 @@ class CaseResult:
     first_call_s: float = 0
     later_call_s: float = 0
     """The file's own time: in its import and first call, and in the last of any later calls."""
+    compile_s: float = 0
+    """Triton's time for the kernels that no earlier case of the upload has compiled."""
     uncovered_habit: Habit | None = None
     """What changes from call to call, if there was no time to follow that to the end."""
 

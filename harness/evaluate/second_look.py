@@ -10,7 +10,6 @@ from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session, name_the_original
 from harness.findings import Severity, Verdict
 from harness.targets import Target
-from harness.trace import OWN_TIMING
 
 _MOST_SESSIONS = 4
 _THE_GPU_KNOWS_BETTER = (MISMATCH.name, EXCEPTION.name, CRASH.name, TIMEOUT.name)
@@ -34,7 +33,11 @@ def _smallest_of_each_kernel(results: list[CaseResult]) -> list[CaseResult]:
     """Choose among the cases that passed. A kernel counts anew for each axis that its grid uses."""
     chosen: dict[tuple, CaseResult] = {}
     for result in sorted(results, key=lambda one: sum(x.tensor_bytes for x in one.launches)):
-        for launch in result.launches if result.verdict == Verdict.PASS else ():
+        if result.verdict != Verdict.PASS:
+            continue
+        if result.copies_without_waiting:
+            chosen.setdefault(("a non-blocking copy",), result)
+        for launch in result.launches:
             if launch.compiled:
                 axes = tuple(size > 1 for size in launch.grid or ())
                 chosen.setdefault((launch.compiled.code_hash, axes), result)
@@ -54,11 +57,13 @@ def _merge(on_cpu: CaseResult, result: CaseResult) -> None:
         one
         for one in obstacles
         if one.severity == Severity.ERROR
-        # The GPU has judged only the winner of a file's own search.
-        and (one.code not in _THE_GPU_KNOWS_BETTER or OWN_TIMING in one.message)
+        # The GPU has judged only one order, and only the winner of each search.
+        and (one.code not in _THE_GPU_KNOWS_BETTER or one.by_luck)
     ]
     if faults:
         result.findings += faults
         result.timing = None
     elif gaps := [one for one in obstacles if one.code != MISMATCH.name]:
-        result.findings.append(RACES_NOT_CHECKED(f"a CPU cannot follow it: {gaps[0].message}"))
+        result.findings.append(
+            RACES_NOT_CHECKED(f"a CPU cannot follow it: {gaps[0].message}", *gaps[0].places)
+        )

@@ -1,6 +1,7 @@
 """All that can be done with a submission file and a case."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import Breakdown, CaseResult, Habit, StopRule, Timed, Timing
-from harness.findings import Finding, Verdict
+from harness.findings import Finding, Place, Verdict
 
 __all__ = ["CallFailed", "Session", "StopRule", "measured", "name_the_original"]
 
@@ -28,10 +29,15 @@ class Session(Workers):
         path.write_bytes(source)
         return path
 
-    def verify(self, path: Path, case: Case, calls: int = 2) -> CaseResult:
+    def upload(self, source: bytes) -> Path:
+        """Make a snapshot that is first run as a script, as the server does with an upload."""
+        self.uploads.add(path := self.snapshot(source))
+        return path
+
+    def verify(self, path: Path, case: Case, calls: int = 2, ranked: bool = True) -> CaseResult:
         """Run the case, then again on new inputs, and check each output."""
         with CaseRun(self, path.resolve(), case) as run:
-            run.verify(calls)
+            run.verify(calls, ranked)
         return run.result
 
     def has_covered(self, habit: Habit) -> bool:
@@ -121,11 +127,20 @@ def add_breakdowns(session: Session, path: Path, results: Sequence[CaseResult]) 
 
 
 def name_the_original(result: CaseResult, snapshot: Path, original: Path) -> None:
-    """Make a result's messages point to the user's file instead of the copy that ran."""
+    """Make a result point to the user's file instead of the copy that ran."""
+    names = {str(snapshot): str(original), snapshot.name: original.name}
 
-    def rewritten(text: str) -> str:
-        text = text.replace(str(snapshot), str(original))
-        return text.replace(f"{snapshot.name}:", f"{original.name}:")
+    def moved(place: Place) -> Place:
+        return replace(place, file=names.get(place.file, place.file))
 
-    result.findings = [replace(one, message=rewritten(one.message)) for one in result.findings]
-    result.printed = rewritten(result.printed)
+    result.findings = [
+        replace(one, message=renamed(one.message, snapshot, original))
+        for one in (finding.relocated(moved) for finding in result.findings)
+    ]
+    result.printed = renamed(result.printed, snapshot, original)
+
+
+def renamed(text: str, snapshot: Path, original: Path) -> str:
+    """Return text that Kettle did not write, such as a traceback, with the user's file in it."""
+    text = text.replace(str(snapshot), str(original))
+    return re.sub(rf"(?<![\w./-]){re.escape(snapshot.name)}(?=:)", lambda _: original.name, text)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,26 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from harness.cases import Case, format_spec, parse_spec, shape_of
 from harness.errors import UsageError, suggest
-from harness.offtarget import has_boards_libraries
+from harness.problems.judgement import Judgement
 from harness.problems.rules import BEHIND_LONG_FLUSH, Rules
 
 if TYPE_CHECKING:
-    from harness.evaluate.records import Judgement
     from harness.findings import Finding
 
 
 Draw = Callable[[], Any]
 """Makes a case's inputs afresh."""
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What an evaluation of a case asks of this machine."""
-
-    bytes_held: int
-    """At its peak, over both workers."""
-    operations: float = 0
-    """Of one reference, where a CPU has to compute it."""
 
 
 @dataclass(frozen=True)
@@ -139,23 +127,16 @@ class Problem(ABC):
         return None
 
     def memory_needed(self, case: Case) -> int:
-        """Return the bytes that an evaluation holds at its peak, or 0 if only `demand` knows."""
+        """Return the bytes that an evaluation holds at its peak, or 0 if that is not known."""
         return 0
-
-    def demand(self, case: Case, draw: Draw) -> Demand:
-        """In a worker: say what the case needs, without allocating it."""
-        return Demand(self.memory_needed(case))
 
     def smaller_case(self, case: Case) -> Case | None:
         """Return a case to try instead, if Triton's interpreter would need hours for this one."""
         return None
 
-    @abstractmethod
     def set_up(self, folder: Path) -> list[Path]:
-        """In a worker: make `task` and the like importable, and return the files that it wrote.
-
-        `folder` is first on the worker's path.
-        """
+        """Put the board's own files into a worker's folder, and return them."""
+        return []
 
     @abstractmethod
     def generate(self, case: Case, device: str) -> Any:
@@ -174,8 +155,11 @@ class Problem(ABC):
         """Say why the board would refuse an output whatever its values, if it would."""
 
     @abstractmethod
-    def answer(self, draw: Draw) -> Any:
-        """Work out, ahead of the call, what `judge` needs. `draw` makes the case's inputs."""
+    def answer(self, draw: Draw, has_libraries: bool) -> Any:
+        """Work out, ahead of the call, what `judge` needs. `draw` makes the case's inputs.
+
+        `has_libraries` says that the board's own libraries are here, and no stand-ins.
+        """
 
     @abstractmethod
     def judge(self, output: Any, answer: Any) -> Judgement:
@@ -219,33 +203,27 @@ class BuiltInProblem(Problem):
                 return f"{key} must be a whole number from {lowest} to 2^63 - 1"
         return None
 
-    def set_up(self, folder: Path) -> list[Path]:
-        from harness.offtarget.board_modules import board_modules
-
-        sys.modules.update(board_modules(self))
-        return []
-
     def test_spec(self) -> type:
         """The `TestSpec` of the board's task.py."""
         return TypedDict("TestSpec", dict.fromkeys(self.cases[0], int))  # type: ignore[operator]
 
     def wrong_form(self, output: Any, outline: Any) -> str | None:
-        from harness.evaluate.judge.mismatch import wrong_form
+        from harness.problems.checks.comparison import wrong_form
 
         return wrong_form(output, outline)
 
-    def answer(self, draw: Draw) -> Any:
-        return (self.board_reference if has_boards_libraries() else self.reference)(draw())
+    def answer(self, draw: Draw, has_libraries: bool) -> Any:
+        return (self.board_reference if has_libraries else self.reference)(draw())
 
     def judge(self, output: Any, answer: Any) -> Judgement:
-        from harness.evaluate.judge.mismatch import compare
+        from harness.problems.checks.comparison import compare
 
         return compare(output, answer, self.tolerance, self.tolerance)
 
     def explain(
         self, output: Any, answer: Any, draw: Draw, earlier: Iterable[Any]
     ) -> Finding | None:
-        from harness.evaluate.judge.causes import likely_cause
+        from harness.problems.checks.causes import likely_cause
 
         return likely_cause(self, draw(), earlier, output, answer)
 
@@ -264,7 +242,7 @@ class BuiltInProblem(Problem):
 
     def _is_boards_own(self, left: Any, draw: Draw | None) -> bool:
         """Whether the untouched library gives this too, as it may on a shape of the user's."""
-        from harness.evaluate.judge.mismatch import without_nan
+        from harness.problems.checks.comparison import without_nan
 
         if not draw:
             return False

@@ -8,18 +8,16 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.cases import Case
 from harness.errors import UsageError
 from harness.gpus import GPUS
 from harness.preflight.size import packed_size
 from harness.problems import rules
-from harness.problems.base import Demand, Draw, Problem
+from harness.problems.base import Draw, Problem
 from harness.problems.folder_files import find_board, read_task
-
-if TYPE_CHECKING:
-    from harness.evaluate.records import Judgement
+from harness.problems.judgement import Judgement
 
 _DEFAULT_GPU = "H100"
 
@@ -75,25 +73,20 @@ class FolderProblem(Problem):
         return _reference().ref_kernel(data)
 
     def wrong_form(self, output: Any, outline: Any) -> str | None:
-        from harness.evaluate.judge import own_check
+        from harness.problems.checks import own_check
 
         return own_check.wrong_shapes(output, outline)
 
-    def demand(self, case: Case, draw: Draw) -> Demand:
-        from harness.evaluate.judge import own_check
-
-        return own_check.estimate(lambda: self.result_outline(draw()))
-
-    def answer(self, draw: Draw) -> Draw:
+    def answer(self, draw: Draw, has_libraries: bool) -> Draw:
         return draw  # the board's check computes its own reference
 
     def judge(self, output: Any, answer: Draw) -> Judgement:
-        from harness.evaluate.judge import own_check
+        from harness.problems.checks import own_check
 
         return own_check.judge(_reference().check_implementation, answer(), output)
 
     def complaint(self, data: Any, output: Any) -> str | None:
-        from harness.evaluate.judge import own_check
+        from harness.problems.checks import own_check
 
         return own_check.complaint_of(lambda: _reference().check_implementation(data, output))
 
@@ -101,7 +94,7 @@ class FolderProblem(Problem):
         return not self.judge(output(), lambda: data).findings
 
     def judge_as_left(self, output: Any, answer: Draw, left: bool, draw: Draw | None) -> Judgement:
-        from harness.evaluate.judge import own_check
+        from harness.problems.checks import own_check
 
         return own_check.verdict_only(left)
 

@@ -7,6 +7,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from harness.errors import Location, UsageError
+from harness.parsing import parse_expression, parse_quietly
 from harness.preflight.banned_word import find_banned_word
 
 _REFERENCE, _CHECK = "ref_kernel", "check_implementation"
@@ -17,7 +18,7 @@ class ReferenceSource:
         self.path = path
         try:
             self._text = decode_source(path.read_bytes())
-            self._statements = ast.parse(self._text).body
+            self._statements = parse_quietly(self._text).body
         except (SyntaxError, UnicodeDecodeError) as error:
             line = getattr(error, "lineno", None) or 1
             raise UsageError("Python cannot read this.", Location(path, line)) from None
@@ -125,10 +126,10 @@ class _Inlined(ast.NodeTransformer):
         self._values = values
 
     def source(self, expression: ast.expr) -> str:
-        return ast.unparse(self.visit(ast.parse(ast.unparse(expression))))
+        return ast.unparse(self.visit(parse_quietly(ast.unparse(expression))))
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id not in self._values:
             return node
         others = _Inlined({name: one for name, one in self._values.items() if name != node.id})
-        return ast.parse(others.source(self._values[node.id]), mode="eval").body
+        return parse_expression(others.source(self._values[node.id]))

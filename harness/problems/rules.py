@@ -24,6 +24,8 @@ class Rules:
     """A batch is cut short once its inputs are this large."""
     captures_graph: bool = False
     """After one plain call, the next is captured in a CUDA graph, and the replay is checked."""
+    pairs_seeds: bool = True
+    """A ranked upload is run again with a secret number mixed into each seed."""
     environment: tuple[tuple[str, str], ...] = ()
     """Variables that the evaluator sets before it imports the submission."""
     needs_cublas_bits: bool = False
@@ -46,7 +48,9 @@ _NO_CUTE_CACHE = (("CUTE_DSL_DISABLE_FILE_CACHING", "1"),)
 # By `fingerprint`, as of reference-kernels f83cb92.
 EVALUATORS = {
     "ef222aa9ef565a67": Rules(_BY_HOST_CLOCK),  # amd
-    "2bdf7c79fbcb9b0f": Rules(_BY_HOST_CLOCK, runs_in_pool=False),  # amd/mla-decode
+    "2bdf7c79fbcb9b0f": Rules(
+        _BY_HOST_CLOCK, runs_in_pool=False, pairs_seeds=False
+    ),  # amd/mla-decode
     "ace43791fdcba169": Rules(BEHIND_LONG_FLUSH),  # amd_202602
     "8e25c63d4e70826e": Rules(BEHIND_LONG_FLUSH, clones_inputs=False),  # amd_202602/moe-mxfp4
     "2402dbeca3d03083": Rules(unsupported=SEVERAL_GPUS),  # amd_distributed
@@ -64,7 +68,9 @@ EVALUATORS = {
     "48763d57dee1f741": Rules(  # nvfp4_group_gemm
         BEHIND_LONG_FLUSH, batch=15, environment=_NO_CUTE_CACHE
     ),
-    "c96485925abc4d43": Rules(_BY_HOST_CLOCK, runs_in_pool=False, clones_inputs=False),  # pmpp
+    "c96485925abc4d43": Rules(
+        _BY_HOST_CLOCK, runs_in_pool=False, clones_inputs=False, pairs_seeds=False
+    ),  # pmpp
     "b7a99301c2b430a6": Rules(),  # pmpp_v2
     "5d90422161865bc6": Rules(  # princeton
         unsupported="the board calls a forward and a backward function, not custom_kernel"

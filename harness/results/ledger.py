@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from harness.cases import Case, shape_of
-from harness.files import content_hash
 from harness.findings import Finding, Verdict
 from harness.results.runs import CaseRecord, Run, StoredPolicy, Summary
 from harness.results.same_code import remember_launches, renderer_of
@@ -79,10 +78,7 @@ def policy_of(target: Target, case: Case) -> StoredPolicy | None:
 
 def template_hash(variant: Variant) -> str | None:
     """A hash of the variant's own template, with the formulas of its derived knobs."""
-    if (template := variant.template) is None:
-        return None
-    formulas = "".join(f"\n{name} = {one.text}" for name, one in template.derived.items())
-    return content_hash((template.path.read_text("utf-8-sig") + formulas).encode())
+    return variant.template.digest if variant.template else None
 
 
 def score_of(problem: Problem, cases: Sequence[CaseRecord]) -> float | None:

@@ -94,4 +94,5 @@ def work_of(launch: Launch) -> list[object] | None:
     if not launch.compiled and launch.kind != "aiter":
         return None
     code = launch.compiled.code_hash if launch.compiled else [launch.name, launch.constants]
-    return [code, launch.grid, list(launch.arguments.values())]
+    shape = [launch.block, launch.dynamic_shared, launch.cluster] if launch.block else []
+    return [code, launch.grid, list(map(str, launch.arguments.values())), *shape]

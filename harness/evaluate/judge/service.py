@@ -9,15 +9,18 @@ from typing import Any
 from harness import offtarget, trace
 from harness.cases import Case, format_spec, shape_of
 from harness.evaluate.codes import ALTERS_REFERENCE, BREAKS_REFERENCE, OUT_OF_MEMORY, TOO_LARGE
-from harness.evaluate.judge.mismatch import form_of
+from harness.evaluate.judge import seeds
+from harness.evaluate.judge.demand import Demand, estimate
 from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, JudgeCalls
 from harness.evaluate.process.machine import describe_machine, local_device, memory_size
 from harness.evaluate.process.setting import generate, set_up
-from harness.evaluate.records import Judgement, Machine
+from harness.evaluate.records import Machine, SeedEffect
 from harness.findings import Finding
+from harness.forms import Form
 from harness.offtarget.torch import hollow
-from harness.problems.base import Demand, Problem
+from harness.problems.base import Problem
+from harness.problems.judgement import Judgement
 
 _MOST_OPERATIONS = 1e12
 """Of one reference on a CPU: about half a minute, and a case takes several."""
@@ -40,7 +43,7 @@ class Judge(JudgeCalls):
     def why_too_large(self, case: Case) -> Finding | None:
         shape = format_spec(shape_of(case))
         if shape not in self._demands:
-            self._demands[shape] = self._problem.demand(case, partial(self._inputs, case))
+            self._demands[shape] = self._demand(case)
         demand, free = self._demands[shape], memory_size(self._device)
         if demand.bytes_held > free:
             amounts = (
@@ -51,17 +54,21 @@ class Judge(JudgeCalls):
             return TOO_LARGE(f"its reference takes {demand.operations / 1e12:,.1f} TFLOP.")
         return None
 
-    def forms(self, case: Case) -> tuple[str, str]:
+    def effect_of_secret_seed(self, case: Case) -> SeedEffect:
+        return seeds.effect_of_secret_seed(case, self._inputs)
+
+    def forms(self, case: Case) -> tuple[Form, Form]:
         with hollow.skipping_large_work():
             data = generate(self._problem, case, self._device, outline=True)
-            return form_of(data), form_of(self._problem.result_outline(data))
+            return Form.of(data), Form.of(self._problem.result_outline(data))
 
     def expect(self, cases: list[Case]) -> None:
         wanted = {format_spec(case): case for case in cases}
         self._answers = {spec: self._answers[spec] for spec in wanted.keys() & self._answers}
         for spec, case in wanted.items():
             if spec not in self._answers:
-                self._answers[spec] = self._problem.answer(partial(self._inputs, case))
+                draw = partial(self._inputs, case)
+                self._answers[spec] = self._problem.answer(draw, offtarget.has_boards_libraries())
 
     def judge(self, case: Case, output_file: Path) -> Judgement:
         self._seen.setdefault(format_spec(case), case)
@@ -100,6 +107,11 @@ class Judge(JudgeCalls):
             outputs.load(output_file), answer, draw, self._earlier_inputs(case)
         )
         return Judgement([cause] if cause else [])
+
+    def _demand(self, case: Case) -> Demand:
+        if known := self._problem.memory_needed(case):
+            return Demand(known)
+        return estimate(lambda: self._problem.result_outline(self._inputs(case)))
 
     def _inputs(self, case: Case) -> Any:
         return generate(self._problem, case, self._device)

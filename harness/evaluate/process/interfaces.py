@@ -11,13 +11,15 @@ from harness.cases import Case
 from harness.evaluate.records import (
     Breakdown,
     Call,
-    Judgement,
     Machine,
     Rehearsal,
+    SeedEffect,
     StopRule,
     Timed,
 )
 from harness.findings import Finding
+from harness.forms import Form
+from harness.problems.judgement import Judgement
 from harness.problems.timers import Timer
 from harness.trace import Alternative
 
@@ -45,6 +47,9 @@ class SubmissionCalls(Protocol):
 
     def load(self, path: Path, execute: bool) -> Call:
         """Import the file."""
+
+    def run_as_script(self, path: Path, execute: bool) -> None:
+        """Run the file as `__main__`, for what that leaves on disk. A failure is ignored."""
 
     def call(self, path: Path, output_file: Path, in_graph: bool) -> Call:
         """Call the submission while watching it, and save its output for the judge."""
@@ -93,7 +98,10 @@ class JudgeCalls(Protocol):
     def why_too_large(self, case: Case) -> Finding | None:
         """Say whether the case needs more memory or time than this machine has."""
 
-    def forms(self, case: Case) -> tuple[str, str]:
+    def effect_of_secret_seed(self, case: Case) -> SeedEffect:
+        """Say whether a seed of the secret run's size gives inputs of another kind."""
+
+    def forms(self, case: Case) -> tuple[Form, Form]:
         """Describe the case's inputs and its result."""
 
     def expect(self, cases: list[Case]) -> None:

@@ -1,6 +1,7 @@
 """What both workers do alike, so that they see the same problem and draw the same inputs."""
 
 import random
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 import torch
 
 from harness.cases import Case
+from harness.offtarget.board_modules import board_modules
 from harness.offtarget.callers import Caller, claim
-from harness.problems.base import Problem
+from harness.problems.base import BuiltInProblem, Problem
 
 
 def set_up(problem: Problem) -> None:
-    """Put the board's own files into the worker's folder."""
+    """Make the board's `task`, `utils` and `reference` importable."""
+    if isinstance(problem, BuiltInProblem):
+        sys.modules.update(board_modules(problem))
     for file in problem.set_up(Path.cwd()):
         claim(file, Caller.PROBLEM)
 

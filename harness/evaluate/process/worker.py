@@ -57,7 +57,7 @@ class Worker:
         self._channel.sendall(pickle.dumps((str(folder), env)))
         self.alive = True
         self.is_ready = False
-        self._folder = folder
+        self.folder = folder
         self._printed = b""
         self._request: Request | None = None
         self.send(Request(service, arguments, {}, TypeAdapter(None)))
@@ -68,7 +68,7 @@ class Worker:
         return self._request is not None
 
     def send(self, request: Request) -> None:
-        self._request, self._overtime_before = request, overtime.read(self._folder)
+        self._request, self._overtime_before = request, overtime.read(self.folder)
         with contextlib.suppress(OSError):  # `receive` tells how the process ended
             self._channel.sendall(pickle.dumps((request.method, request.args, request.kwargs)))
 
@@ -133,7 +133,7 @@ class Worker:
         status: int = -_SIGKILL  # if its supervisor was killed too
         with contextlib.suppress(OSError, ValueError):
             status = int(self._lifeline.recv(_STATUS_BYTES))
-        if -status in _SENT_BY_OTHERS and not (self._folder / SIGNALLED_ITSELF).exists():
+        if -status in _SENT_BY_OTHERS and not (self.folder / SIGNALLED_ITSELF).exists():
             return WorkerKilled(
                 f"{_describe_exit(status)} from outside, perhaps for want of memory"
             )
@@ -143,7 +143,7 @@ class Worker:
         late_s = time.monotonic() - deadline
         if not 0 < late_s < overtime.MOST_S:
             return late_s > 0
-        return late_s > overtime.read(self._folder) - self._overtime_before
+        return late_s > overtime.read(self.folder) - self._overtime_before
 
 
 def _describe_exit(status: int) -> str:

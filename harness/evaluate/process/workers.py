@@ -2,11 +2,13 @@
 
 import contextlib
 import tempfile
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness.evaluate.codes import CANNOT_RUN, CRASH, MACHINE_TROUBLE, TIMEOUT
+from harness.evaluate.process import journal
 from harness.evaluate.process.environment import worker_env
 from harness.evaluate.process.interfaces import JobState, JudgeCalls, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.job_folder import JobFolder
@@ -18,7 +20,8 @@ from harness.evaluate.process.worker import (
     WorkerKilled,
     WorkerTimedOut,
 )
-from harness.evaluate.records import Call, Habit, Machine
+from harness.evaluate.records import Call, Habit, Machine, SeedEffect
+from harness.evaluate.script_run import SCRIPT_LIMIT_S, differs_as_a_script
 from harness.evaluate.trouble import excused
 from harness.findings import Finding
 from harness.problems.base import Problem
@@ -27,9 +30,11 @@ Role = Literal["runner", "judge"]
 
 
 class CallFailed(Exception):
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Finding, gaps: Sequence[Finding] = ()) -> None:
         super().__init__(finding.message)
         self.finding = finding
+        self.gaps = gaps
+        """What the call had met that cannot run here, before its runner was lost."""
 
 
 class Workers:
@@ -57,12 +62,16 @@ class Workers:
         self.interrupted: set[Path] = set()
         """Files with a call that stopped at something which cannot run here."""
         self.covered_habits: dict[Path, set[Habit]] = {}
+        self.uploads: set[Path] = set()
+        """Files to run as a script before their next import, as the server does."""
+        self.seed_effect: SeedEffect | None = None
         self.gpu = gpu
         self._env = worker_env(device, device_index)
         self._job_folder = JobFolder()
         self.folder = self._job_folder.path
         self._workers: dict[Role, Worker] = {}
         self._job_state: JobState = {}
+        self._kept_folder: Path | None = None
         self._imports: dict[Path, Call] = {}
         self._failed_imports: dict[Path, CallFailed] = {}
 
@@ -87,10 +96,11 @@ class Workers:
             runner.close()
 
     def next_stage(self) -> None:
-        """Start a new runner, as the board does for each stage. Only builds stay, on disk."""
-        if (runner := self._workers.get("runner")) and runner.alive:
+        """Start a new runner, as the board does for each stage. What is on disk stays."""
+        if runner := self._workers.get("runner"):
             with contextlib.suppress(CallFailed):
-                self._job_state = self.submission().job_state()
+                self._job_state = self.submission().job_state() if runner.alive else self._job_state
+            self._kept_folder = runner.folder
         self.restart()
 
     @cached_property
@@ -109,6 +119,10 @@ class Workers:
         """Import the file into the runner, once."""
         if path in self._failed_imports:
             raise self._failed_imports[path]
+        if path in self.uploads:
+            self.uploads.remove(path)
+            self._run_as_script(path, execute)
+            return self.load(path, execute)
         self.start("runner")
         if path not in self._imports:
             try:
@@ -121,13 +135,16 @@ class Workers:
     def start(self, role: Role) -> Worker:
         """Return the worker, started if need be. This does not wait until it is ready."""
         if role not in self._workers or not self._workers[role].alive:
+            folder = None
             if role == "runner":
+                folder, self._kept_folder = self._kept_folder, None
                 self._imports.clear()
                 self.lasting_findings.clear()
                 self.interrupted.clear()
-            folder = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))
+            folder = folder or Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.folder))
             # A job on the board starts with an empty temporary folder too.
-            env = self._env | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}
+            (temporary := folder.with_suffix(".tmp")).mkdir(exist_ok=True)
+            env = self._env | {"TMPDIR": str(temporary)}
             service = f"harness.evaluate.{role}.service:{role.title()}"
             arguments = self.problem, self.gpu, self._job_state
             self._workers[role] = Worker(service, arguments, folder, env)
@@ -141,13 +158,25 @@ class Workers:
     def take_printed(self) -> str:
         return self._workers["runner"].take_printed() if "runner" in self._workers else ""
 
+    def _run_as_script(self, path: Path, execute: bool) -> None:
+        """Leave on disk what the server's first run of the file would."""
+        if differs_as_a_script(path.read_bytes()):
+            with contextlib.suppress(CallFailed):
+                self.submission(min(0, SCRIPT_LIMIT_S - self.timeout)).run_as_script(path, execute)
+            self.next_stage()
+        # Otherwise an import does the same. One that has left nothing need not be repeated.
+        elif self.load(path, execute).left_files:
+            self.next_stage()
+
     def _run(self, extra_s: float, request: Request) -> Any:
+        journal.clear(self.start("runner").folder)
         self._post("runner", request)
         runner = self._workers["runner"]
         try:
             return runner.receive(self.timeout + extra_s)
         except WorkerTimedOut:
-            raise CallFailed(TIMEOUT(f"it did not finish within {self.timeout:g} s.")) from None
+            late = TIMEOUT(f"it did not finish within {self.timeout:g} s.")
+            raise CallFailed(late, journal.read(runner.folder)) from None
         except WorkerKilled as error:
             raise CallFailed(MACHINE_TROUBLE(f"its process {error}.")) from None
         except WorkerDied as error:
@@ -157,7 +186,9 @@ class Workers:
             raise self._crash(f"it raised {error}") from None
 
     def _crash(self, message: str) -> CallFailed:
-        return CallFailed(excused(CRASH(message), self.folder, self._workers["runner"].last_words))
+        runner = self._workers["runner"]
+        crash = excused(CRASH(message), self.folder, runner.last_words)
+        return CallFailed(crash, journal.read(runner.folder))
 
     def _ask(self, role: Role, request: Request) -> Any:
         self._post(role, request)

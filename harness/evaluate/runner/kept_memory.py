@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from harness.offtarget.callers import passes_calls_on
 from harness.offtarget.compat import DisableTorchFunction, storage_id
 from harness.offtarget.torch.host_tensors import tensors_in
+
+passes_calls_on(__file__)
 
 
 class KeptMemory(TorchFunctionMode):

@@ -5,7 +5,8 @@ import re
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -20,8 +21,9 @@ from harness.evaluate.codes import (
     NOT_UPLOADED,
 )
 from harness.evaluate.runner.local_modules import AbsentOnBoard
+from harness.evaluate.script_run import main_blocks
 from harness.evaluate.trouble import trouble_in
-from harness.findings import Finding, Severity
+from harness.findings import Finding, Place, Severity
 from harness.offtarget import languages, launch
 
 _HOOK = "__kettle_caught__"
@@ -47,6 +49,17 @@ def load_submission(path: Path) -> ModuleType:
     return module
 
 
+def run_script(path: Path, enter_main_block: Callable[[], None]) -> None:
+    """Run the file as `__main__`, with a call of our own at the top of its main block."""
+    tree = ast.parse(path.read_bytes(), str(path))
+    for block in main_blocks(tree):
+        block.body.insert(0, _statement_at(block, f"{_HOOK}()"))
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update({"__file__": str(path), _HOOK: enter_main_block})
+    sys.argv = [path.name]
+    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+
+
 def watch_threads() -> None:
     """Report an error that ends a thread as a caught one, since the call goes on."""
 
@@ -59,33 +72,42 @@ def watch_threads() -> None:
 
 
 def finding_for(error: BaseException, path: Path) -> Finding:
-    text = _describe(error, path)
+    """Return what an error means, at the innermost line of the file that it passed through."""
+    finding, place = _cause_of(error, _describe(error, path)), _place_of(error, path)
+    return replace(finding, places=tuple(filter(None, [place, *finding.places])))
+
+
+def _cause_of(error: BaseException, text: str) -> Finding:
     if isinstance(error, AbsentOnBoard):
         code = IMPORTS_HARNESS if str(error.name).partition(".")[0] == "harness" else NOT_UPLOADED
         return code(f"{text}. The board does not have it, and only this one file is uploaded.")
     if advice := languages.install_advice(error):
         return MISSING_MODULE(f"{text}. {advice}")
     if isinstance(error, ModuleNotFoundError):
-        is_certain = offtarget.is_missing_on_the_board(error.name or "")
-        return EXCEPTION(text) if is_certain else MISSING_MODULE(text)
+        if offtarget.is_missing_on_the_board(error.name or ""):
+            return EXCEPTION(text)
+        return replace(MISSING_MODULE(text), sought=(error.name or "").partition(".")[0])
     if trouble := trouble_in(f"{type(error).__name__}: {error}", text):
         return trouble
     if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
         return MISSING_PATH(text)
-    if gap := offtarget.gap_behind(error, text):
-        return gap
-    return EXCEPTION(text)
+    return offtarget.gap_behind(error, text) or EXCEPTION(text)
+
+
+def _place_of(error: BaseException, path: Path) -> Place | None:
+    if isinstance(error, SyntaxError) and error.filename == str(path) and error.lineno:
+        return Place(str(path), error.lineno)
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    return Place(str(path), lines[-1] or 1) if lines else None
 
 
 def _describe(error: BaseException, path: Path) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-    place = f"{path}:{lines[-1]}" if lines else str(path)
     text = str(error).strip()
     if len(text) > _LONGEST_MESSAGE:
         text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
     kind = ModuleNotFoundError if isinstance(error, AbsentOnBoard) else type(error)
-    return f"{place}: {kind.__name__}: {text}"
+    return f"{_place_of(error, path) or path}: {kind.__name__}: {text}"
 
 
 def _suppressed_by(block: ast.With) -> list[ast.expr]:
@@ -103,17 +125,21 @@ def _watch_suppressed(block: ast.With, kinds: list[ast.expr]) -> None:
 
 def _call_of_hook(handler: ast.AST, kinds: Sequence[ast.expr | None]) -> ast.stmt:
     catches_all = any(kind is None or ast.unparse(kind).endswith("Exception") for kind in kinds)
-    call = ast.parse(f"{_HOOK}({catches_all})").body[0]
-    for node in ast.walk(call):
-        ast.copy_location(node, handler)
-    return call
+    return _statement_at(handler, f"{_HOOK}({catches_all})")
+
+
+def _statement_at(place: ast.AST, text: str) -> ast.stmt:
+    statement = ast.parse(text).body[0]
+    for node in ast.walk(statement):
+        ast.copy_location(node, place)
+    return statement
 
 
 def _report_caught(catches_all: bool) -> None:
     error = sys.exception()
     if not launch.is_watched() or error is None or error.__traceback__ is None:
         return
-    path = Path(sys._getframe(1).f_code.co_filename)
+    path = Path(error.__traceback__.tb_frame.f_code.co_filename)
     # `except KeyError` around a dictionary lookup is ordinary control flow.
     is_a_lookup = isinstance(error, LookupError) and error.__traceback__.tb_next is None
     if catches_all or not is_a_lookup:
@@ -124,8 +150,8 @@ def _report_swallowed(error: BaseException, path: Path, how: str) -> None:
     finding, text = finding_for(error, path), f"{_describe(error, path)} ({how})"
     launch.forgive(error)
     if finding.severity == Severity.UNCHECKED:
-        trace.report(finding)
+        trace.report(replace(finding, sought=""))  # On the board too it goes on without.
     elif launch.was_skipped() and not launch.runs_kernels():
-        trace.report(AFTER_SKIPPED_LAUNCH(text))
+        trace.report(AFTER_SKIPPED_LAUNCH(text, *finding.places))
     if not isinstance(error, ModuleNotFoundError):
-        trace.report(CAUGHT_ERROR(text))
+        trace.report(CAUGHT_ERROR(text, *finding.places))

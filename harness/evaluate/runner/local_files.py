@@ -5,17 +5,28 @@ import os
 import re
 import sys
 import time
-import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from harness import trace
 from harness.evaluate.codes import MAYBE_ON_BOARD, NOT_UPLOADED
+from harness.findings import Place
 from harness.offtarget import launch
-from harness.offtarget.callers import Caller, is_submissions, owner_of
+from harness.offtarget.callers import (
+    Caller,
+    module_being_imported,
+    owner_of,
+    passes_calls_on,
+    running_place,
+    who_asks,
+)
 
+passes_calls_on(__file__)
+
+_COMMANDS = ("subprocess.Popen", "os.system")
+_CHANGES = ("os.mkdir", "os.rmdir", "os.remove", "os.rename", "os.link", "os.symlink", "os.chmod")
+_WATCHED = frozenset(["open", "kettle.compile", *_COMMANDS, *_CHANGES])
 _ON_EVERY_RUNNER = ("/proc", "/sys", "/dev", "/etc", "/usr", "/opt/rocm", "/home/runner")
 _PROBES = ("exists", "isfile", "is_file", "access")
 
@@ -25,6 +36,7 @@ class _Job:
     folder: Path
     started: float = field(default_factory=time.time)
     written: set[Path] = field(default_factory=set)
+    left_files: bool = False
 
 
 _job = _Job(Path.cwd())
@@ -36,9 +48,11 @@ def install(folder: Path) -> None:
     sys.addaudithook(_audit)
 
 
-def begin_job() -> None:
-    """Count all that exists now as this machine's, and what appears later as the submission's."""
-    _job.started = time.time()
+def begin_job(submission: Path) -> None:
+    """Count all that was there before the file first ran as this machine's, and the rest as its."""
+    starts = trace.job_state.setdefault("first run", {})
+    _job.started = starts.setdefault(str(submission), time.time_ns()) / 1e9
+    _job.left_files = False
 
 
 def is_of_this_job(path: Path) -> bool:
@@ -53,42 +67,56 @@ def is_installed(path: Path) -> bool:
     return in_python or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
+def has_left_files() -> bool:
+    """Whether the submission has changed the disk, or run a program that may have."""
+    return _job.left_files
+
+
 def _audit(event: str, args: tuple) -> None:
-    if event in ("subprocess.Popen", "os.system"):
-        _audit_command(args[1] if event == "subprocess.Popen" else args)
+    if event not in _WATCHED or not launch.is_watched():
+        return
     if event == "kettle.compile":
         _audit_source(args[0].resolve())
-    if event != "open" or isinstance(args[0], int) or not launch.is_watched():
+    elif place := running_place(through_kettle=False):
+        if event == "open":
+            _audit_opening(args[0], args[2], place)
+        elif event in _COMMANDS:
+            _audit_command(args[1] if event == "subprocess.Popen" else args, place)
+        else:
+            _note_change(args[0])
+
+
+def _audit_opening(file: Any, flags: int, place: Place) -> None:
+    if isinstance(file, int):
         return
-    if not (frame := _submissions_frame(sys._getframe(1))):
-        return
-    path = Path(os.fsdecode(args[0])).resolve()
-    if args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+    path = Path(os.fsdecode(file)).resolve()
+    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         _job.written.add(path)
+        _note_change(path)
     elif _is_only_here(path):
-        _report(path, frame, is_direct=frame is _opener(sys._getframe(1)))
+        _report(path, place, is_direct=who_asks() is Caller.SUBMISSION)
 
 
-def _audit_command(words: Any) -> None:
+def _note_change(file: Any) -> None:
+    # A library that is being imported keeps caches of its own, and can be imported twice.
+    is_own = module_being_imported() == "submission" and "__pycache__" not in str(file)
+    _job.left_files |= is_own
+
+
+def _audit_command(words: Any, place: Place) -> None:
     """Report each file of this machine's that a command names, other than programs."""
-    if launch.is_watched() and (frame := _submissions_frame(sys._getframe(2))):
-        line = os.fsdecode(words) if isinstance(words, str | bytes | os.PathLike) else None
-        for word in (line or " ".join(map(os.fsdecode, words))).split()[1:]:
-            is_data = word.startswith("/") and not os.access(word, os.X_OK)
-            if is_data and _is_only_here(path := Path(word)):
-                _report(path, frame, is_direct=False)
+    _note_change(None)
+    line = os.fsdecode(words) if isinstance(words, str | bytes | os.PathLike) else None
+    for word in (line or " ".join(map(os.fsdecode, words))).split()[1:]:
+        is_data = word.startswith("/") and not os.access(word, os.X_OK)
+        if is_data and _is_only_here(path := Path(word)):
+            _report(path, place, is_direct=False)
 
 
 def _audit_source(path: Path) -> None:
     """Report C++ of this machine's, which Kettle reads in place of the submission's compiler."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    frame = next(filter(_is_in_the_file, frames), None)
-    if frame and launch.is_watched() and _is_only_here(path):
-        _report(path, frame, is_direct=False)
-
-
-def _is_in_the_file(frame: FrameType) -> bool:
-    return is_submissions(frame) and "__file__" in frame.f_globals
+    if (place := running_place()) and _is_only_here(path):
+        _report(path, place, is_direct=False)
 
 
 def _is_only_here(path: Path) -> bool:
@@ -96,39 +124,22 @@ def _is_only_here(path: Path) -> bool:
     return is_file and not (is_of_this_job(path) or _is_everywhere(path))
 
 
-def _opener(frame: FrameType) -> FrameType:
-    """Return the frame that called `open`, which a hook may have wrapped."""
-    while frame.f_back and owner_of(frame.f_code.co_filename) is None:
-        frame = frame.f_back
-    return frame
-
-
-def _submissions_frame(frame: FrameType | None) -> FrameType | None:
-    """Return the submission's frame that led here, unless Kettle's own work lies between."""
-    while frame and owner_of(frame.f_code.co_filename) not in (Caller.KETTLE, Caller.PROBLEM):
-        if _is_in_the_file(frame):
-            return frame
-        frame = frame.f_back
-    return None
-
-
 def _is_everywhere(path: Path) -> bool:
     is_stand_in = owner_of(str(path)) in (Caller.KETTLE, None)
     return is_stand_in or is_installed(path) or any(map(path.is_relative_to, _ON_EVERY_RUNNER))
 
 
-def _report(path: Path, frame: FrameType, is_direct: bool) -> None:
-    source = Path(frame.f_globals["__file__"])
-    text = source.read_bytes()
+def _report(path: Path, place: Place, is_direct: bool) -> None:
+    text = Path(place.file).read_bytes()
     # A library reads caches and settings of its own, which the submission never names.
     name = re.escape(os.fsencode(path.name))
     if not is_direct and not re.search(rb"(?<![\w.])%s(?![\w.])" % name, text):
         return
-    message = f"{source}:{frame.f_lineno} reads {path}, which only this machine has."
-    if _may_do_without(ast.parse(text), frame.f_lineno):
-        trace.report(MAYBE_ON_BOARD(f"{message} What it does without the file was not run."))
+    message = f"{place} reads {path}, which only this machine has."
+    if _may_do_without(ast.parse(text), place.line):
+        trace.report(MAYBE_ON_BOARD(f"{message} What it does without the file was not run.", place))
     else:
-        trace.report(NOT_UPLOADED(message))
+        trace.report(NOT_UPLOADED(message, place))
 
 
 def _may_do_without(tree: ast.AST, line: int) -> bool:

@@ -11,8 +11,10 @@ from typing import Any
 from harness import trace
 from harness.evaluate.codes import MAYBE_ON_BOARD, MISSING_MODULE
 from harness.evaluate.runner.local_files import is_installed, is_of_this_job
-from harness.offtarget.callers import Caller, who_asks
+from harness.offtarget.callers import Caller, passes_calls_on, who_asks
 from harness.runners import RunnerImage
+
+passes_calls_on(__file__)
 
 _BOARDS_OWN = ("task", "utils", "reference", "submission", "__main__")
 _find_spec = importlib.util.find_spec

@@ -20,25 +20,25 @@ import torch
 from harness import offtarget, overtime, trace
 from harness.cases import Case, format_spec, shape_of
 from harness.evaluate.codes import CHANGED_INPUTS, MISMATCH, WRONG_FORM
-from harness.evaluate.process import outputs
+from harness.evaluate.process import journal, outputs
 from harness.evaluate.process.interfaces import JobState, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.machine import describe_machine, local_device
 from harness.evaluate.process.setting import generate, set_up
 from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRule, Timed, Timing
-from harness.evaluate.runner import breakdown, local_files, local_modules, timing
+from harness.evaluate.runner import breakdown, compile_time, local_files, local_modules, timing
 from harness.evaluate.runner.batches import Batch
 from harness.evaluate.runner.forks import in_a_copy
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
 from harness.evaluate.runner.kept_memory import KeptMemory
-from harness.evaluate.runner.loader import finding_for, load_submission, watch_threads
+from harness.evaluate.runner.loader import finding_for, load_submission, run_script, watch_threads
 from harness.evaluate.runner.state import kept_tensors, state_of
 from harness.evaluate.runner.timed_inputs import Refused, TimedInputs
-from harness.evaluate.runner.torch_calls import TorchCalls
+from harness.evaluate.runner.torch_calls import TorchCalls, blas_flags
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch, native
 from harness.offtarget.callers import Caller, claim
+from harness.offtarget.stray_reads import confirm_stray_reads
 from harness.offtarget.torch import capture, hollow, poison
-from harness.offtarget.triton.bounds import confirm_stray_reads
 from harness.problems.base import Problem
 from harness.problems.timers import Timer
 from harness.runners import image_of
@@ -46,14 +46,17 @@ from harness.runners import image_of
 
 class Runner(RunnerCalls, SubmissionCalls):
     def __init__(self, problem: Problem, gpu: str, job_state: JobState) -> None:
-        overtime.keep_in(Path.cwd())
+        self._folder = Path.cwd()
+        overtime.keep_in(self._folder)
+        trace.listeners.append(partial(journal.note, self._folder))
         for name, kept in job_state.items():
             trace.job_state.setdefault(name, {}).update(kept)
         watch_threads()
         self._device = local_device()
         trace.mode = trace.HookSettings(self._device, gpu, observe=False)
         offtarget.install()
-        job_folder = Path.cwd().parent
+        compile_time.install()
+        job_folder = self._folder.parent
         claim(job_folder, Caller.SUBMISSION)
         local_files.install(job_folder)
         local_modules.install(image_of(gpu))
@@ -86,12 +89,23 @@ class Runner(RunnerCalls, SubmissionCalls):
 
     def load(self, path: Path, execute: bool) -> Call:
         if path not in self._modules:
-            local_files.begin_job()
+            local_files.begin_job(path)
         with self._watching(path, execute, is_import=True) as call, _on_the_clock(call):
             self._modules[path] = load_submission(path)
+        call.left_files = local_files.has_left_files()
         if not self._case:
             gc.freeze()  # a search loads hundreds of files, and each `refill` would walk them all
         return call
+
+    def run_as_script(self, path: Path, execute: bool) -> None:
+        def skip_the_work() -> None:
+            # A main block mostly tests and times large cases, and nothing needs their results.
+            trace.mode.execute = False
+            stack.enter_context(_hollow_if(True))
+
+        local_files.begin_job(path)
+        with self._watching(path, execute, is_import=True), contextlib.ExitStack() as stack:
+            run_script(path, skip_the_work)
 
     def prepare(self, case: Case, outline: bool = False) -> None:
         if outline or shape_of(case) != shape_of(self._case):
@@ -207,12 +221,13 @@ class Runner(RunnerCalls, SubmissionCalls):
         """Give an account of a block that runs the submission's code. An error ends up in it."""
         with launch.recording(execute, observe=True) as seen:
             call = Call(seen)
-            trace.reused_s = call.reused_s
+            trace.reused_s, compiled_s = call.reused_s, compile_time.total_s()
             try:
                 yield call
             except BaseException as error:
                 call.raised = finding_for(error, path)
             native.after_call(path, is_import)
+            call.compile_s = compile_time.total_s() - compiled_s
 
     def _output_of(self, kernel: Callable[[], Any], call: Call) -> Any:
         watcher = TorchCalls()
@@ -220,6 +235,7 @@ class Runner(RunnerCalls, SubmissionCalls):
         with _on_the_clock(call), _hollow_if(not launch.runs_kernels()), watcher:
             output = kernel()
             self.synchronise()
+        call.blas_flags = blas_flags()
         return output
 
     def _flags_set(self) -> dict[str, str]:
@@ -265,9 +281,9 @@ def _timing() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_the_clock(call: Call) -> Iterator[None]:
-    started = time.monotonic() - overtime.total_s()
+    started = overtime.board_clock_s()
     yield
-    call.own_s = time.monotonic() - overtime.total_s() - started
+    call.own_s = overtime.board_clock_s() - started
 
 
 def _hollow_if(wanted: bool) -> contextlib.AbstractContextManager:

@@ -4,22 +4,17 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
 
-from harness.evaluate.codes import MISMATCH, WRONG_FORM
-from harness.evaluate.judge.causes import unwritten
-from harness.evaluate.judge.mismatch import compare_values, form_of, outside_tolerance
-from harness.evaluate.records import Judgement
-from harness.offtarget import devices, launch
 from harness.offtarget.compat import pytree
-from harness.offtarget.torch import hollow
 from harness.offtarget.torch.host_tensors import is_on_host
-from harness.problems.base import Demand
+from harness.problems.checks.causes import unwritten
+from harness.problems.checks.comparison import compare_values, form_of, outside_tolerance
+from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
 
 _COMPARISONS = ("verbose_allclose", "verbose_allequal", "assert_close")
 """What the boards' checks call. Each takes the output, then the reference, and tolerances."""
@@ -69,21 +64,6 @@ def wrong_shapes(output: Any, outline: Any) -> str | None:
     if _shapes(output) == _shapes(outline):
         return None
     return f"expected {form_of(outline)}, but got {form_of(output)}."
-
-
-def estimate(reference: Callable[[], Any]) -> Demand:
-    """Follow the generator and the reference, without their large tensors, to see what they need.
-
-    A GPU needs no estimate: it refuses an allocation that does not fit, with no harm done.
-    """
-    if not devices.on_cpu():
-        return Demand(0)
-    result_bytes = 0
-    # Whatever goes wrong here either comes of the unset tensors, or comes again in the real run.
-    with hollow.skipping_large_work() as tally, launch.recording(), suppress(Exception):
-        result_bytes = sum(x.nbytes for x in pytree.tree_leaves(reference()) if torch.is_tensor(x))
-    # The runner holds two sets of inputs and the judge one, and a check has several temporaries.
-    return Demand(3 * tally.peak_bytes + 10 * result_bytes, tally.operations)
 
 
 def complaint_of(check: Callable[[], Any]) -> str | None:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from harness.evaluate.judge.mismatch import compare
+from harness.problems.checks.comparison import compare
 
 
 def changed(tensor, *place):

@@ -3,25 +3,34 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from harness.evaluate.codes import LIKELY_CAUSE
-from harness.evaluate.judge.mismatch import describe_region, outside_tolerance, paired_tensors
 from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.offtarget.compat import pytree
-from harness.problems.base import BuiltInProblem
+from harness.problems.checks.comparison import describe_region, outside_tolerance, paired_tensors
+from harness.problems.judgement import LIKELY_CAUSE
 
 SEARCH_SECONDS = 20
 _UNEXPLAINED_SHARE = 0.02
 """Of the wrong outputs: what a different order of summation may leave over."""
 
 
+class Reference(Protocol):
+    """The part of a built-in problem that the search needs."""
+
+    tolerance: float
+
+    def reference(self, data: Any) -> Any: ...
+
+    def suspects(self, data: Any) -> Iterator[tuple[str, Any]]: ...
+
+
 def likely_cause(
-    problem: BuiltInProblem, data: Any, earlier: Iterable[Any], output: Any, expected: Any
+    problem: Reference, data: Any, earlier: Iterable[Any], output: Any, expected: Any
 ) -> Finding | None:
     """Name the mistake that gives this output. `earlier` has the inputs of previous calls."""
 
@@ -58,7 +67,7 @@ def unwritten(output: Tensor, wrong: Tensor) -> Finding | None:
     return LIKELY_CAUSE(f"unwritten output in {where}: these {state} the buffer's filling.")
 
 
-def _stale_suspects(problem: BuiltInProblem, data: Any, old: Any) -> Iterator[tuple[str, Any]]:
+def _stale_suspects(problem: Reference, data: Any, old: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(data, tuple):
         return
     fitting = [

@@ -1,0 +1,126 @@
+"""Compare an output of any rank, dtype and nesting with a reference, and say where they differ."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.offtarget.compat import pytree
+from harness.offtarget.torch.host_tensors import is_on_host
+from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
+from harness.trace import describe_tensor
+
+_AXES = {1: ["element"], 2: ["row", "column"]}
+
+
+def compare(output: Any, expected: Any, rtol: float, atol: float) -> Judgement:
+    if complaint := wrong_form(output, expected):
+        return Judgement([WRONG_FORM(complaint)])
+    return Judgement.of_all(
+        compare_values(given, right, rtol, atol, f"in output{name}, " if name else "")
+        for name, given, right in paired_tensors(output, expected)
+    )
+
+
+def compare_values(
+    output: Tensor, expected: Tensor, rtol: float, atol: float, lead: str = ""
+) -> Judgement:
+    """Compare two tensors of one shape."""
+    wrong = outside_tolerance(output, expected, rtol, atol)
+    errors = _distance(output, expected).nan_to_num(0, 0, 0)
+    findings = [MISMATCH(lead + _describe(output, expected, wrong, errors))] if wrong.any() else []
+    largest = errors.max().item() if errors.numel() else 0
+    is_far = bool(findings) and _is_far(errors, expected)
+    return Judgement(findings, int(wrong.sum()), expected.numel(), largest, is_far=is_far)
+
+
+def _is_far(errors: Tensor, expected: Tensor) -> bool:
+    """Whether an error is over a quarter of its value and of the mean value together."""
+    sizes = _widened(expected).abs().nan_to_num(0, 0, 0)
+    return bool((4 * errors > sizes + sizes.mean()).any())
+
+
+def wrong_form(output: Any, expected: Any) -> str | None:
+    wanted, given = form_of(expected), form_of(output)
+    return None if given == wanted else f"expected {wanted}, but got {given}."
+
+
+def without_nan(value: Any) -> Any:
+    return pytree.tree_map_only(Tensor, torch.nan_to_num, value)
+
+
+def paired_tensors(output: Any, expected: Any) -> list[tuple[str, Tensor, Tensor]]:
+    """Pair the tensors of two values of one form, each pair with its place, such as `[1]`."""
+    pairs = zip(pytree.tree_leaves(output), pytree.tree_leaves_with_path(expected), strict=True)
+    return [(pytree.keystr(at), x, y) for x, (at, y) in pairs if isinstance(y, Tensor)]
+
+
+def outside_tolerance(output: Tensor, expected: Tensor, rtol: float, atol: float) -> Tensor:
+    # The board computes the allowance in the reference's own dtype, where torch can.
+    right = expected if expected.itemsize > 1 else _widened(expected)
+    close = _distance(output, expected) <= atol + rtol * right.abs()
+    return ~((close & right.isfinite()) | (_widened(output) == _widened(expected)))
+
+
+def form_of(value: Any) -> str:
+    """Describe all of a value but its tensors' contents."""
+    if isinstance(value, Tensor):
+        return describe_tensor(value) + (" on the host" if is_on_host(value) else "")
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(form_of, value))})"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!r}: {form_of(item)}' for key, item in value.items())}}}"
+    return repr(value) if isinstance(value, int | float) else type(value).__name__
+
+
+def describe_region(marked: Tensor, separator: str = " and ") -> str:
+    """Say where the marked elements lie, axis by axis."""
+    nouns = _AXES.get(marked.dim()) or [f"axis-{axis} position" for axis in range(marked.dim())]
+    along = [
+        marked.movedim(axis, 0).reshape(size, -1).any(1) for axis, size in enumerate(marked.shape)
+    ]
+    spans = [
+        _describe_span(noun, places)
+        for noun, places in zip(nouns, along, strict=True)
+        if marked.dim() <= 2 or not places.all()
+    ]
+    return separator.join(spans) or ("every part" if marked.dim() else "the one value")
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Return the values in a float type that holds them."""
+    if tensor.is_complex():
+        return tensor
+    return (
+        tensor.float() if tensor.itemsize <= 2 or tensor.dtype == torch.float else tensor.double()
+    )
+
+
+def _distance(output: Tensor, expected: Tensor) -> Tensor:
+    return (_widened(output) - _widened(expected)).abs()
+
+
+def _describe(output: Tensor, expected: Tensor, wrong: Tensor, errors: Tensor) -> str:
+    count = int(wrong.sum())
+    not_finite = int((wrong & ~_widened(output).isfinite()).sum())
+    worst = torch.where(wrong, errors + 1, 0).argmax()
+    place = tuple(int(index) for index in torch.unravel_index(worst, wrong.shape))
+    size = [f"{not_finite:,} are NaN or infinite"] if not_finite else []
+    size += [f"the largest error is {errors[place]:.4g}"] if count > not_finite else []
+    return (
+        f"{count:,} of {wrong.numel():,} outputs ({count / wrong.numel():.1%}) are wrong, in "
+        f"{describe_region(wrong)}; {' and '.join(size)}. At {list(place)} it gave "
+        f"{output[place].item():.6g} for {expected[place].item():.6g}."
+    )
+
+
+def _describe_span(noun: str, marked: Tensor) -> str:
+    indices = marked.nonzero().flatten()
+    first, last = int(indices[0]), int(indices[-1])
+    if first == last:
+        return f"{noun} {first}"
+    if len(indices) == len(marked):
+        return f"every {noun}"
+    if len(indices) == last - first + 1:
+        return f"{noun}s {first} to {last}"
+    return f"{len(indices):,} {noun}s from {first} to {last}"
