@@ -79,9 +79,11 @@ def scalar_part(ir: str) -> str:
     return "\n".join(map(str.strip, re.findall(wanted, ir, re.MULTILINE)))
 
 
-def trip_counts(ir: str, arguments: Mapping[str, str], grid: tuple[int, ...]) -> list[int | None]:
+def trip_counts(
+    ir: str, arguments: Mapping[str, object], grid: tuple[int, ...]
+) -> list[int | None]:
     """Work out how often the first program goes round each loop. None if the data decides."""
-    known = {f"%{name}": int(x) for name, x in arguments.items() if re.fullmatch(r"-?\d+", x)}
+    known = {f"%{name}": x for name, x in arguments.items() if type(x) is int}
     sizes = dict(zip("xyz", (*grid, 1, 1, 1), strict=False))
     counts: list[int | None] = []
     for line in ir.splitlines():

@@ -86,7 +86,9 @@ def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
     compiled = launch.compiled
     if not compiled or not compiled.occupancy or not launch.grid or min(launch.grid) < 1:
         return None
-    block = re.findall(r"\d+", launch.arguments.get("block", "")) if launch.kind != "triton" else []
+    block = (
+        re.findall(r"\d+", str(launch.arguments.get("block"))) if launch.kind != "triton" else []
+    )
     if not (threads := math.prod(map(int, block)) if block else compiled.threads):
         return None
     warps, resident = math.ceil(threads / gpu.wave_size), compiled.occupancy

@@ -6,6 +6,7 @@ for the target GPU, as the board does. Then `cpu` runs it, or this machine's own
 
 from pathlib import Path
 
+from harness.emulate.threads.device import DEVICE
 from harness.offtarget import devices
 from harness.offtarget.native import (
     binary_probes,
@@ -36,6 +37,7 @@ def install() -> None:
 
 def after_call(submission: Path, is_import: bool) -> None:
     """Finish what the hooks began during a submission's import or call."""
+    DEVICE.timeline.synchronise()
     memory.release()
     loading.after_call()
     on_card.list_kernels(submission, is_import)
