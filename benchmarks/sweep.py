@@ -17,12 +17,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.evaluate.hosts.local import HERE
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.session import Session
 from harness.gpus import GPUS
 from harness.speed.costs import costs_of
 from harness.tuning.space import Point, Space, for_card, spaces_of
-from harness.tuning.trials import TrialReport, compile_source, compiler_pool, time_source
+from harness.tuning.stations import Site, survey
+from harness.tuning.trials import Trial, TrialReport, compile_source, time_source
 from harness.tuning.tunable_variant import TunableVariant
 from harness.variants import load_variant
 from harness.workspace import Workspace
@@ -53,7 +55,7 @@ def row_of(space: Space, point: Point, built: TrialReport, timed: TrialReport) -
         "code": built.code and built.code[:8],
         "spills": built.spills,
         "costs": costs and [round(one, 3) for one in costs],
-        "time_ns": timed.time_ns and round(timed.time_ns),
+        "time_ns": timed.times_ns and round(space.score(timed.times_ns)),
         "faults": [fault.code for fault in timed.faults],
     }
 
@@ -73,8 +75,8 @@ def sweep(
         room = min(len(compilers) + 1 - compiling, 3 * len(compilers) - len(jobs))
         for space, point in itertools.islice(waiting, max(0, room)):
             timeout = None if point == space.start else COMPILE_S
-            build = partial(compile_source, space=space, source=space.source(point))
-            jobs[compilers.submit(partial(build, timeout=timeout))] = space, point, None
+            build = partial(compile_source, trial=Trial.of(space, space.source(point), timeout))
+            jobs[compilers.submit(build)] = space, point, None
         if not jobs:
             return
         for job in wait(jobs, 0.2, FIRST_COMPLETED).done:
@@ -82,8 +84,9 @@ def sweep(
             if built or report.faults:
                 yield row_of(space, point, built or report, report)
             else:
-                run = partial(time_source, space=space, source=space.source(point), device=device)
-                jobs[card.submit(partial(run, timeout=None))] = space, point, report
+                trial = Trial.of(space, space.source(point), None)
+                run = partial(time_source, trial=trial, device=device)
+                jobs[card.submit(run)] = space, point, report
 
 
 def main() -> None:
@@ -97,12 +100,12 @@ def main() -> None:
     deadline = time.monotonic() + args.seconds
     workspace = Workspace()
     saved = TunableVariant(load_variant(args.variant, workspace), workspace)
-    with Session(saved.problem, saved.gpu) as probe:
-        machine = probe.machine
+    site = Site(HERE, survey(saved.problem))
+    machine = site.room.machine
     start = for_card(saved, machine.device, "amd" if machine.kind == "rocm" else "nvidia")
     spaces = spaces_of(start, start.problem.benchmarks)
     with (
-        compiler_pool(start, args.jobs, cards=1) as compilers,
+        site.compilers(start, args.jobs, cards=1) as compilers,
         SessionPool([Session(start.problem, start.gpu)]) as card,
         args.out.open("w") as out,
     ):

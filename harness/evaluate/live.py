@@ -1,4 +1,4 @@
-"""Time several files against each other on the local GPU.
+"""Time several files against each other on one GPU.
 
 A run is one process with one file in it. So a file's environment and patches apply to it alone,
 and the spread between its runs includes all that differs from one process to the next.
@@ -10,15 +10,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
+from harness.evaluate.hosts.base import Host, HostLost
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
 from harness.evaluate.session import CallFailed, Session, measured, name_the_original
-from harness.findings import Verdict
+from harness.findings import Finding, Verdict
 from harness.problems.base import Problem
 from harness.results.comparison import Side
 from harness.results.statistics import Estimate
@@ -43,7 +44,9 @@ class LiveRun:
 class Measured:
     target: Target
     machine: Machine
-    runs: list[list[CaseResult]]
+    runs: list[list[CaseResult]] = field(default_factory=list)
+    loss: Finding | None = None
+    """Why the host did not finish."""
 
     @property
     def side(self) -> Side:
@@ -53,7 +56,8 @@ class Measured:
     def evaluation(self) -> Evaluation:
         """All the runs as one: they share an hour, so the ledger must not count them apart."""
         by_case = (list(filter(None, results)) for results in zip_longest(*self.runs))
-        return Evaluation(self.machine, [], [_pooled(results) for results in by_case])
+        findings = [self.loss] if self.loss else []
+        return Evaluation(self.machine, findings, [_pooled(results) for results in by_case])
 
 
 def local_machine(problem: Problem) -> Machine:
@@ -68,29 +72,54 @@ def measure(
     targets: Sequence[Target],
     cases: Sequence[Case],
     machine: Machine,
-    runs: int = RUNS,
+    host: Host,
     timeout: float | None = None,
-    progress: Callable[[str], None] = lambda text: None,
+    runs: int = RUNS,
+    progress: Callable[[str], None] | None = None,
 ) -> list[Measured]:
-    """Check each file on each case in each run, then time it. The first failure ends it all."""
-    files = [Measured(target, machine, []) for target in targets]
+    """Have a host check and time the files. If it is lost, the cases that it finished are kept."""
+    files = [Measured(target, machine) for target in targets]
+
+    def keep(file: int, run: int, result: CaseResult) -> None:
+        files[file].runs.extend([] for _ in range(len(files[file].runs), run + 1))
+        result.findings = list(map(targets[file].relocated, result.findings))
+        files[file].runs[run].append(result)
+
+    try:
+        host.run(run_in_waves, targets, cases, runs, timeout, keep, progress)
+    except HostLost as loss:
+        return [replace(one, loss=loss.finding) for one in files]
+    return files
+
+
+def run_in_waves(
+    targets: Sequence[Target],
+    cases: Sequence[Case],
+    runs: int,
+    timeout: float | None,
+    finished: Callable[[int, int, CaseResult], None],
+    progress: Callable[[str], None] | None,
+) -> None:
+    """Check each file on each case in each run, then time it. The first failure ends it all.
+
+    `finished` is given the numbers of the file and of the run, with each result.
+    """
     together = _runs_at_once(targets, cases)
     for first in range(0, runs, together):
-        owners = files * min(together, runs - first)
+        lanes = list(product(range(first, min(first + together, runs)), range(len(targets))))
         with ExitStack() as stack:
-            wave = [start_run(stack, owner.target, timeout) for owner in owners]
-            for owner, run in zip(owners, wave, strict=True):
-                owner.runs.append(run.results)
+            wave = [start_run(stack, targets[file], timeout) for _, file in lanes]
             for case in cases:
-                progress(f"run {first + 1} of {runs}, {format_spec(shape_of(case))}")
+                if progress:
+                    progress(f"run {first + 1} of {runs}, {format_spec(shape_of(case))}")
                 verify_each(wave, case)
                 if all(run.results[-1].verdict != Verdict.FAIL for run in wave):
                     time_in_turns(wave, case)
-                for owner, run in zip(owners, wave, strict=True):
-                    name_the_original(run.results[-1], run.path, owner.target.path)
+                for (number, file), run in zip(lanes, wave, strict=True):
+                    name_the_original(run.results[-1], run.path, targets[file].path)
+                    finished(file, number, run.results[-1])
                 if any(run.results[-1].verdict == Verdict.FAIL for run in wave):
-                    return files
-    return files
+                    return
 
 
 def verify_each(wave: Sequence[LiveRun], case: Case) -> None:

@@ -14,6 +14,7 @@ from harness.evaluate.session import Session
 from harness.problems.base import Problem
 
 T = TypeVar("T")
+U = TypeVar("U")
 _GRACE_S = 1
 
 
@@ -77,3 +78,19 @@ class SessionPool:
                         future.set_result(job(session))
                     except Exception as error:
                         future.set_exception(error)
+
+
+def followed_by(job: Future[T], step: Callable[[T], U]) -> Future[U]:
+    """Return a future of what `step` makes of a job's result. Cancelling it cancels the job."""
+    outcome: Future[U] = Future()
+
+    def finish(_: object) -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(step(job.result()))
+            except Exception as error:
+                outcome.set_exception(error)
+
+    outcome.add_done_callback(lambda _: job.cancel())
+    job.add_done_callback(finish)
+    return outcome

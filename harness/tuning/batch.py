@@ -13,8 +13,7 @@ import numpy as np
 
 from harness.cases import format_spec, shape_of
 from harness.errors import UsageError, shortlist
-from harness.evaluate.pool import SessionPool
-from harness.evaluate.session import Session
+from harness.evaluate.pool import SessionPool, followed_by
 from harness.findings import Finding, Verdict
 from harness.gpus import nearest_gpu
 from harness.results.ledger import Run, read
@@ -24,14 +23,14 @@ from harness.tuning.ranking import weighted
 from harness.tuning.search import Candidate, Search
 from harness.tuning.shortlist import Built, Pool, shortlists
 from harness.tuning.space import Point, Space, spaces_of
+from harness.tuning.stations import Site
 from harness.tuning.study import Status
 from harness.tuning.trials import (
     StartFailed,
+    Trial,
     TrialReport,
     check_source,
-    checker_pool,
     compile_source,
-    compiler_pool,
 )
 from harness.tuning.tune import Request
 
@@ -57,7 +56,7 @@ class Batch:
     """Lines of the ledger that could not be read."""
 
 
-def write_batch(request: Request, size: int, has_gpu: bool) -> Batch:
+def write_batch(request: Request, size: int, site: Site) -> Batch:
     """Write up to `size` variants whose candidates compile, are new, and gave no wrong result."""
     start, workspace = request.start, request.workspace
     runs, skipped = read(
@@ -74,10 +73,11 @@ def write_batch(request: Request, size: int, has_gpu: bool) -> Batch:
             space, runs, "leaderboard"
         )
         searches.append(search)
+    has_gpu = site.room.machine.kind != "cpu"
     try:
         with (
-            compiler_pool(start, request.jobs) as compilers,
-            checker_pool(start, request.cases, 1 if has_gpu else len(compilers)) as checkers,
+            site.compilers(start, request.jobs) as compilers,
+            site.checkers(start, request.cases, 1 if has_gpu else len(compilers)) as checkers,
         ):
             starts = [_check(checkers, one.space, one.space.start, request) for one in searches]
             timeout = _compile_known(request, searches, compilers)
@@ -133,7 +133,14 @@ def _rank(
     """Return each search's shortlist. It is empty unless the work is all in Triton kernels."""
 
     def build(space: Space, point: Point) -> Future[Built]:
-        return compilers.submit(partial(_built, space=space, point=point, timeout=timeout))
+        built: Future[Built] = Future()
+        try:
+            trial = Trial.of(space, space.source(point), timeout)
+        except UsageError:
+            built.set_result(Built(None))
+            return built
+        job = compilers.submit(partial(compile_source, trial=trial))
+        return followed_by(job, partial(_built, space))
 
     pools = [
         Pool(
@@ -156,11 +163,7 @@ def _rank(
     return dict(zip(searches, found, strict=True))
 
 
-def _built(session: Session, space: Space, point: Point, timeout: float) -> Built:
-    try:
-        report = compile_source(session, space, space.source(point), timeout)
-    except UsageError:
-        return Built(None)
+def _built(space: Space, report: TrialReport) -> Built:
     costs = [costs_of(one.launches, nearest_gpu(space.tunable.gpu)) for one in report.results]
     terms = [weighted(one) for one in costs if one]
     if report.faults or len(terms) < len(costs):
@@ -258,13 +261,12 @@ def _write(request: Request, accepted: Accepted) -> tuple[list[Path], list[Findi
 def _check(
     checkers: SessionPool, space: Space, point: Point, request: Request
 ) -> Future[TrialReport]:
-    source, cases = space.source(point), space.cases_reached(point)
-    job = partial(check_source, space=space, source=source, cases=cases, timeout=request.timeout)
-    return checkers.submit(job)
+    trial = Trial.of(space, space.source(point), request.timeout)
+    cases = space.cases_reached(point)
+    return checkers.submit(partial(check_source, trial=replace(trial, cases=cases)))
 
 
 def _compile(
     compilers: SessionPool, search: Search, source: bytes, timeout: float | None
 ) -> Future[TrialReport]:
-    job = partial(compile_source, space=search.space, source=source, timeout=timeout)
-    return compilers.submit(job)
+    return compilers.submit(partial(compile_source, trial=Trial.of(search.space, source, timeout)))

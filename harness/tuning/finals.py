@@ -1,64 +1,58 @@
 """Choose each search's winner. The fastest of many short trials is partly the luckiest."""
 
-import contextlib
+from concurrent.futures import wait
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from statistics import fmean
 
-from harness.evaluate.pool import SessionPool
-from harness.evaluate.session import CallFailed, Session
 from harness.findings import Verdict
 from harness.tuning.search import Search
 from harness.tuning.space import Point, Space
+from harness.tuning.stations import Station
+from harness.tuning.trials import Trial, check_source, compile_source, race_sources
 
 FINALISTS = 5
 ROUNDS = 40
-_TRIMMED = 4
-"""Samples left out at each end, so that one hiccup does not decide."""
 
 
-def choose_winners(searches: list[Search], cards: SessionPool) -> dict[Search, Point]:
-    """Race each search's finalists, and return the winners that are not their start."""
-    jobs = {}
-    for search in searches:
-        finalists = [point for point, _ in search.timed()[:FINALISTS]]
-        sources = {point: search.space.source(point) for point in finalists}
-        jobs[search] = cards.submit(partial(_winner, space=search.space, sources=sources))
-    winners = {search: job.result() for search, job in jobs.items()}
+def choose_winners(searches: list[Search], station: Station) -> dict[Search, Point]:
+    """Race each search's finalists on one card, and return the winners that are not their start."""
+    finalists = {
+        search: {
+            point: Trial.of(search.space, search.space.source(point), None)
+            for point, _ in search.timed()[:FINALISTS]
+        }
+        for search in searches
+    }
+    # Other hosts may have tried them, so that this one has yet to build them.
+    builds = {
+        search: [station.compilers.submit(partial(compile_source, trial=x)) for x in own.values()]
+        for search, own in finalists.items()
+    }
+    winners = {}
+    for search, trials in finalists.items():
+        wait(builds[search])
+        winners[search] = _winner(station, search.space, trials)
     return {search: point for search, point in winners.items() if point != search.space.start}
 
 
-def _winner(session: Session, space: Space, sources: dict[Point, bytes]) -> Point:
-    paths = {point: session.snapshot(source) for point, source in sources.items()}
-    for point in _raced(session, space, paths):
-        if point == space.start or _passes_everywhere(session, space, point, paths[point]):
+def _winner(station: Station, space: Space, trials: dict[Point, Trial]) -> Point:
+    """Return the fastest point that is right on every case that it changes, timed or not."""
+    for point in _raced(station, space, trials):
+        if point == space.start:
+            break
+        trial = replace(trials[point], cases=space.cases_reached(point))
+        report = station.cards[0].submit(partial(check_source, trial=trial)).result()
+        if report.verdict == Verdict.PASS:
             return point
     return space.start
 
 
-def _raced(session: Session, space: Space, paths: dict[Point, Path]) -> list[Point]:
-    """Race the points and return them fastest first.
-
-    Where they cannot share a process, the order of their trials stands.
-    """
-    if len(paths) > 1 and not space.tunable.changes_process:
-        with contextlib.suppress(CallFailed):
-            races = [session.race(list(paths.values()), case, ROUNDS) for case in space.cases]
-            scores = {
-                point: space.score([_trimmed_mean(race[lane].samples_ns) for race in races])
-                for lane, point in enumerate(paths)
-            }
+def _raced(station: Station, space: Space, trials: dict[Point, Trial]) -> list[Point]:
+    """Return the points fastest first. Where they cannot share a process, their order stands."""
+    if len(trials) > 1 and not space.tunable.changes_process:
+        sources = [trial.source for trial in trials.values()]
+        race = partial(race_sources, sources=sources, cases=space.cases, rounds=ROUNDS)
+        if times_ns := station.cards[0].submit(race).result():
+            scores = dict(zip(trials, map(space.score, times_ns), strict=True))
             return sorted(scores, key=scores.__getitem__)
-    return list(paths)
-
-
-def _trimmed_mean(samples: list[float]) -> float:
-    return fmean(sorted(samples)[_TRIMMED:-_TRIMMED])
-
-
-def _passes_everywhere(session: Session, space: Space, point: Point, path: Path) -> bool:
-    """Whether the point is right on every case that it changes, timed or not."""
-    if space.tunable.changes_process:
-        session.restart()
-    cases = space.cases_reached(point)
-    return all(session.verify(path, case).verdict == Verdict.PASS for case in cases)
+    return list(trials)

@@ -38,6 +38,8 @@ class Search:
             "local": is_local,
             "cases": space.cases,
         }
+        if is_local:  # Trials that another timer took would not be comparable.
+            identity["timer"] = space.tunable.problem.rules.timer.name
         self.study = Study(database, identity, space.axes)
         # A resumed search must not draw the same numbers again.
         self.seed = None if seed is None else (seed + self.study.trials) % 2**32

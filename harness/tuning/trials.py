@@ -1,26 +1,23 @@
-"""What a worker does with one candidate."""
+"""The jobs that a host's workers do with one candidate."""
 
+import contextlib
 import json
-import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-
-import psutil
+from pathlib import Path
 
 from harness.cases import Case, format_spec
 from harness.errors import UsageError
 from harness.evaluate.codes import OUT_OF_MEMORY
-from harness.evaluate.pool import SessionPool
-from harness.evaluate.records import CaseResult, StopRule
-from harness.evaluate.session import Session, measured
+from harness.evaluate.records import CaseResult, StopRule, Timing
+from harness.evaluate.session import CallFailed, Session, measured
 from harness.files import content_hash
-from harness.findings import Code, Finding, Severity, Verdict, verdict_of
+from harness.findings import Code, Finding, Place, Severity, Verdict, verdict_of
 from harness.results.same_code import work_of
 from harness.tuning.space import Space
-from harness.tuning.tunable import Tunable
 
 EMULATED = Code(
     "tune-emulated",
@@ -30,11 +27,9 @@ EMULATED = Code(
 )
 
 LEAST_TIMEOUT_S = 20
-_TRIAL_RULE = StopRule(max_runs=16, wall_s=0.5)
-_WORKER_BYTES = 2 << 30
-_WORKERS_A_CARD = 16
-"""The most compilers for a card. More would outrun it, and a container may see many more cores
-than it may use."""
+BRIEFLY = StopRule(max_runs=16, wall_s=0.5)
+_TRIMMED = 0.1
+"""The share of the samples that is left out at each end, so that one hiccup does not decide."""
 
 
 class StartFailed(Exception):
@@ -44,6 +39,22 @@ class StartFailed(Exception):
         self.findings = findings
 
 
+@dataclass(frozen=True)
+class Trial:
+    """One source, with all that a worker must know to try it."""
+
+    source: bytes
+    cases: list[Case]
+    timeout: float | None
+    changes_process: bool
+    is_users_code: bool
+
+    @classmethod
+    def of(cls, space: Space, source: bytes, timeout: float | None) -> "Trial":
+        tunable = space.tunable
+        return cls(source, space.cases, timeout, tunable.changes_process, tunable.is_users_code)
+
+
 @dataclass
 class TrialReport:
     """What a worker found when it compiled, checked or timed one source."""
@@ -51,7 +62,8 @@ class TrialReport:
     results: list[CaseResult] = field(default_factory=list)
     elapsed_s: float = 0
     code: str | None = None
-    time_ns: float | None = None
+    times_ns: list[float] | None = None
+    """One for each case, if all were timed."""
 
     @property
     def faults(self) -> list[Finding]:
@@ -78,103 +90,100 @@ class TrialReport:
 
 def faults_of(results: Sequence[CaseResult]) -> list[Finding]:
     return [
-        Finding(finding.code, finding.severity, f"{format_spec(result.case)}: {finding.message}")
+        replace(finding, message=f"{format_spec(result.case)}: {finding.message}")
         for result in results
         for finding in result.findings
         if finding.severity.verdict != Verdict.PASS
     ]
 
 
-def compiler_pool(tunable: Tunable, jobs: int | None, cards: int = 0) -> SessionPool:
-    """Start workers with no GPU. A worker with one finds their builds in the cache on disk."""
-    # One core is left for each card's worker, and one for making proposals.
-    cores = min(len(os.sched_getaffinity(0)) - cards - 1, _WORKERS_A_CARD * max(cards, 1))
-    jobs = jobs or max(1, min(cores, psutil.virtual_memory().available // _WORKER_BYTES))
-    sessions = [Session(tunable.problem, tunable.gpu, device="cpu") for _ in range(jobs)]
-    for session in sessions:
-        session.start("runner")
-    return SessionPool(sessions)
-
-
-def checker_pool(tunable: Tunable, cases: Sequence[Case], most: int) -> SessionPool:
-    """Workers that run sources and judge their results, as `kettle eval` would on this machine."""
-    needed = _WORKER_BYTES + max(map(tunable.problem.memory_needed, cases))
-    count = max(1, min(most, psutil.virtual_memory().available // needed))
-    return SessionPool([Session(tunable.problem, tunable.gpu) for _ in range(count)])
-
-
-def check_source(
-    session: Session, space: Space, source: bytes, cases: Sequence[Case], timeout: float | None
-) -> TrialReport:
+def check_source(session: Session, trial: Trial) -> TrialReport:
     """Check the result on each case, up to the first that fails."""
-    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
-    path, report = session.snapshot(source), TrialReport()
-    for case in cases:
-        result = session.verify(path, case)
-        # The copy's folder will be gone, and would make equal findings look different.
-        result.findings = [
-            replace(found, message=found.message.replace(str(path), path.name))
-            for found in result.findings
-        ]
-        report.results.append(result)
-        if report.verdict == Verdict.FAIL:
-            break
-    if space.tunable.changes_process:
-        session.restart()
+    with _trying(session, trial) as (path, report):
+        for case in trial.cases:
+            report.results.append(session.verify(path, case))
+            if report.verdict == Verdict.FAIL:
+                break
     return report
 
 
-def compile_source(
-    session: Session, space: Space, source: bytes, timeout: float | None
-) -> TrialReport:
-    started = time.monotonic()
-    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
-    path = session.snapshot(source)
-    report = TrialReport([session.trace(path, case) for case in space.cases])
-    if report.verdict == Verdict.PASS:
-        report.code = _fingerprint(report.results, space.tunable)
-    if space.tunable.changes_process:
-        session.restart()
-    report.elapsed_s = time.monotonic() - started
+def compile_source(session: Session, trial: Trial) -> TrialReport:
+    with _trying(session, trial) as (path, report):
+        report.results = [session.trace(path, case) for case in trial.cases]
+        if report.verdict == Verdict.PASS:
+            report.code = _fingerprint(report.results, trial)
     return report
 
 
 def time_source(
-    session: Session, space: Space, source: bytes, timeout: float | None, device: str
+    session: Session, trial: Trial, device: str, rule: StopRule = BRIEFLY
 ) -> TrialReport:
     """Check the result on each case, then time it briefly. Finalists are timed again."""
-    started = time.monotonic()
-    session.timeout = timeout or space.tunable.problem.stage_timeouts[0]
-    report = _check_and_time(session, space, source, device)
+    report = _check_and_time(session, trial, device, rule)
     if any(fault.code == OUT_OF_MEMORY.name for fault in report.faults):
         session.restart()  # Earlier candidates may hold the memory.
-        report = _check_and_time(session, space, source, device)
-    if space.tunable.changes_process:
+        report = _check_and_time(session, trial, device, rule)
+    return report
+
+
+def race_sources(
+    session: Session, sources: list[bytes], cases: list[Case], rounds: int
+) -> list[list[float]] | None:
+    """Return each source's time on each case, taken in turns. None if the race broke down."""
+    session.timeout = session.problem.stage_timeouts[0]
+    paths = list(map(session.snapshot, sources))
+    try:
+        races = [session.race(paths, case, rounds) for case in cases]
+    except CallFailed:
+        return None
+    return [list(map(_trimmed_mean, lane)) for lane in zip(*races, strict=True)]
+
+
+@contextlib.contextmanager
+def _trying(session: Session, trial: Trial) -> Iterator[tuple[Path, TrialReport]]:
+    started, report = time.monotonic(), TrialReport()
+    session.timeout = trial.timeout or session.problem.stage_timeouts[0]
+    path = session.snapshot(trial.source)
+    yield path, report
+    if trial.changes_process:
         session.restart()
+    for result in report.results:
+        result.findings = [_without_folder(found, path) for found in result.findings]
     report.elapsed_s = time.monotonic() - started
+
+
+def _without_folder(finding: Finding, path: Path) -> Finding:
+    """The copy's folder will be gone, and would make equal findings look different."""
+    moved = finding.relocated(lambda x: Place(path.name, x.line) if x.file == str(path) else x)
+    return replace(moved, message=moved.message.replace(str(path), path.name))
+
+
+def _check_and_time(session: Session, trial: Trial, device: str, rule: StopRule) -> TrialReport:
+    emulated, times_ns = EMULATED("an emulation does part of its work on this card."), []
+    with _trying(session, trial) as (path, report):
+        for case in trial.cases:
+            result = session.verify(path, case, calls=1)
+            result.launches = []  # Their code is large, and the compiler's report has it.
+            report.results.append(result)
+            if not (timing := measured(result, partial(session.time, path, case, rule), emulated)):
+                return report
+            if timing.device != device:
+                raise UsageError(
+                    f"this machine has both {device} and {timing.device}, whose times are never "
+                    "mixed. Choose cards of one kind with CUDA_VISIBLE_DEVICES."
+                )
+            times_ns.append(_trimmed_mean(timing))
+        report.times_ns = times_ns
     return report
 
 
-def _check_and_time(session: Session, space: Space, source: bytes, device: str) -> TrialReport:
-    path, report, medians = session.snapshot(source), TrialReport(), []
-    emulated = EMULATED("an emulation does part of its work on this card.")
-    for case in space.cases:
-        result = session.verify(path, case, calls=1)
-        report.results.append(result)
-        timing = measured(result, partial(session.time, path, case, _TRIAL_RULE), emulated)
-        if not timing:
-            return report
-        if timing.device != device:
-            raise UsageError(
-                f"this machine has both {device} and {timing.device}, whose times are never "
-                "mixed. Choose cards of one kind with CUDA_VISIBLE_DEVICES."
-            )
-        medians.append(statistics.median(timing.samples_ns))
-    report.time_ns = space.score(medians)
-    return report
+def _trimmed_mean(timing: Timing) -> float:
+    samples = sorted(timing.samples_ns)
+    cut = round(_TRIMMED * len(samples))
+    return statistics.fmean(samples[cut : len(samples) - cut])
 
 
-def _fingerprint(results: Sequence[CaseResult], tunable: Tunable) -> str | None:
+def _fingerprint(results: Sequence[CaseResult], trial: Trial) -> str | None:
     """A hash of the work, equal where `kettle diff` would say "same code".
 
     It is None if the trace may not show all of the work.
@@ -182,7 +191,7 @@ def _fingerprint(results: Sequence[CaseResult], tunable: Tunable) -> str | None:
     work: list[object] = []
     for result in results:
         # A user's code may set flags that change what torch does with the same calls.
-        if not result.launches or (tunable.is_users_code and result.torch_calls):
+        if not result.launches or (trial.is_users_code and result.torch_calls):
             return None
         work.append(result.torch_calls)
         for launch in result.launches:

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from harness.cases import Case, shape_of
 from harness.evaluate import live
-from harness.evaluate.pool import SessionPool
-from harness.evaluate.records import Machine
-from harness.evaluate.session import Session
+from harness.evaluate.hosts.base import HostLost
 from harness.findings import Finding
 from harness.results.comparison import Comparison, Row, compare_sides
 from harness.results.ledger import record_evaluation
@@ -20,8 +18,9 @@ from harness.tuning.finals import choose_winners
 from harness.tuning.on_gpu import GpuSearch
 from harness.tuning.search import Search
 from harness.tuning.space import Point, for_card, spaces_of
+from harness.tuning.stations import Arrivals, Site, Station
 from harness.tuning.storage import Database
-from harness.tuning.trials import compile_source, compiler_pool, faults_of
+from harness.tuning.trials import Trial, compile_source, faults_of
 from harness.tuning.tunable import Changes, Tunable
 from harness.workspace import Workspace
 
@@ -51,53 +50,74 @@ class Tuned:
     faults: list[Finding] = field(default_factory=list)
 
 
-def tune_on_gpu(request: Request, machine: Machine) -> Tuned:
-    vendor = "amd" if machine.kind == "rocm" else "nvidia"
-    start = for_card(request.start, machine.device, vendor)
+def tune_on_gpu(request: Request, first: Site, arrivals: Arrivals) -> Tuned:
+    """Search on every host that arrives, and hold the finals on one of them."""
+    machine = first.room.machine
+    start = for_card(request.start, machine.device, "amd" if machine.kind == "rocm" else "nvidia")
     searches = [
         Search(space, request.database, machine.device, True, request.seed)
         for space in spaces_of(start, request.cases)
     ]
-    with compiler_pool(start, request.jobs, machine.gpu_count) as compilers:
-        with _card_pool(start, machine) as cards:
-            search = GpuSearch(
-                searches,
-                compilers,
-                cards,
-                machine.device,
-                request.budget,
-                request.timeout,
-                request.seed,
-                request.progress,
-            )
-            search.run()
-            tuned = Tuned(searches, search.tried, request.budget.elapsed_s)
-            request.progress("timing the finalists again")
-            winners = choose_winners(searches, cards)
-        if not winners:
-            return tuned
-        notes = f"Tuned on {machine.device}."
-        sides = [start.target(changes, request.out, notes) for changes in ([], _merged(winners))]
-        build = partial(compile_source, source=sides[1].source, timeout=request.timeout)
-        wait([compilers.submit(partial(build, space=search.space)) for search in winners])
+    search = GpuSearch(
+        searches,
+        first,
+        arrivals,
+        request.budget,
+        request.jobs,
+        request.timeout,
+        request.seed,
+        request.progress,
+    )
+    try:
+        search.run()
+        tuned = Tuned(searches, search.tried, request.budget.elapsed_s)
+        # The host that was named first is the one that stays warm.
+        station = min(search.stations, key=lambda x: arrivals.hosts.index(x.host), default=None)
+        for host in arrivals.hosts:
+            if not station or host is not station.host:
+                host.close()
+        try:
+            if not station:
+                raise arrivals.last_loss
+            _hold_finals(request, start, station, tuned)
+        except HostLost as loss:
+            tuned.faults = [loss.finding]
+            request.progress("The finished trials are stored, and the same command resumes.")
+        return tuned
+    finally:
+        for opened in search.stations:
+            opened.close()
+
+
+def _hold_finals(request: Request, start: Tunable, station: Station, tuned: Tuned) -> None:
+    """Choose the winners, compare them with the start, and write those that are faster."""
+    request.progress("timing the finalists again")
+    if not (winners := choose_winners(tuned.searches, station)):
+        return
+    notes = f"Tuned on {station.machine.device}."
+    sides = [start.target(changes, request.out, notes) for changes in ([], _merged(winners))]
+    merged = [Trial.of(search.space, sides[1].source, request.timeout) for search in winners]
+    wait([station.compilers.submit(partial(compile_source, trial=trial)) for trial in merged])
+    station.close()
     request.progress("comparing the winners with the start")
     cases = [case for search in winners for case in search.space.cases]
-    before, after = live.measure(sides, cases, machine, timeout=request.timeout)
+    before, after = live.measure(sides, cases, station.machine, station.host, request.timeout)
     tuned.faults = faults_of(before.evaluation.cases + after.evaluation.cases)
-    if not tuned.faults:
-        tuned.comparison = compare_sides(before.side, after.side)
-        gains = {
-            search: point
-            for search, point in winners.items()
-            if verdict_on(search, tuned.comparison).outcome == SpeedVerdict.FASTER
-        }
-        if gains:
-            tuned.path = start.write(_merged(gains), request.out, notes)
-        if start.gpu == request.start.gpu:
-            record_evaluation(request.workspace, before.target, before.evaluation, "tune")
-        if gains:
-            record_evaluation(request.workspace, after.target, after.evaluation, "tune")
-    return tuned
+    tuned.faults += after.evaluation.findings
+    if tuned.faults:
+        return
+    tuned.comparison = compare_sides(before.side, after.side)
+    gains = {
+        search: point
+        for search, point in winners.items()
+        if verdict_on(search, tuned.comparison).outcome == SpeedVerdict.FASTER
+    }
+    if gains:
+        tuned.path = start.write(_merged(gains), request.out, notes)
+    if start.gpu == request.start.gpu:
+        record_evaluation(request.workspace, before.target, before.evaluation, "tune")
+    if gains:
+        record_evaluation(request.workspace, after.target, after.evaluation, "tune")
 
 
 def verdict_on(search: Search, comparison: Comparison) -> Row:
@@ -109,14 +129,3 @@ def verdict_on(search: Search, comparison: Comparison) -> Row:
 
 def _merged(points: dict[Search, Point]) -> Changes:
     return [change for search, point in points.items() for change in search.space.changes(point)]
-
-
-def _card_pool(tunable: Tunable, machine: Machine) -> SessionPool:
-    sessions = [
-        Session(tunable.problem, tunable.gpu, device_index=index)
-        for index in range(machine.gpu_count)
-    ]
-    for session in sessions:
-        session.start("runner")
-        session.start("judge")
-    return SessionPool(sessions)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.api.tuning import NOTHING_WRITTEN
 from tests.fake_gpu import HELD_AT, write_template
 from tests.paths import ROOT
 
@@ -158,5 +159,5 @@ def test_a_url_in_the_wrong_place_is_not_shown(run, line, url):
 def test_a_url_in_its_place_is_used(gpu, run, tmp_path, options):
     write_template(tmp_path, "dict(code=1, ns=1)", KNOBS)
     options = options.replace("URL", "sqlite:///shared.db").split()
-    assert run("tune", "start", "--trials", 1, *options).status == 0
+    assert run("tune", "start", "--trials", 1, *options).status == NOTHING_WRITTEN
     assert (tmp_path / "shared.db").stat().st_size

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.api.tuning import NOTHING_WRITTEN
 from harness.durations import parse_duration
 from harness.errors import UsageError
 from harness.results.ledger import read
@@ -28,8 +29,8 @@ def behaviour(rows, columns):
 
 def tuned(run, *arguments):
     result = run("tune", "start", "--trials", 99, "--seed", 1, "--json", *arguments)
-    assert result.status == 0, result
     paths = result.json["variants"]
+    assert result.status == (0 if paths else NOTHING_WRITTEN), result
     return result.json, paths and yaml.safe_load(Path(paths[0]).read_text())
 
 

@@ -4,8 +4,16 @@ import typer
 
 from harness.api.comparing import MOST_RUNS, compare
 from harness.cli.comparisons import print_comparison
+from harness.cli.hosts import print_host_uses
 from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
-from harness.cli.options import TARGET_HELP, CaseOption, JsonOption, ProblemOption, TimeoutOption
+from harness.cli.options import (
+    TARGET_HELP,
+    CaseOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+)
 from harness.cli.output import print_finding, print_json, stderr
 from harness.errors import UsageError
 from harness.evaluate.live import RUNS
@@ -30,6 +38,7 @@ def command(
     runs: Annotated[
         int, typer.Option(min=ENOUGH_RUNS, max=MOST_RUNS, help="Processes for each file, on a GPU.")
     ] = RUNS,
+    on: OnOption = None,
     specs: CaseOption = None,
     timeout: TimeoutOption = None,
     problem: ProblemOption = None,
@@ -50,6 +59,7 @@ def command(
             timeout=timeout,
             problem=problem,
             progress=stderr.print,
+            on=on,
         )
     except UsageError as error:
         print_skipped(getattr(error, "__notes__", []))
@@ -65,4 +75,5 @@ def command(
         origin = "interleaved" if result.live else f"from the ledger's {result.mode} runs"
         for comparison in result.comparisons:
             print_comparison(comparison, f"{origin} on {result.device}")
+    print_host_uses(result.hosts)
     raise typer.Exit(result.exit_status)

@@ -9,8 +9,16 @@ import typer
 
 from harness.api.tuning import LARGEST_BATCH, MOST_JOBS, Effort, SearchSummary, TuneResult, tune
 from harness.cli.comparisons import print_comparison
+from harness.cli.hosts import print_host_uses
 from harness.cli.ledger_options import OutOption, print_skipped
-from harness.cli.options import CaseOption, JsonOption, ProblemOption, TargetArgument, TimeoutOption
+from harness.cli.options import (
+    HOST_HELP,
+    CaseOption,
+    JsonOption,
+    ProblemOption,
+    TargetArgument,
+    TimeoutOption,
+)
 from harness.cli.output import print_finding, print_json, print_prose, print_table, stderr, stdout
 from harness.tuning.batch import SIZE
 from harness.tuning.study import Status
@@ -19,6 +27,14 @@ from harness.workspace import Workspace
 
 def command(
     name: TargetArgument,
+    on: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--on",
+            metavar="HOST",
+            help=f"{HOST_HELP} Repeat it, or write 'HOST*8', to share the search.",
+        ),
+    ] = None,
     duration: Annotated[
         str | None,
         typer.Option(
@@ -54,6 +70,7 @@ def command(
     """Search a variant's knobs shape by shape, and write what is faster as a new variant.
 
     A .py file is adopted first. Ctrl-C keeps the best so far, and the same command resumes.
+    The exit status is 5 if nothing fails and nothing is written.
     """
     with _stopping_on_ctrl_c() as stop:
         result = tune(
@@ -70,6 +87,7 @@ def command(
             timeout=timeout,
             progress=stderr.print,
             stop=stop,
+            on=on,
         )
     print_skipped(result.skipped)
     if as_json:
@@ -83,6 +101,7 @@ def command(
             print_finding(finding)
         if result.variants and not result.effort:
             _print_upload(result)
+    print_host_uses(result.hosts)
     raise typer.Exit(result.exit_status)
 
 

@@ -54,6 +54,9 @@ class Host(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Start what takes time but costs nothing, since a job is likely to follow."""
 
+    def close(self) -> None:  # noqa: B027
+        """End this command's jobs there, and stop holding the host."""
+
     def wants_check_first(self) -> bool:
         """Whether a job would start a card that a check at home could save."""
         return False

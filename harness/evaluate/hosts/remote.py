@@ -43,7 +43,8 @@ class RemoteHost(Host):
         self._versions: dict[str, str] = {}
         self._loss: str | None = None
         self._ready_at: float | None = None
-        self._lost_at: float | None = None
+        self._ended_at: float | None = None
+        self._stays_warm = True
 
     def wants_check_first(self) -> bool:
         if not self._spec.check_first or self._keeper:
@@ -65,14 +66,13 @@ class RemoteHost(Host):
     def use(self) -> HostUse | None:
         if self._ready_at is None:
             return None
-        held_s = (self._lost_at or time.monotonic()) - self._ready_at
-        warm_s = 0 if self._lost_at else self._spec.warm_s
+        held_s = (self._ended_at or time.monotonic()) - self._ready_at
+        warm_s = self._spec.warm_s if self._stays_warm else 0
         return HostUse(self.label, held_s, warm_s, self._versions, self._differences())
 
     def close(self) -> None:
-        """End this command's jobs there. The host stays warm."""
         with self._sending, suppress(OSError):
-            self._loss = self._loss or "the command has left it"
+            self._end("the command has left it")
             if self._keeper:
                 self._keeper.send_bytes(b"")
 
@@ -107,10 +107,11 @@ class RemoteHost(Host):
     def _connect(self) -> None:
         with self._connecting:
             if not self._keeper and not self._loss:
-                self._keeper = keepers.find_or_start(self._spec, self._needs_s)
-                with suppress(OSError):
-                    self._keeper.send_bytes(b"join")
-                Thread(target=self._listen, args=[self._keeper], daemon=True).start()
+                keeper = keepers.find_or_start(self._spec, self._needs_s)
+                with self._sending, suppress(OSError):
+                    self._keeper = keeper
+                    keeper.send_bytes(b"" if self._loss else b"join")  # It may have been closed.
+                Thread(target=self._listen, args=[keeper], daemon=True).start()
                 if not self._settled.wait(1):
                     self._say(f"starting {self.label}")
                     self._settled.wait()
@@ -122,6 +123,10 @@ class RemoteHost(Host):
     def _require_alive(self) -> None:
         if self._loss:
             raise self._lost()
+
+    def _end(self, cause: str) -> None:
+        if not self._loss:
+            self._loss, self._ended_at = cause, time.monotonic()
 
     def _lost(self) -> HostLost:
         what = "could not be started" if self._ready_at is None else "was lost"
@@ -136,7 +141,8 @@ class RemoteHost(Host):
         except Exception as error:
             cause = f"it sent what Kettle cannot read: {error!r:.200}"
         with self._sending:
-            self._loss, self._lost_at = self._loss or cause, time.monotonic()
+            self._stays_warm = self._stays_warm and bool(self._loss)
+            self._end(cause)
             keeper.close()
         self._settled.set()
         for replies in list(self._replies.values()):

@@ -21,7 +21,7 @@ from harness.evaluate.hosts import boot, visit
 from harness.evaluate.hosts.frames import BEATS, CHUNK_BYTES, HEARTBEAT, FrameReader, frame
 from harness.evaluate.process import fork_server
 
-_IMPORTED_AHEAD = ("harness.evaluate.file_run", "harness.evaluate.live", "harness.tuning.trials")
+_IMPORTED_AHEAD = ("harness.evaluate.file_run", "harness.tuning.stations", "harness.tuning.trials")
 
 
 class _Server:
