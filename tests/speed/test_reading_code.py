@@ -97,7 +97,7 @@ def test_trips_follow_the_arguments_and_the_grid():
     %length = tt.load %lengths : !tt.ptr<i32> loc(#loc3)
     scf.for %row = %c0 to %length step %c1  : i32 {
     """
-    assert trip_counts(scalar_part(IR + strided), {"K": "130"}, (50,)) == [3, 3, None]
+    assert trip_counts(scalar_part(IR + strided), {"K": 130}, (50,)) == [3, 3, None]
 
 
 @pytest.mark.parametrize("trips", [3, 100])
