@@ -61,7 +61,7 @@ class Session(Workers):
     def race(self, paths: Sequence[Path], case: Case, rounds: int) -> list[Timing]:
         """Time several files in turn, as the board's ranked stage does."""
         self._prepare_timing(paths)
-        submission = self.submission(rounds * len(paths) / 10)
+        submission = self.submission(rounds * len(paths))
         files = [path.resolve() for path in paths]
         return _timings(submission.race(files, case, self.problem.rules.timer, rounds))
 

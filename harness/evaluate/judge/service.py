@@ -57,10 +57,12 @@ class Judge(JudgeCalls):
     def effect_of_secret_seed(self, case: Case) -> SeedEffect:
         return seeds.effect_of_secret_seed(case, self._inputs)
 
-    def forms(self, case: Case) -> tuple[Form, Form]:
+    def forms(self, case: Case, with_result: bool = True) -> tuple[Form, Form]:
         with hollow.skipping_large_work():
             data = generate(self._problem, case, self._device, outline=True)
-            return Form.of(data), Form.of(self._problem.result_outline(data))
+            return Form.of(data), Form.of(
+                self._problem.result_outline(data) if with_result else None
+            )
 
     def expect(self, cases: list[Case]) -> None:
         wanted = {format_spec(case): case for case in cases}

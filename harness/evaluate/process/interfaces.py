@@ -101,7 +101,7 @@ class JudgeCalls(Protocol):
     def effect_of_secret_seed(self, case: Case) -> SeedEffect:
         """Say whether a seed of the secret run's size gives inputs of another kind."""
 
-    def forms(self, case: Case) -> tuple[Form, Form]:
+    def forms(self, case: Case, with_result: bool = True) -> tuple[Form, Form]:
         """Describe the case's inputs and its result."""
 
     def expect(self, cases: list[Case]) -> None:

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from harness.cases import Case
-from harness.offtarget.board_modules import board_modules
+from harness.evaluate.process.board_modules import board_modules
 from harness.offtarget.callers import Caller, claim
+from harness.offtarget.torch.host_tensors import is_on_host
 from harness.problems.base import BuiltInProblem, Problem
+from harness.problems.checks.internals import use_placement
 
 
 def set_up(problem: Problem) -> None:
     """Make the board's `task`, `utils` and `reference` importable."""
+    use_placement(is_on_host)
     if isinstance(problem, BuiltInProblem):
         sys.modules.update(board_modules(problem))
     for file in problem.set_up(Path.cwd()):

@@ -28,6 +28,7 @@ from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRu
 from harness.evaluate.runner import breakdown, compile_time, local_files, local_modules, timing
 from harness.evaluate.runner.batches import Batch
 from harness.evaluate.runner.forks import in_a_copy
+from harness.evaluate.runner.hot_hooks import HotHooks
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
 from harness.evaluate.runner.kept_memory import KeptMemory
 from harness.evaluate.runner.loader import finding_for, load_submission, run_script, watch_threads
@@ -54,12 +55,14 @@ class Runner(RunnerCalls, SubmissionCalls):
         watch_threads()
         self._device = local_device()
         trace.mode = trace.HookSettings(self._device, gpu, observe=False)
+        self._hot_hooks = HotHooks()
         offtarget.install()
         compile_time.install()
         job_folder = self._folder.parent
         claim(job_folder, Caller.SUBMISSION)
         local_files.install(job_folder)
         local_modules.install(image_of(gpu))
+        self._hot_hooks.note_hooks()
         self._problem, self._rules = problem, problem.rules
         set_up(problem)
         for name in self._problem.board_imports:
@@ -192,11 +195,13 @@ class Runner(RunnerCalls, SubmissionCalls):
         return None
 
     def time(self, path: Path, case: Case, timer: Timer, rule: StopRule) -> Timed:
-        return _timed(lambda: [timing.time_calls(*self._lane(path, case, timer), timer, rule)])
+        with self._hot_hooks.lifted():
+            return _timed(lambda: [timing.time_calls(*self._lane(path, case, timer), timer, rule)])
 
     def race(self, paths: list[Path], case: Case, timer: Timer, rounds: int) -> Timed:
         lanes = [self._lane(path, case, timer) for path in paths]
-        return _timed(lambda: timing.race(lanes, timer, rounds))
+        with self._hot_hooks.lifted():
+            return _timed(lambda: timing.race(lanes, timer, rounds))
 
     def time_gpu_alone(self, path: Path, case: Case, timer: Timer) -> float | None:
         with _timing():
@@ -252,7 +257,8 @@ class Runner(RunnerCalls, SubmissionCalls):
         return partial(self._modules[path].custom_kernel, self._inputs.hand_out())
 
     def _lane(self, path: Path, case: Case, timer: Timer) -> tuple[timing.Kernel, TimedInputs]:
-        draw = partial(generate, self._problem, device=self._device)
+        # The board does not seed the global generators again, and that would slow the next call.
+        draw = partial(self._problem.generate, device=self._device)
         return self._modules[path].custom_kernel, TimedInputs(self._problem, draw, case, timer)
 
     def _compare_inputs(self, before: dict[str, int], after: dict[str, int]) -> None:

@@ -10,11 +10,9 @@ from typing import Any
 
 import torch
 
-from harness import overtime
 from harness.cases import Case, reseeded
 from harness.evaluate.runner.inputs import is_opaque
 from harness.offtarget import launch
-from harness.offtarget.compat import pytree
 from harness.offtarget.torch.host_tensors import tensors_in
 from harness.problems.base import Problem
 from harness.problems.timers import Timer
@@ -42,22 +40,23 @@ class TimedInputs:
         self._originals: list[tuple[Case, Any]] = []
         """For the check: each input of the batch as it was drawn."""
         self._debt_s = 0.0
+        self._can_copy = False
 
     def next(self) -> list[Any]:
         """Return the inputs of the next sample."""
         if self._batch and not self._renews:
             return self._batch
-        with launch.recording(), overtime.excused():
-            self._debt_s = max(0, self._debt_s - _DRAWING_S)
-            if self._debt_s and self._can_copy(self._batch[0]):
-                self._batch = [_cloned(original) for _, original in self._originals]
-            else:
+        self._debt_s = max(0, self._debt_s - _DRAWING_S)
+        if self._debt_s and self._can_copy:
+            self._batch = [_cloned(original) for _, original in self._originals]
+        else:
+            with launch.recording():
                 self._draw_batch()
         return self._batch
 
     def check(self, outputs: list[Any]) -> None:
         """Raise `Refused` unless the board's own check takes all the outputs of the last sample."""
-        with launch.recording(), overtime.excused():
+        with launch.recording():  # A stand-in may compute the reference.
             for (case, original), output in zip(self._originals, outputs, strict=True):
                 # A check may write into its inputs, and these will be used again.
                 data = _cloned(original) if self._debt_s > _DRAWING_S else original
@@ -65,27 +64,31 @@ class TimedInputs:
                     raise Refused(case, complaint)
 
     def _draw_batch(self) -> None:
-        started = time.monotonic()
+        started, rules = time.monotonic(), self._problem.rules
+        is_first = not self._batch
         self._case = reseeded(self._case) if self._renews else self._case
-        self._batch = [self._draw(self._case)]
-        size = self._problem.rules.batch_size(sum(x.nbytes for x in tensors_in(self._batch)))
-        cases = [reseeded(self._case, step, _BATCH_SEED_STEP) for step in range(size)]
-        self._batch += map(self._draw, cases[1:])
+        cases, self._batch = [self._case], [self._draw(self._case)]
+        if is_first:
+            self._can_copy = rules.clones_inputs and not is_opaque(self._batch)
+            size = rules.batch_size(sum(x.nbytes for x in tensors_in(self._batch)))
+            cases += [reseeded(self._case, step, _BATCH_SEED_STEP) for step in range(1, size)]
+            self._batch += map(self._draw, cases[1:])
         self._debt_s = time.monotonic() - started if self._renews else 0
         if self._is_checked:
-            self._originals = [
-                (case, self._kept(case, data))
-                for case, data in zip(cases, self._batch, strict=True)
-            ]
+            self._originals = list(zip(cases, map(self._kept, cases, self._batch), strict=True))
 
     def _kept(self, case: Case, data: Any) -> Any:
-        if not self._problem.rules.clones_inputs:
-            return data
-        return _cloned(data) if self._can_copy(data) else self._draw(case)
-
-    def _can_copy(self, data: Any) -> bool:
-        return self._problem.rules.clones_inputs and not is_opaque(data)
+        if self._can_copy:
+            return _cloned(data)
+        return self._draw(case) if self._problem.rules.clones_inputs else data
 
 
 def _cloned(data: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, torch.clone, data)
+    # Not by pytree, whose code would push the submission's out of the host's caches.
+    if isinstance(data, torch.Tensor):
+        return data.clone()
+    if isinstance(data, dict):
+        return {key: _cloned(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return getattr(data, "_make", type(data))(map(_cloned, data))
+    return data

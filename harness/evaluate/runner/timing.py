@@ -104,13 +104,17 @@ class GraphStopwatch(Stopwatch):
             self._cache.zero_()
             kernel(self._data)
 
-        flush_and_call()
-        each_ns = _time_of(lambda: _repeat(flush_and_call, 5)) / 5
+        self._stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            flush_and_call()
+            each_ns = _time_of(lambda: _repeat(flush_and_call, 5)) / 5
         self._calls = max(1, int(length_s * 1e9 / each_ns))
         self._whole, self._flushes = map(self._captured, (flush_and_call, self._cache.zero_))
 
     def sample(self) -> None:
-        flushes_ns, whole_ns = _time_of(self._flushes.replay), _time_of(self._whole.replay)
+        with torch.cuda.stream(self._stream):
+            flushes_ns, whole_ns = _time_of(self._flushes.replay), _time_of(self._whole.replay)
         # A kernel that is shorter than the flushes' noise must still have a logarithm.
         self.readings.append(Reading(max(1, (whole_ns - flushes_ns) / self._calls)))
 

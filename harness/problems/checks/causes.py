@@ -10,8 +10,8 @@ from torch import Tensor
 
 from harness.findings import Finding
 from harness.mxfp4 import POISON
-from harness.offtarget.compat import pytree
 from harness.problems.checks.comparison import describe_region, outside_tolerance, paired_tensors
+from harness.problems.checks.internals import pytree
 from harness.problems.judgement import LIKELY_CAUSE
 
 SEARCH_SECONDS = 20

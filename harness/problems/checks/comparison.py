@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.offtarget.compat import pytree
-from harness.offtarget.torch.host_tensors import is_on_host
+from harness.problems.checks.internals import is_on_host, pytree
 from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
 from harness.trace import describe_tensor
 

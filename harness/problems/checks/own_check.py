@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 
-from harness.offtarget.compat import pytree
-from harness.offtarget.torch.host_tensors import is_on_host
 from harness.problems.checks.causes import unwritten
 from harness.problems.checks.comparison import compare_values, form_of, outside_tolerance
+from harness.problems.checks.internals import is_on_host, pytree
 from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
 
 _COMPARISONS = ("verbose_allclose", "verbose_allequal", "assert_close")

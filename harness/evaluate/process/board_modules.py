@@ -9,9 +9,11 @@ import torch
 
 from harness import trace
 from harness.evaluate.codes import MISSING_MODULE
-from harness.evaluate.judge.mismatch import compare
-from harness.offtarget.callers import Caller, who_asks
+from harness.offtarget.callers import Caller, passes_calls_on, who_asks
 from harness.problems.base import BuiltInProblem
+from harness.problems.checks.comparison import compare
+
+passes_calls_on(__file__)
 
 
 class _PartOfTheBoards(ModuleType):

@@ -1,3 +1,0 @@
-"""Moved to problems/checks/comparison.py."""
-
-from harness.problems.checks.comparison import compare as compare
