@@ -15,7 +15,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 from harness.offtarget import compat
-from harness.offtarget.torch.operators import GPU_DTYPES
+from harness.offtarget.torch.refusals import GPU_DTYPES
 
 # For bf16 and fp8, the database's answer depends on the card that it finds.
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16")

@@ -31,11 +31,11 @@ PRIVATE_NAMES = {
     "DispatchKeySet": "torch._C:DispatchKeySet",
     "DisableTorchDispatch": "torch._C:_DisableTorchDispatch",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
-    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "Generator": "torch._C:Generator",
     "ScriptFunction": "torch._C:ScriptFunction",
     "ScriptMethod": "torch._C:ScriptMethod",
+    "StorageBase": "torch._C:StorageBase",
     "TensorBase": "torch._C:TensorBase",
     "build_extension": "torch.utils.cpp_extension:_jit_compile",
     "extension_folder": "torch.utils.cpp_extension:_get_build_directory",
@@ -49,7 +49,6 @@ PRIVATE_NAMES = {
     "default_device": "torch.utils._device",
     "device_constructors": "torch.utils._device:_device_constructors",
     "flop_formulas": "torch.utils.flop_counter:flop_registry",
-    "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
     "has_storage": "torch._C:_has_storage",
     "operator_names": "torch._C:_dispatch_get_all_op_names",
     "pytree": "torch.utils._pytree",
@@ -61,6 +60,7 @@ PRIVATE_NAMES = {
     "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",
     "bench_config": "triton.runtime.autotuner:Autotuner._bench",
     "libtriton": "triton._C.libtriton",
+    "load_modifier": "triton.language.semantic:TritonSemantic._str_to_load_cache_modifier",
     "pack_args": "triton.runtime.jit:JITFunction._pack_args",
     "scratch_allocator": "triton.runtime._allocation:_allocator",
     "triton_type_of": "triton._utils:canonicalize_dtype",
@@ -93,6 +93,17 @@ def dispatch_mode() -> type:
 def storage_id(tensor: Any) -> int:
     """A number that all views of one allocation share."""
     return tensor.untyped_storage()._cdata
+
+
+def arguments_of(operator: Any, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that an operator was given, by their names in its schema."""
+    names = (parameter.name for parameter in operator._schema.arguments)
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def written_by(operator: Any) -> set[str]:
+    """Return the names of the arguments that an operator writes to."""
+    return {parameter.name for parameter in operator._schema.arguments if parameter.is_write}
 
 
 def set_launcher(kernel: Any, launcher: Callable[..., None]) -> None:

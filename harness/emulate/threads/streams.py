@@ -4,7 +4,7 @@ Kettle does each piece of work at once. A GPU does it later, so the memory that 
 in flight until the host has waited for it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from harness.findings import Code, Finding, Place, Severity
@@ -56,6 +56,8 @@ class Work:
     """Such as `a copy`, or a kernel's name."""
     place: Place | None
     uses: Sequence[Use]
+    settle: Callable[[], object] | None = None
+    """Called once the host has waited for it, and before later work uses its memory."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ class Timeline:
         """Put work on a stream. Return a clash with work that may run beside it."""
         stream = self._caught_up(stream)
         clash = self._first_clash(work.uses, stream.behind)
+        for earlier in [one for pending in self._busy.values() for _, one in pending if one.settle]:
+            if any(use.clashes_with(other) for use in work.uses for other in earlier.uses):
+                earlier.settle()
         stream.behind[stream] = number = stream.behind.get(stream, 0) + 1
         self._busy.setdefault(stream, []).append((number, work))
         return clash
@@ -113,6 +118,9 @@ class Timeline:
         for one in [awaited] if awaited else self._busy:
             _advance(self._awaited, one.behind)
         for stream, pending in list(self._busy.items()):
+            for number, work in pending:
+                if work.settle and number <= self._awaited.get(stream, 0):
+                    work.settle()
             pending[:] = [each for each in pending if each[0] > self._awaited.get(stream, 0)]
             if not pending:
                 del self._busy[stream]

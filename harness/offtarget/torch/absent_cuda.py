@@ -3,7 +3,6 @@
 import re
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -12,8 +11,7 @@ import torch
 from harness.findings import Code, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.callers import sees_the_board
-from harness.offtarget.torch import capture
-from harness.offtarget.torch.own_timing import Event
+from harness.offtarget.torch import capture, streams
 from harness.offtarget.torch.properties import properties_of
 
 NEEDS_GPU = Code(
@@ -25,7 +23,7 @@ NEEDS_GPU = Code(
 
 _GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
 _NO_EFFECT = (
-    *("init", "set_device", "set_stream", "empty_cache"),
+    *("init", "set_device", "empty_cache"),
     *("reset_peak_memory_stats", "set_per_process_memory_fraction"),
 )
 # The last is what an FFT says on a CPU.
@@ -42,27 +40,21 @@ def install() -> None:
     torch.cuda.is_available = sees_the_board
     # Dynamo keeps a table of torch's functions, in which no two may be the same.
     torch.accelerator.is_available = lambda: sees_the_board()
-    torch.accelerator.synchronize = lambda device=None: _wait()
     torch.cuda.is_current_stream_capturing = lambda: sees_the_board() and capture.is_active()
-    torch.cuda.synchronize = _wait
-    queue = _Queue()
     properties = properties_of(devices.target())
     answers = {
         "is_bf16_supported": True,
         "device_count": 1,
         "current_device": 0,
-        "current_stream": queue,
-        "default_stream": queue,
         "get_device_name": properties.name,
         "get_device_capability": (properties.major, properties.minor),
         "get_device_properties": properties,
         "mem_get_info": (properties.total_memory,) * 2,
-        "stream": nullcontext(),
     } | dict.fromkeys(_NO_EFFECT)
     for name, answer in answers.items():
         setattr(torch.cuda, name, _answering(answer))
-    for name, stand_in in {"Stream": _Queue, "Event": Event, "device": _Queue}.items():
-        setattr(torch.cuda, name, stand_in)
+    torch.cuda.device = _DeviceGuard  # type: ignore[misc]
+    streams.install()
     for name in _GPU_ONLY:
         setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
 
@@ -79,23 +71,12 @@ def is_for_want_of_a_gpu(error: BaseException) -> bool:
     return in_cuda or bool(_NO_GPU.search(str(error)))
 
 
-def _wait(*_args: Any, **_kwargs: Any) -> None:
-    capture.refuse("synchronize")
-
-
 def _nothing(*_args: Any, **_kwargs: Any) -> None:
-    """Do nothing: work on the CPU has finished by the time that a call returns."""
+    """Do nothing: there is no CUDA to start, and one device to choose from."""
 
 
-class _Queue:
-    cuda_stream = 0
-    __init__ = __enter__ = __exit__ = wait_stream = wait_event = _nothing
-    synchronize = _wait
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
+class _DeviceGuard:
+    __init__ = __enter__ = __exit__ = _nothing
 
 
 def _answering(answer: Any) -> Callable:

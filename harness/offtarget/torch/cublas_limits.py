@@ -16,8 +16,12 @@ def refuse(name: str, args: tuple, kwargs: dict) -> None:
         raise RuntimeError("on a GPU, linalg.lstsq has only the driver 'gels'")
     if name == "_int_mm" and (len(args[0]) <= 16 or any(size % 8 for size in args[1].shape)):
         raise RuntimeError("_int_mm needs over 16 rows, and its other sizes as multiples of 8")
+    if name == "_scaled_mm" and args[0].dtype == torch.float4_e2m1fn_x2 and any(args[7:8]):
+        raise RuntimeError("`use_fast_accum` is not supported for Float4_e2m1fn_x2 matrices")
     if name == "_scaled_mm" and _is_fp8(args[0]):
         a, b = args[:2]
+        if a.dtype == b.dtype == torch.float8_e5m2 and devices.target().vendor == "nvidia":
+            raise RuntimeError("Multiplication of two Float8_e5m2 matrices is not supported")
         if devices.target().arch in _WITHOUT_FP8:
             raise RuntimeError(f"the {devices.target().name} has no fp8 products")
         if a.stride(1) != 1 or b.stride(0) != 1:

@@ -12,7 +12,15 @@ from harness import overtime
 from harness.offtarget import launch
 from harness.offtarget.callers import Caller, sees_the_board, who_asks
 from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
-from harness.offtarget.torch import capture, host_tensors, indirect_calls, legacy_types, precision
+from harness.offtarget.torch import (
+    alignment,
+    host_tensors,
+    indirect_calls,
+    legacy_types,
+    precision,
+    streams,
+    transfers,
+)
 from harness.offtarget.torch.absent_cuda import NEEDS_GPU
 from harness.offtarget.torch.host_tensors import Place
 from harness.offtarget.torch.operators import AsOnGpu
@@ -27,7 +35,8 @@ _ANSWERS_OF_A_GPU_TENSOR: dict[Callable, Any] = {
 # These methods are not operators, so no table of torch's covers them.
 _HOST_ONLY = ("numpy", "__array__", "apply_", "map_", "map2_", "pin_memory")
 _READS_ON_HOST = ("tolist", "__repr__")
-_FROM_HOST_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+_GIVES_ADDRESS = ("data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__")
+_COPIES = ("tensor", "as_tensor", "asarray", "new_tensor", "to", "cuda", "cpu", "type_as")
 _NO_WORK = {
     *("data_ptr", "untyped_storage", "storage_offset", "element_size", "numel", "size", "stride"),
     *("dim", "is_contiguous", "view", "t", "transpose", "permute", "squeeze", "unsqueeze"),
@@ -69,11 +78,21 @@ class _CudaIsCpu(TorchFunctionMode):
             return func(*args)
         if func is _Tensor.record_stream:
             return None
+        if func is _Tensor.is_pinned:
+            return host_tensors.is_pinned(args[0])
+        if name in _GIVES_ADDRESS:
+            alignment.align(args[0])
+            if host_tensors.is_pinned(args[0]) and sees_the_board():
+                transfers.alias(args[0])
         if func is _Tensor.type:
             if len(args) == 1 and not kwargs:
                 return legacy_types.name_of(args[0]) if sees_the_board() else func(*args)
             if move := legacy_types.move_for(kwargs.get("dtype") or args[:2][-1]):
-                func, args, kwargs = _Tensor.to, args[:1], move
+                func, args, kwargs = (
+                    _Tensor.to,
+                    args[:1],
+                    move | {"non_blocking": _is_non_blocking(args, kwargs)},
+                )
         if default_device.CURRENT_DEVICE and kwargs.get("device") is None and name in _factories():
             kwargs = kwargs | {"device": default_device.CURRENT_DEVICE}
         if not kwargs and _does_no_work(func, name, args) and host_tensors.place_of(args[0]):
@@ -116,6 +135,9 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
     if not is_placed:
         place = source
     _refuse_as_a_gpu_would(name, kwargs, source, place)
+    if func in _MOVES and _goes_through_pinned_memory(args, kwargs, place):
+        return _move_by_copy(func, args, kwargs, place)
+    _wait_as_a_gpu_would(name, args, kwargs, source, place)
     args, kwargs = precision.autocast(name, args, kwargs)
     try:
         with AsOnGpu():
@@ -139,9 +161,42 @@ def _refuse_as_a_gpu_would(
     generator = getattr(kwargs.get("generator"), "place", None)
     if generator and place and generator != place:
         raise RuntimeError(f"{name} draws on the {place}, but its generator is on the {generator}")
-    copies = {source, place} == {"host", "gpu"} and name in (*_FROM_HOST_DATA, "to", "cuda", "cpu")
-    if (copies and not kwargs.get("non_blocking")) or (source == "gpu" and name in _READS_ON_HOST):
-        capture.refuse(name)
+
+
+def _wait_as_a_gpu_would(
+    name: str, args: tuple, kwargs: dict, source: Place | None, place: Place | None
+) -> None:
+    copies = {source, place} == {"host", "gpu"} and name in _COPIES
+    reads = name in _READS_ON_HOST or (name == "numpy" and source == "gpu")
+    if (copies and not _is_non_blocking(args, kwargs)) or (reads and source == "gpu"):
+        streams.wait(name)
+    elif reads:
+        transfers.host_uses(args[0], writes=False)
+
+
+def _is_non_blocking(args: tuple, kwargs: dict) -> bool:
+    """Read that flag of a move. It is the first, where it is given by position."""
+    flags = (arg for arg in args if isinstance(arg, bool))
+    return bool(kwargs.get("non_blocking", next(flags, False)))
+
+
+def _goes_through_pinned_memory(args: tuple, kwargs: dict, place: Place | None) -> bool:
+    """Whether a move starts there, or ends there as a `non_blocking` one to the host does."""
+    if place == "gpu":
+        return host_tensors.is_pinned(args[0])
+    is_from_gpu = host_tensors.place_of(args[0]) == "gpu" and args[0].layout == torch.strided
+    return place == "host" and is_from_gpu and _is_non_blocking(args, kwargs)
+
+
+def _move_by_copy(func: Callable, args: tuple, kwargs: dict, place: Place | None) -> _Tensor:
+    """Move a tensor as torch does, with a `copy_` into a new one."""
+    target = torch.empty_like(_run_on_cpu(func, args, kwargs))
+    if place == "gpu":
+        host_tensors.mark(target, place)
+    else:
+        host_tensors.pin(target)
+    with AsOnGpu():
+        return target.copy_(args[0], _is_non_blocking(args, kwargs))
 
 
 def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
@@ -168,7 +223,7 @@ def _place_asked_for(
     device = kwargs.get("device")
     if func in _MOVES and len(args) > 1:
         if isinstance(args[1], _Tensor):
-            return True, host_tensors.place_of(args[1])
+            return True, host_tensors.side_of(args[1])
         device = device if isinstance(args[1], torch.dtype) else args[1] or device
     if _names_a_gpu(device):
         return True, "gpu"

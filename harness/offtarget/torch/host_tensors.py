@@ -43,17 +43,17 @@ def leaves_of(value: Any) -> list[Any]:
 
 def mark(tensors: Any, place: Place | None) -> None:
     for tensor in with_a_place(tensors):
-        _notes(tensor)[_MARK] = place
+        notes_of(tensor)[_MARK] = place
 
 
 def mark_new(tensors: Any, place: Place | None) -> None:
     """Mark those of the tensors that have no mark yet."""
     for tensor in with_a_place(tensors):
-        _notes(tensor).setdefault(_MARK, place)
+        notes_of(tensor).setdefault(_MARK, place)
 
 
 def place_of(value: Any) -> Place | None:
-    return _notes(value).get(_MARK) if _has_a_place(value) else None
+    return notes_of(value).get(_MARK) if _has_a_place(value) else None
 
 
 def is_on_host(value: Any) -> bool:
@@ -64,12 +64,26 @@ def is_on_host(value: Any) -> bool:
 
 def is_in_host_memory(value: Any) -> bool:
     """Whether it is on the host, even if pinned, which only puts it within reach of kernels."""
-    return is_on_host(value) or (_has_storage(value) and _PINNED in _notes(value))
+    return is_on_host(value) or is_pinned(value)
+
+
+def is_pinned(value: Any) -> bool:
+    return _has_storage(value) and _PINNED in notes_of(value)
+
+
+def pin(tensor: torch.Tensor) -> None:
+    """Mark a tensor as in the host's memory, and within the reach of kernels."""
+    notes_of(tensor).update({_MARK: None, _PINNED: True})
+
+
+def side_of(value: Any) -> Place | None:
+    """Return where torch's operators on a tensor run. For a pinned one, that is the host."""
+    return "host" if is_pinned(value) else place_of(value)
 
 
 def common_place(operands: Iterable[torch.Tensor]) -> Place | None:
     """Return where an operation on these tensors runs."""
-    places = set(map(place_of, operands))
+    places = set(map(side_of, operands))
     return "gpu" if "gpu" in places else "host" if places == {"host"} else None
 
 
@@ -78,13 +92,12 @@ def put(
 ) -> torch.Tensor:
     """Mark a result that was asked for in `place`. A move that gave the same memory is copied."""
     if _has_storage(result) and storage_id(result) in map(storage_id, operands):
-        is_pinned = _PINNED in _notes(result)
-        if place != "gpu" if is_pinned else place_of(result) in (place, None):
+        if place != "gpu" if is_pinned(result) else place_of(result) in (place, None) and not pins:
             return result
         result = result.clone()
     mark(result, place)
     if pins and _has_storage(result):
-        _notes(result)[_PINNED] = True
+        pin(result)
     return result
 
 
@@ -110,7 +123,8 @@ def install() -> None:
     torch.from_numpy, torch.frombuffer = marking(torch.from_numpy), marking(torch.frombuffer)
 
 
-def _notes(tensor: torch.Tensor) -> dict[str, Any]:
+def notes_of(tensor: torch.Tensor) -> dict[str, Any]:
+    """Return the marks that a tensor shares with its views."""
     with DisableTorchFunction():
         return vars(tensor.untyped_storage() if tensor.layout == torch.strided else tensor)
 

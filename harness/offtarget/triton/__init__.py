@@ -9,9 +9,11 @@ import triton
 from triton.runtime import cache
 from triton.runtime.jit import JITFunction
 
+from harness import trace
 from harness.files import content_hash
 from harness.findings import Code, Severity
 from harness.offtarget import compat, devices, launch
+from harness.runners import image_of
 
 UNTESTED = Code(
     "triton-untested",
@@ -27,19 +29,19 @@ def install() -> None:
         return
     # These reach into Triton, so on another version even their import may fail.
     from harness.emulate.tiles import memo
-    from harness.offtarget.torch import own_timing
-    from harness.offtarget.triton import autotune, hook, nvidia
-    from harness.offtarget.triton.driver import AbsentGpu
+    from harness.offtarget.triton import autotune, hook, nvidia, older
+    from harness.offtarget.triton.driver import AbsentGpu, do_bench
 
     if devices.on_cpu():
         triton.runtime.driver.set_active(AbsentGpu(devices.target()))
-        triton.testing.do_bench = own_timing.do_bench
+        triton.testing.do_bench = do_bench
         memo.enable()
     if devices.target().vendor == "amd":
         nvidia.install()
     hook.install()
     autotune.install()
     cache.triton_key = _remembered(cache.triton_key)
+    older.install(image_of(trace.mode.gpu).triton)
 
 
 def _refusing(reason: str) -> Callable[..., NoReturn]:

@@ -14,13 +14,15 @@ from triton.runtime.autotuner import Autotuner, Config
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from harness import trace
+from harness import overtime, trace
 from harness.emulate.tiles import lines, watchlist_of
 from harness.files import content_hash
 from harness.findings import Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.torch import poison
 
+_TRIAL_S = 0.125
+"""How long Triton warms up and times each config on a GPU."""
 _NEVER = [math.inf] * 3
 _bench = compat.bench_config
 _prune = Autotuner.prune_configs
@@ -71,6 +73,8 @@ class _Search:
         if valid and not forced and not devices.on_cpu() and launch.runs_kernels():
             return valid
         self.winner = ([config for config in forced if config in valid] or valid or configs)[0]
+        if not launch.alternative().configs and launch.runs_kernels():
+            overtime.owe(_TRIAL_S * len(valid))
         if valid and launch.runs_kernels() and self._trial_leaves_a_mark():
             self.trials = [valid[valid.index(self.winner) - 1]]
         return [*self.trials, self.winner]

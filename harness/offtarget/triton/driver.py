@@ -1,6 +1,6 @@
 """What Triton and submissions ask of a driver, answered for a GPU that is not here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -9,6 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from harness.gpus import Gpu
+from harness.offtarget.torch.streams import CudaEvent
 from harness.offtarget.triton.compiler import target_of
 
 
@@ -41,6 +42,24 @@ class AbsentGpu:
             multiprocessor_count=self.gpu.compute_units,
             warpSize=self.gpu.wave_size,
         )
+
+
+def do_bench(
+    fn: Callable[[], Any],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Any = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> float | list[float]:
+    """Stand in for Triton's function of this name."""
+    start, end = CudaEvent(), CudaEvent()
+    start.record()
+    fn()
+    end.record()
+    end.synchronize()
+    times = [start.elapsed_time(end)] * len(quantiles or [0])
+    return times if len(times) > 1 or (return_mode == "all" and not quantiles) else times[0]
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def _number(label: str, text: str) -> int:
 def _instructions(code: str, name: str) -> str:
     """The code without its name, its line table and the debug sections that follow it."""
     code = re.split(r"\.section\s+\.debug|\.amdgpu_metadata", code)[0]
-    code = re.sub(rf"(?<![\w%]){re.escape(name)}(?=\b|_param_)", "kernel", code)
+    code = re.sub(rf"(?:(?<![\w%])|(?<=\.L)){re.escape(name)}(?=\b|_param_)", "kernel", code)
     lines = (" ".join(line.split()) for line in code.splitlines())
     return "\n".join(line for line in lines if line and not _BOOKKEEPING.match(line))
 

@@ -19,7 +19,7 @@ from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
-from harness.offtarget.torch import host_tensors
+from harness.offtarget.torch import host_tensors, transfers
 from harness.offtarget.triton import reuse
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
@@ -192,7 +192,9 @@ class _Launcher:
         if order is trace.Order.IN_STEP:  # a program has no threads of its own here
             order = trace.Order.FORWARD
         interpreter, values = _interpreter_of(self.build), self._as_compiled(values)
-        with compat.DisableTorchFunction():
+        function, writes = self.build.kernel.src.fn, interpreter.watchlist.writes
+        named = dict(zip(function.arg_names, values, strict=True))
+        with compat.DisableTorchFunction(), transfers.launching(function.__name__, named, writes):
             obstacle = memo.interpret(interpreter, grid, values, order)
         if obstacle:
             launch.abandon(obstacle)

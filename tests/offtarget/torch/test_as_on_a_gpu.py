@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from harness.evaluate.session import Session
-from harness.offtarget.torch.operators import GPU_DTYPES
+from harness.offtarget.torch.refusals import GPU_DTYPES
 from tests.boards import codes, make_board, verify
 
 
@@ -18,8 +18,16 @@ def session(tmp_path_factory):
 
 def run(session, lines):
     body = f"""
-        import copy, numpy as np
+        import contextlib, copy, numpy as np
         F = torch.nn.functional
+
+        @contextlib.contextmanager
+        def deterministic(**options):
+            torch.use_deterministic_algorithms(True, **options)
+            try:
+                yield
+            finally:
+                torch.use_deterministic_algorithms(False)
 
         def custom_kernel(x):
             host, index = torch.ones(16, 16), torch.zeros(16, dtype=torch.long)
@@ -64,6 +72,16 @@ RAISES = [
     "x + x.type(torch.FloatTensor)",
     f"x.to('cuda:{torch.cuda.device_count() or 1}')",
     "torch.mm(x.half(), x.half(), out=x.clone())",
+    "x.clone().index_add_(0, index, x)",
+    *(
+        f"with deterministic(): {call}"
+        for call in (
+            "x.histc()",
+            "x.median(0)",
+            "index.cuda().bincount(x[0])",
+            "x.scatter_reduce(0, index.cuda()[None], x, 'prod')",
+        )
+    ),
 ]
 RUNS = [
     "x.cpu().numpy(), x.numpy(force=True), x.tolist(), str(x)",
@@ -96,6 +114,20 @@ RUNS = [
     "h = x.bfloat16(); assert h.clone().addmm_(h, h, beta=0).equal(h.addmm(h, h, beta=0))",
     "assert torch.mm(x.half(), x.half(), out_dtype=torch.float).dtype == torch.float",
     "assert (x.is_cuda, x.is_cpu, x.get_device(), host.is_cuda) == (True, False, 0, False)",
+    "with deterministic(): x.median(), x.cumsum(0), x.int().histc(), index.cuda().bincount()",
+    "q = x[None, None]; F.scaled_dot_product_attention(q, q, q), torch.nn.LSTM(16, 4).cuda()(x)",
+    "with deterministic(): host.histc(), host.median(0)",
+    "with deterministic(warn_only=True): x.histc()",
+    "for n in (1, 7, 112, 240, 1008, 10**5, 10**6): assert x.new_ones(n).data_ptr() % 512 == 0",
+    "y = x + 1; z = y[1:]; assert z.data_ptr() % 512 == 64 and z.equal(x[1:] + 1); y.resize_(999)",
+    "assert x.data_ptr() % 512 == host.cuda().untyped_storage().data_ptr() % 512 == 0",
+    "p = torch.arange(62, device='cuda'); assert (p / 61)[61] < 1 and (p / p[61])[61] == 1",
+    "p = x.new_full([1], 41); assert p.div(41, rounding_mode='trunc') == 0 and p // 41 == 1",
+    "p = x.new_full([1], 41); p /= torch.tensor(41); assert p < 1",
+    "assert (x.half() / 3).dtype == torch.half and (x.abs() / 0).isinf().all()",
+    "torch.set_float32_matmul_precision('medium'); y = x.repeat(16, 16);"
+    " error = (y @ y - y.double() @ y.double()).abs().max() / (y @ y).abs().max();"
+    " torch.set_float32_matmul_precision('highest'); assert error < 8e-4",
 ]
 
 
@@ -107,6 +139,24 @@ def test_what_raises_on_a_gpu_raises(session, lines):
 @pytest.mark.parametrize("lines", RUNS)
 def test_what_runs_on_a_gpu_runs(session, lines):
     assert run(session, lines).findings == []
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "y.dot(ones)",
+        "y[None].mv(ones)",
+        "y[None] @ ones[:, None]",
+        "torch.einsum('i,i', y, ones)",
+        "y.norm(1)",
+        "y.norm() ** 2 / 1.1",
+        "y.dist(0 * y, 1)",
+        "y.sum() * torch.linspace(0, 0.3, len(y)).cuda().softmax(0).double().sum()",
+    ],
+)
+def test_a_long_sum_keeps_the_precision_that_a_gpu_gives_it(session, total):
+    made = "ones = x.new_ones(1 << 22); y = 1.1 * ones"
+    assert run(session, f"{made}; assert abs(({total}) / y.sum() - 1) < 1e-5").findings == []
 
 
 EYE = "torch.eye(16, device='cuda')"

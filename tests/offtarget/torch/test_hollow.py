@@ -9,7 +9,7 @@ def test_a_large_result_is_not_filled_under_deterministic_algorithms(monkeypatch
     torch._C._set_deterministic_algorithms(True)
     try:
         with hollow.skipping_large_work():
-            result = hollow.outline_of(torch.ops.aten.ones.default, ([64 << 20],), {})
+            result = hollow.unset_result(torch.ops.aten.ones.default, ([64 << 20],), {})
         assert torch.empty(1).isnan()
     finally:
         torch._C._set_deterministic_algorithms(False)

@@ -164,6 +164,23 @@ def test_compile_errors_name_the_line_and_the_cause():
     shuffled_scales[(1,)](x, 256)
 
 
+@triton.jit
+def too_new(x, FEATURE: tl.constexpr):
+    if FEATURE == "a name":
+        tl.store(x, tl.expect_zero(tl.load(x), True))
+    elif FEATURE == "a shallow product":
+        tl.store(tile(x, 16, 16), tl.dot(tl.load(tile(x, 16, 8)), tl.load(tile(x, 8, 16))))
+    else:
+        halves = tl.load(tile(x, 16, 16)).to(tl.float16)
+        tl.store(tile(x, 16, 16), tl.dot(halves, halves, halves))
+
+
+@pytest.mark.parametrize("feature", ["a name", "a shallow product", "a sum in fp16"])
+@patched(gpu="H100")
+def test_what_only_a_newer_triton_than_the_boards_has_does_not_compile(feature):
+    assert list(refusal(too_new, torch.zeros(256), feature)) == ["triton-compile"]
+
+
 @patched()
 def test_too_much_lds_or_too_many_threads_is_an_error():
     x = torch.zeros(8, dtype=torch.float16)

@@ -208,6 +208,7 @@ def test_a_program_may_wait_for_an_earlier_or_a_later_one(step, how):
 def test_waiting_for_a_program_that_cannot_start_is_a_deadlock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Gpu, "resident_blocks", lambda *_: 4)
+        patch.setattr(chained, "target_builds", {}, raising=False)
         assert not run_chain(9, -1, "acquire") and not run_chain(4, 1, "acquire")
         assert "the other 1 never start" in run_chain(5, 1, "acquire")["deadlock"]
     message = judged(waits_for_itself, 0)["deadlock"]

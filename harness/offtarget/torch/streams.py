@@ -1,0 +1,153 @@
+"""With no GPU, torch's streams and events, and the calls that make the host wait for them."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from harness.emulate.threads import streams
+from harness.emulate.threads.device import DEVICE
+from harness.offtarget.torch import capture, own_timing
+from harness.offtarget.torch.host_tensors import place_of, tensors_in
+
+INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
+_READS_RESULTS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+_chosen = threading.local()
+
+
+class CudaStream:
+    """Stands in for `torch.cuda.Stream`."""
+
+    cuda_stream = 0
+    device = torch.device("cuda", 0)
+
+    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+        self.on_device = streams.Stream(follows_default=False)
+        self._outer: list[CudaStream] = []
+
+    def __enter__(self) -> "CudaStream":
+        self._outer.append(current())
+        set_stream(self)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        set_stream(self._outer.pop())
+
+    def synchronize(self) -> None:
+        capture.refuse("synchronize")
+        DEVICE.timeline.synchronise(self.on_device)
+
+    def query(self) -> bool:
+        """Say that its work has ended, which makes that so."""
+        DEVICE.timeline.synchronise(self.on_device)
+        return True
+
+    def record_event(self, event: "CudaEvent | None" = None) -> "CudaEvent":
+        event = event or CudaEvent()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: "CudaEvent") -> None:
+        DEVICE.timeline.make_wait(self.on_device, event.on_device)
+
+    def wait_stream(self, stream: "CudaStream") -> None:
+        self.wait_event(stream.record_event())
+
+
+class CudaEvent:
+    """Stands in for `torch.cuda.Event`."""
+
+    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+        self.on_device = streams.Event()
+        self._moment = 0
+
+    def record(self, stream: CudaStream | None = None) -> None:
+        self._moment = own_timing.now()
+        DEVICE.timeline.record(self.on_device, (stream or current()).on_device)
+
+    def wait(self, stream: CudaStream | None = None) -> None:
+        (stream or current()).wait_event(self)
+
+    def synchronize(self) -> None:
+        capture.refuse("synchronize")
+        DEVICE.timeline.synchronise(self.on_device)
+
+    def query(self) -> bool:
+        """Say that the work before it has ended, which makes that so."""
+        DEVICE.timeline.synchronise(self.on_device)
+        return True
+
+    def elapsed_time(self, end_event: "CudaEvent") -> float:
+        return own_timing.elapsed_ms(self._moment, end_event._moment)
+
+
+_default = CudaStream()
+_default.on_device = DEVICE.timeline.default
+
+
+def install() -> None:
+    stand_ins: dict[str, Callable] = {
+        "Stream": CudaStream,
+        "Event": CudaEvent,
+        "current_stream": lambda device=None: current(),
+        "default_stream": lambda device=None: _default,
+        "set_stream": set_stream,
+        "stream": _using,
+        "synchronize": synchronize,
+    }
+    for name, stand_in in stand_ins.items():
+        setattr(torch.cuda, name, stand_in)
+    # Dynamo keeps a table of torch's functions, in which no two may be the same.
+    torch.accelerator.synchronize = lambda device=None: synchronize()
+    torch.accelerator.current_stream = lambda device=None: current()  # type: ignore[assignment,return-value]
+
+
+def current() -> CudaStream:
+    return getattr(_chosen, "stream", _default)
+
+
+def set_stream(stream: CudaStream | None) -> None:
+    _chosen.stream = stream or current()
+
+
+def _using(stream: CudaStream | None) -> AbstractContextManager:
+    return stream or nullcontext()
+
+
+def synchronize(device: Any = None) -> None:
+    capture.refuse("synchronize")
+    DEVICE.timeline.synchronise()
+
+
+def wait(name: str) -> None:
+    """Have the host wait for the current stream, as the call of this name does."""
+    capture.refuse(name)
+    DEVICE.timeline.synchronise(current().on_device)
+
+
+def has_work_in_flight() -> bool:
+    return any(DEVICE.timeline.in_flight())
+
+
+def wait_if_needed(operator: Any, args: tuple, kwargs: dict) -> None:
+    """Wait if the host needs a result of this operator on the GPU. torch's tags say which."""
+    if not (capture.is_active() or has_work_in_flight()):
+        return
+    name = operator.overloadpacket.__name__
+    if name in INDEXING:
+        indices = tensors_in(args[1])
+        # One mask and one number from the host make a `masked_fill`.
+        fills = name != "index" and len(indices) == 1 and args[2].numel() == 1
+        fills = fills and place_of(args[2]) != "gpu"
+        by_mask = any(index.dtype == torch.bool for index in indices)
+        # An index that is a list, or on the host, has to be copied.
+        waits = not fills if by_mask else any(place_of(index) != "gpu" for index in indices)
+    elif name == "_linalg_check_errors":
+        name, waits = args[1], True
+    else:
+        waits = bool(_READS_RESULTS & set(operator.tags)) and not kwargs.get("output_size")
+    if waits:
+        wait("item" if name == "_local_scalar_dense" else name)

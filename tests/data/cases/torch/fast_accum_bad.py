@@ -1,0 +1,15 @@
+"""use_fast_accum on fp4 operands, which torch refuses on a GPU."""
+
+import torch
+
+
+def blocked(scales):
+    return scales.permute(2, 4, 0, 1, 3, 5).reshape(-1)
+
+
+def custom_kernel(data):
+    a, b, _, _, sa, sb, c = data
+    c[:, :, 0] = torch._scaled_mm(
+        a[:, :, 0], b[:, :, 0].T, blocked(sa), blocked(sb), out_dtype=torch.float16, use_fast_accum=True
+    )
+    return c
