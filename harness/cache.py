@@ -154,8 +154,8 @@ def _usable(wanted: str) -> Path:
     if not wanted.startswith("~") and all(_can_write(path / name) for name in _SECTIONS):
         return path
     # Entries are loaded as code, so no other user may have made the folder or write to it.
-    spare = Path(tempfile.gettempdir(), f"kettle-cache-{os.getuid()}")
-    with suppress(OSError):
+    with suppress(OSError, AttributeError):  # Windows has no user ids
+        spare = Path(tempfile.gettempdir(), f"kettle-cache-{os.getuid()}")
         spare.mkdir(mode=0o700, exist_ok=True)
         if spare.lstat().st_uid == os.getuid() and not spare.lstat().st_mode & 0o022:
             return spare
@@ -184,7 +184,7 @@ def _stamps(files: list[str]) -> list[tuple[str, int, int]]:
     for file in files:
         with suppress(OSError):
             status = Path(file).stat()
-            stamps.append((file, status.st_size, status.st_ctime_ns))
+            stamps.append((file, status.st_size, status.st_mtime_ns))
     return stamps
 
 

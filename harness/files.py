@@ -1,7 +1,6 @@
 """Content hashes and writes that never leave half a file."""
 
 import hashlib
-import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -34,8 +33,3 @@ def write_new_file(path: Path, content: bytes) -> None:
     except BaseException:
         path.unlink()
         raise
-
-
-def cache_dir() -> Path:
-    """Where builds are kept between runs. It is safe to delete."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kettle"

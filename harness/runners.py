@@ -6,11 +6,18 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class RunnerImage:
     python: tuple[int, int]
-    triton: str
+    versions: dict[str, str | None]
+    """The release of CUDA, and of each library by its module. None where that is not known."""
     packages: frozenset[str]
     """What can be imported there, beside the standard library and the problem's own files."""
     is_complete: bool = True
     """False if the recipe is not public, so that the runner may have more packages."""
+    driver_takes_ptx: bool = True
+    """False if its nvcc is newer than its driver, which may then refuse to compile PTX."""
+
+    @property
+    def triton(self) -> str:
+        return str(self.versions["triton"])
 
 
 def _names(*groups: str) -> frozenset[str]:
@@ -24,19 +31,27 @@ _CUTE = "cutlass nvidia_cutlass_dsl"
 _REQUESTS = "requests certifi charset_normalizer idna urllib3"
 _PYTEST = "pytest iniconfig pluggy pygments yaml"
 _HELION = "helion filecheck joblib markdown_it mdurl psutil rich scipy sklearn threadpoolctl tqdm"
-_AITER = """aiter flydsl einops pandas psutil pybind11 matplotlib PIL dateutil pytz six pyparsing
+_AITER = """aiter flydsl _mlir einops pandas psutil pybind11 matplotlib PIL dateutil pytz six pyparsing
     contourpy cycler fontTools kiwisolver amdsmi"""
 _MODAL = "tinygrad nvmath numba llvmlite modal aiohttp google grpclib click typer toml"
 
 _ON_MODAL = RunnerImage(
-    (3, 13), "3.7", _names(_TORCH, _CUDA, _CUTE, _REQUESTS, _PYTEST, _HELION, _MODAL)
+    (3, 13),
+    {"cuda": "13.3", "torch": "2.12", "triton": "3.7", "cutlass": "4.5.2", "helion": None},
+    _names(_TORCH, _CUDA, _CUTE, _REQUESTS, _PYTEST, _HELION, _MODAL),
+    driver_takes_ptx=False,
 )
-_ON_AMD = RunnerImage((3, 12), "3.6", _names(_TORCH, _PYTEST, _AITER))
+_ON_AMD = RunnerImage((3, 12), {"torch": "2.10", "triton": "3.6"}, _names(_TORCH, _PYTEST, _AITER))
 _ELSEWHERE = {
-    "NVIDIA": RunnerImage((3, 10), "3.5", _names(_TORCH, _CUDA, _CUTE), is_complete=False),
+    "NVIDIA": RunnerImage(
+        (3, 10),
+        {"cuda": "13.0", "torch": "2.9", "triton": "3.5", "cutlass": None},
+        _names(_TORCH, _CUDA, _CUTE),
+        is_complete=False,
+    ),
     "B200_Nebius": RunnerImage(
         (3, 13),
-        "3.6",
+        {"cuda": "13.0", "torch": None, "triton": "3.6", "helion": None},
         _names(_TORCH, _CUDA, _REQUESTS, _PYTEST, _HELION, "fla causal_conv1d einops transformers"),
     ),
 }

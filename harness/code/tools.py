@@ -21,6 +21,10 @@ _STEERING = re.compile(
     r"CPATH|\w+_INCLUDE_PATH|(LIBRARY|COMPILER)_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE_OPTIONS"
     r"|NVCC_\w+|(CUDAFE|NVVM|OCG|PTXAS)_FLAGS|(SYSTEM_)?INCLUDES"
 )
+NVCC_FLAGS_AT_START = {
+    name: os.environ.get(name, "") for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+}
+"""What this machine's nvcc needs. A submission's own values become flags of its source."""
 
 
 class OwnCommand(list[Any]):
@@ -39,7 +43,7 @@ def run_tool(*command: Any, folder: Path | None = None, text: str = "") -> str:
         input=text,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={**os.environ, "LC_ALL": "C"},
+        env=_environment(),
         encoding="utf-8",
         errors="replace",
     )
@@ -58,8 +62,19 @@ def cached_from_files(key: object, make: Callable[[Path], Iterable[Path]]) -> Pa
     return disk.folder_from_files(disk.section("native"), (key, _steering()), make)
 
 
+def files_read(rule: Path) -> list[Path]:
+    """Return the files outside its own folder that a compiler has listed with `-MD`."""
+    words = re.findall(r"(?:\\[ #]|[^\s])+", os.fsdecode(rule.read_bytes()))
+    names = (re.sub(r"\\(?=[ #])|\$(?=\$)", "", word) for word in words if word.startswith("/"))
+    return [Path(name) for name in names]
+
+
+def _environment() -> dict[str, str]:
+    return {**os.environ, **NVCC_FLAGS_AT_START, "LC_ALL": "C"}
+
+
 def _steering() -> list[tuple[str, str]]:
-    return sorted(item for item in os.environ.items() if _STEERING.fullmatch(item[0]))
+    return sorted(item for item in _environment().items() if _STEERING.fullmatch(item[0]))
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:

@@ -7,6 +7,11 @@ from collections.abc import Mapping
 
 from harness.findings import Finding
 
+_STEERING = (
+    *("AITER_", "TRITON_INTERPRET", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+    *("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "HIPCC_COMPILE_FLAGS_APPEND"),
+)
+
 
 def install() -> None:
     """Patch torch and Triton for `trace.mode`. Call it once, before a submission is imported.
@@ -64,9 +69,9 @@ def is_missing_on_the_board(module: str) -> bool:
 
 
 def without_library_flags(environment: Mapping[str, str]) -> dict[str, str]:
-    """Drop the variables that steer aiter and Triton: the board's runner starts with none."""
+    """Drop the variables that steer libraries and builds: the board's runner starts with none."""
     return {
         name: value
         for name, value in environment.items()
-        if name == "AITER_JIT_DIR" or not name.startswith(("AITER_", "TRITON_INTERPRET"))
+        if name == "AITER_JIT_DIR" or not name.startswith(_STEERING)
     }

@@ -38,9 +38,8 @@ _GO_BETWEENS = (
     *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
     *(
         _KETTLE / f"offtarget/native/{name}.py"
-        for name in ("binary_probes", "commands", "libraries")
+        for name in ("binary_probes", "rocm_probes", "cpu/addresses")
     ),
-    *(_KETTLE / f"offtarget/native/{name}.py" for name in ("rocm_probes", "cpu/addresses")),
     _KETTLE / "offtarget/board_modules.py",
     _KETTLE / "evaluate/runner/local_modules.py",
     *(_KETTLE / f"evaluate/runner/{name}.py" for name in ("torch_calls", "kept_memory")),
@@ -112,12 +111,6 @@ def module_being_imported() -> str | None:
     """Return the name of the innermost module whose top level is running."""
     tops = (frame for frame in _frames() if frame.f_code.co_name == "<module>")
     return next((frame.f_globals.get("__name__") for frame in tops), None)
-
-
-def line_of_submission() -> str:
-    """Return the innermost line of the submission that is running, as `file:line`."""
-    place = running_place()
-    return f"{Path(place.file).name}:{place.line}" if place else "a module of the submission's"
 
 
 def sees_the_board() -> bool:

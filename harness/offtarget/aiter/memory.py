@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from harness import mxfp4, trace
+from harness.emulate.checks import garbage
 from harness.emulate.checks.faults import FAR_READ, stray_code
 from harness.findings import Code, Severity
 from harness.offtarget.launch import runs_kernels
-from harness.offtarget.triton.bounds import garbage
 
 OUT_OF_BOUNDS = Code(
     "aiter-out-of-bounds",
@@ -53,7 +53,7 @@ class Pointer:
         effect = "It computes with them."
         self._report(code if is_settled else UNSETTLED_READ, "reads", excess, effect)
         owned = tensor.as_strided((self._room(),), (1,)).view(torch.uint8)
-        beyond = torch.from_numpy(garbage(excess, np.uint8)).to(owned.device)
+        beyond = torch.from_numpy(garbage.values(excess, np.uint8)).to(owned.device)
         return torch.cat([owned, beyond]).view(tensor.dtype).as_strided(shape, strides)
 
     def touch(self, shape: Sequence[int], strides: Sequence[int]) -> None:

@@ -13,10 +13,12 @@ from harness import trace
 from harness.code.tools import OwnCommand
 from harness.findings import Finding
 from harness.offtarget import devices
-from harness.offtarget.callers import sees_the_board
+from harness.offtarget.callers import passes_calls_on, sees_the_board
 from harness.offtarget.devices import is_on_target
 from harness.offtarget.native import libraries, on_card, rocm_probes
-from harness.offtarget.native.build import link, tools
+from harness.offtarget.native.build import doubts, link, tools
+from harness.offtarget.native.build.flags import with_variables
+from harness.offtarget.native.build.sources import read_unit
 from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.offtarget.native.codes import BuildError, not_run
 
@@ -31,6 +33,7 @@ _ONLY_DEVICE_CODE = {"-cubin", "--cubin", "-ptx", "--ptx"}
 
 
 def install() -> None:
+    passes_calls_on(__file__)
     start, system, which = subprocess.Popen.__init__, os.system, shutil.which
 
     def start_or_answer(self: Any, args: Any, *rest: Any, **options: Any) -> None:
@@ -72,6 +75,9 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     is_known = is_plain and (Path(words[0]).name == compiler or _is_clang_as_hipcc(words))
     units, output = _read(words[1:], folder)
     rocm_probes.note_build()
+    if is_known and units and not _ONLY_DEVICE_CODE & set(words):
+        doubts.report_unknown(words)
+        doubts.report_ptx_only(units)
     if is_on_target():
         finding = _check_on_card(units, words) if is_known and units else None
         return _failing(finding) if finding else None
@@ -102,19 +108,22 @@ def _read(words: Sequence[str], folder: Path) -> tuple[list[Unit], Path | None]:
             flags.append(word)
     # hipcc takes any C++ as HIP. nvcc goes by the suffix, unless it is told.
     takes_all = devices.target().vendor == "amd" or "cu" in flags or "-x=cu" in flags
-    return [Unit.read(x, takes_all or x.suffix == ".cu", flags, folder) for x in files], output
+    return [read_unit(x, takes_all or x.suffix == ".cu", flags, folder) for x in files], output
 
 
 def _check_on_card(units: list[Unit], words: Sequence[str]) -> Finding | None:
     # A cubin for another card is met again when it is loaded.
     if _ONLY_DEVICE_CODE & set(words):
         return None
-    return on_card.compile_for_target(units) or on_card.for_another_card(words)
+    flags = with_variables(words, is_nvcc=True)
+    return on_card.compile_for_target(units) or on_card.for_another_card(flags)
 
 
 def _build(units: list[Unit], words: Sequence[str], output: Path | None) -> list[str]:
     has_objects = any(word.endswith((".o", ".a")) for word in words)
     if units and output and {"-shared", "--shared"} & set(words) and not has_objects:
+        libraries.build_for_cpu(units)
+        link.check_position_independence(units)
         libraries.write_receipt(output, units)
         return ["/bin/sh", "-c", ":"]
     link.compile_devices(units)

@@ -16,10 +16,14 @@ from typing import Any, NoReturn
 
 from harness import overtime, trace
 from harness.offtarget import compat, devices
+from harness.offtarget.callers import running_place
 from harness.offtarget.native import libraries, on_card, rocm_probes
-from harness.offtarget.native.build.architectures import torch_flags
+from harness.offtarget.native.build import doubts, link
+from harness.offtarget.native.build.errors import placed
+from harness.offtarget.native.build.flags import is_relocatable, with_variables
+from harness.offtarget.native.build.sources import read_unit
 from harness.offtarget.native.build.units import Unit
-from harness.offtarget.native.codes import BuildError, not_run
+from harness.offtarget.native.codes import BuildError, compile_error, not_run
 from harness.offtarget.native.cpu import modules
 
 _GPU_SUFFIXES = (".cu", ".cuh", ".hip")
@@ -61,7 +65,14 @@ def _patch(torch_module: ModuleType) -> None:
 
 def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
     library = libraries.build_for_cpu(units)
-    return modules.load(library, request["name"] if request["is_python_module"] else None)
+    link.check_link_flags(_words(request["extra_ldflags"]))
+    if devices.target().vendor == "nvidia" and any(is_relocatable(x.flags) for x in units):
+        place = running_place()
+        reason = "with -rdc=true the extension does not load, as torch does not link device code"
+        raise placed(compile_error(f"{place}: {reason}."), place)
+    loaded = modules.load(library, request["name"] if request["is_python_module"] else None)
+    libraries.extension_files.add(Path(loaded if isinstance(loaded, str) else str(loaded.__file__)))
+    return loaded
 
 
 def _on_card(request: dict[str, Any], torch_module: ModuleType, build: Callable[[], Any]) -> Any:
@@ -69,7 +80,8 @@ def _on_card(request: dict[str, Any], torch_module: ModuleType, build: Callable[
     error = on_card.compile_for_target(units)
     is_another_card = arch not in (None, devices.target().arch)
     if arch and any(unit.is_for_gpu for unit in units):
-        gap = on_card.for_another_card(_nvcc_flags(request, torch_module, arch))
+        flags = with_variables(_nvcc_flags(request, torch_module, arch), is_nvcc=True)
+        gap = on_card.for_another_card(flags)
         if refusal := (error if gap or is_another_card else None) or gap:
             raise BuildError(refusal)
     try:
@@ -100,21 +112,27 @@ def _units(request: dict[str, Any], torch_module: ModuleType) -> list[Unit]:
             listed = re.findall(r"[^; ]+", os.environ.get("PYTORCH_ROCM_ARCH", ""))
             device += [f"--offload-arch={arch}" for arch in listed]
     else:
-        device = [*common, *_nvcc_flags(request, torch_module, gpu.arch)]
+        device = [*common, *_nvcc_flags(request, torch_module, gpu.arch)] if has_gpu_code else []
+    doubts.report_unknown([*device, *_words(request["extra_ldflags"])])
     units = []
     for file in files:
         is_for_gpu = file.suffix in _GPU_SUFFIXES
-        sys.audit("kettle.compile", file)  # of hipified source, `Unit.read` sees only a copy
+        sys.audit("kettle.compile", file)  # of hipified source, `read_unit` sees only a copy
         source = _hipified(file) if is_amd and (has_gpu_code or request["with_cuda"]) else file
-        units.append(Unit.read(source, is_for_gpu, device if is_for_gpu else host, Path.cwd()))
+        units.append(read_unit(source, is_for_gpu, device if is_for_gpu else host, Path.cwd()))
+    doubts.report_ptx_only(units)
     return units
 
 
 def _nvcc_flags(request: dict[str, Any], torch_module: ModuleType, arch: str) -> list[str]:
     own = _words(request["extra_cuda_cflags"])
-    listed = torch_flags(os.environ.get("TORCH_CUDA_ARCH_LIST", ""), arch)
-    flags = [*torch_module.COMMON_NVCC_FLAGS, *([] if "arch" in " ".join(own) else listed), *own]
-    return flags if any("-std=" in flag for flag in own) else [*flags, "-std=c++20"]
+    # With no list, torch would ask this machine's card.
+    is_listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "") not in ("", "native")
+    chosen = (
+        compat.cuda_arch_flags(own) if is_listed or "arch" in "".join(own) else [f"-arch={arch}"]
+    )
+    flags = [*torch_module.COMMON_NVCC_FLAGS, *chosen, *own]
+    return flags if any(flag.startswith("-std=") for flag in own) else [*flags, "-std=c++20"]
 
 
 def _words(flags: Sequence[str] | None) -> list[str]:

@@ -4,14 +4,16 @@ import ctypes
 import json
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from harness import trace
+from harness.files import content_hash, write_atomically
 from harness.offtarget import devices
-from harness.offtarget.callers import Caller, who_asks
+from harness.offtarget.callers import Caller, passes_calls_on, running_place, who_asks
 from harness.offtarget.native.build import link
 from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.offtarget.native.codes import BuildError, not_run
@@ -22,7 +24,8 @@ _VENDORS_LIBRARY = re.compile(
     r"lib(amdhip64|hiprtc|hsa-runtime64|rocblas|hipblas\w*|cuda|cudart|cublas\w*)\.so.*"
 )
 _HIP_ITSELF = re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?")
-_receipts: dict[Path, list[Unit]] = {}
+extension_files: set[Path] = set()
+"""What torch's builder has handed to the submission, which may open it with ctypes."""
 
 
 def build_for_cpu(units: Sequence[Unit]) -> link.Library:
@@ -35,12 +38,12 @@ def build_for_cpu(units: Sequence[Unit]) -> link.Library:
 
 
 def write_receipt(output: Path, units: Sequence[Unit]) -> None:
-    """Build a library, and write a file in its place. The submission may rename that one."""
-    build_for_cpu(units)
+    """Write a file in the place of a library. The submission may rename it."""
     output.write_bytes(_RECEIPT_MARK + json.dumps(list(map(astuple, units))).encode())
 
 
 def install() -> None:
+    passes_calls_on(__file__)
     load = ctypes.CDLL.__init__
 
     def load_for_this_machine(self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
@@ -50,17 +53,20 @@ def install() -> None:
             if is_answered and _HIP_ITSELF.fullmatch(path.name):
                 load(self, None)
                 self._FuncPtr = _answering(self._FuncPtr)
-                return None
+                return
             trace.report(not_run(f"it needs {path.name}"))
         if not (units := _take_receipt(path)):
-            return load(self, name, *args, **kwargs)
+            load(self, name, *args, **kwargs)
+            if path in extension_files:
+                self._FuncPtr = _guarding(self._FuncPtr)
+            return
         try:
             loading.load(link.build(units), lambda file: load(self, file))
         except BuildError as error:
             trace.report(error.finding)
             raise OSError(str(error)) from None
         self._FuncPtr = _guarding(self._FuncPtr)
-        return None
+        return
 
     ctypes.CDLL.__init__ = load_for_this_machine  # type: ignore[method-assign]
 
@@ -90,14 +96,23 @@ def _answering(function_type: Any) -> Any:
 
 
 def _take_receipt(path: Path) -> list[Unit] | None:
-    """Return the source that a receipt stands for, and remove it: a job starts with no builds."""
+    """Return the source that a receipt stands for.
+
+    The receipt moves to the job's folder, where only the same submission finds it again. Left in
+    its place, it would pass for the build of an edited file.
+    """
+    source = Path(place.file).read_bytes() if (place := running_place()) else b""
+    key = content_hash(os.fsencode(path) + source)
+    taken = Path(tempfile.gettempdir(), f"kettle-receipt-{key}")
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(_RECEIPT_MARK)) != _RECEIPT_MARK:
                 return None
-            _receipts[path] = [
-                Unit(name, text, is_for_gpu, tuple(flags), tuple(map(tuple, headers)))
-                for name, text, is_for_gpu, flags, headers in json.load(file)
-            ]
+            write_atomically(taken, file.read())
         path.unlink(missing_ok=True)
-    return _receipts.get(path)
+    elif not taken.exists():
+        return None
+    return [
+        Unit(name, text, is_for_gpu, tuple(flags), tuple(map(tuple, headers)))
+        for name, text, is_for_gpu, flags, headers in json.loads(taken.read_bytes())
+    ]

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.offtarget.native.build.architectures import loaded_by, split_flags, torch_flags
+from harness.offtarget.native.build.architectures import loaded_by, split_flags
 
 
 @pytest.mark.parametrize(
@@ -15,8 +15,8 @@ from harness.offtarget.native.build.architectures import loaded_by, split_flags,
         ("-gencode=arch=compute_80,code=sm_80", "sm_90", None),
         ("-gencode=arch=compute_80,code=[sm_80,compute_80]", "sm_90", "compute_80,code=sm_90"),
         ("-arch=sm_80 -gencode=arch=compute_90a,code=sm_90a", "sm_90", "compute_90a,code=sm_90a"),
-        (" ".join(torch_flags("8.0;9.0", "sm_100")), "sm_100", None),
-        (" ".join(torch_flags("8.0 9.0+PTX", "sm_100")), "sm_100", "compute_90,code=sm_100"),
+        ("-gencode=arch=compute_90,code=sm_90", "sm_100", None),
+        ("-gencode=arch=compute_90,code=compute_90", "sm_100", "compute_90,code=sm_100"),
     ],
 )
 def test_a_gpu_loads_its_own_binary_or_older_ptx(flags, gpu, compiled):

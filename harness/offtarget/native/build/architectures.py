@@ -61,14 +61,5 @@ def loaded_by(arch: str, built: Sequence[Architecture]) -> Architecture | None:
     return max(fitting, key=lambda x: (bool(x.binary), _number(x.source), x.source), default=None)
 
 
-def torch_flags(listed: str, arch: str) -> list[str]:
-    """Return the flags that torch makes of TORCH_CUDA_ARCH_LIST. With none it takes the GPU's."""
-    flags = []
-    for major, minor, keeps_ptx in re.findall(r"(\d+)\.(\da?)(\+PTX)?", listed):
-        kinds = ("sm", "compute") if keeps_ptx else ("sm",)
-        flags += [f"-gencode=arch=compute_{major}{minor},code={k}_{major}{minor}" for k in kinds]
-    return flags or [f"-arch={arch}"]
-
-
 def _number(name: str) -> int:
     return int(re.findall(r"\d+", name)[0])

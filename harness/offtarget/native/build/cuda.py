@@ -2,31 +2,42 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 
+from harness.code.tools import (
+    ToolFailed,
+    cached,
+    cached_from_files,
+    files_read,
+    run_tool,
+    version_of,
+)
 from harness.files import content_hash
 from harness.offtarget import devices
 from harness.offtarget.native import ptx
 from harness.offtarget.native.build import tools
 from harness.offtarget.native.build.architectures import Architecture, loaded_by, split_flags
 from harness.offtarget.native.build.errors import Rejected
-from harness.offtarget.native.build.tools import INCLUDE, ToolFailed, cached, run_tool
+from harness.offtarget.native.build.flags import is_relocatable
 from harness.offtarget.native.build.units import DeviceCode, Kernel, Unit
 from harness.offtarget.native.codes import compile_error
 from harness.offtarget.native.cubin_figures import WRONG_GPU
 from harness.trace import Compiled
 
 _BOARDS_RELEASE = "release 13."
-# These only concern the host's side or the link, or would leave out the device code.
-_NOT_FOR_A_CUBIN = re.compile(r"--?(shared|c|cubin|ptx|fatbin|dlto|dc|keep|rdc=true|cudart=.*)")
-_WITH_A_VALUE = ("-ccbin", "--compiler-bindir", "-cudart", "--cudart", "-x")
+_CHOOSES_THE_STEPS = re.compile(
+    r"--?(shared|c|compile|cubin|ptx|fatbin|dlto|dc|device-c|keep|save-temps|(rdc|cudart|ccbin|x)=.*)"
+)
+_NEEDS_PIC = "recompile with -fPIC"
+_NEEDS_DEVICE_LINK = re.compile("Unresolved extern|separate compilation|relocatable")
 _ENTRY = re.compile(
     r"Compiling entry function '(\S+)'.*?(\d+) bytes stack.*?Used (\d+) (.*?)\n", re.S
 )
 
 
-def compile_device(unit: Unit, outlines_torch: bool) -> DeviceCode:
+def compile_device(unit: Unit, stubs_torch: bool) -> DeviceCode:
     gpu = devices.target()
     built, _ = split_flags(unit.flags, gpu.arch)
     if not built:
@@ -35,8 +46,8 @@ def compile_device(unit: Unit, outlines_torch: bool) -> DeviceCode:
     used = loaded or built[0]
     # An error for another GPU of the list ends the board's build too.
     for other in {one.source: one for one in built if one.source != used.source}.values():
-        _compile(unit, other, outlines_torch)
-    folder = _compile(unit, used, outlines_torch)
+        _compile(unit, other, stubs_torch)
+    folder = _compile(unit, used, stubs_torch)
     text = (folder / "kernel.ptx").read_text("utf-8", errors="replace")
     kernels = _read_kernels(text, (folder / "log").read_text(), unit)
     names = ", ".join(dict.fromkeys(f"sm_{one.source}" for one in built))
@@ -56,7 +67,7 @@ def host_flags(unit: Unit) -> list[str]:
         *("-x", "cuda", "--cuda-host-only", "-nocudalib", "--offload-arch=sm_90"),
         f"--cuda-path={home}",
         f"-D__CUDA_ARCH_LIST__={listed}",
-        f"--include={INCLUDE / 'missing_from_clang.h'}",
+        f"--include={tools.own_headers('clang') / 'missing_from_clang.h'}",
         *_cub_flags(unit),
         *header_flags(),
     ]
@@ -69,74 +80,90 @@ def _cub_flags(unit: Unit) -> list[str]:
 
 def header_flags() -> list[str]:
     home = tools.cuda_home(tools.nvcc())
-    later = [*tools.cuda_library_headers(), INCLUDE / "last"]
+    later = [*tools.cuda_library_headers(), tools.own_headers("clang")]
     own = [f"-isystem{home / 'include'}", f"-isystem{home / 'include/cccl'}"]
     return [*own, *(f"-idirafter{folder}" for folder in later)]
 
 
-def confirm(unit: Unit) -> None:
-    """Raise `Rejected` if the board's own compiler refuses a unit, with torch's real headers."""
-    if unit.is_for_gpu:
-        compile_device(unit, outlines_torch=False)
-        return
-    if not (compiler := shutil.which("g++")):
-        return
+def host_command(unit: Unit, host_options: Sequence[str]) -> list:
+    """Return the command with which nvcc and g++ compile the host's side, as on the board."""
+    source = _used(unit).source
+    options = [f"-Xcompiler={option}" for option in host_options]
+    return [*_command(unit), f"-gencode=arch=compute_{source},code=compute_{source}", *options]
 
-    def check(folder: Path) -> None:
-        includes = [*tools.TORCH_INCLUDES, *(header_flags() if tools.find_nvcc() else []), "-I."]
+
+def check_link(units: Sequence[Unit]) -> None:
+    """Raise `Rejected` if nvcc cannot make a library of units that lack `-fPIC`."""
+    nvcc = tools.nvcc()
+
+    def link_into(folder: Path) -> None:
+        objects = [folder / f"{index}.o" for index in range(len(units))]
         try:
-            command = [compiler, "-fsyntax-only", "-w", *includes, *unit.flags, unit.name]
-            run_tool(*command, folder=unit.write(folder))
+            for unit, file in zip(units, objects, strict=True):
+                command = [*_command(unit), _used(unit).flag(devices.target().arch)]
+                run_tool(*command, "-c", unit.name, "-o", file, folder=unit.write(folder))
+            run_tool(nvcc, "-shared", "-cudart=none", *objects, "-o", folder / "library.so")
         except ToolFailed as failure:
-            raise Rejected(unit, "g++", str(failure)) from None
+            if _NEEDS_PIC in str(failure):
+                reason = "error: the library does not link without `-Xcompiler -fPIC`"
+                raise Rejected(units[0], "nvcc", reason) from None
+            raise
 
-    cached(("g++", unit, tools.TORCH_VERSION), check)
+    cached(("link", units, version_of(nvcc)), link_into)
 
 
-def _compile(unit: Unit, architecture: Architecture, outlines_torch: bool) -> Path:
-    nvcc, arch = tools.nvcc(), devices.target().arch
-    command = [nvcc, "-cubin", "-lineinfo", "-w", "-Xptxas=-v", architecture.flag(arch), "-I."]
-    command += [*_device_flags(split_flags(unit.flags, arch)[1]), *_cub_flags(unit)]
-    command += [f"-I{INCLUDE / 'outline'}"] if outlines_torch else []
-    for flag in tools.TORCH_INCLUDES if unit.uses_torch else []:
+def rejection(unit: Unit, compiler: str, log: str) -> Rejected:
+    rejected = Rejected(
+        unit, "ptxas" if re.search("^ptxas.*(error|fatal)", log, re.M) else compiler, log
+    )
+    if compiler == "nvcc" and _BOARDS_RELEASE not in version_of(tools.nvcc()):
+        rejected.doubt = "This nvcc is not the board's: get that with `kettle install-nvcc`."
+    elif is_relocatable(unit.flags) and _NEEDS_DEVICE_LINK.search(rejected.reason):
+        rejected.doubt = "Kettle does not link device code across files."
+    return rejected
+
+
+def _used(unit: Unit) -> Architecture:
+    built, _ = split_flags(unit.flags, arch := devices.target().arch)
+    return loaded_by(arch, built) or built[0]
+
+
+def _command(unit: Unit, stubs_torch: bool = False) -> list:
+    """Return nvcc with the unit's flags, but for those that choose a GPU or what to make."""
+    flags = split_flags(unit.flags, devices.target().arch)[1]
+    command = [tools.nvcc(), *tools.quiet(unit), "-I.", *_cub_flags(unit)]
+    command += [f"-I{tools.own_headers('torch_stubs')}"] if stubs_torch else []
+    command += [flag for flag in flags if not _CHOOSES_THE_STEPS.fullmatch(flag)]
+    for flag in tools.TORCH_INCLUDES:
         command += ["-isystem", flag.removeprefix("-isystem")]
     command += [f"-Xcompiler=-idirafter{folder}" for folder in tools.cuda_library_headers()]
+    return [*command, "-x", "cu"] if unit.is_for_gpu else command
 
-    def compile_into(folder: Path) -> None:
+
+def _compile(unit: Unit, architecture: Architecture, stubs_torch: bool) -> Path:
+    # nvcc reads kernels again for the host, with no __CUDA_ARCH__. `-cuda` goes as far as that.
+    goal = "-cuda" if any("__CUDA_ARCH" in text for text in unit.files.values()) else "-cubin"
+    command = [*_command(unit, stubs_torch), goal, "-lineinfo", "-Xptxas=-v"]
+    command += [architecture.flag(devices.target().arch), "-MD", "-MF", "../read"]
+
+    def compile_into(folder: Path) -> list[Path]:
         sources, kept = unit.write(folder), folder / "steps"
         kept.mkdir()
         try:
-            log = run_tool(
-                *command, "--keep", "--keep-dir", kept, "-x", "cu", unit.name, folder=sources
-            )
+            output = ["--keep", "--keep-dir", kept, "-o", kept / "output"]
+            log = run_tool(*command, *output, unit.name, folder=sources)
         except ToolFailed as failure:
-            raise _rejection(unit, str(failure), kept) from None
+            rejected = rejection(unit, "nvcc", str(failure))
+            if number := re.search(r"\.ptx, line (\d+);", rejected.log):
+                lines = next(kept.glob("*.ptx")).read_text("utf-8", errors="replace").split("\n")
+                rejected.line = ptx.source_line(unit, lines, int(number[1]))
+            raise rejected from None
         (folder / "log").write_text(log)
         next(kept.glob("*.ptx")).rename(folder / "kernel.ptx")
         shutil.rmtree(kept)
+        return files_read(folder / "read")
 
-    headers = tools.TORCH_VERSION, tools.folder_hash(INCLUDE / "outline")
-    key = unit.files, command, tools.version_of(nvcc), unit.uses_torch and headers
-    return cached(key, compile_into)
-
-
-def _device_flags(flags: list[str]) -> list[str]:
-    return [
-        flag
-        for before, flag in zip(["", *flags], flags, strict=False)
-        if not _NOT_FOR_A_CUBIN.fullmatch(flag)
-        and not {before, flag.partition("=")[0]} & set(_WITH_A_VALUE)
-    ]
-
-
-def _rejection(unit: Unit, log: str, kept: Path) -> Rejected:
-    rejection = Rejected(unit, "ptxas" if "ptxas" in log else "nvcc", log)
-    if number := re.search(r"\.ptx, line (\d+);", log):
-        lines = next(kept.glob("*.ptx")).read_text("utf-8", errors="replace").split("\n")
-        rejection.line = ptx.source_line(unit, lines, int(number[1]))
-    if _BOARDS_RELEASE not in tools.version_of(tools.nvcc()):
-        rejection.doubt = "This nvcc is not the board's: get that with `kettle install-nvcc`."
-    return rejection
+    return cached_from_files((unit.files, command, version_of(command[0])), compile_into)
 
 
 def _read_kernels(text: str, log: str, unit: Unit) -> dict[str, Kernel]:

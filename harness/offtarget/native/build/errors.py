@@ -5,26 +5,28 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from harness import trace
 from harness.findings import Place
-from harness.offtarget import devices
 from harness.offtarget.compat import release_of
 from harness.offtarget.native.build.lines import Line, place_in_file, place_of, text_of
 from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_compiled
+from harness.runners import image_of
 
 _ERROR = re.compile(
-    r"^(?:(?P<file>[^\s(:]+)[(:](?P<line>\d+)[):\d]*: )?"
-    r".*?\b(?:error|fatal)[ #\d-]*: (?P<reason>.*)",
+    r"^(?! )(?:(?P<file>[^\s(:]+)[(:](?P<line>\d+)[):\d]*: )?"
+    r".*?\b(?:error|fatal)[ #\d-]*D?: (?P<reason>.*)",
     re.MULTILINE | re.IGNORECASE,
 )
 _MENTION = re.compile(r"^([^\s:]+):(\d+):\d+: +(?:note|required from)|at line (\d+) of (\S+)", re.M)
 _THIS_MACHINE = re.compile(
-    r"file not found|No such file|No space left|out of memory|Killed|signal|internal|Could not open"
-    r"|unsupported GNU version|nvcc cannot find|Failed to preprocess|unable to (open|execute|make)",
+    r"file not found|No such file|No space left|out of memory|Killed|signal \d|Could not open"
+    r"|unsupported GNU version|nvcc cannot find|Failed to preprocess|unable to (open|execute|make)"
+    r"|internal (compiler )?error|Internal|terminated program",
 )
+_MISSING = re.compile(r"(\S+): No such file|'(.+)' file not found")
 _TORCH_LACKS = re.compile(r"\b(at|c10|torch)\b.*no member|(no|not a) member.*\b(at|c10|torch)\b")
 _PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
-_BOARDS_TORCH = {"amd": "2.10", "nvidia": "2.12"}
 
 
 def placed(error: BuildError, *places: Place | None, sought: str = "") -> BuildError:
@@ -42,6 +44,8 @@ class Rejected(Exception):
     doubt: str = ""
     """Why the board's compiler may take the unit, whatever the log says."""
     line: Line | None = None
+    library_is_sound: bool = False
+    """The header in which it stops compiles without the unit's macros and flags."""
 
     @property
     def reason(self) -> str:
@@ -55,12 +59,26 @@ class Rejected(Exception):
         is_elsewhere = line and not place_in_file(self.unit, line)
         own = f" (line {line[1]} of {line[0]})" if line and is_elsewhere else ""
         message = f"{place}{own}: {self.compiler} stops{code}: {self.reason}"
-        if doubt := self.doubt or self._doubt(line):
-            return placed(not_compiled(f"{message.rstrip('.')}. {doubt}"), place)
+        if doubt := self.doubt or self._doubt():
+            missing = _MISSING.search(self.reason)
+            doubted = not_compiled(f"{message.rstrip('.')}. {doubt}")
+            return placed(doubted, place, sought=missing[1] or missing[2] if missing else "")
         return placed(compile_error(message), place)
+
+    def is_in_own_file(self) -> bool:
+        error = _ERROR.search(self.log)
+        return bool(error and self.unit.own_file(error["file"] or ""))
+
+    def is_in_a_library(self) -> bool:
+        """Whether it stops in another's header, with no line of the unit's to blame."""
+        error = _ERROR.search(self.log)
+        is_elsewhere = bool(error and error["file"]) and not (self.line or self.own_line())
+        return is_elsewhere and not _THIS_MACHINE.search(self.reason)
 
     def is_past_any_header(self) -> bool:
         """Whether the error would be the same whichever of torch's headers were used."""
+        if _MISSING.search(self.reason):
+            return self.is_in_own_file()
         return self.compiler == "ptxas" or bool(_PAST_ANY_HEADER.search(self.reason))
 
     def is_borne_out_by(self, other: object) -> bool:
@@ -79,11 +97,15 @@ class Rejected(Exception):
         own = [(name, int(line)) for file, line in places if (name := self.unit.own_file(file))]
         return own[0] if own else None
 
-    def _doubt(self, line: Line | None) -> str:
-        error = _ERROR.search(self.log)
-        if not error or _THIS_MACHINE.search(self.reason) or (error["file"] and not line):
+    def _doubt(self) -> str:
+        is_unexplained = self.is_in_a_library() and not self.library_is_sound
+        if is_unexplained or not _ERROR.search(self.log) or _THIS_MACHINE.search(self.reason):
             return "The board may have what this machine lacks."
-        boards = _BOARDS_TORCH[devices.target().vendor]
-        if _TORCH_LACKS.search(self.reason) and release_of(torch.__version__) != boards:
-            return f"The board's torch is {boards}, which may have it."
+        ours, boards = release_of(torch.__version__), image_of(trace.mode.gpu).versions["torch"]
+        if _TORCH_LACKS.search(self.reason) and ours != boards:
+            return f"The board's torch is {boards or 'another'}, which may have it."
+        # A newer torch asks for a newer standard.
+        is_newer = not boards or torch.__version__ >= f"{boards}.99"
+        if is_newer and self.is_in_a_library() and "-std=c++17" in self.unit.flags:
+            return f"The board's torch is {boards or 'another'}, which may take it."
         return ""

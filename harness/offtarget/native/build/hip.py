@@ -1,6 +1,7 @@
 """Compile the device side of HIP source with clang, and read each kernel's figures."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -8,12 +9,20 @@ from pathlib import Path
 import triton
 import yaml
 
+from harness.code.tools import (
+    ToolFailed,
+    cached,
+    cached_from_files,
+    files_read,
+    run_tool,
+    version_of,
+)
 from harness.files import content_hash
 from harness.offtarget import devices
 from harness.offtarget.native.build import tools
 from harness.offtarget.native.build.errors import Rejected
 from harness.offtarget.native.build.lines import text_of
-from harness.offtarget.native.build.tools import INCLUDE, ToolFailed, cached, run_tool
+from harness.offtarget.native.build.tools import INCLUDE
 from harness.offtarget.native.build.units import DeviceCode, Kernel, Unit
 from harness.offtarget.native.codes import compile_error
 from harness.trace import Compiled
@@ -30,12 +39,12 @@ _IN_OUR_HEADERS = re.compile(
 _NOISE = re.compile(r"^\s*(\.(loc|file|cfi_\w+)\b|\.L(tmp|func_\w+?)\d+:|;).*\n|\s*;.*", re.M)
 
 
-def compile_device(unit: Unit, outlines_torch: bool) -> DeviceCode:
+def compile_device(unit: Unit, stubs_torch: bool) -> DeviceCode:
     arch = devices.target().arch
     asked = [flag.partition("=")[2] for flag in unit.flags if flag.startswith(_ARCH_FLAGS)]
     if asked and not any(arch in names or names == "native" for names in asked):
         raise compile_error(f"hipcc builds for {', '.join(asked)}, but the GPU is {arch}.")
-    folder = _compile(unit, outlines_torch)
+    folder = _compile(unit, stubs_torch)
     assembly = (folder / "kernel.s").read_text("utf-8", errors="replace")
     return DeviceCode(unit, (folder / "kernel.ll").read_text(), _read_kernels(assembly, arch))
 
@@ -50,32 +59,54 @@ def header_flags() -> list[str]:
     rocm = tools.clang().parents[2] / "include"
     if (rocm / "hip/hip_fp16.h").exists():
         return [f"-idirafter{rocm}"]
-    return [f"-isystem{_TRITON_AMD / 'include'}", f"-isystem{INCLUDE / 'rocm'}"]
+    return [f"-isystem{_TRITON_AMD / 'include'}", f"-isystem{tools.own_headers('rocm')}"]
 
 
-def confirm(unit: Unit) -> None:
-    """Raise `Rejected` if clang refuses a unit with its own flags and no precompiled header."""
+def host_command(unit: Unit) -> list:
+    """Return the command for the host's side, with all of the unit's own flags."""
     language = host_flags(unit) if unit.is_for_gpu else header_flags()
-    flags = [*unit.macros, *(flag for flag in unit.flags if flag.startswith("-std="))]
-    command = [
-        tools.clang(),
-        "-fsyntax-only",
-        "-w",
-        *language,
-        *tools.TORCH_INCLUDES,
-        "-I.",
-        *flags,
-    ]
-    cached((unit, command), lambda folder: _run(unit, [*command, unit.name], unit.write(folder)))
+    command = [tools.clang(), *tools.quiet(unit), *language, *tools.TORCH_INCLUDES, "-I."]
+    return [*command, *_own_flags(unit), "-fno-lto", *tools.WATCHED_BY_CLANG]
 
 
-def _compile(unit: Unit, outlines_torch: bool) -> Path:
+def check_link(units: Sequence[Unit]) -> None:
+    """Raise `Rejected` if clang cannot make a library of units that lack `-fPIC`."""
+    clang = tools.clang()
+
+    def link_into(folder: Path) -> None:
+        for unit in units:
+            command = [clang, "-w", "-O3", *host_flags(unit), "-I.", *_own_flags(unit), "-shared"]
+            try:
+                run_tool(
+                    *command, "--no-hip-rt", unit.name, "-o", "../a.so", folder=unit.write(folder)
+                )
+            except ToolFailed as failure:
+                if "recompile with -fPIC" not in str(failure):
+                    raise
+                reason = "error: the library does not link without `-fPIC`"
+                raise Rejected(unit, "hipcc", reason) from None
+
+    cached(("link", units, version_of(clang)), link_into)
+
+
+def rejection(unit: Unit, compiler: str, log: str) -> Rejected:
+    rejected = Rejected(unit, compiler, log)
+    rejected.doubt = _doubt(rejected)
+    return rejected
+
+
+def _own_flags(unit: Unit) -> list[str]:
+    return [x for x in unit.flags if not (_FOR_THE_LINK.fullmatch(x) or x.startswith(_ARCH_FLAGS))]
+
+
+def _compile(unit: Unit, stubs_torch: bool) -> Path:
     clang, arch = tools.clang(), devices.target().arch
-    flags = [x for x in unit.flags if not (_FOR_THE_LINK.fullmatch(x) or x.startswith(_ARCH_FLAGS))]
-    command = [clang, *_language_flags(), "--offload-device-only", "-O3", "-w", "-I.", *flags]
+    flags = _own_flags(unit)
+    command = [clang, *_language_flags(), "--offload-device-only", "-O3", *tools.quiet(unit), "-I."]
+    command += flags
     command += [tools.GCC_SYMBOLS]  # the host code finds a kernel by its symbol
-    command += [f"-I{INCLUDE / 'outline'}"] if outlines_torch else []
-    command += tools.TORCH_INCLUDES if unit.uses_torch else []
+    command += [f"-I{tools.own_headers('torch_stubs')}"] if stubs_torch else []
+    command += tools.TORCH_INCLUDES
     for library in (
         _TRITON_AMD / "lib/ocml.bc",
         _TRITON_AMD / "lib/ockl.bc",
@@ -85,19 +116,18 @@ def _compile(unit: Unit, outlines_torch: bool) -> Path:
     level = [flag for flag in ["-O3", *flags] if flag.startswith("-O")][-1]
     options = [x for pair in pairwise(flags) if pair[0] == "-mllvm" for x in pair]
 
-    def compile_into(folder: Path) -> None:
+    def compile_into(folder: Path) -> list[Path]:
         sources, ir = unit.write(folder), folder / "kernel.ll"
-        _run(
-            unit, [*command, "-gline-tables-only", "-S", "-emit-llvm", unit.name, "-o", ir], sources
-        )
+        goal = ["-gline-tables-only", "-S", "-emit-llvm", "-MD", "-MF", "../read"]
+        _run(unit, [*command, *goal, unit.name, "-o", ir], sources)
         back_end = [*_target(clang), f"-mcpu={arch}", level, "-Xclang", "-disable-llvm-passes"]
         # Only an object file has its inline assembly read, and only assembly has the figures.
         for form, suffix in [("-S", ".s"), *[("-c", ".o")] * (" asm " in ir.read_text())]:
             _run(unit, [*back_end, *options, form, ir, "-o", ir.with_suffix(suffix)], sources)
+        return files_read(folder / "read")
 
-    headers = [tools.folder_hash(INCLUDE / name) for name in ("rocm", "outline")]
-    versions = tools.version_of(clang), triton.__version__, tools.TORCH_VERSION
-    return cached((unit.files, command, headers, versions), compile_into)
+    key = unit.files, command, version_of(clang), triton.__version__
+    return cached_from_files(key, compile_into)
 
 
 def _language_flags() -> list[str]:
@@ -122,7 +152,7 @@ def _resources(clang: Path) -> str:
 def _controls(clang: Path, arch: str) -> Path:
     text = (INCLUDE / "controls.ll").read_text().replace("ISA_VERSION", f"{arch[3:5]}0{arch[5]}")
     command = [*_target(clang), "-c", "-emit-llvm", "-", "-o", "controls.bc"]
-    key = text, tools.version_of(clang)
+    key = text, version_of(clang)
     return cached(key, lambda folder: run_tool(*command, folder=folder, text=text)) / "controls.bc"
 
 
@@ -130,9 +160,7 @@ def _run(unit: Unit, command: list, folder: Path) -> None:
     try:
         run_tool(*command, folder=folder)
     except ToolFailed as failure:
-        rejection = Rejected(unit, f"the {devices.target().arch} compile", str(failure))
-        rejection.doubt = _doubt(rejection)
-        raise rejection from None
+        raise rejection(unit, f"the {devices.target().arch} compile", str(failure)) from None
 
 
 def _doubt(rejection: Rejected) -> str:

@@ -8,11 +8,10 @@ from harness import trace
 from harness.offtarget.callers import running_place
 from harness.offtarget.native.build import link
 from harness.offtarget.native.build.errors import placed
-from harness.offtarget.native.build.tools import INCLUDE
+from harness.offtarget.native.build.tools import own_headers
 from harness.offtarget.native.build.units import DeviceCode, Unit
 from harness.offtarget.native.codes import BuildError, not_compiled
 
-_BUILT_IN = ("-include", str(INCLUDE / "rocm/hip/hiprtc_built_in.h"))
 _NAMING = re.compile(r"^@kettle_name_(\d+) = .*@([\w.$]+).*\n", re.M)
 
 
@@ -32,7 +31,8 @@ def compile_source(source: Source, options: Sequence[str]) -> tuple[DeviceCode, 
     )
     flags = [re.sub("^--gpu-architecture=", "--offload-arch=", x) for x in options]
     flags = [flag for flag in flags if flag not in ("", "-hip-pch")]
-    unit = Unit("hiprtc.hip", text, True, (*_BUILT_IN, *flags), tuple(source.headers.items()))
+    built_in = "-include", str(own_headers("rocm") / "hip/hiprtc_built_in.h")
+    unit = Unit("hiprtc.hip", text, True, (*built_in, *flags), tuple(source.headers.items()))
     code = _compile(unit)
     wanted = sorted(name for name in unit.includes - set(unit.files) if name.startswith("hip/"))
     if wanted and not any(re.match("(-I|-isystem)?/opt/rocm", flag) for flag in flags):

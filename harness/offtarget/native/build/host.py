@@ -1,26 +1,41 @@
-"""Compile the host's side of a unit with clang, against torch's real headers.
+"""Compile the host's side of a unit, against torch's real headers.
 
-The object is what the board would link, but for a check at each of its loads and stores.
+The object is what the board would link, but for a check at each of its loads and stores. clang
+makes it quickly, from precompiled headers. The board's own compiler makes it slowly, and is right.
 """
 
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+from harness.code.tools import (
+    ToolFailed,
+    cached,
+    cached_from_files,
+    files_read,
+    run_tool,
+    version_of,
+)
 from harness.files import content_hash
 from harness.offtarget import devices
-from harness.offtarget.native.build import cuda, hip, tools
+from harness.offtarget.native.build import cuda, device_bodies, hip, tools
 from harness.offtarget.native.build.errors import Rejected
-from harness.offtarget.native.build.tools import INCLUDE, ToolFailed, cached, run_tool
+from harness.offtarget.native.build.flags import changes_host_code
 from harness.offtarget.native.build.units import Unit
 
-_FLAGS = (
-    *("-std=c++20", "-fPIC", "-O0", "-Wno-everything", "-gline-tables-only", "-gdwarf-4"),
-    *("-fsanitize-coverage=func,trace-loads,trace-stores", tools.GCC_SYMBOLS),
+_QUICK = (
+    *("-std=c++20", "-O0", "-Wno-everything", *tools.WATCHED_BY_CLANG),
+    *("-Werror=reorder-init-list", "-Werror=c99-designator"),  # g++ does not take these
+)
+_WATCHED_BY_GCC = (
+    *("-fPIC", "-g1", "-gdwarf-4", "-fno-lto", "-fsanitize=kernel-address", "--param=asan-stack=0"),
+    *("--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0"),
 )
 _EXTENSION = "torch/extension.h"
+_DEFINE = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
 def toolchain() -> ModuleType:
@@ -28,66 +43,162 @@ def toolchain() -> ModuleType:
 
 
 def tag_of(unit: Unit) -> str:
-    """Return what the object registers as its GPU binary, which leads back to the unit."""
-    return content_hash(repr(unit).encode())
+    """Return what the object registers as its GPU binary. In a library it tells the unit."""
+    return content_hash(repr(_for_host(unit)).encode())
 
 
-def compile_host(unit: Unit) -> Path:
-    if not unit.is_for_gpu:
-        _check_flags(unit)
-    try:
-        return _compile(unit)
-    except ToolFailed as failure:
-        doubt = "The board's compiler takes it, but Kettle needs clang to run it."
-        raise Rejected(unit, "clang", str(failure), doubt) from None
+def takes_short_cuts(unit: Unit) -> bool:
+    """Whether torch's headers and the host code mean the same without the unit's own settings."""
+    if changes_host_code(unit.flags):
+        return False
+    names = _early_macros(unit) if unit.uses_torch and tools.find_clang() else set()
+    return not (names and names & words_of_torch(unit))
 
 
-def _check_flags(unit: Unit) -> None:
-    """Our own build leaves most flags out, so show them to the board's compiler on no source."""
+def compile_quickly(unit: Unit, with_device_code: bool = False) -> Path:
+    """Compile with clang. `with_device_code` has it read the kernels too, for their errors."""
+    source = unit if with_device_code else _for_host(unit)
+    common = _quick_command(unit)
+    own = [flag for flag in unit.macros if flag not in common] + ["-I.", *unit.header_flags]
+    own += ["-Werror=pre-c++20-compat"] if _standard(unit).endswith("17") else []
+    own += _toolkit_headers() if not unit.is_for_gpu else []
+
+    def compile_into(folder: Path) -> list[Path]:
+        precompiled = _precompiled(unit, common)
+        command = [*common, *own, *precompiled, *_tag_flags(unit, folder)]
+        return _run(unit, "clang", command, source.write(folder))
+
+    return cached_from_files((source, common, own, version_of(common[0])), compile_into) / "host.o"
+
+
+def compile_exactly(unit: Unit) -> Path:
+    """Compile as the board does: with its compiler, all of the unit's flags and no short cut."""
+    if toolchain() is hip:
+        name, command, uses_gcc = "clang", hip.host_command(unit), False
+    elif unit.is_for_gpu:
+        watched = [*_WATCHED_BY_GCC, f"-D__cudaRegisterFatBinary=kettle_{tag_of(unit)}"]
+        name, command, uses_gcc = "nvcc", cuda.host_command(unit, watched), True
+    else:
+        headers = [*tools.TORCH_INCLUDES, *_toolkit_headers(), "-I."]
+        name, uses_gcc = "g++", True
+        command = [tools.gcc(), *headers, *tools.quiet(unit), *unit.flags, *_WATCHED_BY_GCC]
+
+    def compile_into(folder: Path) -> list[Path]:
+        tag = [] if uses_gcc else _tag_flags(unit, folder)
+        read = _run(unit, name, [*command, *tag], unit.write(folder))
+        return [*read, _adapt_gcc_object(unit, folder)] if uses_gcc else read
+
+    return cached_from_files((unit, command, version_of(command[0])), compile_into) / "host.o"
+
+
+def check_flags(unit: Unit) -> None:
+    """The quick way leaves most flags out, so show them to the board's compiler on no source."""
     if compiler := tools.clang() if toolchain() is hip else shutil.which("g++"):
+        flags = [flag for flag in unit.flags if flag not in unit.header_flags]
         try:
-            run_tool(compiler, *unit.flags, "-E", "-x", "c++", os.devnull, "-o", os.devnull)
+            run_tool(compiler, *flags, "-E", "-x", "c++", os.devnull, "-o", os.devnull)
         except ToolFailed as failure:
             raise Rejected(unit, Path(compiler).name, str(failure)) from None
 
 
-def _compile(unit: Unit) -> Path:
-    clang = tools.clang()
+def words_of_torch(unit: Unit) -> set[str]:
+    """Return each name that torch's headers use, and that of each macro after a `#`."""
+    command = [*_quick_command(unit), "-E", "-dD", "-P", "-", "-o", "all"]
+
+    def list_into(folder: Path) -> None:
+        run_tool(*command, folder=folder, text=f"#include <{_EXTENSION}>")
+        text = (folder / "all").read_text("utf-8", errors="replace")
+        words = {*re.findall(r"[A-Za-z_]\w*", text), *(f"#{x}" for x in _DEFINE.findall(text))}
+        (folder / "words").write_text(" ".join(words))
+        (folder / "all").unlink()
+
+    return set((cached((command, tools.TORCH_VERSION), list_into) / "words").read_text().split())
+
+
+def _for_host(unit: Unit) -> Unit:
+    if not unit.is_for_gpu:
+        return unit
+    files = device_bodies.emptied(unit.files)
+    return replace(unit, text=files.pop(unit.name), headers=tuple(files.items()))
+
+
+def _early_macros(unit: Unit) -> set[str]:
+    """Return the unit's macros that are defined before torch's headers, which they may break."""
+    first = (text for name, text in unit.headers if name in unit.header_flags)
+    includes = list(re.finditer(r'#\s*include\s*[<"]((?:torch|ATen|c10)/[^>"]+)', unit.text))
+    last = next((x for x in includes if x[1] == _EXTENSION), includes[-1] if includes else None)
+    names = _DEFINE.findall("\n".join([*first, unit.text[: last.start() if last else 0]]))
+    names += [re.split(r"\W", flag[2:])[0] for flag in unit.macros if flag.startswith("-D")]
+    return {name for name in names if not (_is_reserved(name) or name.startswith("TORCH_"))}
+
+
+def _is_reserved(macro: str) -> bool:
+    """Whether it is meant to steer headers, so that they are precompiled with it."""
+    return macro.startswith(("_", "USE_ROCM", "HIP_", "NDEBUG"))
+
+
+def _standard(unit: Unit) -> str:
+    return [flag for flag in ("-std=c++17", *unit.flags) if flag.startswith("-std=")][-1]
+
+
+def _quick_command(unit: Unit) -> list:
     language = toolchain().host_flags(unit) if unit.is_for_gpu else ["-x", "c++"]
-    # Only reserved names steer the headers, so the others need no precompiled header of their own.
-    reserved = [x for x in unit.macros if x[2:].startswith(("_", "USE_ROCM", "HIP_", "NDEBUG"))]
-    common = [clang, *language, *_FLAGS, *tools.TORCH_INCLUDES, *reserved]
-    has_headers = not unit.is_for_gpu and (toolchain() is hip or tools.find_nvcc())
-    own = [*(x for x in unit.macros if x not in reserved), "-I."]
-    own += toolchain().header_flags() if has_headers else []
-    uses_ours = unit.is_for_gpu and toolchain() is hip and tools.folder_hash(INCLUDE / "rocm")
-    versions = tools.version_of(clang), tools.TORCH_VERSION, uses_ours
+    reserved = [flag for flag in unit.macros if _is_reserved(flag[2:])]
+    return [tools.clang(), *language, *_QUICK, *tools.TORCH_INCLUDES, *reserved]
 
-    def compile_into(folder: Path) -> None:
-        extra = _precompiled(unit, common, versions)
-        if unit.is_for_gpu:
-            (folder / "tag").write_text(tag_of(unit) + "\0")
-            extra += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "tag"]
+
+def _toolkit_headers() -> list[str]:
+    return toolchain().header_flags() if toolchain() is hip or tools.find_nvcc() else []
+
+
+def _tag_flags(unit: Unit, folder: Path) -> list:
+    if not unit.is_for_gpu:
+        return []
+    (folder / "tag").write_text(tag_of(unit) + "\0")
+    return ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "tag"]
+
+
+def _run(unit: Unit, name: str, command: list, sources: Path) -> list[Path]:
+    try:
         run_tool(
-            *common, *own, *extra, "-c", unit.name, "-o", "../host.o", folder=unit.write(folder)
+            *command, "-MD", "-MF", "../read", "-c", unit.name, "-o", "../host.o", folder=sources
         )
+    except ToolFailed as failure:
+        raise toolchain().rejection(unit, name, str(failure)) from None
+    return files_read(sources.parent / "read")
 
-    headers = has_headers and toolchain() is hip and tools.folder_hash(INCLUDE / "rocm")
-    return cached((unit, common, own, versions, headers), compile_into) / "host.o"
+
+def _adapt_gcc_object(unit: Unit, folder: Path) -> Path:
+    adapter, tag = tools.own_headers("gcc") / "adapter.c", tag_of(unit)
+    macros = [f'-DTAG="{tag}"', f"-DREGISTER=kettle_{tag}"] if unit.is_for_gpu else []
+    (folder / "host.o").rename(folder / "gcc.o")
+    command = [tools.clang(), "-r", "-nostdlib", "-fPIC", "-O1", "-w", *macros]
+    run_tool(*command, "gcc.o", "-x", "c", adapter, "-o", "host.o", folder=folder)
+    (folder / "gcc.o").unlink()
+    return adapter
 
 
-def _precompiled(unit: Unit, command: list, versions: object) -> list:
+def _precompiled(unit: Unit, command: list) -> list:
     """Return the flags that bring in torch's headers, parsed once for all such units."""
-    if not unit.includes & ({"torch/types.h", _EXTENSION} if unit.is_for_gpu else {_EXTENSION}):
-        return []
+    names = sorted(x for x in unit.includes if x.startswith(("torch/", "ATen/", "c10/")))
+    # One header serves most. A unit that uses more than it includes has failed its device pass.
+    if _EXTENSION in names or (unit.is_for_gpu and "torch/types.h" in names):
+        names = [_EXTENSION]
     # Reading one, clang 20 takes a function's host and device overloads for the same function.
-    if unit.is_for_gpu and re.search(r"clang version 2[01]\.", tools.version_of(tools.clang())):
+    is_too_old = unit.is_for_gpu and re.search(r"clang version 2[01]\.", version_of(command[0]))
+    if is_too_old or not names or not all((tools.TORCH / "include" / x).exists() for x in names):
         return []
-    # One header serves all. A unit that uses more than it includes has failed its device pass.
-    header = INCLUDE / "precompiled/extension.h"
+    text = "".join(f"#include <{name}>\n" for name in names)
+    # clang looks for the header again at each use, so it needs a lasting place of its own.
+    header = cached(text, lambda folder: (folder / "torch.h").write_text(text)) / "torch.h"
     # clang's driver makes no precompiled header of GPU source, so its front end is told directly.
     options = ["-S", "-fpch-instantiate-templates", "-Xclang", "-emit-pch"]
     options += ["-Xclang", "-fno-pch-timestamp", "-DTORCH_API_INCLUDE_EXTENSION_H"]
+    options += [] if unit.is_for_gpu or names == [_EXTENSION] else _toolkit_headers()
     build = [*command, *options, header, "-o", "torch.pch"]
-    folder = cached((build, versions), lambda folder: run_tool(*build, folder=folder))
+    try:
+        key = build, version_of(command[0]), tools.TORCH_VERSION
+        folder = cached(key, lambda folder: run_tool(*build, folder=folder))
+    except ToolFailed:
+        return []  # these headers need something that the unit has before them
     return ["-Xclang", "-include-pch", "-Xclang", folder / "torch.pch"]

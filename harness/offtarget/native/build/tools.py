@@ -6,15 +6,17 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 from harness.code import tools
-from harness.code.tools import ToolFailed, cached, folder_hash, run_tool, version_of  # noqa: F401
+from harness.code.tools import ToolFailed, cached, find_clang, folder_hash, run_tool, version_of  # noqa: F401
 from harness.offtarget import nvcc_wheels
+from harness.offtarget.native.build.flags import is_strict
+from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import not_compiled
 
 T = TypeVar("T")
@@ -23,6 +25,10 @@ TORCH = Path(torch.__file__).parent
 TORCH_VERSION = f"{TORCH} {torch.__version__}"
 GCC_SYMBOLS = "-fclang-abi-compat=17"
 """Later clangs spell a template's constraints in its symbol. nvcc and torch's libraries do not."""
+WATCHED_BY_CLANG = (
+    *("-fPIC", "-gline-tables-only", "-gdwarf-4", GCC_SYMBOLS),
+    "-fsanitize-coverage=func,trace-loads,trace-stores",
+)
 TORCH_INCLUDES = [
     f"-isystem{folder}"
     for folder in (
@@ -46,6 +52,23 @@ def clang() -> Path:
         return tools.clang()
     except ToolFailed as error:
         raise not_compiled(str(error)) from None
+
+
+def gcc() -> Path:
+    if not (found := shutil.which("g++")):
+        raise not_compiled("There is no g++. Install it: `apt install g++`.")
+    return Path(found)
+
+
+def quiet(unit: Unit) -> list[str]:
+    """Return the flag that keeps warnings out of a log, unless they are errors for this unit."""
+    return [] if is_strict(unit.flags) else ["-w"]
+
+
+def own_headers(name: str) -> Path:
+    """Return a folder of include/, at a path that only its contents decide."""
+    copy = partial(shutil.copytree, INCLUDE / name, dirs_exist_ok=True)
+    return cached((name, folder_hash(INCLUDE / name)), copy)
 
 
 def find_nvcc() -> Path | None:

@@ -1,8 +1,7 @@
 """What goes into a compiler, and what comes out for the GPU."""
 
 import re
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,26 +24,6 @@ class Unit:
     headers: tuple[tuple[str, str], ...] = ()
     """The name and text of each header that the submission brings along."""
 
-    @classmethod
-    def read(cls, file: Path, is_for_gpu: bool, flags: Sequence[str], cwd: Path) -> "Unit":
-        """Read a file and its own headers. No path is kept, so a temporary one finds the cache."""
-        flags = _joined(flags)
-        folders = [file.parent, *(cwd / flag[2:] for flag in flags if flag.startswith("-I"))]
-        text = file.read_text("utf-8", errors="replace")
-        sys.audit("kettle.compile", file)
-        headers: dict[str, str] = {}
-        wanted = _INCLUDE.findall(text)
-        for name in wanted:
-            found = [folder / name for folder in folders if (folder / name).is_file()]
-            if found and name not in headers and ".." not in name:
-                headers[name] = found[0].read_text("utf-8", errors="replace")
-                if "/" not in name:  # the others are a library's, which the board may have too
-                    sys.audit("kettle.compile", found[0])
-                wanted += _INCLUDE.findall(headers[name])
-        kept = tuple(flag for flag in flags if not flag.startswith(("-I", "-L", "-l")))
-        name = "kernel" + file.suffix if file.stem.startswith("tmp") else file.name
-        return cls(name, text, is_for_gpu, kept, tuple(headers.items()))
-
     @property
     def files(self) -> dict[str, str]:
         return {self.name: self.text, **dict(self.headers)}
@@ -52,6 +31,18 @@ class Unit:
     @property
     def includes(self) -> set[str]:
         return {name for text in self.files.values() for name in _INCLUDE.findall(text)}
+
+    @property
+    def library_includes(self) -> list[str]:
+        """The headers that it includes and does not bring along, in their order."""
+        names = (name for text in self.files.values() for name in _INCLUDE.findall(text))
+        own = {Path(name).name for name in self.files}
+        return [name for name in dict.fromkeys(names) if Path(name).name not in own]
+
+    @property
+    def includes_more_of_torch(self) -> bool:
+        """Whether it includes a part of torch that torch/extension.h may leave out."""
+        return any(re.match(r"(ATen|c10)/(?!ATen\.h)", name) for name in self.includes)
 
     @property
     def uses_torch(self) -> bool:
@@ -64,6 +55,12 @@ class Unit:
     @property
     def macros(self) -> list[str]:
         return [flag for flag in self.flags if flag.startswith(("-D", "-U"))]
+
+    @property
+    def header_flags(self) -> list[str]:
+        """Its `-I` and `-include` flags."""
+        pairs = zip(("", *self.flags), self.flags, strict=False)
+        return [x for before, x in pairs if x.startswith("-I") or "-include" in (before, x)]
 
     def own_file(self, path: str) -> str | None:
         """Return the name of the unit's file that a compiler calls `path`, if it is one."""
@@ -101,14 +98,3 @@ class DeviceCode:
 
 def kernel_names(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for text in texts for name in _KERNEL.findall(text)))
-
-
-def _joined(flags: Sequence[str]) -> list[str]:
-    """Spell `-D NAME` as `-DNAME`, and `-std c++17` as `-std=c++17`."""
-    joined: list[str] = []
-    for flag in flags:
-        if joined and joined[-1] in ("-D", "-U", "-I", "-L", "-l", "-std="):
-            joined[-1] += flag
-        else:
-            joined.append(re.sub(r"^--?std(=|$)", "-std=", re.sub("^-isystem", "-I", flag)))
-    return joined

@@ -1,4 +1,4 @@
-// Part of the outline: see torch/types.h.
+// A stub: see torch/types.h.
 #pragma once
 #include <torch/types.h>
 

@@ -1,4 +1,4 @@
-// An outline of torch's C++ interface, for the device pass only.
+// A stub of torch's C++ interface, for the device pass only.
 //
 // That pass must parse the host code to learn which kernels it launches, and nvcc takes ten times
 // as long with torch's own headers. The host pass uses the real ones, and so does a second device

@@ -1,2 +1,0 @@
-// Part of the outline: see torch/types.h.
-#include <torch/types.h>

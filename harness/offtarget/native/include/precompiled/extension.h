@@ -1,2 +1,0 @@
-// What clang precompiles for source that binds functions to Python.
-#include <torch/extension.h>

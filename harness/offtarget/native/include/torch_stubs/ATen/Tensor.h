@@ -1,0 +1,2 @@
+// A stub: see torch/types.h.
+#include <torch/types.h>
