@@ -31,8 +31,8 @@ _CUTE = "cutlass nvidia_cutlass_dsl"
 _REQUESTS = "requests certifi charset_normalizer idna urllib3"
 _PYTEST = "pytest iniconfig pluggy pygments yaml"
 _HELION = "helion filecheck joblib markdown_it mdurl psutil rich scipy sklearn threadpoolctl tqdm"
-_AITER = """aiter flydsl _mlir einops pandas psutil pybind11 matplotlib PIL dateutil pytz six pyparsing
-    contourpy cycler fontTools kiwisolver amdsmi"""
+_AITER = """aiter flydsl _mlir einops pandas psutil pybind11 matplotlib PIL dateutil pytz six
+    pyparsing contourpy cycler fontTools kiwisolver amdsmi"""
 _MODAL = "tinygrad nvmath numba llvmlite modal aiohttp google grpclib click typer toml"
 
 _ON_MODAL = RunnerImage(

@@ -23,11 +23,19 @@ BLOCK_MISMATCH = Code(
     "sorted into. aiter does not check this, and the kernel then takes the wrong experts.",
     "Make the second number of each CK tile, or FlyDSL's tile_m, equal to block_m.",
 )
+SHARED_BLOCK_MISMATCH = Code(
+    "moe-shared-block-mismatch",
+    Severity.ALTERS_REFERENCE,
+    "As `moe-block-mismatch`, through settings of `fused_moe` that the board's reference gets too. "
+    "Both then take the wrong experts, so the board may pass it.",
+    "Make the second number of each CK tile, or FlyDSL's tile_m, equal to block_m.",
+)
 
 _CHOICE_SHIFT = 24
 _TOKEN_MASK = (1 << _CHOICE_SHIFT) - 1
 _SORTED_BLOCK = "sorted_in_blocks_of"
 """An attribute that the sorter leaves on its expert ids, for `check_block`."""
+_SHARED = "sorted_as_for_the_reference"
 
 
 @dataclass(frozen=True)
@@ -101,9 +109,19 @@ def grouped(name: str, ids: Tensor, experts: int, block: int) -> tuple[Tensor, T
 def check_block(kernel: str, tile_m: int, sorted_experts: Tensor) -> None:
     block = getattr(sorted_experts, _SORTED_BLOCK, tile_m)
     if block != tile_m:
-        trace.report(
-            BLOCK_MISMATCH(f"{kernel} takes {tile_m} rows at a time, but block_m is {block}.")
-        )
+        code = SHARED_BLOCK_MISMATCH if hasattr(sorted_experts, _SHARED) else BLOCK_MISMATCH
+        trace.report(code(f"{kernel} takes {tile_m} rows at a time, but block_m is {block}."))
+
+
+def note_shared_settings(sorted_experts: Tensor) -> None:
+    """Note that the block and the kernels come from where the reference's call takes them."""
+    setattr(sorted_experts, _SHARED, True)
+
+
+def blocks_in_use(sorted_experts: Tensor, num_valid_ids: Tensor, tile_m: int) -> int:
+    """Return how many of the expert ids the sorter has written."""
+    block = getattr(sorted_experts, _SORTED_BLOCK, tile_m)
+    return min(-(-int(num_valid_ids[0]) // block), len(sorted_experts))
 
 
 def sorted_scales(

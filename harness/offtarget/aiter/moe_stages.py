@@ -10,7 +10,7 @@ from harness.aiter_facts.moe_dispatch import K_TILE
 from harness.moe.arithmetic import Experts, expert_products, reduced
 from harness.offtarget.aiter.calls import launch, uncovered
 from harness.offtarget.aiter.memory import Pointer, as_bytes
-from harness.offtarget.aiter.moe_slots import Slots, check_block
+from harness.offtarget.aiter.moe_slots import Slots, blocks_in_use, check_block
 from harness.offtarget.compat import DisableTorchFunction
 
 
@@ -48,7 +48,8 @@ class Stage:
         """The slots in use, and for each its row times its expert's matrix, in fp32."""
         slots = Slots.read(self.sorted_ids, self.num_valid_ids, len(self.x))
         # Only a tile that disagrees with the sorter can leave the ids that the sorter wrote.
-        blocks = (slots.positions // self.tile_m).clamp(max=len(self.sorted_experts) - 1)
+        written = blocks_in_use(self.sorted_experts, self.num_valid_ids, self.tile_m)
+        blocks = (slots.positions // self.tile_m).clamp(max=written - 1)
         experts = self.sorted_experts[blocks].clamp(0, len(self.weights) - 1)
         count, n, width = self.weights.shape
         matrices = Experts(

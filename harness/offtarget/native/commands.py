@@ -122,7 +122,7 @@ def _check_on_card(units: list[Unit], words: Sequence[str]) -> Finding | None:
 def _build(units: list[Unit], words: Sequence[str], output: Path | None) -> list[str]:
     has_objects = any(word.endswith((".o", ".a")) for word in words)
     if units and output and {"-shared", "--shared"} & set(words) and not has_objects:
-        libraries.build_for_cpu(units)
+        doubts.report_unlinked_driver(libraries.build_for_cpu(units), words)
         link.check_position_independence(units)
         libraries.write_receipt(output, units)
         return ["/bin/sh", "-c", ":"]

@@ -65,12 +65,15 @@ def _patch(torch_module: ModuleType) -> None:
 
 def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
     library = libraries.build_for_cpu(units)
-    link.check_link_flags(_words(request["extra_ldflags"]))
+    link.check_link_flags(link_flags := _words(request["extra_ldflags"]))
+    doubts.report_unlinked_driver(library, link_flags)
     if devices.target().vendor == "nvidia" and any(is_relocatable(x.flags) for x in units):
         place = running_place()
         reason = "with -rdc=true the extension does not load, as torch does not link device code"
         raise placed(compile_error(f"{place}: {reason}."), place)
     loaded = modules.load(library, request["name"] if request["is_python_module"] else None)
+    if isinstance(loaded, ModuleType) and loaded.__spec__:
+        loaded.__file__ = loaded.__spec__.origin
     libraries.extension_files.add(Path(loaded if isinstance(loaded, str) else str(loaded.__file__)))
     return loaded
 

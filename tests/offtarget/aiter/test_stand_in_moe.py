@@ -120,8 +120,11 @@ def test_a_patched_lookup_can_bind_the_stage_functions(run_moe, choices):
 @pytest.mark.parametrize(
     ("body", "code", "words"),
     [
-        (with_table(row(32, stage2="64x32x32")), "moe-block-mismatch", "64 rows"),
-        (with_table(row(stage2="flydsl-32x128-reduce")), "moe-block-mismatch", "32 rows"),
+        (
+            with_table(row()) + "\ncustom_kernel = lambda x: through_aiter(x, block_size_M=32)",
+            "moe-block-mismatch",
+            "64 rows",
+        ),
         (with_table(row(stage1=STAGE2["256x64x128"].name)), "moe-wrong-stage", "Stage 1"),
         (with_table(row(stage1="")), "exception", "TypeError"),
         (with_table(row(stage2="")), "exception", "AttributeError"),
@@ -140,6 +143,13 @@ def test_what_breaks_aiter_fails(run_moe, messages, body, code, words):
     result = run_moe(body)
     assert result.verdict == "fail"
     assert words in messages(result, code)
+
+
+@pytest.mark.parametrize("wrong", [row(32, stage2="64x32x32"), row(stage2="flydsl-32x128-reduce")])
+def test_a_wrong_tile_that_the_reference_gets_too_alters_it(run_moe, messages, wrong):
+    result = run_moe(with_table(wrong))
+    assert result.verdict == "alters-reference"
+    assert "rows at a time" in messages(result, "moe-shared-block-mismatch")
 
 
 def test_routing_weights_in_stage_one_go_through_the_activation(run_moe, messages):

@@ -123,6 +123,12 @@ def test_a_library_that_the_board_may_lack_is_unchecked(run):
     assert result.verdict == "unchecked" and "magma" in message(result, "build-needs-unknown")
 
 
+def test_a_call_of_the_driver_needs_its_library(run):
+    source = "#include <cuda.h>\nvoid start() { cuInit(0); }" + SOURCE
+    assert "cuInit with no -lcuda" in message(run(source=source), "build-needs-unknown")
+    assert codes(run(inline(options=f"{BARE}, extra_ldflags=['-lcuda']"), source=source)) == []
+
+
 def test_a_missing_header_is_named_so_that_one_beside_the_file_can_fail(run):
     (finding, *_) = run(source='#include "helpers.cuh"' + SOURCE).findings
     assert (finding.code, finding.sought) == ("cuda-not-compiled", "helpers.cuh")

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from harness.aiter_facts import moe_dispatch, moe_kernels
-from harness.offtarget.aiter import moe_flags, moe_tables
+from harness.offtarget.aiter import moe_flags, moe_slots, moe_tables
 from harness.offtarget.aiter.calls import uncovered
 
 from ._moe_stages import _flydsl_stage2_wrapper, ck_moe_stage1, cktile_moe_stage1, cktile_moe_stage2
@@ -238,6 +238,8 @@ def fused_moe(
         *(topk_ids, topk_weight, experts, hidden, dtype, block_m),
         *(expert_mask, num_local_tokens, moe_sorting_dispatch_policy),
     )
+    if block_m == metadata.block_m:
+        moe_slots.note_shared_settings(owners)
     return fused_moe_2stages(
         *(hidden_states, w1, w2, topk, ids, weights, owners, valid, out, gated, block_m),
         activation=activation,

@@ -1,13 +1,16 @@
 """Report what a build asks of the board's machine that no compiler here can settle."""
 
+import re
 from collections.abc import Sequence
 
 from harness import trace
+from harness.code.tools import run_tool
 from harness.findings import Code, Severity
 from harness.offtarget import devices
 from harness.offtarget.callers import running_place
 from harness.offtarget.native.build.architectures import loaded_by, split_flags
 from harness.offtarget.native.build.flags import normalised, unknown_on_board
+from harness.offtarget.native.build.link import Library
 from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.runners import image_of
 
@@ -21,8 +24,8 @@ PTX_ONLY = Code(
 UNKNOWN_TOOL = Code(
     "build-needs-unknown",
     Severity.UNCHECKED,
-    "A build names a library or a host compiler that the board's runner is not known to have.",
-    "Leave the flag out.",
+    "A build needs a library or a host compiler that it may not find on the board's runner.",
+    "Do without it, or add the `-l` flag that the message names.",
 )
 
 
@@ -30,6 +33,16 @@ def report_unknown(flags: Sequence[str]) -> None:
     if what := unknown_on_board(normalised(flags, is_nvcc=devices.target().vendor == "nvidia")):
         place = running_place()
         trace.report(UNKNOWN_TOOL(f"{place}: the build needs {what}.", place))
+
+
+def report_unlinked_driver(library: Library, flags: Sequence[str]) -> None:
+    """Report a call of CUDA's driver in a library that is not linked against it."""
+    if "-lcuda" in normalised(flags, is_nvcc=True) or any("libcuda." in flag for flag in flags):
+        return
+    if calls := re.findall(r"^cu[A-Z]\w+", run_tool("nm", "-uj", *library.objects), re.MULTILINE):
+        place = running_place()
+        doubt = "so it loads only if something else has made the driver's symbols global"
+        trace.report(UNKNOWN_TOOL(f"{place}: it calls {calls[0]} with no -lcuda, {doubt}.", place))
 
 
 def report_ptx_only(units: Sequence[Unit]) -> None:

@@ -36,6 +36,12 @@ _IN_OUR_HEADERS = re.compile(
     r"|\b(hiprtc|HIPRTC_)\w+"
     r"|'(__h\w+|h2?(sin|cos|tanh|exp\d*|log\d*|r?sqrt|rcp|ceil|floor|rint|trunc))'"
 )
+# clang's driver drops -MD for the device's side.
+_LIST_FILES_READ = [
+    word
+    for option in ("-dependency-file", "../read", "-MT", "kernel", "-sys-header-deps")
+    for word in ("-Xclang", option)
+]
 _NOISE = re.compile(r"^\s*(\.(loc|file|cfi_\w+)\b|\.L(tmp|func_\w+?)\d+:|;).*\n|\s*;.*", re.M)
 
 
@@ -78,7 +84,7 @@ def check_link(units: Sequence[Unit]) -> None:
             command = [clang, "-w", "-O3", *host_flags(unit), "-I.", *_own_flags(unit), "-shared"]
             try:
                 run_tool(
-                    *command, "--no-hip-rt", unit.name, "-o", "../a.so", folder=unit.write(folder)
+                    *command, "-no-hip-rt", unit.name, "-o", "../a.so", folder=unit.write(folder)
                 )
             except ToolFailed as failure:
                 if "recompile with -fPIC" not in str(failure):
@@ -118,7 +124,7 @@ def _compile(unit: Unit, stubs_torch: bool) -> Path:
 
     def compile_into(folder: Path) -> list[Path]:
         sources, ir = unit.write(folder), folder / "kernel.ll"
-        goal = ["-gline-tables-only", "-S", "-emit-llvm", "-MD", "-MF", "../read"]
+        goal = ["-gline-tables-only", "-S", "-emit-llvm", *_LIST_FILES_READ]
         _run(unit, [*command, *goal, unit.name, "-o", ir], sources)
         back_end = [*_target(clang), f"-mcpu={arch}", level, "-Xclang", "-disable-llvm-passes"]
         # Only an object file has its inline assembly read, and only assembly has the figures.

@@ -29,6 +29,7 @@ class Library:
     file: Path
     units: Sequence[Unit]
     device_codes: Sequence[DeviceCode]
+    objects: Sequence[Path]
 
 
 def compile_devices(units: Sequence[Unit]) -> list[DeviceCode]:
@@ -39,7 +40,9 @@ def compile_devices(units: Sequence[Unit]) -> list[DeviceCode]:
 def build(units: Sequence[Unit]) -> Library:
     codes, objects = compile_units(units, with_host=True)
     uses_torch = any(unit.uses_torch for unit in units)
-    return Library(side_by_side([lambda: link_objects(objects, uses_torch)])[0], units, codes)
+    return Library(
+        side_by_side([lambda: link_objects(objects, uses_torch)])[0], units, codes, objects
+    )
 
 
 def check_link_flags(flags: Sequence[str]) -> None:

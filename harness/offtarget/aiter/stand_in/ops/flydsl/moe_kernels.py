@@ -10,7 +10,7 @@ from harness import trace
 from harness.aiter_facts.moe_kernels import FLYDSL_STAGE2
 from harness.findings import Code, Severity
 from harness.offtarget.aiter.calls import launch, uncovered
-from harness.offtarget.aiter.moe_slots import BLOCK_MISMATCH
+from harness.offtarget.aiter.moe_slots import BLOCK_MISMATCH, SHARED_BLOCK_MISMATCH
 from harness.offtarget.aiter.moe_stages import Stage
 
 EMPTY_KERNEL = Code(
@@ -68,7 +68,8 @@ def flydsl_moe_stage2(
     if out is None:
         out = w2.new_empty((len(inter_states), w2.shape[1]), dtype=torch.bfloat16)
     if is_empty:
-        trace.withdraw(BLOCK_MISMATCH)  # Nothing of stage 1 reaches the output.
+        for code in (BLOCK_MISMATCH, SHARED_BLOCK_MISMATCH):
+            trace.withdraw(code)  # Nothing of stage 1 reaches the output.
         tile = f"{tile_m}x{tile_n}x{tile_k}"
         trace.report(EMPTY_KERNEL(f"FlyDSL's stage 2 with the tile {tile} computes only zeros."))
         launch(name, {"kernel": f"flydsl-{tile}-{mode}", "block_m": tile_m})
