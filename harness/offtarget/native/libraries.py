@@ -101,8 +101,8 @@ def _take_receipt(path: Path) -> list[Unit] | None:
     The receipt moves to the job's folder, where only the same submission finds it again. Left in
     its place, it would pass for the build of an edited file.
     """
-    source = Path(place.file).read_bytes() if (place := running_place()) else b""
-    key = content_hash(os.fsencode(path) + source)
+    place = running_place()
+    key = content_hash(repr((path, place and place.file)).encode())
     taken = Path(tempfile.gettempdir(), f"kettle-receipt-{key}")
     if path.is_file():
         with path.open("rb") as file:
