@@ -38,6 +38,13 @@ class NoSuchTarget(UsageError):
     """No file has the name, though the ledger may know it."""
 
 
+def cause_of(error: Exception) -> str:
+    """Return an error's message. That of the system starts with its file."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)
+
+
 def shortlist(names: Sequence[str], separator: str = ", ") -> str:
     """The names, joined. A list that is too long to read ends with a count of the rest."""
     shown: list[str] = []

@@ -11,6 +11,8 @@ pytest_plugins = ["tests.gemm_fixtures", "tests.moe_fixtures"]
 
 # A test of the interpreter must run it, whatever an earlier run has left on disk.
 os.environ.setdefault("KETTLE_REUSE", "0")
+# No test may reach the real leaderboard. This is no address, so no connection is made.
+os.environ["POPCORN_API_URL"] = "off"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

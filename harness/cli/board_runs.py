@@ -1,34 +1,10 @@
 """The leaderboard's runs, as `submit`, `import` and `history` show them."""
 
-from dataclasses import asdict
-from typing import Any
-
 from rich.text import Text
 
 from harness.cases import format_spec
 from harness.cli.output import microseconds, print_quoted, print_table, stdout, styled
-from harness.findings import Verdict
-from harness.leaderboard.answer import geomean_ns
-from harness.problems.base import Problem
 from harness.results.ledger import Run
-
-
-def run_as_json(run: Run, problem: Problem | None) -> dict[str, Any]:
-    kept = ("verdict", "mean_ns", "error_ns", "best_ns", "worst_ns", "errors")
-    return {
-        "mode": run.mode,
-        "secret": run.secret,
-        "passed": run.verdict == Verdict.PASS,
-        "geomean_ns": geomean_ns(run, problem),
-        "score_ns": run.score_ns,
-        "device": run.device,
-        "submission_id": run.submission_id,
-        "errors": run.errors,
-        "cases": [
-            {"spec": format_spec(case.case), **{key: asdict(case)[key] for key in kept}}
-            for case in run.cases
-        ],
-    }
 
 
 def print_runs(runs: list[Run]) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from harness.cases import Case, parse_spec
+from harness.cases import Case, format_spec, parse_spec
 from harness.errors import UsageError
 from harness.findings import Verdict, worst
 from harness.results.ledger import CaseRecord, Run
@@ -103,3 +103,21 @@ def geomean_ns(run: Run, problem: Problem | None) -> float | None:
     times = [case.mean_ns for case in run.timed_cases if case.mean_ns]
     is_whole = len(times) == len(run.cases) and run.score_ns is not None
     return statistics.geometric_mean(times) if is_whole else None
+
+
+def run_as_json(run: Run, problem: Problem | None) -> dict[str, Any]:
+    kept = ("verdict", "mean_ns", "error_ns", "best_ns", "worst_ns", "errors")
+    return {
+        "mode": run.mode,
+        "secret": run.secret,
+        "passed": run.verdict == Verdict.PASS,
+        "geomean_ns": geomean_ns(run, problem),
+        "score_ns": run.score_ns,
+        "device": run.device,
+        "submission_id": run.submission_id,
+        "errors": run.errors,
+        "cases": [
+            {"spec": format_spec(case.case), **{key: asdict(case)[key] for key in kept}}
+            for case in run.cases
+        ],
+    }

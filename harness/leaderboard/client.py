@@ -9,22 +9,28 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 import yaml
+from pydantic import TypeAdapter
 
 from harness.errors import UsageError
 from harness.files import content_hash
 from harness.leaderboard.answer import plain_text
-from harness.leaderboard.submissions import Submission
+from harness.leaderboard.public import LiveBoard, RankedEntry
+from harness.leaderboard.submissions import Listed, Owner, Submission
 
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
 _REGISTER = "Run `popcorn-cli register discord` or `popcorn-cli register github`."
 _RATE_LIMIT = re.compile(r"Rate limit exceeded: \d+/(\d+) .*Try again in (\d+)s")
-_PAGE = 100
+# The server gives these refusals the status of an error of its own.
+_REFUSAL = re.compile(r"Leaderboard `.*` does not exist|Invalid GPU type|work on another stream")
+PAGE = 100
 RESULT_PATIENCE_S = 3600
+
+T = TypeVar("T")
 
 
 class ServerError(Exception):
@@ -54,18 +60,17 @@ class NotSent(NoAnswer):
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, anonymous: bool = False, timeout: float = 60) -> None:
         self.url = _server_url()
         self.host = self.url.netloc.decode()
-        self._identity = _read_identity()
+        self._identity = "" if anonymous else _read_identity()
         self.account = content_hash(f"{str(self.url).rstrip('/')} {self._identity}".encode())[:8]
         """A key for this server and identity, from which the identity cannot be told."""
         self.server_time = datetime.now(UTC)
         """The server's clock at its last answer. This machine's may be wrong."""
         # Redirects stay unfollowed: httpx would send this header on to any host.
-        self._http = httpx.Client(
-            base_url=self.url, headers={"X-Popcorn-Cli-Id": self._identity}, timeout=60
-        )
+        headers = {} if anonymous else {"X-Popcorn-Cli-Id": self._identity}
+        self._http = httpx.Client(base_url=self.url, headers=headers, timeout=timeout)
 
     def close(self) -> None:
         self._http.close()
@@ -101,26 +106,42 @@ class Client:
                     raise NoAnswer(f"there is no result after {RESULT_PATIENCE_S // 60} minutes")
         raise NoAnswer("the server's answer ended before the result")
 
-    def latest_ids(self, board: str) -> list[int]:
-        """The ids of the user's newest submissions to the board."""
-        query = {"leaderboard": board, "limit": _PAGE}
-        answer = self._request("GET", "user/submissions", params=query)
-        try:
-            return [int(row["id"]) for row in answer]
-        except (KeyError, TypeError, ValueError):
-            raise NoAnswer("the server's answer is not a list of submissions") from None
+    def own_submissions(self, board: str | None, offset: int = 0) -> list[Listed]:
+        """Return a page of the user's submissions to one board or to all, newest first."""
+        query = {"limit": PAGE, "offset": offset} | ({"leaderboard": board} if board else {})
+        return self._get("user/submissions", list[Listed], "a list of submissions", params=query)
+
+    def user_id(self, board: str) -> str | None:
+        """Return the user's id in rankings, which only one of their submissions tells."""
+        for newest in self.own_submissions(board)[:1]:
+            return self._get(f"user/submissions/{newest.id}", Owner, "a submission").user_id
+        return None
+
+    def boards(self) -> list[LiveBoard]:
+        return self._get("leaderboards", list[LiveBoard], "a list of boards")
+
+    def gpus(self, board: str) -> list[str]:
+        return self._get(_path("gpus", board), list[str], "a list of GPUs")
+
+    def ranking(self, board: str, gpu: str) -> list[RankedEntry]:
+        # In one piece: the server gives equal scores no fixed order, so pages could skip one.
+        return self._get(_path("submissions", board, gpu), list[RankedEntry], "a ranking")
 
     def submission(self, submission_id: int) -> Submission:
-        answer = self._request("GET", f"user/submissions/{submission_id}")
-        try:
-            submission = Submission.model_validate(answer)
-        except ValueError:
-            raise NoAnswer("the server's answer is not a submission") from None
+        submission = self._get(f"user/submissions/{submission_id}", Submission, "a submission")
         if submission.job and submission.job.error:
             submission.job.error = self.redact(submission.job.error)
         for result in (run.result for run in submission.runs if run.result):
             result |= {k: self.redact(str(v)) for k, v in result.items() if k.endswith(".error")}
         return submission
+
+    def _get(self, path: str, kind: type[T], noun: str, **arguments: Any) -> T:
+        """Return the fields of an answer that `kind` declares. The rest is dropped unread."""
+        answer = self._request("GET", path, **arguments)
+        try:
+            return TypeAdapter(kind).validate_python(answer)
+        except ValueError:  # Its message would quote the answer.
+            raise NoAnswer(f"the server's answer is not {noun}") from None
 
     def _result_of(self, event: str, data: str) -> Any:
         try:
@@ -157,7 +178,7 @@ class Client:
 
     def _error(self, response: httpx.Response) -> Exception:
         status = response.status_code
-        if status == 401:
+        if status == 401 and self._identity:
             return UsageError(f"the server does not know your identity. {_REGISTER}")
         if 300 <= status < 400:
             return UsageError(
@@ -170,7 +191,7 @@ class Client:
         except (ValueError, AttributeError, KeyError):
             detail = response.reason_phrase
         message = f"{self.redact(detail)[:2000]} (HTTP {status})"
-        if status >= 500 or status == 408:
+        if (status >= 500 and not _REFUSAL.search(detail)) or status == 408:
             return NoAnswer(message)
         if limit := _RATE_LIMIT.search(detail):
             if int(limit[1]) == 0:
@@ -181,7 +202,8 @@ class Client:
 
     def redact(self, text: str) -> str:
         """The server's text without control characters, and without the identity."""
-        return plain_text(text).replace(self._identity, "<identity>")
+        text = plain_text(text)
+        return text.replace(self._identity, "<identity>") if self._identity else text
 
 
 def _path(*parts: str) -> str:

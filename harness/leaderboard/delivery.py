@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, TypeVar
 
@@ -69,7 +70,7 @@ class Delivery:
     def look_up(self, number: int, patience: float = OUTAGE_PATIENCE_S) -> Submission | None:
         """The submission, or None if the server has no such one for this identity."""
         try:
-            return self._retry(lambda: self.client.submission(number), patience)
+            return retried(lambda: self.client.submission(number), patience, self.say)
         except RequestRefused as refusal:
             if refusal.status in (403, 404):
                 return None
@@ -145,7 +146,8 @@ class Delivery:
         return number
 
     def _latest_ids(self, patience: float) -> list[int]:
-        return self._retry(lambda: self.client.latest_ids(self.target.problem.name), patience)
+        read = partial(self.client.own_submissions, self.target.problem.name)
+        return [row.id for row in retried(read, patience, self.say)]
 
     def _is_unrecorded_upload(self, submission: Submission | None, history: list[Run]) -> bool:
         if not submission or submission.code != self.target.source.decode(errors="replace"):
@@ -153,16 +155,18 @@ class Delivery:
         answer = answer_of(submission)
         return not any(may_be_record_of(run, answer) for run in history)
 
-    def _retry(self, read: Callable[[], T], patience: float) -> T:
-        reason = None
-        for _ in _ticks(patience):
-            try:
-                return read()
-            except (NoAnswer, RateLimited) as error:
-                if reason is None:
-                    self.say(f"{error}; trying again")
-                reason = str(error)
-        raise Unfinished(f"{reason}. Run the same command to go on; it will not upload twice.")
+
+def retried(read: Callable[[], T], patience: float, say: Callable[[str], None]) -> T:
+    """Read from the server, and ride out an outage of `patience` seconds."""
+    reason = None
+    for _ in _ticks(patience):
+        try:
+            return read()
+        except (NoAnswer, RateLimited) as error:
+            if reason is None:
+                say(f"{error}; trying again")
+            reason = str(error)
+    raise Unfinished(f"{reason}. Run the same command to go on; it repeats nothing that is done.")
 
 
 def through_rate_limits(send: Callable[[], T], wait: bool, say: Callable[[str], None]) -> T:

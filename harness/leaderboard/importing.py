@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
@@ -48,29 +47,11 @@ def import_report(
         time = None
     if not answer.code:  # The time beside the server's code tells one submission from another.
         answer.time = answer.time or datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    recorded = record(workspace, answer, Origin(_name(answer, path), problem, target, time=time))
+    origin = Origin(uploaded_name(answer) or path.stem, problem, target, time=time)
+    recorded = record(workspace, answer, origin)
     if any(run.timed_cases and not run.score_ns for run in recorded.runs):
         answer.remarks.append("it lacks a time for some ranked case, so it has no score")
     return Imported(problem, recorded, answer.remarks)
-
-
-def import_reports(
-    paths: Iterable[Path],
-    workspace: Workspace,
-    problem: Problem | None = None,
-    target: Target | None = None,
-    time: datetime | None = None,
-) -> tuple[dict[Path, Imported], dict[Path, str]]:
-    """Record each report that can be read. Return those, and why each other one was refused."""
-    read, refused = {}, {}
-    for path in dict.fromkeys(paths):
-        try:
-            read[path] = import_report(path, workspace, problem, target, time)
-        except UsageError as error:
-            refused[path] = str(error)
-        except OSError as error:
-            refused[path] = f"{error.filename or path}: {error.strerror}."
-    return read, refused
 
 
 def _require_earned(answer: BoardAnswer, path: Path, target: Target) -> None:
@@ -87,10 +68,10 @@ def _require_earned(answer: BoardAnswer, path: Path, target: Target) -> None:
         )
 
 
-def _name(answer: BoardAnswer, path: Path) -> str:
-    """A name for the runs: the uploaded file's, or the report's if that is just `submission`."""
+def uploaded_name(answer: BoardAnswer) -> str | None:
+    """Return the uploaded file's name for its runs, unless that is just `submission`."""
     stem = PureWindowsPath(plain_text(answer.file_name or "")).stem
-    return path.stem if stem in ("", "submission") else stem
+    return None if stem in ("", "submission") else stem
 
 
 def _problem_of(

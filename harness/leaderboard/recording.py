@@ -69,7 +69,7 @@ def record(workspace: Workspace, answer: BoardAnswer, origin: Origin) -> Recorde
         earlier = _earlier_runs(ledger, answer)
         if not all(may_be_record_of(run, answer) for run in earlier.values()):
             # Each server counts its submissions from 1.
-            answer.identity += f" {_stamp(answer.time)}"
+            answer.identity += f" {stamp(answer.time)}"
             earlier = _earlier_runs(ledger, answer)
         if not answer.submission_id:
             # Files can share a date, and a report's stages are told from another's by their time.
@@ -99,7 +99,7 @@ def runs_of(workspace: Workspace, answer: BoardAnswer, origin: Origin) -> list[R
 def may_be_record_of(run: Run, answer: BoardAnswer) -> bool:
     """False if the run is known to be of another submission, such as another server's."""
     is_dated = _is_confirmed(run) and answer.code and answer.time
-    is_same_time = not is_dated or run.time == _stamp(answer.time)
+    is_same_time = not is_dated or run.time == stamp(answer.time)
     return run.submission_id == answer.submission_id and is_same_time
 
 
@@ -107,12 +107,13 @@ def _is_confirmed(run: Run) -> bool:
     return run.source_confirmed or run.command == "submit"
 
 
-def _stamp(time: datetime | None) -> str:
+def stamp(time: datetime | None) -> str:
+    """Return a time as the ledger stores it. None is now."""
     return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds")
 
 
 def _free_time(time: datetime | None, taken: set[bytes]) -> datetime | None:
-    while time and _stamp(time).encode() in taken:
+    while time and stamp(time).encode() in taken:
         time += timedelta(milliseconds=1)
     return time
 
@@ -175,7 +176,7 @@ def _file_of(
     """A run with the fields that all stages share, and the target that gives their policies."""
     untied = Run(
         command="import",
-        time=_stamp(answer.time),
+        time=stamp(answer.time),
         target=origin.name,
         problem=answer.board or "",
         device="",
@@ -191,7 +192,7 @@ def _file_of(
             base = replace(untied, sha256=content_hash(answer.code.encode()))
         base = replace(base, time=untied.time if answer.time else base.time, source_confirmed=True)
     if origin.time and not _is_confirmed(base):
-        base = replace(base, time=_stamp(origin.time))
+        base = replace(base, time=stamp(origin.time))
     if origin.server:
         base = replace(base, command="submit", server=origin.server)
     if target:

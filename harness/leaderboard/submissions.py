@@ -1,6 +1,7 @@
 """A submission as the server's JSON describes it. popcorn-cli prints a part of the same."""
 
 import math
+from dataclasses import replace
 from datetime import datetime
 from itertools import count, takewhile
 from typing import Any, cast
@@ -43,6 +44,15 @@ class BoardRun(BaseModel):
     """The evaluator's `key: value` lines. Only public test and benchmark runs have them."""
 
 
+class Listed(BaseModel):
+    id: int
+    submission_time: datetime
+
+
+class Owner(BaseModel, coerce_numbers_to_str=True):
+    user_id: str
+
+
 class Submission(BaseModel):
     id: int = Field(validation_alias=AliasChoices("id", "submission_id"))
     board: str = Field(validation_alias=AliasChoices("leaderboard_name", "leaderboard"))
@@ -62,6 +72,9 @@ def answer_of(
     if any(stage.secret or stage.mode == "leaderboard" for stage in stages):
         mode = "leaderboard"
     gpu = stages[0].gpu if stages else gpu
+    if submission.job and submission.job.status == "hacked":  # That can follow runs that passed.
+        error = _hacked(submission.job)
+        stages = [replace(x, verdict=Verdict.FAIL, errors=[error, *x.errors]) for x in stages]
     # popcorn-cli leaves out the job, and then only an empty list shows that something is missing.
     if mode and gpu and (submission.job or not stages):
         stages += missing_stages(stages, mode, gpu, submission.job or Job())
@@ -84,7 +97,7 @@ def missing_stages(stages: list[Stage], mode: BoardMode, gpu: str, job: Job) -> 
         return []
     reason = plain_text(job.error or "it gives no reason")
     if job.status == "hacked":
-        return [Stage(mode, gpu, Verdict.FAIL, errors=[f"marked as hacked: {reason}"])]
+        return [Stage(mode, gpu, Verdict.FAIL, errors=[_hacked(job)])]
     present = {stage.secret for stage in stages if stage.mode == mode}
     error = f"the board gave no result (job {plain_text(job.status or 'ended')}): {reason}"
     return [
@@ -92,6 +105,10 @@ def missing_stages(stages: list[Stage], mode: BoardMode, gpu: str, job: Job) -> 
         for secret in ((False, True) if mode == "leaderboard" else (False,))
         if secret not in present
     ]
+
+
+def _hacked(job: Job) -> str:
+    return f"marked as hacked: {plain_text(job.error or 'it gives no reason')}"
 
 
 def _stage(run: BoardRun) -> Stage:

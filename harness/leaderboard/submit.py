@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from harness.errors import UsageError
+from harness.cases import format_spec, shape_of
+from harness.errors import UsageError, shortlist
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
-from harness.findings import Verdict, worst
+from harness.findings import Finding, Verdict, worst
 from harness.leaderboard.answer import BoardMode, is_same_code
 from harness.leaderboard.client import Client, RequestRefused
 from harness.leaderboard.delivery import CONNECT_PATIENCE_S, Delivery, Unfinished
@@ -21,6 +22,7 @@ from harness.leaderboard.recording import Origin, record, runs_of
 from harness.leaderboard.submissions import Job, Submission, answer_of
 from harness.preflight.size import too_large
 from harness.preflight.upload import check_upload
+from harness.results.checked import unchecked_ranked_cases
 from harness.results.failures import FAULTS, describe_failure
 from harness.results.ledger import Run
 from harness.results.same_code import remember_launches
@@ -32,13 +34,21 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class SubmitResult:
+class Outcome:
     status: Literal["finished", "already-known", "held-back", "refused", "unfinished"]
     verdict: Verdict
     message: str
     runs: list[Run] = field(default_factory=list)
     check: Evaluation | None = None
     profile: Profile | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those of the check before the upload, each once."""
+        if not self.check:
+            return []
+        of_cases = [finding for case in self.check.cases for finding in case.findings]
+        return list(dict.fromkeys(self.check.findings + of_cases))
 
 
 def require_uploadable(target: Target) -> None:
@@ -58,7 +68,7 @@ class Submitter:
     force: bool = False
     wait: bool = False
 
-    def submit(self, target: Target) -> SubmitResult:
+    def submit(self, target: Target) -> Outcome:
         require_uploadable(target)
         if not self.force and (excess := too_large(target)):
             return _held_back_by_check(Verdict.FAIL, Evaluation(None, [excess], []))
@@ -72,7 +82,7 @@ class Submitter:
             except (RequestRefused, Unfinished) as error:
                 return _stopped_by(error)
 
-    def _resume(self, delivery: Delivery) -> SubmitResult | None:
+    def _resume(self, delivery: Delivery) -> Outcome | None:
         """Finish an earlier command's upload, if there is one and the server still works on it."""
         if not delivery.note.read():
             return None
@@ -90,7 +100,7 @@ class Submitter:
         delivery.note.remove()
         return None
 
-    def _upload(self, delivery: Delivery) -> SubmitResult:
+    def _upload(self, delivery: Delivery) -> Outcome:
         target = delivery.target
         history = self._history(target)
         evaluation, caveat = None, ""
@@ -104,6 +114,15 @@ class Submitter:
             if verdict == Verdict.UNCHECKED:
                 self.say("uploading it unchecked: this machine could not check all of it")
                 caveat = " It was uploaded unchecked."
+        unseen = unchecked_ranked_cases(target.problem, history)
+        unseen = unseen if self.mode == "leaderboard" else []
+        if unseen:
+            self.say(
+                "warning: no run of this source has checked its result on the ranked "
+                f"({shortlist(list(map(format_spec, map(shape_of, unseen))), '), (')}). "
+                "The board will be the first to."
+            )
+            caveat += " Its ranked cases had not all been checked before."
         number = delivery.send(history, self.wait)
         self.say(
             f"uploaded as submission {number}, for the {target.gpu}."
@@ -121,18 +140,18 @@ class Submitter:
             self.say(f"lines of the ledger skipped: {len(ledger.skipped)}, as {ledger.skipped[0]}")
         return runs
 
-    def _known(self, delivery: Delivery, history: list[Run]) -> SubmitResult | None:
+    def _known(self, delivery: Delivery, history: list[Run]) -> Outcome | None:
         target = delivery.target
         if failure := failure_for_board(history, target.problem, self.client.host):
             message = f"not uploaded: {describe_failure(failure)}. --force uploads it."
-            return SubmitResult("held-back", failure.verdict, message)
+            return Outcome("held-back", failure.verdict, message)
         for runs in _passes(history, self.mode, target.gpu):
             if self._is_on_server(delivery, runs[0].submission_id):
                 message = (
                     f"not uploaded: this source already has a {self.mode} result, from "
                     f"{runs[0].time[:10]}. --force uploads it again."
                 )
-                return SubmitResult("already-known", Verdict.PASS, message, runs)
+                return Outcome("already-known", Verdict.PASS, message, runs)
             self.say(
                 f"the result of {runs[0].time[:10]} is not on this server under your identity, "
                 "so it does not count"
@@ -150,14 +169,14 @@ class Submitter:
             for submission in filter(None, found)
         )
 
-    def _finish(self, delivery: Delivery, number: int) -> SubmitResult:
+    def _finish(self, delivery: Delivery, number: int) -> Outcome:
         runs = self._record(delivery, delivery.result(number))
         verdict = worst(run.verdict for run in runs)
         if verdict == Verdict.UNCHECKED:
             message = f"submission {number} ended without a result. The same command uploads anew."
-            return SubmitResult("finished", Verdict.FAIL, message, runs)
+            return Outcome("finished", Verdict.FAIL, message, runs)
         word = "passed" if verdict == Verdict.PASS else "failed"
-        return SubmitResult("finished", verdict, f"submission {number} {word}.", runs)
+        return Outcome("finished", verdict, f"submission {number} {word}.", runs)
 
     def _record(self, delivery: Delivery, submission: Submission) -> list[Run]:
         target = delivery.target
@@ -187,13 +206,13 @@ class Profiler:
     force: bool = False
     wait: bool = False
 
-    def submit(self, target: Target) -> SubmitResult:
+    def submit(self, target: Target) -> Outcome:
         require_uploadable(target)
         evaluation = None
         if not self.force:
             if saved := saved_profile(target, self.client):
                 message = f"not uploaded: its profile is in {saved.folder}. --force gets a new one."
-                return SubmitResult("already-known", Verdict.PASS, message, profile=saved)
+                return Outcome("already-known", Verdict.PASS, message, profile=saved)
             evaluation = _checked(target)
             if (verdict := verdict_for_board(evaluation, target.problem)) in FAULTS:
                 return _held_back_by_check(verdict, evaluation)
@@ -203,13 +222,13 @@ class Profiler:
             return _stopped_by(error)
         done = sum(not case.error for case in profile.cases)
         message = f"the board profiled {done} of {len(profile.cases)} cases, and checked no result."
-        return SubmitResult("finished", profile.verdict, message, [], evaluation, profile)
+        return Outcome("finished", profile.verdict, message, [], evaluation, profile)
 
 
-def _stopped_by(error: RequestRefused | Unfinished) -> SubmitResult:
+def _stopped_by(error: RequestRefused | Unfinished) -> Outcome:
     if isinstance(error, RequestRefused):
-        return SubmitResult("refused", Verdict.FAIL, f"the server refused it: {error}")
-    return SubmitResult("unfinished", Verdict.UNCHECKED, str(error))
+        return Outcome("refused", Verdict.FAIL, f"the server refused it: {error}")
+    return Outcome("unfinished", Verdict.UNCHECKED, str(error))
 
 
 def _checked(target: Target) -> Evaluation:
@@ -221,9 +240,9 @@ def _checked(target: Target) -> Evaluation:
         return Evaluation(None, [*check_upload(target), trouble], [])
 
 
-def _held_back_by_check(verdict: Verdict, evaluation: Evaluation) -> SubmitResult:
+def _held_back_by_check(verdict: Verdict, evaluation: Evaluation) -> Outcome:
     message = "not uploaded: `kettle check` finds a fault. --force uploads it."
-    return SubmitResult("held-back", verdict, message, check=evaluation)
+    return Outcome("held-back", verdict, message, check=evaluation)
 
 
 def _passes(runs: list[Run], mode: BoardMode, gpu: str) -> Iterator[list[Run]]:

@@ -23,7 +23,7 @@ _STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#8b949e",
     "date.converter": "concise",
 }
-_BLUE, _GREY, _RED = "#0b62c4", "#8b949e", "#c62828"
+_BLUE, _GREY, _RED, _GOLD = "#0b62c4", "#8b949e", "#c62828", "#9a6700"
 _MOST_VECTOR_POINTS = 2000
 _LINEAR_WITHIN = 0.02
 """The score axis is about linear this close to the lowest score, and logarithmic beyond."""
@@ -44,7 +44,11 @@ def score_chart(series: Series) -> str:
 def draw(series: Series) -> Figure:
     figure = Figure(figsize=(11, 3), layout="constrained")
     axes, points = figure.subplots(), series.points
-    across, heights = _place_in_time(axes, points), _place_by_score(axes, points)
+    rivals = [one for one in series.rivals.scores if one.score_ns > 0] if series.rivals else []
+    across = _place_in_time(axes, points)
+    lowest = min(points, key=lambda point: (not point.counts, point.score_ns)).score_ns
+    scores = [point.score_ns for point in points] + [rival.score_ns for rival in rivals]
+    heights = _place_by_score(axes, scores, lowest)
     counted = [index for index, point in enumerate(points) if point.counts]
     failed = [index for index, point in enumerate(points) if not point.counts]
     for shown, marker, colour, label in (
@@ -74,6 +78,9 @@ def draw(series: Series) -> Figure:
             color=_BLUE,
             label=f"lowest so far:\n{name}",
         )
+    for rival, height, style in zip(rivals, heights[len(points) :], ("--", ":"), strict=False):
+        label = f"place {rival.place}: {rival.score_ns / 1000:,.2f} µs"
+        axes.axhline(height, color=_GOLD, linestyle=style, label=label)
     axes.grid(axis="y", color="#e6e9ed")
     figure.legend(loc="outside right upper", frameon=False)
     return figure
@@ -97,23 +104,28 @@ def _place_in_time(axes: Axes, points: list[Point]) -> list[float]:
     return list(range(1, len(points) + 1))
 
 
-def _place_by_score(axes: Axes, points: list[Point]) -> list[float]:
-    """Set up the vertical axis, on which a gain of 1% shows beside a run ten times as slow."""
+def _place_by_score(axes: Axes, scores: list[float], lowest: float) -> list[float]:
+    """Set up the vertical axis, on which a gain of 1% shows beside a run ten times as slow.
+
+    `lowest` is the user's best. Rivals and failed runs may lie below it.
+    """
 
     def height(share: float) -> float:
-        return math.log1p(share / _LINEAR_WITHIN)
+        return math.log1p(share / _LINEAR_WITHIN) if share >= 0 else -height(1 / (1 + share) - 1)
 
-    lowest = min(point.score_ns for point in points)
-    heights = [height(point.score_ns / lowest - 1) for point in points]
-    top = max(*heights, height(_LINEAR_WITHIN))
+    heights = [height(score / lowest - 1) for score in scores]
+    bottom, top = min(heights), max(*heights, height(_LINEAR_WITHIN))
     ticks = [0.0]
     for share in _TICKS:
-        if height(ticks[-1]) + top / _MOST_TICKS <= height(share) <= top:
+        if height(ticks[-1]) + (top - bottom) / _MOST_TICKS <= height(share) <= top:
             ticks.append(share)
+    if -bottom > (top - bottom) / _MOST_TICKS:
+        ticks.insert(0, min(scores) / lowest - 1)
     labels = [
-        f"{lowest * (1 + share) / 1000:,.2f}" + (f" (+{share:,.0%})" if share else "")
+        f"{lowest * (1 + share) / 1000:,.2f}" + (f" ({share:+,.0%})" if share else "")
         for share in ticks
     ]
     axes.set_yticks(list(map(height, ticks)), labels)
-    axes.set(ylim=(-0.06 * top, 1.06 * top), ylabel="score (µs)")
+    margin = 0.06 * (top - bottom)
+    axes.set(ylim=(bottom - margin, top + margin), ylabel="score (µs)")
     return heights

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,9 @@ from harness.cases import format_spec
 from harness.errors import UsageError
 from harness.findings import Verdict, worst
 from harness.report.chart import score_chart
-from harness.report.series import Details, build_series
+from harness.report.series import Details, Series, build_series
 from harness.results.ledger import Run, Summary
+from harness.results.rivals import saved_rivals
 from harness.results.store import Ledger, source_path
 from harness.variants.loading import Loader, variant_files
 from harness.workspace import Workspace
@@ -44,7 +45,7 @@ def render_page(workspace: Workspace, ledger: Ledger, path: Path) -> tuple[str, 
     def details(summaries: list[Summary]) -> Iterable[Run]:
         return ledger.load((by_id[summary.id] for summary in summaries), samples=False)
 
-    all_series = build_series(runs, details)
+    all_series = [_with_rivals(series, workspace) for series in build_series(runs, details)]
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -67,6 +68,12 @@ def render_page(workspace: Workspace, ledger: Ledger, path: Path) -> tuple[str, 
         now=datetime.now(UTC),
     )
     return page, run_count
+
+
+def _with_rivals(series: Series, workspace: Workspace) -> Series:
+    if series.mode == "local":  # Another machine's times say nothing about a place on the board.
+        return series
+    return replace(series, rivals=saved_rivals(workspace, series.problem, series.device))
 
 
 def _workspace_lineages(workspace: Workspace) -> Iterator[Lineage]:

@@ -1,4 +1,4 @@
-"""Group runs into series whose times can be compared: one problem, one device, one mode."""
+"""Group runs into series whose times can be compared: of one problem, device, mode and timer."""
 
 import heapq
 import math
@@ -17,6 +17,7 @@ from harness.problems.base import Problem
 from harness.report.floors import Floor, floor_of
 from harness.results.failures import FAULTS, Failures, describe_failure
 from harness.results.ledger import Run, Summary
+from harness.results.rivals import Rivals
 from harness.workspace import Workspace
 
 MOST_ROWS = 200
@@ -54,6 +55,7 @@ class Series:
     problem: str
     device: str
     mode: str
+    timer: str | None
     shapes: list[Case]
     rows: list[Row]
     """One row for each of the best sources, best first."""
@@ -61,6 +63,7 @@ class Series:
     points: list[Point]
     floor: Floor | None
     floor_score_ns: float | None
+    rivals: Rivals | None = None
 
     @property
     def best(self) -> Row | None:
@@ -92,7 +95,7 @@ def build_series(runs: Iterable[Summary], details: Details = _as_they_are) -> li
     so `details` is asked only for those of failures and of the rows that are shown.
     Secret runs can disqualify a source, but their times never show.
     """
-    groups: dict[tuple[str, str, str], list[Summary]] = defaultdict(list)
+    groups: dict[tuple[str, str, str, str], list[Summary]] = defaultdict(list)
     failures: dict[tuple[str, str], dict[str, Failures]] = defaultdict(dict)
     lost = set()
     for run in runs:
@@ -105,9 +108,9 @@ def build_series(runs: Iterable[Summary], details: Details = _as_they_are) -> li
         if run.verdict == Verdict.UNCHECKED:
             lost.add((source, run.time, run.mode))
         elif not run.secret:
-            groups[run.problem, run.device, run.mode].append(run)
+            groups[run.problem, run.device, run.mode, run.timer or ""].append(run)
     all_series = []
-    for (problem, device, mode), group in sorted(groups.items()):
+    for (problem, device, mode, _), group in sorted(groups.items()):
         # The board ranks no submission whose secret job it lost.
         if kept := [run for run in group if (_source(run), run.time, mode) not in lost]:
             all_series.append(_series(kept, failures[problem, device], details))
@@ -145,6 +148,7 @@ def _series(runs: list[Summary], failing: dict[str, Failures], details: Details)
         problem=last.problem,
         device=last.device,
         mode=last.mode,
+        timer=last.timer,
         shapes=shapes,
         rows=[
             _row(by_source[source], [means.get(column) for column in columns], failing.get(source))

@@ -7,7 +7,7 @@ from collections import deque
 from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from harness.cases import format_spec
 from harness.problems import find_problem
@@ -93,6 +93,10 @@ class FakeBoard(ThreadingHTTPServer):
         """By submission, how long ago its job's heartbeat stopped. Such a job never ends."""
         self.identities = [IDENTITY]
         self.deleted = set()
+        self.rankings = {}
+        """By board and GPU, each user's id and best score in µs."""
+        self.boards = []
+        self.anonymous_paths = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def accept(self, board, mode, file_name, code, owner=IDENTITY):
@@ -111,6 +115,28 @@ class FakeBoard(ThreadingHTTPServer):
             }
         )
         return self.submissions[-1]["id"]
+
+    def public(self, route, name=None, gpu=None):
+        if route == "leaderboards":
+            return 200, self.boards
+        if name not in self.rankings:
+            return 500, {"detail": f"Error fetching GPU data: Leaderboard `{name}` does not exist."}
+        if route == "gpus":
+            return 200, list(self.rankings[name])
+        scores = self.rankings[name][gpu]
+        rows = [
+            {
+                "submission_id": number,
+                "rank": 1 + sum(other < score for other in scores.values()),
+                "submission_name": "theirs.py",
+                "submission_time": "2026-03-10T08:00:00Z",
+                "submission_score": score / 1e6,
+                "user_id": user,
+                "user_name": f"user{user}",
+            }
+            for number, (user, score) in enumerate(scores.items())
+        ]
+        return 200, sorted(rows, key=lambda row: row["rank"])
 
     def details(self, submission):
         submission["polls"] += 1
@@ -189,14 +215,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         board = self.server
-        if not self.is_authorised():
+        path, query = urlsplit(self.path).path, dict(parse_qsl(urlsplit(self.path).query))
+        if not path.startswith("/user/") and "X-Popcorn-Cli-Id" not in self.headers:
+            board.anonymous_paths.append(path)
+        elif not self.is_authorised():
             return None
-        path = urlsplit(self.path).path
+        if not path.startswith("/user/"):
+            return self.answer(*board.public(*path.split("/")[1:]))
         kept = [row for row in board.submissions if row["id"] not in board.deleted]
         if path == "/user/submissions":
             shown = ("id", "leaderboard_name", "file_name", "submission_time")
             own = [row for row in kept if row["owner"] == self.identity]
+            own = [x for x in own if query.get("leaderboard") in (None, x["leaderboard_name"])]
             rows = [{key: row[key] for key in shown} for row in reversed(own)]
+            rows = rows[int(query.get("offset", 0)) :][: min(int(query["limit"]), 100)]
             if board.late:
                 board.accept(*board.late)
                 board.late = None

@@ -3,7 +3,6 @@ import errno
 import json
 import random
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -37,45 +36,9 @@ from tests.paths import DATA
 SOURCE = "#!POPCORN leaderboard amd-mxfp4-mm\r\n# é\r\ndef custom_kernel(data): ...\r\n".encode()
 
 
-class Clock:
-    """Sleeping only moves the time on."""
-
-    def __init__(self):
-        self.slept = []
-        self.interrupt = False
-
-    def time(self):
-        return time.time() + sum(self.slept)
-
-    monotonic = time
-
-    def sleep(self, seconds):
-        if self.interrupt:
-            self.interrupt = False
-            raise KeyboardInterrupt
-        self.slept.append(seconds)
-
-
 @pytest.fixture(autouse=True)
-def board(tmp_path, monkeypatch):
-    """No test here can reach another server, or read the user's identity."""
-    server = FakeBoard()
-    (tmp_path / "home").mkdir()
-    (tmp_path / "home/.popcorn.yaml").write_text(f"cli_id: {IDENTITY}\n")
-    (tmp_path / "mine.py").write_bytes(SOURCE)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("POPCORN_API_URL", server.url)
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.chdir(tmp_path)
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    monkeypatch.setattr(delivery, "time", fake := Clock())
-    return fake
+def mine(board, clock):
+    Path("mine.py").write_bytes(SOURCE)
 
 
 @pytest.fixture(autouse=True)
@@ -598,3 +561,16 @@ def test_a_profile_waits_out_a_rate_limit_and_is_held_back_only_by_the_check(
     assert (send("profile").status, len(board.requests)) == (1, 1)
     check_findings.clear()
     assert (send("profile", "--wait").status, clock.slept) == (0, [91])
+
+
+def test_a_ranked_upload_says_when_no_run_has_checked_a_ranked_case(send):
+    local_run(Verdict.PASS, GEMM.tests + GEMM.benchmarks[:-1])
+    result = send("leaderboard")
+    assert "its result on the ranked (m: 256; n: 3072; k: 1536)" in result.stderr
+    assert "had not all been checked" in result.stdout
+    assert "ranked (" not in send("leaderboard", "--force").stderr
+
+
+def test_a_refusal_with_the_status_500_is_no_lost_answer(board, send):
+    board.profile_answers.append((500, {"detail": "Leaderboard `x` does not exist."}))
+    assert send("profile", "--json").json["submissions"][0]["status"] == "refused"

@@ -1,25 +1,26 @@
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from harness.cli.board_runs import print_runs, run_as_json
+from harness.api.importing import HistoryImport, import_history, import_reports
+from harness.cli.board_runs import print_runs
 from harness.cli.options import JsonOption
 from harness.cli.output import Cell, microseconds, print_json, print_table, stderr, stdout, styled
-from harness.errors import UsageError
+from harness.errors import UsageError, shortlist
 from harness.findings import Verdict
-from harness.leaderboard.importing import Imported, import_report, import_reports
-from harness.problems import find_problem
-from harness.targets import resolve_target
-from harness.workspace import Workspace
+from harness.leaderboard.importing import Imported
 
 
 def command(
     files: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE...", help="Saved output of popcorn-cli, text or JSON."),
-    ],
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Saved output of popcorn-cli, text or JSON."),
+    ] = None,
+    from_server: Annotated[
+        bool,
+        typer.Option("--from-server", help="Fetch all your past submissions, with their code."),
+    ] = False,
     target: Annotated[
         str | None,
         typer.Option(
@@ -30,7 +31,10 @@ def command(
     ] = None,
     problem: Annotated[
         str | None,
-        typer.Option(help="A board's name or a problem folder, if a report does not tell."),
+        typer.Option(
+            help="A board's name or a problem folder, if a report does not tell. "
+            "With --from-server, only that board."
+        ),
     ] = None,
     time: Annotated[
         str | None,
@@ -42,49 +46,38 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Record saved leaderboard reports."""
-    workspace, when = Workspace(), None if time is None else _parsed(time)
-    board = find_problem(problem) if problem else None
-    earner = resolve_target(target, workspace, problem) if target else None
-    if len(files) == 1:
-        imported = import_report(files[0], workspace, board, earner, when)
-        if as_json:
-            print_json(_as_json(imported))
-        else:
-            _print_one(files[0], imported)
-        return
-    read, refused = import_reports(files, workspace, board, earner, when)
+    """Record saved leaderboard reports, or your whole history from the server."""
+    if from_server:
+        if files or target or time:
+            raise UsageError("--from-server takes no file, --target or --time.")
+        fetched = import_history(problem=problem, progress=stderr.print)
+        print_json(fetched.to_json()) if as_json else _print_fetched(fetched)
+        raise typer.Exit(fetched.exit_status)
+    result = import_reports(*files or (), target=target, problem=problem, time=time)
     if as_json:
-        reports = [{"file": str(file), **_as_json(one)} for file, one in read.items()]
-        errors = [{"file": str(file), "error": error} for file, error in refused.items()]
-        print_json({"reports": reports, "refused": errors})
+        print_json(result.to_json())
+    elif result.is_of_one_file:
+        _print_one(*next(iter(result.read.items())))
     else:
-        _print_many(read)
-    for error in refused.values():
+        _print_many(result.read)
+    for error in result.refused.values():
         stderr.print(f"error: {error}")
-    raise typer.Exit(2 if refused else 0)
+    raise typer.Exit(result.exit_status)
 
 
-def _parsed(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text.strip())
-        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"cannot read the time '{text}'. Write it as 2026-03-20 or \"2026-03-20 16:29\"."
-        ) from None
-
-
-def _as_json(imported: Imported) -> dict[str, Any]:
-    recorded = imported.recorded
-    return {
-        "problem": recorded.runs[0].problem if recorded.runs else None,
-        "added": recorded.added,
-        "reassigned": recorded.reassigned,
-        "updated": recorded.updated,
-        "remarks": imported.remarks,
-        "runs": [run_as_json(run, imported.problem) for run in recorded.runs],
-    }
+def _print_fetched(fetched: HistoryImport) -> None:
+    stdout.print(
+        f"Submissions on the server: {fetched.listed}. Imported: {len(fetched.imported)}. "
+        f"Already recorded: {fetched.known}."
+    )
+    if fetched.running:
+        stdout.print(f"Still running, so left out: {shortlist(list(map(str, fetched.running)))}.")
+    if fetched.obstacle:
+        stderr.print(f"error: {fetched.obstacle}")
+    elif fetched.imported:
+        stdout.print(
+            "`kettle history` lists them, and `kettle history RUN --source` gives the code."
+        )
 
 
 def _print_one(file: Path, imported: Imported) -> None:
