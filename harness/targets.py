@@ -91,7 +91,7 @@ def variant_target(variant: Variant, workspace: Workspace) -> Target:
 
 
 def origins_of(variant: Variant, workspace: Workspace) -> tuple[Place | None, ...]:
-    return tuple(where and where.place for where in line_origins(variant, workspace))
+    return tuple(where.place if where else None for where in line_origins(variant, workspace))
 
 
 def gpu_of(text: str, problem: Problem, path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A new workspace: a Makefile, the starter variants, their schema and an example problem."""
+"""A new workspace: a Makefile, AGENTS.md, the starter variants and an example problem."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ def create_workspace(workspace: Workspace) -> dict[Path, bool]:
     for folder in (workspace.root, workspace.variants):
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder} is a file, but the workspace needs it to be a folder.")
-    originals = {workspace.root / "Makefile": Path(__file__).with_name("Makefile")}
+    originals = {workspace.root / x: Path(__file__).with_name(x) for x in ("Makefile", "AGENTS.md")}
     for original in sorted((BUNDLED / "variants").iterdir()):
         if original.suffix in (".yaml", ".json"):
             originals[workspace.variants / original.name] = original

@@ -1,12 +1,13 @@
-"""A first variant for a board: a tuned starter from `boards/` here, or else the board's reference.
+"""A first variant for a board: a tuned starter, a CUDA file, or the board's template or reference.
 
 To ship a tuned starter, add `boards/BOARD.yaml`: a variant without `problem`, `gpu` and `template`.
-Its template, if it has one, is `boards/BOARD.py.j2`. It may extend a bundled variant.
+Its template, if it has one, is `boards/BOARD.py.j2`, which may embed `boards/BOARD.cu` as
+`src/BOARD.cu`. It may extend a bundled variant.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -14,11 +15,16 @@ import yaml
 from harness.errors import UsageError
 from harness.files import write_new_file
 from harness.findings import Severity
+from harness.forms import Form
+from harness.inlining.lines import read_lines, text_of
 from harness.preflight.upload import check_file
 from harness.problems import reference_to
 from harness.problems.base import Problem
 from harness.problems.folder import FolderProblem
+from harness.problems.folder_files import read_task
 from harness.problems.reference_source import ReferenceSource
+from harness.starter.clangd import clangd_settings
+from harness.starter.cuda_start import cuda_files
 from harness.variants import Variant, load_variant
 from harness.variants.loading import SUFFIXES
 from harness.variants.model import SCHEMA_FILE
@@ -31,7 +37,7 @@ _NAME = re.compile(r"\w[\w.-]{0,99}")
 _JINJA = re.compile(r"{[{%#]")
 _TEMPLATE_HINT = """\
 {# Put your kernel in place of this one. A knob that the variant declares is {{ its_name }} here.
-   Code with braces of its own, such as C++, goes between {% raw %} and {% endraw %}. #}
+   C++ goes in a file of its own, whose text {{ embed("src/kernel.cu") }} gives. #}
 """
 _KNOBS_HINT = """\
 # Knobs for the template, each with the values that `kettle tune` tries:
@@ -40,30 +46,101 @@ _KNOBS_HINT = """\
 """
 
 
+_CUDA_KNOBS = "knobs:\n  threads: {default: 256, range: [128, 256, 512, 1024]}\n"
+
+
 @dataclass(frozen=True)
 class NewVariant:
     variant: Variant
     files: list[Path]
     """What was written, the rendered submission last."""
-    is_tuned: bool
+    origin: str
+    """What it starts from, in words."""
+    editable: Path
+    """Where the user's changes go."""
+
+
+@dataclass(frozen=True)
+class _Start:
+    origin: str
+    settings: str
+    template: str | None
+    sources: dict[str, str] = field(default_factory=dict)
+    """By their paths from the workspace. The first is the one to change."""
 
 
 def create_variant(
-    problem: Problem, workspace: Workspace, name: str | None = None, gpu: str | None = None
+    problem: Problem,
+    workspace: Workspace,
+    name: str | None = None,
+    gpu: str | None = None,
+    lang: str | None = None,
+    from_board: bool = False,
+    forms: Callable[[], tuple[Form, Form]] | None = None,
 ) -> NewVariant:
-    """Write a variant, its template and its submission, or nothing. No file is overwritten."""
+    """Write a variant, its sources and its submission, or nothing. No file is overwritten.
+
+    `forms` gives those of the first case's inputs and output, which a start in CUDA needs.
+    """
     name = re.sub(r"[^\w.-]+", "-", problem.name) if name is None else name
+    gpu = gpu or problem.gpus[0]
     require_free_name(name, problem, workspace)
-    tuned = TUNED_STARTERS / f"{problem.name}.yaml"
-    if tuned.is_file():
-        settings, tuned_template = tuned.read_text("utf-8"), tuned.with_suffix(".py.j2")
-        template = tuned_template.read_text("utf-8") if tuned_template.is_file() else None
+    tuned = _tuned_start(problem, name)
+    if from_board or (lang or "cuda").lower() != "cuda":
+        start = _boards_start(problem, name, lang or "python")
+    elif lang and not (tuned and tuned.sources):
+        assert forms
+        start = _cuda_start(problem, name, forms)
     else:
-        settings, template = _KNOBS_HINT, _reference_template(problem)
-    written = write_new_variant(
-        problem, workspace, name, gpu or problem.gpus[0], settings, template
+        start = tuned or _Start("the board's reference", _KNOBS_HINT, _reference_template(problem))
+    sources = {workspace.root / path: text for path, text in start.sources.items()}
+    for path in sources:
+        if path.exists():
+            raise UsageError(f"{path} already exists. Choose another name with --name.")
+    for settings in {path.with_name(".clangd") for path in sources if path.suffix == ".cu"}:
+        sources |= {} if settings.exists() else {settings: clangd_settings(gpu)}
+    variant, files = write_new_variant(
+        problem, workspace, name, gpu, start.settings, start.template, sources=sources
     )
-    return NewVariant(*written, tuned.is_file())
+    editable = next(iter(sources), variant.template.path if variant.template else variant.path)
+    return NewVariant(variant, files, start.origin, editable)
+
+
+def _tuned_start(problem: Problem, name: str) -> _Start | None:
+    paths = (TUNED_STARTERS / f"{problem.name}{suffix}" for suffix in (".yaml", ".py.j2", ".cu"))
+    settings, template, cuda = (x.read_text("utf-8") if x.is_file() else None for x in paths)
+    if settings is None:
+        return None
+    template = template and template.replace(f"src/{problem.name}.cu", f"src/{name}.cu")
+    return _Start("Kettle's starter", settings, template, {f"src/{name}.cu": cuda} if cuda else {})
+
+
+def _cuda_start(problem: Problem, name: str, forms: Callable[[], tuple[Form, Form]]) -> _Start:
+    source = reference_of(problem).as_submission() if isinstance(problem, FolderProblem) else None
+    if not source:
+        raise UsageError(f"{problem.name} has no `ref_kernel` to start a CUDA file from.")
+    reference = re.sub(r"\bcustom_kernel\b", "ref_kernel", source)
+    paths = f"src/{name}.cu", f"src/{name}_reference.py"
+    template, kernel = cuda_files(problem.name, name, reference, forms(), paths)
+    sources = dict(zip(paths, (kernel, reference), strict=True))
+    return _Start("a kernel that copies the reference's result", _CUDA_KNOBS, template, sources)
+
+
+def _boards_start(problem: Problem, name: str, lang: str) -> _Start:
+    offered = read_task(problem.folder).templates if isinstance(problem, FolderProblem) else None
+    files = (
+        {str(key).lower(): str(x) for key, x in offered.items()} if type(offered) is dict else {}
+    )
+    if not isinstance(problem, FolderProblem) or lang.lower() not in files:
+        others = f"It has one for: {', '.join(sorted(files))}. " if files else ""
+        raise UsageError(
+            f"{problem.name} has no template for '{lang}'. {others}"
+            "`--lang cuda`, or no option, starts from Kettle's own."
+        )
+    lines = read_lines(problem.folder / files[lang.lower()])
+    text = text_of(line for line in lines if not line.text.startswith("#!POPCORN")).lstrip("\n")
+    path = f"src/{name}.py"
+    return _Start("the board's template", _KNOBS_HINT, f'{{{{ embed("{path}") }}}}\n', {path: text})
 
 
 def write_new_variant(
@@ -74,6 +151,7 @@ def write_new_variant(
     settings: str,
     template: str | None,
     accept: Callable[[Variant], None] = lambda variant: None,
+    sources: Mapping[Path, str] | None = None,
 ) -> tuple[Variant, list[Path]]:
     """Write a variant with this YAML and template, and render it. Return it and the new files.
 
@@ -81,6 +159,7 @@ def write_new_variant(
     """
     head = {"problem": reference_to(problem, workspace.variants, workspace), "gpu": gpu}
     path, contents = workspace.variants / f"{name}.yaml", _bundled_files(settings, workspace)
+    contents |= sources or {}
     if template:
         head["template"] = f"{name}.py.j2"
         contents[workspace.templates / head["template"]] = template

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.api import listing
 from harness.database_urls import refuse_database_urls
 from harness.evaluate.records import Machine
-from harness.problems import listing
 from tests.checkouts import as_repository, make_checkout
 from tests.in_process import run_command
 
@@ -24,16 +24,18 @@ def kettle(tmp_path, monkeypatch, capsys):
 
 
 def test_boards_are_listed_with_what_this_machine_can_check(kettle, monkeypatch):
-    monkeypatch.setattr(listing.Session, "machine", Machine("nvidia", "NVIDIA B200", 1, {}))
+    monkeypatch.setattr(
+        listing, "local_machine", lambda problem: Machine("nvidia", "NVIDIA B200", 1, {})
+    )
     lines = [" ".join(line.split()) for line in kettle("boards").stdout.splitlines()]
     opening = lines.index("open board GPUs deadline checked here")
-    assert "norm NVIDIA 2020-01-02 results, times" in lines[:opening]
+    assert "norm NVIDIA 2020-01-02 7:59 results, times" in lines[:opening]
     assert lines[opening + 2] == "norm_v2 L4 A100 2100-12-31 results"
     assert kettle("boards", "--json").json["boards"][-1]["is_open"]
 
 
 def test_a_board_whose_reference_lacks_a_library_is_not_called_checked(kettle, monkeypatch):
-    monkeypatch.setattr(listing.Session, "machine", Machine("cpu", "CPU", 0, {}))
+    monkeypatch.setattr(listing, "local_machine", lambda problem: Machine("cpu", "CPU", 0, {}))
     Path("../theirs/problems/practice/norm_py/reference.py").write_text("import task, absent.part")
     board = kettle("boards", "--json").json["boards"][-1]
     assert board["checks"] == "upload rules"

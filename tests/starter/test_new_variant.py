@@ -103,6 +103,19 @@ def test_a_tuned_starter_comes_before_the_reference(folder, tmp_path, monkeypatc
     assert new(name="quick").files[-1].read_text().endswith("\nBLOCK = 64\n")
 
 
+def test_a_start_from_the_boards_template_is_a_python_file(folder):
+    with pytest.raises(UsageError, match="no template for 'python'"):
+        new(from_board=True)
+    (folder / "start.py").write_text("#!POPCORN leaderboard old\n\nTEXT = '{{ 1 }}'\n")
+    with (folder / "task.yml").open("a") as task:
+        task.write("templates: {Python: start.py}\n")
+    made = new(from_board=True)
+    assert made.editable == Path("src/norm_v2.py")
+    assert made.files[-1].read_text().endswith("this file.\n\nTEXT = '{{ 1 }}'\n")
+    with pytest.raises(UsageError, match=r"no template for 'hip'\. It has one for: python"):
+        new(name="other", lang="hip")
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
