@@ -39,6 +39,36 @@ class LocalImport:
     """The libraries that it imports beside them."""
 
 
+@dataclass
+class Program:
+    """Modules, and the statements by which they import each other."""
+
+    imports: dict[Module, list[LocalImport]] = field(default_factory=dict)
+    by_path: dict[Path, Module] = field(default_factory=dict)
+    """By the real paths of their files."""
+
+    def bound_by_imports(self, module: Module) -> dict[str, Symbol | Namespace]:
+        return {name: to for one in self.imports[module] for name, to in one.binds.items()}
+
+    def attribute(
+        self, space: Namespace, name: str, where: Location, unfinished: Sequence[Module] = ()
+    ) -> Symbol | Namespace:
+        """Return what `space.name` is, while the `unfinished` modules are still being imported."""
+        file = _file_of(space.path)
+        module = self.by_path.get(file.resolve()) if file else None
+        imported = self.bound_by_imports(module) if module else {}
+        if isinstance(inner := imported.get(name), Namespace):
+            return inner
+        is_submodule = _exists(space.path / name)
+        is_bound = module and (name in module.bindings or name in imported)
+        if module and is_bound and not (is_submodule and module in unfinished):
+            return Symbol(module, name)
+        if is_submodule:
+            return Namespace(space.path / name)
+        advice = suggest(name, module.bindings if module else ())
+        raise UsageError(f"{tidy(file or space.path)} defines no '{name}'. {advice}", where)
+
+
 class Importer:
     """Reads modules, and all of the user's own that they import."""
 
@@ -50,41 +80,21 @@ class Importer:
     ) -> None:
         """`is_on_the_board` is asked about each top-level file or folder that an import finds."""
         self._folders, self._is_on_the_board, self._read = folders, is_on_the_board, read
-        self._modules: dict[Path, Module] = {}
         self._open: list[Module] = []
-        self.imports: dict[Module, list[LocalImport]] = {}
+        self.program = Program()
 
     def load(self, path: Path) -> Module:
-        if (module := self._modules.get(path.resolve())) is None:
-            module = self._modules[path.resolve()] = self._read(tidy(path))
+        if (module := self.program.by_path.get(path.resolve())) is None:
+            module = self.program.by_path[path.resolve()] = self._read(tidy(path))
             if len(self._open) > _DEEPEST:
                 limit = f"imports are nested deeper than the limit of {_DEEPEST}."
                 raise UsageError(limit, module.where(1))
             self._open.append(module)
-            found = self.imports[module] = []
+            found = self.program.imports[module] = []
             for node in module.imports():
                 found += filter(None, [self._follow(node, module.where(node.lineno))])
             self._open.pop()
         return module
-
-    def bound_by_imports(self, module: Module) -> dict[str, Symbol | Namespace]:
-        return {name: to for one in self.imports[module] for name, to in one.binds.items()}
-
-    def attribute(self, space: Namespace, name: str, where: Location) -> Symbol | Namespace:
-        """Return what `space.name` is."""
-        file = _file_of(space.path)
-        module = self._modules.get(file.resolve()) if file else None
-        imported = self.bound_by_imports(module) if module else {}
-        if isinstance(inner := imported.get(name), Namespace):
-            return inner
-        is_submodule = _exists(space.path / name)
-        is_bound = module and (name in module.bindings or name in imported)
-        if module and is_bound and not (is_submodule and module in self._open):
-            return Symbol(module, name)
-        if is_submodule:
-            return Namespace(space.path / name)
-        advice = suggest(name, module.bindings if module else ())
-        raise UsageError(f"{tidy(file or space.path)} defines no '{name}'. {advice}", where)
 
     def _follow(self, node: ast.Import | ast.ImportFrom, where: Location) -> LocalImport | None:
         found = LocalImport(node)
@@ -99,7 +109,8 @@ class Importer:
         elif chain := self._chain(node.module or "", node.level, where):
             found.runs += self._run(chain, where, may_be_open=chain[-1].is_dir())
             for name, bound in self._names(node, found.runs):
-                target = found.binds[bound] = self.attribute(Namespace(chain[-1]), name, where)
+                target = self.program.attribute(Namespace(chain[-1]), name, where, self._open)
+                found.binds[bound] = target
                 if isinstance(target, Namespace):
                     found.runs += self._run([target.path], where)
         return found if found.runs or found.binds else None
@@ -110,7 +121,7 @@ class Importer:
             if alias.name != "*":
                 yield alias.name, alias.asname or alias.name
             elif runs:
-                names = [*runs[-1].bindings, *self.bound_by_imports(runs[-1])]
+                names = [*runs[-1].bindings, *self.program.bound_by_imports(runs[-1])]
                 public = _listed_names(runs[-1]) or [x for x in names if not x.startswith("_")]
                 yield from ((name, name) for name in public)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from harness.errors import UsageError
 from harness.inlining.lines import Line
-from harness.inlining.python_imports import Importer, LocalImport, Namespace, Symbol
+from harness.inlining.python_imports import LocalImport, Namespace, Program, Symbol
 from harness.inlining.python_module import Edit, Module, lines_in
 from harness.inlining.python_names import located_uses
 
@@ -33,20 +33,19 @@ _Meaning = Symbol | _Library
 class Linker:
     def __init__(
         self,
-        importer: Importer,
+        program: Program,
         exported: Collection[Symbol],
         taken: Collection[str],
         edits: Mapping[Module, Sequence[Edit]],
     ) -> None:
-        """Link all modules that the importer has loaded.
+        """Choose the names. The `exported` symbols keep theirs, and no other gets a `taken` one.
 
-        The `exported` ones keep their names. No other gets a `taken` name, unless it is a
-        library's. `edits` are the caller's own changes.
+        `edits` are the caller's own changes to each module.
         """
-        self._importer, self._exported = importer, exported
-        self._modules = list(importer.imports)
-        self._imported = {one: importer.bound_by_imports(one) for one in self._modules}
-        self._libraries = {one: _libraries(one, importer.imports[one]) for one in self._modules}
+        self._program, self._exported = program, exported
+        self._modules = list(program.imports)
+        self._imported = {one: program.bound_by_imports(one) for one in self._modules}
+        self._libraries = {one: _libraries(one, program.imports[one]) for one in self._modules}
         self._through_modules = {one: list(self._attributes(one)) for one in self._modules}
         self._names = self._choose_names(taken)
         self._lines = {
@@ -64,8 +63,8 @@ class Linker:
         if module in written:
             return
         written.add(module)
-        above = defaultdict(list)
-        for one in self._importer.imports[module]:
+        above: dict[int, list[Module]] = defaultdict(list)
+        for one in self._program.imports[module]:
             holder = next(x for x in module.tree.body if one.node.lineno in lines_in(x))
             above[lines_in(holder)[0]] += one.runs
         for number, line in enumerate(self._lines[module], 1):
@@ -88,7 +87,7 @@ class Linker:
     def _is_second_name(self, symbol: Symbol, source: Symbol) -> bool:
         """Whether an imported name keeps its source's value for good, so that one name will do."""
         module, name = symbol.module, symbol.name
-        imports = [one for one in self._importer.imports[module] if name in one.binds]
+        imports = [one for one in self._program.imports[module] if name in one.binds]
         own = module.bindings.get(name, [])
         return (
             symbol not in self._exported
@@ -121,7 +120,7 @@ class Linker:
             target: Symbol | Namespace = spaces[use.name]
             end, where = start + len(use.name), module.where(use.line)
             while isinstance(target, Namespace) and (step := _ATTRIBUTE.match(module.text, end)):
-                target, end = self._importer.attribute(target, step[1], where), step.end()
+                target, end = self._program.attribute(target, step[1], where), step.end()
             if isinstance(target, Namespace) or (use.line, module.text[start:end]) in stores:
                 raise UsageError(
                     f"'{use.name}' is inlined, so it is no module object in the submission. "
@@ -143,7 +142,7 @@ class Linker:
                 continue
             owner = meaning if isinstance(meaning, Symbol) else symbol
             name = owner.name
-            if name in used or name in shadowed[meaning] or (owner is meaning and name in taken):
+            if name in used or name in shadowed[meaning] or name in taken:
                 stem = re.sub(r"\W", "_", f"{name}_{owner.module.path.stem}", flags=re.ASCII)
                 numbered = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
                 name = next(x for x in numbered if not (x in used or x in words or x in taken))
@@ -158,7 +157,7 @@ class Linker:
             shadowed[self._meaning(symbol)] |= symbol.module.local - {symbol.name}
         for module in self._modules:
             reached = [target for _, _, target in self._through_modules[module]]
-            for one in self._importer.imports[module]:
+            for one in self._program.imports[module]:
                 reached += self._assigned(module, one).values()
             for target in reached:
                 shadowed[self._meaning(target)] |= module.local
@@ -183,7 +182,7 @@ class Linker:
         for start, end, target in self._through_modules[module]:
             yield start, end, self.name_of(target)
         nested = {use.node for use in module.uses if not use.is_global}
-        for one in self._importer.imports[module]:
+        for one in self._program.imports[module]:
             own = {} if one.node.names[0] in nested else final
             statements = [_import_as(alias, own.get(_bound(alias))) for alias in one.others]
             statements += [
@@ -195,6 +194,11 @@ class Linker:
                 module.lines[number - 1].text for number in lines_in(one.node)
             )
             yield start, end, "; ".join(statements) or ("" if is_alone else "pass")
+
+
+def library_names(program: Program) -> set[str]:
+    """Return the names under which the modules import libraries."""
+    return {name for module, own in program.imports.items() for name in _libraries(module, own)}
 
 
 def _bound(alias: ast.alias) -> str:

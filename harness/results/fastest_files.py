@@ -1,4 +1,4 @@
-"""Which hand-written file is the fastest on each shape. Such files have no policy to merge."""
+"""Which source is the fastest on each shape, for code that no variant's policy can select."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ class File:
     sha256: str | None
     run_id: str
     """Of its latest run."""
+    gpu: str | None
 
     @property
     def handle(self) -> str:
@@ -44,13 +45,16 @@ class ShapeWinner:
 
 
 class FileTimes:
-    """Tallies of the runs that have no policy, by setting, shape and source."""
+    """Tallies of runs by setting, shape and source."""
 
     def __init__(self, workspace: Workspace, ledger: Ledger) -> None:
         self._workspace, self._ledger = workspace, ledger
         self.settings: dict[Setting, Entry] = {}
+        self.address: str | None = None
+        """The problem's folder, if a run gives one."""
         self.passed_over: list[str] = []
         self._times: dict[Setting, dict[str, dict[str, Tally]]] = defaultdict(dict)
+        self._pruned: set[Setting] = set()
         self._files: dict[str, File] = {}
         self._shapes: dict[str, Case] = {}
         self._known_cases: list[Case] = []
@@ -61,7 +65,9 @@ class FileTimes:
             return
         setting, source = (run.problem, run.device, run.mode), run.sha256 or run.id
         self.settings[setting] = entry
-        self._files[source] = File(run.target, run.sha256, run.id)
+        self.address = run.problem_address or self.address
+        gpu = run.gpu if run.mode == "local" else run.device
+        self._files[source] = File(run.target, run.sha256, run.id, gpu)
         # Most runs time the same cases as the run before.
         if (cases := [record.case for record in timed]) != self._known_cases:
             self._known_cases, self._known_specs = cases, [format_spec(shape_of(c)) for c in cases]
@@ -94,13 +100,25 @@ class FileTimes:
         return self._files[leader], winners
 
     def beating(self, setting: Setting, policies: Mapping[str, Tally]) -> list[ShapeWinner]:
-        """The files that beat these times of policies, by shape, beyond noise."""
+        """Return the files that beat these policies' times beyond noise, or that have no rival."""
         found = []
         for spec, by_source in self._standing(setting).items():
             if held := policies.get(spec):
                 contest = Contest([held, *by_source.values()])
                 found.append(self._challenger(spec, by_source, held, contest))
+            else:
+                fastest = _by_time(by_source)[0]
+                found.append(ShapeWinner(spec, self._files[fastest], by_source[fastest]))
         return list(filter(None, found))
+
+    def lower_than(self, setting: Setting, spec: str, held: Tally) -> tuple[str, Ratio] | None:
+        """Return the file with the lowest time on a shape, if that is below `held`."""
+        by_source = self._standing(setting).get(spec, {})
+        for source in _by_time(by_source)[:1]:
+            if (times := by_source[source]).mean_log < held.mean_log:
+                ratio = Contest([held, *by_source.values()]).ratio(held, times)
+                return self._files[source].name, ratio
+        return None
 
     def _challenger(
         self, spec: str, by_source: dict[str, Tally], held: Tally, contest: Contest
@@ -128,16 +146,20 @@ class FileTimes:
 
     def _standing(self, setting: Setting) -> dict[str, dict[str, Tally]]:
         """The tallies, less those of sources that also failed on the device."""
-        if not (by_shape := self._times[setting]):
-            return {}
+        by_shape = self._times[setting]
+        if by_shape and setting not in self._pruned:
+            self._prune(setting)
+        return {spec: by_source for spec, by_source in by_shape.items() if by_source}
+
+    def _prune(self, setting: Setting) -> None:
+        self._pruned.add(setting)
         for source, failure in failed_sources(self._ledger, setting[1]).items():
             if source in self._files:
-                for by_source in by_shape.values():
+                for by_source in self._times[setting].values():
                     by_source.pop(source, None)
                 self.passed_over.append(
                     f"{self._files[source].name} is passed over: {describe_failure(failure)}"
                 )
-        return {spec: by_source for spec, by_source in by_shape.items() if by_source}
 
 
 def _by_time(by_source: dict[str, Tally]) -> list[str]:

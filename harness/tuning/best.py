@@ -1,4 +1,4 @@
-"""`kettle best`: a variant that takes, on each shape, a policy that beat its parent's."""
+"""`kettle best`: on each shape, a policy that beat its parent's, or other code that beat both."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ from harness.backends import all_backends
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.problems import find_problem
-from harness.results.fastest_files import File, FileTimes, ShapeWinner
+from harness.results.fastest_files import File, FileTimes, Setting, ShapeWinner
 from harness.results.history import Filter
 from harness.results.ledger import Run, StoredPolicy, template_hash
 from harness.results.statistics import Contest, Ratio, SpeedVerdict, Tally
 from harness.results.store import Ledger
 from harness.tuning.contenders import Contender, Contenders, Lineup, NoPolicies, policy_key
-from harness.tuning.naming import wanted_path, write_new
+from harness.tuning.naming import write_new
 from harness.tuning.space import gpu_called
 from harness.variants import Variant, load_variant
 from harness.variants.loading import variant_files
@@ -43,57 +43,75 @@ class Winner:
 
 @dataclass
 class Best:
+    problem: str
     device: str
     mode: str
     path: Path | None = None
-    """The variant that was written, or None if only hand-written files have run."""
+    """The variant that was written, or None if no policy of the ledger suits one."""
     winners: list[Winner] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     files: list[ShapeWinner] = field(default_factory=list)
-    """The hand-written files that win a shape."""
+    """The other sources that win a shape: hand-written, or rendered from another template."""
     leader: File | None = None
     """The fastest of them as a whole, if no variant was written."""
     same_as: str | None = None
     """The parent's name, if the new variant changes nothing of it."""
+    problem_address: str | None = None
 
 
 def find_best(
-    workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path | None, base: Variant | None
+    workspace: Workspace, ledger: Ledger, wanted: Filter, out: Path, base: Variant | None
 ) -> Best:
-    """Merge the variants' best policies, and find the hand-written files that beat them."""
+    """Write a variant with the best policies, and find the other sources that beat them."""
     files = FileTimes(workspace, ledger)
     try:
         contenders = Contenders(ledger, wanted, files.add)
-    except NoPolicies as error:
+    except NoPolicies:
         if not files.settings:
             raise
-        if out or base:
-            advice = "Without --out and --extends, `kettle best` shows which wins each shape."
-            raise UsageError(f"{error} {advice}") from None
-        _, device, mode = setting = files.only_setting()
-        leader, won = files.winners(setting)
-        return Best(device, mode, warnings=_first_few(files.passed_over), files=won, leader=leader)
-    best = _merge(workspace, contenders, out or wanted_path("best", workspace), base)
-    held = {format_spec(winner.shape): winner.times for winner in best.winners}
-    best.files = files.beating((contenders.problem, best.device, best.mode), held)
-    return best
-
-
-def _merge(workspace: Workspace, contenders: Contenders, out: Path, base: Variant | None) -> Best:
-    """Write a variant that extends `base`, by default the fastest one, and pins what beat it."""
+        return _of_files(files, files.only_setting())
+    setting = contenders.problem, contenders.device, contenders.mode
     standings = _standings(contenders)
     base = base or _first_variant(workspace, contenders.problem, [name for name, _ in standings])
     leaders = {contender.spec: contender for contender in standings[0][1]}
-    if base is None and contenders.record_of(standings[0][1][0])[2].template:
-        raise UsageError("the runs are of a template. Name a variant that uses it with --extends.")
-    problem = base.problem if base else find_problem(contenders.problem, workspace=workspace)
     judge = _Judge(contenders, base)
     winners = [
         won for spec in contenders.by_shape if (won := judge.winner(spec, leaders.get(spec)))
     ]
+    for run, entry in contenders.runs() if judge.has_passed_over else ():
+        if any(x.policy and not _suits(x.policy, x.case, base) for x in run.timed_cases):
+            files.add(run, entry)
     if not winners:
-        raise UsageError(f"no recorded policy can be used. {judge.passed_over[-1]}")
-    warnings = _first_few(list(contenders.failed.values())) + _first_few(judge.passed_over)
+        return _of_files(files, setting)
+    best = _write(workspace, contenders, winners, judge.unopposed, out, base)
+    best.files = files.beating(setting, {format_spec(one.shape): one.times for one in winners})
+    for index, one in enumerate(winners):
+        if not one.too_close:
+            lower = files.lower_than(setting, format_spec(one.shape), one.times)
+            winners[index] = replace(one, too_close=lower)
+    best.problem_address = winners[0].latest.problem_address
+    return best
+
+
+def _of_files(files: FileTimes, setting: Setting) -> Best:
+    leader, won = files.winners(setting)
+    warnings = _first_few(files.passed_over)
+    return Best(
+        *setting, warnings=warnings, files=won, leader=leader, problem_address=files.address
+    )
+
+
+def _write(
+    workspace: Workspace,
+    contenders: Contenders,
+    winners: list[Winner],
+    unopposed: list[str],
+    out: Path,
+    base: Variant | None,
+) -> Best:
+    """Write a variant that extends `base`, and pins what beat it."""
+    problem = base.problem if base else find_problem(contenders.problem, workspace=workspace)
+    warnings = _first_few(list(contenders.failed.values()))
     won_shapes = [winner.shape for winner in winners]
     warnings += [
         f"({format_spec(shape_of(case))}) has no time, so it is not pinned."
@@ -101,7 +119,7 @@ def _merge(workspace: Workspace, contenders: Contenders, out: Path, base: Varian
         if shape_of(case) not in won_shapes
     ]
     env = _merged_env(winners, warnings)
-    warnings += _first_few(judge.unopposed)
+    warnings += _first_few(unopposed)
     gpus = {winner.latest.gpu for winner in winners}
     gpu = (gpus.pop() if len(gpus) == 1 else gpu_called(contenders.device)) or winners[0].latest.gpu
     inherited = base.env if base else {}
@@ -119,7 +137,8 @@ def _merge(workspace: Workspace, contenders: Contenders, out: Path, base: Varian
         default=None if base else {"backend": winners[0].policy.backend},
     )
     same_as = base.name if base and base.gpu == gpu and not pins and not changed else None
-    return Best(contenders.device, contenders.mode, path, winners, warnings, same_as=same_as)
+    setting = contenders.problem, contenders.device, contenders.mode
+    return Best(*setting, path, winners, warnings, same_as=same_as)
 
 
 class _Judge:
@@ -127,7 +146,8 @@ class _Judge:
 
     def __init__(self, contenders: Contenders, base: Variant | None) -> None:
         self._contenders, self._base = contenders, base
-        self.passed_over: list[str] = []
+        self.has_passed_over = False
+        """Whether a policy was in the running that no child of the base can have."""
         self.unopposed: list[str] = []
 
     def winner(self, spec: str, leader: Contender | None) -> Winner | None:
@@ -176,11 +196,10 @@ class _Judge:
     def _usable(self, contenders: list[Contender]) -> Iterator[Winner]:
         for contender in contenders:
             found = self._read(contender)
-            if not (obstacle := _obstacle(found.policy, found.shape, self._base)):
+            if _suits(found.policy, found.shape, self._base):
                 yield found
             else:
-                name = found.latest.target
-                self.passed_over.append(f"{name} is passed over on ({contender.spec}): {obstacle}.")
+                self.has_passed_over = True
 
     def _read(self, contender: Contender) -> Winner:
         run, shape, policy = self._contenders.record_of(contender)
@@ -218,21 +237,17 @@ def _first_few(warnings: list[str]) -> list[str]:
     return [*warnings[:_MOST_WARNINGS], f"and {more} more like these."] if more > 1 else warnings
 
 
-def _obstacle(policy: StoredPolicy, shape: Case, base: Variant | None) -> str | None:
-    """Why a variant that extends `base` cannot have this policy, or None if it can."""
-    if policy.template != (template_hash(base) if base else None):
-        return "it ran another template"
+def _suits(policy: StoredPolicy, case: Case, base: Variant | None) -> bool:
+    """Whether a variant that extends `base` can have this policy on this case."""
     backend = (base.backends if base else all_backends()).get(policy.backend)
-    if backend is None:
-        return f"there is no backend {policy.backend} now"
+    if not backend or policy.template != (template_hash(base) if base else None):
+        return False
     try:
         knobs = backend.knobs.model_validate(policy.knobs)
     except ValueError:
-        return f"{policy.backend} no longer takes those knobs"
-    for knob in sorted(base.shared_knobs) if base else ():
-        if base and getattr(knobs, knob) != getattr(base.policy(shape).knobs, knob):
-            return f"its {knob} is not that of {base.name}, and all shapes share one"
-    return None
+        return False
+    shared = {x: getattr(base.policy(case).knobs, x) for x in base.shared_knobs} if base else {}
+    return all(getattr(knobs, knob) == value for knob, value in shared.items())
 
 
 def _pins(winner: Winner, base: Variant | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -12,7 +12,7 @@ from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.findings import Verdict
 from harness.results.failures import describe_failure, failed_sources
-from harness.results.history import Filter, require_one_setting
+from harness.results.history import Filter, of_one_timer, require_one_setting
 from harness.results.ledger import CaseRecord, Run, StoredPolicy
 from harness.results.statistics import Tally
 from harness.results.store import Entry, Ledger
@@ -57,18 +57,25 @@ class Contenders:
         """Each distinct lineup after its target's name, oldest first."""
         self.failed: dict[str | None, str] = {}
         """For each source that failed in another run, a sentence that says it is passed over."""
-        entries = replace(wanted, verdict=Verdict.PASS).apply(ledger.entries)
-        settings = self._add_runs(entries)
+        self._entries = of_one_timer(replace(wanted, verdict=Verdict.PASS).apply(ledger.entries))
+        settings = self._add_runs(self._entries)
         if not settings:
             raise NoPolicies(
                 wanted.misspelling(ledger.entries)
-                or "no passing, timed run of a variant matches. `kettle eval` on a GPU and "
-                "`kettle submit --mode benchmark` record them; a hand-written file has no policy."
+                or "no passing, timed run matches. `kettle eval` on a GPU and "
+                "`kettle submit --mode benchmark` record them."
             )
         require_one_setting(list(settings.values()))
         if not self.lineups:
             raise UsageError(f"no recorded policy can be used. {self.failed.popitem()[1]}")
         [(self.problem, self.device, self.mode)] = settings
+
+    def runs(self) -> Iterator[tuple[Run, Entry]]:
+        """Read the runs that have policies once more."""
+        for entry in self._entries:
+            for run in self._ledger.load([entry], samples=False):
+                if any(record.policy for record in run.timed_cases):
+                    yield run, entry
 
     def record_of(self, contender: Contender) -> tuple[Run, Case, StoredPolicy]:
         """Read back a contender's latest run, its shape and its policy."""

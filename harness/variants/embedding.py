@@ -14,9 +14,10 @@ from harness.errors import Location, UsageError, nearest
 from harness.inlining import cpp
 from harness.inlining.lines import Line, read_lines, text_of, tidy
 from harness.inlining.python_imports import Importer, Symbol
-from harness.inlining.python_linker import Linker
+from harness.inlining.python_linker import Linker, library_names
 from harness.inlining.python_module import Edit, Module
 from harness.problems.base import Problem
+from harness.problems.folder import FolderProblem
 from harness.runners import image_of
 from harness.variants.origins import marked
 from harness.variants.templating import literal
@@ -84,16 +85,19 @@ class EmbeddedFiles:
         """The knobs that reach a file, each with such a file."""
         folders = [root / folder for call in calls for folder in call.include]
         self._importer = Importer([*folders, root], self._is_on_the_board, self._read_module)
+        self._program = self._importer.program
         self._modules: dict[str, Module] = {}
         for call in calls:
             self._read(call)
         self._exported = list(self._wanted_names(template_words))
-        self._linker = Linker(self._importer, set(self._exported), template_words, self._slots)
+        # A template that names a library, such as torch, means the same by it.
+        taken = set(template_words) - library_names(self._program)
+        self._linker = Linker(self._program, set(self._exported), taken, self._slots)
 
     @property
     def text(self) -> str:
         """All that was read, for a hash."""
-        texts = [*map(text_of, self._texts.values()), *(x.text for x in self._importer.imports)]
+        texts = [*map(text_of, self._texts.values()), *(x.text for x in self._program.imports)]
         return "".join(f"\0{text}" for text in texts)
 
     def function(self, values: Mapping[str, Any], with_marks: bool) -> Callable[..., str]:
@@ -146,9 +150,10 @@ class EmbeddedFiles:
     def _is_on_the_board(self, path: Path) -> bool:
         """Whether an import of this name means the board's module, whatever lies at the path."""
         if path.name == "utils":  # A name that people also give to a module of their own.
-            boards = getattr(self._problem, "files", {}).get("utils.py")
+            files = self._problem.files if isinstance(self._problem, FolderProblem) else {}
+            boards = files.get("utils.py")
             own = path.with_suffix(".py")
-            return bool(boards) and own.is_file() and own.read_bytes() == boards.read_bytes()
+            return bool(boards and own.is_file() and own.read_bytes() == boards.read_bytes())
         packages = image_of(self._problem.gpus[0]).packages
         return path.name in {"task", "reference", *packages, *sys.stdlib_module_names}
 
@@ -169,7 +174,7 @@ class EmbeddedFiles:
         modules = list(dict.fromkeys(self._modules.values()))
         wanted = {"custom_kernel", *template_words}.union(*(module.free for module in modules))
         for module in modules:
-            names = [*module.bindings, *self._importer.bound_by_imports(module)]
+            names = [*module.bindings, *self._program.bound_by_imports(module)]
             yield from (Symbol(module, name) for name in dict.fromkeys(names) if name in wanted)
 
     def _refuse_second_definition(self, module: Module, written: Collection[Module]) -> None:

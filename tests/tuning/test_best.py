@@ -145,9 +145,9 @@ def test_templates_merge_only_where_the_text_and_the_shared_knobs_agree(run, tmp
     record("shared", "extends: start\ndefault: {block: 3, warps: 2}", [3, 99])
     Path("variants/second.py.j2").write_text("{{ table() }}")
     record("second", "extends: start\ntemplate: second.py.j2\ndefault: {block: 4}", [2, 99])
-    _, policies, warnings = merged(run)
-    assert policies == [other[0], start[1]]
-    assert "another template" in warnings[0] and "all shapes share one" in warnings[1]
+    assert merged(run)[1] == [other[0], start[1]]
+    [file] = run("best", "--json").json["files"]
+    assert (file["target"], file["mean_ns"]) == ("second", pytest.approx(2))
 
 
 def test_a_source_that_failed_another_stage_does_not_win(run):
@@ -208,7 +208,7 @@ def record_file(name, times, verdict="pass"):
     append(Workspace(), Run(**target_fields(target), **setting, cases=cases))
 
 
-def test_hand_written_files_win_shapes_beyond_noise_and_nothing_is_written(run):
+def test_hand_written_files_win_shapes_beyond_noise_even_without_their_code(run):
     record_file("steady", [10] * 6)
     record_file("special", [8, 9.9, 20, 10, 10, 10])
     record_file("wrong", [1] * 6)
@@ -219,7 +219,8 @@ def test_hand_written_files_win_shapes_beyond_noise_and_nothing_is_written(run):
     assert result["files"][0]["ratio"] == pytest.approx(0.8)
     assert "wrong is passed over" in result["warnings"][0]
     assert "20.0% less time" in run("best").stdout
-    assert (result["variant"], run("best", "--out", "x").status) == (None, 2)
+    assert (result["variant"], result["merged"]) == (None, None)
+    assert "special cannot be merged, since the ledger lacks its code" in result["warnings"][-1]
     assert not Path("variants").exists()
 
 

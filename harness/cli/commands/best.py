@@ -1,18 +1,17 @@
-from typing import Annotated, Any
+import shlex
+from typing import Annotated
 
 import typer
 
+from harness.api.merging import BestResult, best
 from harness.cases import format_spec
+from harness.cli.evaluation import conclude, progress_display
 from harness.cli.ledger_options import DeviceOption, ModeOption, OutOption, mode_of, print_skipped
-from harness.cli.options import JsonOption
+from harness.cli.options import JsonOption, OnOption, TimeoutOption
 from harness.cli.output import microseconds, print_json, print_prose, print_table, stderr, stdout
+from harness.findings import Verdict
 from harness.results.fastest_files import ShapeWinner
-from harness.results.history import Filter
-from harness.results.store import collector_paused, scan
-from harness.tuning.best import Best, Winner, find_best
-from harness.tuning.naming import wanted_path
-from harness.variants import load_variant
-from harness.workspace import Workspace
+from harness.tuning.best import Best, Winner
 
 
 def command(
@@ -24,90 +23,71 @@ def command(
         typer.Option(metavar="TARGET", help="The parent. By default, the fastest variant."),
     ] = None,
     out: OutOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a variant that takes, on each shape, a policy that beat its parent's beyond noise.
-
-    Hand-written files cannot be merged. For those it shows which one wins each shape.
-    """
-    workspace = Workspace()
-    path = None if out is None else wanted_path(out, workspace)
-    base = load_variant(extends, workspace) if extends else None
-    wanted = Filter(
-        problem=base.problem.name if base else problem, device=device, mode=mode_of(mode)
-    )
-    with collector_paused():
-        ledger = scan(workspace)
-        try:
-            best = find_best(workspace, ledger, wanted, path, base)
-        finally:
-            print_skipped(ledger.skipped)
-    for warning in best.warnings:
+    """Take on each shape what was fastest beyond noise: as a variant, or as a merged submission."""
+    with progress_display() as progress:
+        result = best(
+            problem=problem,
+            device=device,
+            mode=mode_of(mode),
+            extends=extends,
+            out=out,
+            timeout=timeout,
+            progress=progress,
+            on=on,
+            notify=stderr.print,
+        )
+    print_skipped(result.skipped)
+    for warning in result.warnings:
         stderr.print(f"warning: {warning}")
     if as_json:
-        print_json(_as_json(best))
-        return
-    setting = f"{best.mode} runs on {best.device}"
-    if best.winners:
-        print_table(
-            ["shape", "from", "backend", "mean µs", "runs", "why"],
-            (
-                [format_spec(one.shape), one.latest.target, one.policy.backend, *_figures(one)]
-                for one in best.winners
-            ),
-        )
-    if best.leader:
-        print_prose(f"{best.leader.name} is the fastest file as a whole, by {setting}.")
-    elif best.files:
-        print_prose("These hand-written files are faster still, but cannot be merged:")
-    if best.files:
-        print_table(
-            ["shape", "file", "source or run", "mean µs", "runs", "why"],
-            ([one.spec, one.file.name, one.file.handle, *_figures(one)] for one in best.files),
-        )
-    if any(one.too_close for one in best.winners or best.files):
-        stdout.print("More runs of both files can settle a gap that is within noise.")
-    if best.same_as:
-        print_prose(f"Wrote {best.path} from {setting}. It is the same as {best.same_as}.")
-    elif best.path:
-        print_prose(
-            f"Wrote {best.path} from {setting}. It has not run as a whole: evaluate it next."
-        )
+        print_json(result.to_json())
     else:
-        print_prose("Hand-written files cannot be merged, so no variant was written.")
+        _print_winners(result.best)
+        _print_written(result)
+    raise typer.Exit(result.exit_status)
 
 
-def _as_json(best: Best) -> dict[str, Any]:
-    def measures(one: Winner | ShapeWinner) -> dict[str, Any]:
-        return {
-            "mean_ns": one.times.typical_ns,
-            "runs": one.times.count,
-            "ratio": one.gain and one.gain.value,
-            "too_close": one.too_close and one.too_close[0],
-        }
+def _print_winners(found: Best) -> None:
+    files = {one.spec: one for one in found.files}
+    rows = {
+        format_spec(one.shape): [one.latest.target, one.policy.backend, *_figures(one)]
+        for one in found.winners
+    }
+    rows |= {x: [one.file.name, one.file.handle, *_figures(one)] for x, one in files.items()}
+    print_table(
+        ["shape", "from", "backend or source" if files else "backend", "mean µs", "runs", "why"],
+        ([spec, *row] for spec, row in rows.items()),
+    )
+    kept = (one for one in found.winners if format_spec(one.shape) not in files)
+    if any(one.too_close for one in kept) or any(one.too_close for one in found.files):
+        stdout.print("More runs of both files can settle a gap that is within noise.")
 
-    cases = [
-        {
-            "spec": format_spec(one.shape),
-            "target": one.latest.target,
-            "backend": one.policy.backend,
-            "knobs": one.policy.knobs,
-            **measures(one),
-        }
-        for one in best.winners
-    ]
-    files = [
-        {
-            "spec": one.spec,
-            "target": one.file.name,
-            "sha256": one.file.sha256,
-            "run": one.file.run_id,
-            **measures(one),
-        }
-        for one in best.files
-    ]
-    facts = {"variant": best.path and str(best.path), "device": best.device, "mode": best.mode}
-    return {**facts, "cases": cases, "files": files, "warnings": best.warnings}
+
+def _print_written(result: BestResult) -> None:
+    found, merged, evaluation = result.best, result.merged, result.evaluation
+    setting = f"{found.mode} runs on {found.device}"
+    if found.leader:
+        print_prose(f"{found.leader.name} is the fastest file as a whole, by {setting}.")
+    elif found.same_as:
+        print_prose(f"Wrote {found.path} from {setting}. It is the same as {found.same_as}.")
+    else:
+        advice = "" if merged else " It has not run as a whole: evaluate it next."
+        print_prose(f"Wrote {found.path} from {setting}.{advice}")
+    if merged and evaluation:
+        names = ", ".join(dict.fromkeys(merged.shapes.values()))
+        print_prose(f"Wrote {merged.path}, which has the code of {names}. Its evaluation:")
+        conclude(evaluation, as_json=False, ran=True)
+        if (
+            evaluation.verdict in (Verdict.PASS, Verdict.UNCHECKED)
+            and not evaluation.target.local_only
+        ):
+            stdout.print(f"Next: kettle submit {shlex.quote(str(merged.path))} --mode benchmark")
+    elif found.leader:
+        print_prose(f"Nothing was written. `kettle history {found.leader.handle}` lists its runs.")
 
 
 def _figures(winner: Winner | ShapeWinner) -> list[str]:
