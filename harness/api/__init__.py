@@ -14,18 +14,59 @@ if TYPE_CHECKING:
     from harness.api.comparing import compare
     from harness.api.diffing import diff
     from harness.api.evaluating import check, evaluate
+    from harness.api.explaining import explain
+    from harness.api.importing import import_history, import_reports
+    from harness.api.listing import add_boards, boards
+    from harness.api.merging import best
+    from harness.api.ranking import rank
+    from harness.api.reading import history, report
     from harness.api.rendering import render
+    from harness.api.starting import init, new
+    from harness.api.submitting import submit
     from harness.api.tuning import tune
 
-__all__ = ["UsageError", "adopt", "check", "compare", "diff", "evaluate", "render", "tune"]
+__all__ = [
+    "UsageError",
+    "add_boards",
+    "adopt",
+    "best",
+    "boards",
+    "check",
+    "compare",
+    "diff",
+    "evaluate",
+    "explain",
+    "history",
+    "import_history",
+    "import_reports",
+    "init",
+    "new",
+    "rank",
+    "render",
+    "report",
+    "submit",
+    "tune",
+]
 
 _MODULES = {
+    "add_boards": "listing",
     "adopt": "adopting",
+    "best": "merging",
+    "boards": "listing",
     "check": "evaluating",
     "compare": "comparing",
     "diff": "diffing",
     "evaluate": "evaluating",
+    "explain": "explaining",
+    "history": "reading",
+    "import_history": "importing",
+    "import_reports": "importing",
+    "init": "starting",
+    "new": "starting",
+    "rank": "ranking",
     "render": "rendering",
+    "report": "reading",
+    "submit": "submitting",
     "tune": "tuning",
 }
 

@@ -3,13 +3,12 @@ from typing import Annotated, Any
 
 import typer
 
-from harness.cases import Case, format_spec, parse_spec, shape_of
+from harness.api.explaining import constraints_of, explain, formulas_of
 from harness.cli.options import CaseOption, JsonOption
 from harness.cli.output import print_finding, print_json, print_quoted, print_table, stdout
 from harness.results.ledger import template_hash
-from harness.variants import Variant, load_variant
+from harness.variants import Variant
 from harness.variants.values import listing, shown
-from harness.workspace import Workspace
 
 
 def command(
@@ -21,27 +20,11 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Show how each shape's policy differs from the parent's, and the line that set each value."""
-    variant = load_variant(target, Workspace())
-    shapes = [shape_of(variant.problem.checked_case(parse_spec(spec))) for spec in case or []]
-    cases = [_describe(variant, shape) for shape in shapes or [one for one, _ in variant.rows()]]
+    result = explain(target, cases=case)
     if json:
-        print_json(
-            {
-                "name": variant.name,
-                "problem": variant.problem.name,
-                "gpu": variant.gpu,
-                "local_only": variant.local_only,
-                "parent": variant.parent.name if variant.parent else None,
-                "notes": variant.notes,
-                "env": variant.env,
-                "ranges": variant.ranges,
-                "formulas": _formulas(variant),
-                "constraints": _constraints(variant),
-                "cases": cases,
-                "findings": [finding.to_json() for finding in variant.remarks()],
-            }
-        )
+        print_json(result.to_json())
         return
+    variant, cases = result.variant, result.cases
     parent = None if everything else variant.parent
     _print_header(variant, parent)
     if parent:
@@ -50,43 +33,6 @@ def command(
         _print_policies(cases)
     for finding in variant.remarks():
         print_finding(finding)
-
-
-def _describe(variant: Variant, shape: Case) -> dict[str, Any]:
-    values = _values(variant, shape)
-    origins = variant.policy(shape).origins
-    origins = origins | {name: formula.where for name, formula in variant.formulas.items()}
-    stages = {"test": variant.problem.tests, "benchmark": variant.problem.benchmarks}
-    return {
-        "spec": format_spec(shape),
-        "stages": [stage for stage, cases in stages.items() if shape in map(shape_of, cases)],
-        "policy": values,
-        "origins": {key: str(origins[key]) if key in origins else None for key in values},
-        "changed": _changed(variant, shape),
-    }
-
-
-def _values(variant: Variant, shape: Case) -> dict[str, Any]:
-    """The backend and every knob, derived ones included."""
-    values = variant.policy(shape).values()
-    return values | {name: one.value(shape | values) for name, one in variant.formulas.items()}
-
-
-def _changed(variant: Variant, shape: Case) -> dict[str, Any] | None:
-    """The parent's value of each knob that differs. Another backend shares no knob."""
-    if not variant.parent:
-        return None
-    before, now = _values(variant.parent, shape), _values(variant, shape)
-    keys = now if now["backend"] == before["backend"] else ["backend"]
-    return {key: before.get(key) for key in keys if now[key] != before.get(key)}
-
-
-def _formulas(variant: Variant) -> dict[str, str]:
-    return {name: formula.text for name, formula in variant.formulas.items()}
-
-
-def _constraints(variant: Variant) -> list[str]:
-    return [one.text for one in variant.template.constraints] if variant.template else []
 
 
 def _title(described: dict[str, Any]) -> str:
@@ -154,10 +100,10 @@ def _print_header(variant: Variant, against: Variant | None) -> None:
     for knob, values in variant.ranges.items():
         if not against or values != against.ranges.get(knob):
             stdout.print(f"tune {knob}: {listing(values)}")
-    for knob, text in _formulas(variant).items():
-        if not against or text != _formulas(against).get(knob):
+    for knob, text in formulas_of(variant).items():
+        if not against or text != formulas_of(against).get(knob):
             stdout.print(f"derived {knob} = {text}")
-    own, parents = _constraints(variant), _constraints(against) if against else []
+    own, parents = constraints_of(variant), constraints_of(against) if against else []
     for text in dict.fromkeys(own + parents):
         if (text in own) != (text in parents):
             stdout.print(f"constraint {text}{'' if text in own else '  (lifted)'}")

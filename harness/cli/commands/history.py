@@ -1,20 +1,18 @@
 import sys
-from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from harness.api.reading import history
 from harness.cli.board_runs import print_whole_run
 from harness.cli.ledger_options import DeviceOption, ModeOption, mode_of, print_skipped
 from harness.cli.options import JsonOption
 from harness.cli.output import microseconds, print_json, print_table, stderr, stdout, styled
 from harness.errors import UsageError
 from harness.findings import Verdict
-from harness.results.history import Filter, by_score, ranking, unscored_passes
 from harness.results.runs import Run
-from harness.results.store import collector_paused, scan, stored_source
-from harness.workspace import Workspace
+from harness.results.store import collector_paused
 
 
 def command(
@@ -39,41 +37,30 @@ def command(
     """List recorded runs, newest first. Show one in full, or get back its source."""
     if source and as_json:
         raise UsageError("--source prints a Python file, so it does not go with --json.")
-    workspace = Workspace()
     with collector_paused():
-        ledger = scan(workspace)
-    wanted = Filter(target, problem, device, mode_of(mode), verdict, since)
-    entries = wanted.apply(ledger.entries)[::-1]
-    if not entries and (advice := wanted.misspelling(ledger.entries)):
-        stderr.print(f"note: {advice}")
-    if fastest:
-        entries = ranking(entries, ledger.entries)
-        scored = by_score(entries)
-        if count := unscored_passes(entries, scored):
-            stderr.print(f"note: passing runs that have no score, and so are not ranked: {count}.")
-        entries = scored
-    runs = list(ledger.load(entries[: 1 if source else limit]))
-    print_skipped(ledger.skipped)
+        result = history(
+            target,
+            problem=problem,
+            device=device,
+            mode=mode_of(mode),
+            verdict=verdict,
+            since=since,
+            limit=1 if source else limit,
+            fastest=fastest,
+        )
+    for note in result.notes:
+        stderr.print(f"note: {note}")
+    print_skipped(result.skipped)
     if source:
-        sys.stdout.buffer.write(_first_source(workspace, runs))
+        sys.stdout.buffer.write(result.source())
     elif as_json:
-        listed = [asdict(run) for run in runs]
-        print_json({"matched": len(entries), "runs": listed, "skipped": ledger.skipped})
+        print_json(result.to_json())
     else:
-        _print_runs(runs, len(entries), len(ledger.entries))
-        if target and len(entries) == len(runs) == 1:
-            print_whole_run(runs[0])
-        elif any(run.verdict != Verdict.PASS for run in runs):
+        _print_runs(result.runs, result.matched, result.recorded)
+        if target and result.matched == len(result.runs) == 1:
+            print_whole_run(result.runs[0])
+        elif any(run.verdict != Verdict.PASS for run in result.runs):
             stdout.print("`kettle history RUN` shows a run's errors.")
-
-
-def _first_source(workspace: Workspace, runs: list[Run]) -> bytes:
-    if not runs:
-        raise UsageError("no run matches. `kettle history` lists them.")
-    run = runs[0]
-    if run.sha256 is None:
-        raise UsageError(f"run {run.id} was imported from a report, which holds no source.")
-    return stored_source(workspace, run.sha256)
 
 
 def _print_runs(runs: list[Run], matched: int, recorded: int) -> None:
