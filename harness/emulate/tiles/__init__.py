@@ -212,6 +212,4 @@ def _argument(semantic: Semantic, name: str, kind: str | tuple, value: Any) -> A
         return semantic.make_tensor_descriptor(base, *sizes, value.padding)
     if dtype.is_ptr():
         return semantic.pointer(name, value, dtype)
-    if dtype.is_floating():  # Triton's own constants lose the sign of a zero
-        return tl.tensor(semantic.builder.constant(value, dtype), dtype)
-    return semantic.scalar_constant(value, dtype)
+    return tl.tensor(semantic.builder.constant(value, dtype), dtype)

@@ -9,15 +9,34 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder
 
+from harness.emulate.checks import approximate
 from harness.emulate.tiles.floats import Handle, decode, encode, storage_of
 from harness.emulate.tiles.internals import ir
 
 Operation = Callable[..., Any]
+_NORMAL = np.finfo(np.float32)
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def unsigned(data: np.ndarray) -> np.ndarray:
     return data if data.dtype.kind in "bu" else data.view(_UNSIGNED[data.itemsize])
+
+
+def without_repeats(data: np.ndarray) -> np.ndarray:
+    """Undo a broadcast, so that work on its values is done once."""
+    return data[tuple(slice(None if step else 1) for step in data.strides)]
+
+
+def keeping_constants(method: Operation) -> Operation:
+    """Wrap a builder's method that converts or reshapes one value, which the compiler can fold."""
+
+    def apply(builder: Any, *arguments: Any) -> Handle:
+        result = method(builder, *arguments)
+        if any(getattr(argument, "is_constant", False) for argument in arguments):
+            result.is_constant = True
+        return result
+
+    return apply
 
 
 def _signed(data: np.ndarray) -> np.ndarray:
@@ -85,7 +104,7 @@ _LIBDEVICE: dict[str, Operation] = {
     **{name: getattr(np, name) for name in ("tanh", "log1p", "expm1", "rint", "trunc", "fabs")},
     **{name: getattr(np, name) for name in ("pow", "fmod", "copysign", "log10", "tan", "atan")},
     "nearbyint": np.rint,
-    "fdivide": np.divide,
+    **dict.fromkeys(("fdivide", "fdiv_rn", "ddiv_rn"), np.divide),
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 
@@ -97,7 +116,7 @@ class Arithmetic(InterpreterBuilder):
     create_fadd = _on_floats(np.add)
     create_fsub = _on_floats(np.subtract)
     create_fmul = _on_floats(np.multiply)
-    create_fdiv = create_precise_divf = _on_floats(np.divide)
+    create_precise_divf = _on_floats(np.divide)
     create_frem = _on_floats(np.fmod)
     create_precise_sqrt = _on_floats(np.sqrt)
     create_minnumf = _on_floats(np.fmin)
@@ -129,6 +148,16 @@ class Arithmetic(InterpreterBuilder):
     create_icmpNE = _comparison(np.not_equal, lambda handle: handle.data)
     create_icmpEQ = _comparison(np.equal, lambda handle: handle.data)
 
+    def create_fdiv(self, lhs: Handle, rhs: Handle) -> Handle:
+        """Divide as `/` does. On NVIDIA, fp32 is multiplied by a reciprocal that may be rough."""
+        if self.amd or not lhs.dtype.is_fp32():
+            return self.create_precise_divf(lhs, rhs)
+        is_constant = getattr(rhs, "is_constant", False)
+        divisors = without_repeats(rhs.data)
+        if is_constant and _NORMAL.tiny < abs(divisors.item(0)) < 1 / _NORMAL.tiny:
+            return Handle(lhs.data * (1 / divisors), lhs.dtype)  # ptxas works it out
+        return Handle(approximate.quotient(lhs.data, divisors), lhs.dtype)
+
     def create_clampf(self, x: Handle, low: Handle, high: Handle, nans: Any) -> Handle:
         if nans == ir.PROPAGATE_NAN.ALL:
             return self.create_minimumf(self.create_maximumf(x, low), high)
@@ -137,6 +166,8 @@ class Arithmetic(InterpreterBuilder):
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: list[Handle], result: Any, pure: bool
     ) -> Handle:
+        if symbol == "__nv_fast_fdividef":
+            return self.create_fdiv(*args)
         name = re.sub(r"^__(ocml|nv|triton_hip)_(fast_)?|_f(32|64)$", "", symbol)
         operation = _LIBDEVICE.get(name) or _LIBDEVICE.get(name.removesuffix("f"))
         if operation is None:
@@ -148,6 +179,11 @@ class Arithmetic(InterpreterBuilder):
             return encode(np.array([value], np.float64), dtype)
         return Handle(np.array([value % 2**64], np.uint64).astype(storage_of(dtype)), dtype)
 
+    def literal(self, value: float, dtype: tl.dtype) -> Handle:
+        handle = self.constant(value, dtype)
+        handle.is_constant = True
+        return handle
+
     def get_null_value(self, dtype: tl.dtype) -> Handle:
         return self.constant(0, dtype)
 
@@ -157,17 +193,21 @@ class Arithmetic(InterpreterBuilder):
     def create_bitcast(self, source: Handle, wanted: tl.dtype) -> Handle:
         return Handle(source.data.view(storage_of(wanted.scalar)), wanted.scalar)
 
+    @keeping_constants
     def create_int_cast(self, source: Handle, wanted: tl.dtype, signed: bool) -> Handle:
         data = source.data if signed else unsigned(source.data)
         return Handle(data.astype(storage_of(wanted.scalar)), wanted.scalar)
 
+    @keeping_constants
     def create_fp_to_fp(self, source: Handle, wanted: tl.dtype, rounding: Any = None) -> Handle:
         toward_zero = rounding is not None and rounding == ir.ROUNDING_MODE.RTZ
         return encode(decode(source), wanted.scalar, toward_zero)
 
+    @keeping_constants
     def create_si_to_fp(self, source: Handle, wanted: tl.dtype) -> Handle:
         return encode(source.data, wanted.scalar)
 
+    @keeping_constants
     def create_ui_to_fp(self, source: Handle, wanted: tl.dtype) -> Handle:
         return encode(unsigned(source.data), wanted.scalar)
 
@@ -203,7 +243,7 @@ def _add_families() -> None:
             setattr(Arithmetic, f"create_{prefix}{order}", _comparison(operation, read))
     for name in tl.dtype.SINT_TYPES + tl.dtype.UINT_TYPES + tl.dtype.STANDARD_FP_TYPES:
         dtype = tl.dtype(name)
-        setattr(Arithmetic, f"get_{name}", lambda self, x, dtype=dtype: self.constant(x, dtype))
+        setattr(Arithmetic, f"get_{name}", lambda self, x, dtype=dtype: self.literal(x, dtype))
 
 
 _add_families()

@@ -10,7 +10,12 @@ from triton.runtime.interpreter import TensorDescHandle
 
 from harness import trace
 from harness.emulate.tiles import matrices
-from harness.emulate.tiles.arithmetic import Arithmetic, unsigned
+from harness.emulate.tiles.arithmetic import (
+    Arithmetic,
+    keeping_constants,
+    unsigned,
+    without_repeats,
+)
 from harness.emulate.tiles.floats import Handle, storage_of
 from harness.emulate.tiles.internals import ir
 from harness.emulate.tiles.memory import Change, Memory
@@ -68,13 +73,16 @@ class Builder(Arithmetic):
         """Run what Triton has no method of the builder for, such that a recording sees it."""
         return step(*inputs)
 
+    @keeping_constants
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
         shape, data = wanted.shape.values, scalar.data.reshape(1).copy()
         return Handle(np.ndarray(shape, data.dtype, data, strides=[0] * len(shape)), scalar.dtype)
 
+    @keeping_constants
     def create_broadcast(self, source: Handle, shape: Any) -> Handle:
         return Handle(np.broadcast_to(source.data, tuple(shape)), source.dtype)
 
+    @keeping_constants
     def create_expand_dims(self, source: Handle, axis: int) -> Handle:
         return Handle(source.data[(slice(None),) * axis + (None,)], source.dtype)
 
@@ -98,7 +106,7 @@ class Builder(Arithmetic):
 
     def create_addptr(self, pointer: Handle, offset: Handle) -> Handle:
         size = _size_at(pointer)
-        steps = offset.data[tuple(slice(None if step else 1) for step in offset.data.strides)]
+        steps = without_repeats(offset.data)
         return Handle(pointer.data + np.multiply(steps, size, dtype=np.int64), pointer.dtype)
 
     def create_barrier(self) -> None:

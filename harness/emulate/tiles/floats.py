@@ -19,6 +19,9 @@ STORAGE: dict[str, type] = {
 class Handle(TensorHandle):
     """A value. Triton's own class checks each new one, which costs as much as a step."""
 
+    is_constant = False
+    """The compiler knows it."""
+
     def __init__(self, data: np.ndarray, dtype: tl.dtype) -> None:
         self.data, self.dtype = data, dtype
 

@@ -35,12 +35,20 @@ _TAKES_NO_HOST_SCALAR = {
     *("put", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "take"),
 }
 """These check every tensor's device. Others take a host tensor of no dimensions as a number."""
+_NEVER_A_HOST_SCALAR = {
+    "addcmul": ("self", "tensor1"),
+    "clamp": ("min", "max"),
+    "index_fill": ("self", "index"),
+    "masked_fill": ("mask",),
+}
 _LENGTHS = ("input_lengths", "target_lengths")
 _MAY_BE_ON_HOST = {
     **dict.fromkeys(("copy", "_foreach_copy"), ("self", "src")),
     **dict.fromkeys(("index", "index_put", "_index_put_impl"), ("indices",)),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), ("batch_sizes",)),
     **dict.fromkeys(("_ctc_loss", "_ctc_loss_backward"), ("targets", *_LENGTHS)),
+    **{f"{view}_scatter": ("src",) for view in ("slice", "select", "diagonal", "as_strided")},
+    "fill": ("self",),
     "_pack_padded_sequence": ("lengths",),
     "is_same_size": ("self", "other"),
     "resize_as": ("self", "the_template"),
@@ -53,11 +61,15 @@ def refuse_host_operands(operator: Any, args: tuple, kwargs: dict) -> None:
     name = operator.overloadpacket.__name__
     if operator.namespace != "aten" or "nested" in name:  # these keep their sizes on the host
         return
-    allowed, written = _MAY_BE_ON_HOST.get(name.removesuffix("_"), ()), compat.written_by(operator)
-    takes_scalars = name.removesuffix("_") not in _TAKES_NO_HOST_SCALAR
+    plain_name = name.removesuffix("_")
+    allowed, takes_scalars = (
+        _MAY_BE_ON_HOST.get(plain_name, ()),
+        plain_name not in _TAKES_NO_HOST_SCALAR,
+    )
+    no_scalars = {*compat.written_by(operator), *_NEVER_A_HOST_SCALAR.get(plain_name, ())}
     for parameter, value in compat.arguments_of(operator, args, kwargs).items():
         for tensor in filter(is_in_host_memory, tensors_in(value)):
-            is_scalar = not tensor.dim() and takes_scalars and parameter not in written
+            is_scalar = not tensor.dim() and takes_scalars and parameter not in no_scalars
             if parameter not in allowed and not is_scalar:
                 raise RuntimeError(f"one tensor of {name} is on the GPU, but another {ADVICE}")
 

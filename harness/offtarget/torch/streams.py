@@ -10,7 +10,7 @@ import torch
 from harness.emulate.threads import streams
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget.torch import capture, own_timing
-from harness.offtarget.torch.host_tensors import place_of, tensors_in
+from harness.offtarget.torch.host_tensors import is_in_host_memory, place_of, tensors_in
 
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 _READS_RESULTS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -145,6 +145,10 @@ def wait_if_needed(operator: Any, args: tuple, kwargs: dict) -> None:
         by_mask = any(index.dtype == torch.bool for index in indices)
         # An index that is a list, or on the host, has to be copied.
         waits = not fills if by_mask else any(place_of(index) != "gpu" for index in indices)
+    elif name == "copy_":  # of a number, as in `x[0] = 1`
+        waits = not args[1].dim() and place_of(args[1]) is None
+    elif name == "fill_":
+        waits = is_in_host_memory(args[0])
     elif name == "_linalg_check_errors":
         name, waits = args[1], True
     else:

@@ -84,7 +84,7 @@ def copying(target: Tensor, source: Tensor, non_blocking: bool) -> Iterator[None
     else:
         host_uses(source, writes=False)
     yield
-    if not non_blocking and on_gpu.numel() and (arrives or source.dim() or copy):
+    if not non_blocking and on_gpu.numel():
         streams.wait("copy_")
     elif copy and _ALIASED in host_tensors.notes_of(on_host):
         copy.watch_aliases()

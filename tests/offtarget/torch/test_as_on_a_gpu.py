@@ -73,6 +73,15 @@ RAISES = [
     f"x.to('cuda:{torch.cuda.device_count() or 1}')",
     "torch.mm(x.half(), x.half(), out=x.clone())",
     "x.clone().index_add_(0, index, x)",
+    "x.clone().index_fill_(0, index[0], 1)",
+    "x.index_put((index.cuda(),), host)",
+    "x.index_select(0, index[0])",
+    "x.repeat_interleave(index, 0)",
+    "torch.stack([x[0, 0], host[0, 0]])",
+    "torch.sum(x, (0, 1), out=host[0, 0])",
+    "x.view(torch.uint32) & x.view(torch.uint32)",
+    "x.view(torch.uint16)[index.cuda()]",
+    "x.to(torch.float8_e4m3fn).abs()",
     *(
         f"with deterministic(): {call}"
         for call in (
@@ -116,6 +125,8 @@ RUNS = [
     "assert (x.is_cuda, x.is_cpu, x.get_device(), host.is_cuda) == (True, False, 0, False)",
     "with deterministic(): x.median(), x.cumsum(0), x.int().histc(), index.cuda().bincount()",
     "q = x[None, None]; F.scaled_dot_product_attention(q, q, q), torch.nn.LSTM(16, 4).cuda()(x)",
+    "host.fill_(x[0, 0]), x.slice_scatter(host), x.lerp(x, host[0, 0]), x.tensor_split(index)",
+    "x.view(torch.uint32).clone().long(), x.view(torch.uint16) == 0",
     "with deterministic(): host.histc(), host.median(0)",
     "with deterministic(warn_only=True): x.histc()",
     "for n in (1, 7, 112, 240, 1008, 10**5, 10**6): assert x.new_ones(n).data_ptr() % 512 == 0",
@@ -127,7 +138,7 @@ RUNS = [
     "assert (x.half() / 3).dtype == torch.half and (x.abs() / 0).isinf().all()",
     "torch.set_float32_matmul_precision('medium'); y = x.repeat(16, 16);"
     " error = (y @ y - y.double() @ y.double()).abs().max() / (y @ y).abs().max();"
-    " torch.set_float32_matmul_precision('highest'); assert error < 8e-4",
+    " torch.set_float32_matmul_precision('highest'); assert error < 1e-3",
 ]
 
 

@@ -77,6 +77,7 @@ WAITS = [
     "torch.ones(16, 16).copy_(x, non_blocking=True)",
     "torch.tensor([1], device='cuda')",
     "other.cuda()",
+    "out[0, 0] = 1",
 ]
 
 
