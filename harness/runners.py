@@ -37,7 +37,7 @@ _MODAL = "tinygrad nvmath numba llvmlite modal aiohttp google grpclib click type
 
 _ON_MODAL = RunnerImage(
     (3, 13),
-    {"cuda": "13.3", "torch": "2.12", "triton": "3.7", "cutlass": "4.5.2", "helion": None},
+    {"cuda": "13.3", "torch": "2.12", "triton": "3.7", "cutlass": "4.5.2"},
     _names(_TORCH, _CUDA, _CUTE, _REQUESTS, _PYTEST, _HELION, _MODAL),
     driver_takes_ptx=False,
 )

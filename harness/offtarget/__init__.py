@@ -18,7 +18,7 @@ def install() -> None:
 
     `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
     """
-    from harness.offtarget import languages, native, torch, triton, triton_cache
+    from harness.offtarget import languages, missed_paths, native, torch, triton, triton_cache
 
     triton_cache.install()
     torch.install()
@@ -26,6 +26,7 @@ def install() -> None:
     _install_libraries()
     native.install()
     languages.install()
+    missed_paths.install()
 
 
 def install_for_reference() -> None:
@@ -53,12 +54,12 @@ def has_boards_libraries() -> bool:
 
 def gap_behind(error: BaseException, description: str) -> Finding | None:
     """Return an `unchecked` finding if the error comes from what stands in for the board."""
-    from harness.offtarget.aiter import calls, source_patches
+    from harness.offtarget.library_versions import doubt_about
     from harness.offtarget.torch.absent_cuda import NEEDS_GPU, is_for_want_of_a_gpu
 
-    if source_patches.may_explain(error):
-        return calls.UNCOVERED(f"{description}. The file read aiter's source, which is not here.")
-    return NEEDS_GPU(description) if is_for_want_of_a_gpu(error) else None
+    if is_for_want_of_a_gpu(error):
+        return NEEDS_GPU(description)
+    return doubt_about(error, description)
 
 
 def is_missing_on_the_board(module: str) -> bool:

@@ -36,13 +36,7 @@ _GO_BETWEENS = (
     _KETTLE / "offtarget/callers.py",
     _KETTLE / "offtarget/torch",
     *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
-    *(
-        _KETTLE / f"offtarget/native/{name}.py"
-        for name in ("binary_probes", "rocm_probes", "cpu/addresses")
-    ),
-    _KETTLE / "offtarget/board_modules.py",
-    _KETTLE / "evaluate/runner/local_modules.py",
-    *(_KETTLE / f"evaluate/runner/{name}.py" for name in ("torch_calls", "kept_memory")),
+    _KETTLE / "offtarget/native/cpu/addresses.py",
     *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),
     _TORCH / "utils/_device.py",
 )

@@ -15,7 +15,7 @@ from types import ModuleType
 import torch
 
 from harness.aiter_facts import names
-from harness.offtarget.aiter import install_folder, namespace, real, source_patches
+from harness.offtarget.aiter import install_folder, namespace, real
 from harness.offtarget.aiter.calls import report_uncovered
 
 STAND_IN = Path(__file__).with_name("stand_in")
@@ -48,7 +48,6 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "aiter":
             install_folder.fill()
-            source_patches.watch()
         if Path(self.path).exists():
             super().exec_module(module)
         namespace.hide_own_names(module)

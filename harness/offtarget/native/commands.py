@@ -12,10 +12,10 @@ from typing import Any
 from harness import trace
 from harness.code.tools import OwnCommand
 from harness.findings import Finding
-from harness.offtarget import devices
+from harness.offtarget import devices, missed_paths
 from harness.offtarget.callers import passes_calls_on, sees_the_board
 from harness.offtarget.devices import is_on_target
-from harness.offtarget.native import libraries, on_card, rocm_probes
+from harness.offtarget.native import libraries, on_card
 from harness.offtarget.native.build import doubts, link, tools
 from harness.offtarget.native.build.flags import with_variables
 from harness.offtarget.native.build.sources import read_unit
@@ -74,7 +74,7 @@ def _answer(line: str, through_shell: bool, folder: Path) -> list[str] | None:
     compiler = _COMPILERS[devices.target().vendor][0]
     is_known = is_plain and (Path(words[0]).name == compiler or _is_clang_as_hipcc(words))
     units, output = _read(words[1:], folder)
-    rocm_probes.note_build()
+    missed_paths.note_build()
     if is_known and units and not _ONLY_DEVICE_CODE & set(words):
         doubts.report_unknown(words)
         doubts.report_ptx_only(units)
@@ -122,7 +122,7 @@ def _check_on_card(units: list[Unit], words: Sequence[str]) -> Finding | None:
 def _build(units: list[Unit], words: Sequence[str], output: Path | None) -> list[str]:
     has_objects = any(word.endswith((".o", ".a")) for word in words)
     if units and output and {"-shared", "--shared"} & set(words) and not has_objects:
-        doubts.report_unlinked_driver(libraries.build_for_cpu(units), words)
+        doubts.report_calls(libraries.build_for_cpu(units), words)
         link.check_position_independence(units)
         libraries.write_receipt(output, units)
         return ["/bin/sh", "-c", ":"]

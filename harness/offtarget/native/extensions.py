@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from harness import overtime, trace
-from harness.offtarget import compat, devices
+from harness.offtarget import compat, devices, missed_paths
 from harness.offtarget.callers import running_place
-from harness.offtarget.native import libraries, on_card, rocm_probes
+from harness.offtarget.native import libraries, on_card
 from harness.offtarget.native.build import doubts, link
 from harness.offtarget.native.build.errors import placed
 from harness.offtarget.native.build.flags import is_relocatable, with_variables
@@ -43,7 +43,7 @@ def _patch(torch_module: ModuleType) -> None:
 
     def build(*args: Any, **kwargs: Any) -> Any:
         request = inspect.signature(build_natively).bind(*args, **kwargs).arguments
-        rocm_probes.note_build()
+        missed_paths.note_build()
         try:
             if devices.is_on_target():
                 return _on_card(request, torch_module, lambda: build_natively(*args, **kwargs))
@@ -66,7 +66,7 @@ def _patch(torch_module: ModuleType) -> None:
 def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
     library = libraries.build_for_cpu(units)
     link.check_link_flags(link_flags := _words(request["extra_ldflags"]))
-    doubts.report_unlinked_driver(library, link_flags)
+    doubts.report_calls(library, link_flags)
     if devices.target().vendor == "nvidia" and any(is_relocatable(x.flags) for x in units):
         place = running_place()
         reason = "with -rdc=true the extension does not load, as torch does not link device code"

@@ -173,7 +173,7 @@ def test_no_case_passes_because_a_set_up_that_cannot_run_was_marked_done(run):
     [
         ("import aiter.ops.gemm_a4w4", "fail"),
         ("try: import aiter.ops.gemm_a4w4\nexcept ImportError: pass", "pass"),
-        ("import aiter, inspect; print(inspect.getsource(aiter.deepgemm))", "pass"),
+        ("import aiter, inspect; print(inspect.getsource(aiter.deepgemm))", "unchecked"),
         ("import aiter, inspect; exec(inspect.getsource(aiter.gemm_a4w4))", "unchecked"),
         ("import aiter, inspect; inspect.getsource(aiter.gemm_a4w4).index('splitK')", "unchecked"),
         ("import aiter; aiter.core.compile_ops('module_norm')(print)", "pass"),

@@ -151,7 +151,15 @@ def test_a_file_that_looks_for_rocm_and_never_builds_is_unchecked(session):
     guarded = f'if os.path.isdir("/opt/rocm-0.0"):\n        {BUILD}'
     result = session.verify(changed(session, BUILD, guarded), CASE)
     assert result.verdict == Verdict.UNCHECKED
-    assert "looks for ROCm" in message(result, "hip-not-run")
+    assert "looks for /opt/rocm-0.0" in message(result, "sought-on-board")
+
+
+@needs_compilers
+def test_a_file_that_looks_for_hipcc_finds_it_where_the_board_has_it(session):
+    places = '["/opt/rocm-0.0/bin/hipcc", "/opt/rocm/bin/hipcc"]'
+    guarded = f"if any(map(os.path.isfile, {places})):\n        {BUILD}"
+    result = session.verify(changed(session, BUILD, guarded), CASE)
+    assert (result.verdict, result.launches[0].kind) == (Verdict.PASS, "hip")
 
 
 def test_with_no_compiler_for_gfx950_the_finding_says_what_to_install(monkeypatch, tmp_path):

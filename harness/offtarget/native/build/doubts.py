@@ -8,6 +8,7 @@ from harness.code.tools import run_tool
 from harness.findings import Code, Severity
 from harness.offtarget import devices
 from harness.offtarget.callers import running_place
+from harness.offtarget.missed_paths import SOUGHT
 from harness.offtarget.native.build.architectures import loaded_by, split_flags
 from harness.offtarget.native.build.flags import normalised, unknown_on_board
 from harness.offtarget.native.build.link import Library
@@ -27,6 +28,7 @@ UNKNOWN_TOOL = Code(
     "A build needs a library or a host compiler that it may not find on the board's runner.",
     "Do without it, or add the `-l` flag that the message names.",
 )
+_READS = re.compile(r"^(f?open(64)?|opendir|glob)$|basic_(ifstream|filebuf)")
 
 
 def report_unknown(flags: Sequence[str]) -> None:
@@ -35,14 +37,18 @@ def report_unknown(flags: Sequence[str]) -> None:
         trace.report(UNKNOWN_TOOL(f"{place}: the build needs {what}.", place))
 
 
-def report_unlinked_driver(library: Library, flags: Sequence[str]) -> None:
-    """Report a call of CUDA's driver in a library that is not linked against it."""
-    if "-lcuda" in normalised(flags, is_nvcc=True) or any("libcuda." in flag for flag in flags):
-        return
-    if calls := re.findall(r"^cu[A-Z]\w+", run_tool("nm", "-uj", *library.objects), re.MULTILINE):
-        place = running_place()
+def report_calls(library: Library, flags: Sequence[str]) -> None:
+    """Report what the functions that a library calls leave open. `flags` are those of its link."""
+    called, place = set(run_tool("nm", "-uj", *library.objects).split()), running_place()
+    has_driver = "-lcuda" in normalised(flags, is_nvcc=True) or "libcuda." in " ".join(flags)
+    if not has_driver and (calls := sorted(x for x in called if re.match("cu[A-Z]", x))):
         doubt = "so it loads only if something else has made the driver's symbols global"
         trace.report(UNKNOWN_TOOL(f"{place}: it calls {calls[0]} with no -lcuda, {doubt}.", place))
+    # No hook sees C++ look for a file, or for a kernel that another library has loaded.
+    loads_own = any(x.startswith("hipModuleLoad") for x in called)
+    if "hipModuleLaunchKernel" in called and (any(map(_READS.search, called)) or not loads_own):
+        binary = "its C++ launches a binary that it finds by itself, which only the board may have"
+        trace.report(SOUGHT(f"{place}: {binary}.", place))
 
 
 def report_ptx_only(units: Sequence[Unit]) -> None:

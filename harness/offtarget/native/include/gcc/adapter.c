@@ -1,10 +1,10 @@
 // Linked into an object that g++ or nvcc has built, so that it calls Kettle as one of clang's does.
 #define OWN __attribute__((weak, visibility("hidden")))
 
-void __sanitizer_cov_load1(void* address);
+void __sanitizer_cov_load1(void* address), __sanitizer_cov_store1(void* address);
 #define WATCH(size)                                                                        \
     OWN void __asan_load##size##_noabort(void* address) { __sanitizer_cov_load1(address); } \
-    OWN void __asan_store##size##_noabort(void* address) { __sanitizer_cov_load1(address); }
+    OWN void __asan_store##size##_noabort(void* address) { __sanitizer_cov_store1(address); }
 WATCH(1) WATCH(2) WATCH(4) WATCH(8) WATCH(16) WATCH(N)
 OWN void __asan_handle_no_return(void) {}
 OWN void __asan_before_dynamic_init(void) {}
