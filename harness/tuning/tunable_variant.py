@@ -38,6 +38,7 @@ class TunableVariant(Tunable):
             ranges = {knob: values for knob, values in variant.ranges.items() if knob in now}
         else:
             ranges = policy.backend.search_space(shape, variant.gpu)
+            ranges = {knob: values for knob, values in ranges.items() if knob not in variant.tune}
         choices = {
             knob: sorted(dict.fromkeys([now[knob], *given]), key=_numbers_first)
             for knob, given in ranges.items()

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from harness.backends import all_backends
+from harness.backends.base import Backend
 from harness.errors import Location, NoSuchTarget, UsageError, shortlist, suggest
 from harness.gpus import GPUS
 from harness.preflight.banned_word import find_banned_word
@@ -138,7 +139,8 @@ def build_variant(
         gpu=_gpu(fields, parent, problem),
         notes=_printable(fields["notes"], "'notes'").strip() if "notes" in fields else "",
         env_nodes=_env(fields, parent),
-        ranges={},
+        declared_ranges={},
+        tune={},
         parent=parent,
         template=template,
         backends=backends,
@@ -147,7 +149,7 @@ def build_variant(
     ).with_rules(_rules(fields, problem))
     if not variant.local_only:
         _refuse_banned_word(variant, fields)
-    return replace(variant, ranges=_ranges(variant, fields, heir))
+    return _with_ranges(variant, fields, heir)
 
 
 def _problem(path: Path, fields: Fields, parent: Variant | None, workspace: Workspace) -> Problem:
@@ -271,26 +273,38 @@ def _rules(fields: Fields, problem: Problem) -> list[Rule]:
     return rules
 
 
-def _ranges(variant: Variant, fields: Fields, parent: Variant | None) -> dict[str, list[Any]]:
+def _with_ranges(variant: Variant, fields: Fields, parent: Variant | None) -> Variant:
     in_use = dict.fromkeys(policy.backend for _, policy in variant.rows())
     owners = {key: backend for backend in in_use for key in backend.knobs.model_fields}
-    ranges = {key: one for key, one in (parent.ranges if parent else {}).items() if key in owners}
-    declared = _section(fields, "knobs").items()
-    own = {name: given for name, node in declared if (given := declared_range(name, node))}
-    for key, node in (own | _section(fields, "tune")).items():
+
+    def values_of(key: str, node: Node) -> list[Any] | None:
         if key not in owners:
             raise UsageError(
                 f"no backend in use has a knob '{key}'. {suggest(key, owners)}", node.where
             )
-        ranges.pop(key, None)
-        if node.value is None:
-            continue
-        items = node.items(f"the range of '{key}'")
-        nullable = variant.template and takes_none(variant.template.knobs, key)
-        if not items or (any(item.value is None for item in items) and not nullable):
-            raise UsageError(f"the range of '{key}' needs values, as in [1, 2].", node.where)
-        values = [knob_value(owners[key], key, item) for item in items]
-        if (kind := owners[key].knobs.model_fields[key].annotation) in (bool, bool | None):
-            values = list(map(TypeAdapter(kind).validate_python, values))
-        ranges[key] = [value for index, value in enumerate(values) if value not in values[:index]]
-    return ranges
+        return None if node.value is None else _range(owners[key], key, node, variant)
+
+    knobs = _section(fields, "knobs").items()
+    own = {name: values_of(name, x) for name, node in knobs if (x := declared_range(name, node))}
+    declared = (parent.declared_ranges if parent else {}) | own
+    tune: dict[str, list[Any] | None] = dict(parent.tune if parent else {})
+    # A child's own range counts for more than its parent's `tune`.
+    restricts = any(tune.values())
+    tune = {key: x for key, x in tune.items() if key not in own} | (own if restricts else {})
+    tune |= {key: values_of(key, node) for key, node in _section(fields, "tune").items()}
+    return replace(
+        variant,
+        declared_ranges={key: x for key, x in declared.items() if key in owners and x},
+        tune={key: values for key, values in tune.items() if key in owners},
+    )
+
+
+def _range(backend: Backend, key: str, node: Node, variant: Variant) -> list[Any]:
+    items = node.items(f"the range of '{key}'")
+    nullable = variant.template and takes_none(variant.template.knobs, key)
+    if not items or (any(item.value is None for item in items) and not nullable):
+        raise UsageError(f"the range of '{key}' needs values, as in [1, 2].", node.where)
+    values = [knob_value(backend, key, item) for item in items]
+    if (kind := backend.knobs.model_fields[key].annotation) in (bool, bool | None):
+        values = list(map(TypeAdapter(kind).validate_python, values))
+    return [value for index, value in enumerate(values) if value not in values[:index]]

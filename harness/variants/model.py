@@ -40,7 +40,7 @@ class VariantFile(_Model):
     shapes: list[dict[str, Any]] | None = None
     """Rules, each a `when` with the settings for the shapes that it matches. Later ones win."""
     tune: dict[str, list[Any] | None] | None = None
-    """The values that `kettle tune` tries, by knob."""
+    """The only knobs that `kettle tune` varies, with their values. null keeps one out."""
     template: str | None = None
     """Your own Jinja template in place of a backend: a name in templates/, or a path."""
     knobs: dict[str, KnobDeclaration | Scalar] | None = None

@@ -44,8 +44,10 @@ class Variant:
     gpu: str
     notes: str
     env_nodes: dict[str, Node]
-    ranges: dict[str, list[Any]]
-    """The values that the tuner tries, by knob. Empty leaves the choice to the backend."""
+    declared_ranges: dict[str, list[Any]]
+    """The values that the knobs of its template declare for a search."""
+    tune: dict[str, list[Any] | None]
+    """What `tune` says of each knob, here or in an ancestor. None keeps it out of the search."""
     parent: Variant | None
     template: UserTemplate | None
     backends: Backends
@@ -56,6 +58,14 @@ class Variant:
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def ranges(self) -> dict[str, list[Any]]:
+        """The values that the tuner tries, by knob. Empty leaves the choice to the backend."""
+        named = {knob: values for knob, values in self.tune.items() if values}
+        return named or {
+            knob: x for knob, x in self.declared_ranges.items() if knob not in self.tune
+        }
 
     @property
     def local_only(self) -> bool:

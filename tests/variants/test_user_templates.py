@@ -121,3 +121,13 @@ def test_code_with_braces_is_told_how_to_write_them(workspace, template, load, c
         render_source(load(VARIANT), workspace)
     template(f"TEXT = {{% raw %}}{code}{{% endraw %}}\n")
     assert render_source(load(VARIANT), workspace).endswith(f"TEXT = {code}\n")
+
+
+def test_tune_names_the_only_knobs_to_search(template, write, load):
+    template("{{ table() }}")
+    write(VARIANT + "tune: {fast: null}", "adopted")
+    assert load("extends: adopted").ranges == {"block": [32, 64, 128]}
+    write("extends: adopted\ntune: {fast: [true]}", "narrow")
+    assert load("extends: narrow").ranges == {"fast": [True]}
+    wider = load("extends: narrow\nknobs: {block: {default: 8, range: [8, 16]}}")
+    assert wider.ranges == {"fast": [True], "block": [8, 16]}
