@@ -16,6 +16,7 @@ from harness.errors import UsageError, shortlist
 from harness.evaluate.pool import SessionPool, followed_by
 from harness.findings import Finding, Verdict
 from harness.gpus import nearest_gpu
+from harness.results.failures import FAULTS
 from harness.results.ledger import Run, read
 from harness.speed.costs import costs_of
 from harness.tuning.proposals import Proposer
@@ -80,12 +81,13 @@ def write_batch(request: Request, size: int, site: Site) -> Batch:
             site.checkers(start, request.cases, 1 if has_gpu else len(compilers)) as checkers,
         ):
             starts = [_check(checkers, one.space, one.space.start, request) for one in searches]
-            timeout = _compile_known(request, searches, compilers)
+            known = _compile_known(request, searches, compilers)
+            timeout = request.timeout or max(report.allowance_s for report in known.values())
             for report in map(Future.result, starts):
                 if report.verdict == Verdict.FAIL:
                     raise StartFailed(report.faults)
             ranked = _rank(request, searches, compilers, size, timeout)
-            accepted = _find_candidates(request, ranked, compilers, checkers, size, timeout)
+            accepted = _find_candidates(request, ranked, compilers, checkers, size, timeout, known)
         return Batch(searches, *_write(request, accepted), skipped)
     finally:
         for search in searches:
@@ -109,22 +111,24 @@ def _reported(space: Space, runs: list[Run], mode: str) -> dict[Point, float]:
     return {point: geometric_mean(values) for point, values in times.items()}
 
 
-def _compile_known(request: Request, searches: list[Search], compilers: SessionPool) -> float:
-    """Compile the start and all that was uploaded. Return the timeout for new candidates."""
+def _compile_known(
+    request: Request, searches: list[Search], compilers: SessionPool
+) -> dict[Search, TrialReport]:
+    """Compile the start and all that was uploaded. Return the start's report in each search."""
     jobs = {
-        (search, point): _compile(compilers, search, search.space.source(point), request.timeout)
+        (search, point): _compile(compilers, search.space, point, request.timeout)
         for search in searches
         for point in {search.space.start, *search.reported.keys() - search.study.finished.keys()}
     }
-    starts = [jobs[search, search.space.start].result() for search in searches]
-    if faults := [fault for report in starts for fault in report.faults]:
-        raise StartFailed(faults)
+    starts = {search: jobs[search, search.space.start].result() for search in searches}
+    if any(report.verdict in FAULTS for report in starts.values()):
+        raise StartFailed([fault for report in starts.values() for fault in report.faults])
     for (search, point), job in jobs.items():
         code = job.result().code
         if candidate := search.claim(point):
             candidate.code = code
             candidate.finish(Status.PROPOSED)
-    return request.timeout or max(report.allowance_s for report in starts)
+    return starts
 
 
 def _rank(
@@ -180,6 +184,7 @@ def _find_candidates(
     checkers: SessionPool,
     size: int,
     timeout: float,
+    starts: dict[Search, TrialReport],
 ) -> Accepted:
     """Propose, compile and check until each search has `size` candidates, or the budget ends.
 
@@ -195,14 +200,14 @@ def _find_candidates(
         if short and len(compiling) <= len(compilers):
             search = min(short, key=lambda search: len(search.pending))
             if candidate := search.next_candidate(searches[search]):
-                compiling[_compile(compilers, search, candidate.source, timeout)] = candidate
+                compiling[_compile(compilers, search.space, candidate.point, timeout)] = candidate
             continue
         if not compiling and not checking:
             break
         for job in wait([*compiling, *checking], 0.2, FIRST_COMPLETED).done:
             if job in checking:
                 _after_checking(checking.pop(job), job.result(), accepted, request)
-            elif _is_worth_checking(candidate := compiling.pop(job), job.result()):
+            elif _is_worth_checking(candidate := compiling.pop(job), job.result(), starts):
                 space = candidate.search.space
                 checking[_check(checkers, space, candidate.point, request)] = candidate
     for candidate in [*compiling.values(), *checking.values()]:
@@ -224,11 +229,17 @@ def _after_checking(
         request.progress(f"{named}: {checked.verdict}")
 
 
-def _is_worth_checking(candidate: Candidate, built: TrialReport) -> bool:
+def _is_worth_checking(
+    candidate: Candidate, built: TrialReport, starts: dict[Search, TrialReport]
+) -> bool:
+    """Whether a candidate is new, and compiles no worse than the start, which may be unchecked."""
+    start = starts[candidate.search]
+    is_worse = not {x.code for x in built.faults} <= {x.code for x in start.faults}
     is_repeat = candidate.search.is_repeat(built.code)
     candidate.code = built.code
-    if built.faults or built.spills:
-        candidate.finish(Status.REJECTED, reason=built.reason or "it spills registers")
+    if is_worse or (built.spills and not start.spills):
+        reason = built.reason if is_worse else "it spills registers"
+        candidate.finish(Status.REJECTED, reason=reason)
     elif is_repeat:
         candidate.finish(Status.DUPLICATE)
     return candidate in candidate.search.pending
@@ -263,10 +274,18 @@ def _check(
 ) -> Future[TrialReport]:
     trial = Trial.of(space, space.source(point), request.timeout)
     cases = space.cases_reached(point)
-    return checkers.submit(partial(check_source, trial=replace(trial, cases=cases)))
+    job = checkers.submit(partial(check_source, trial=replace(trial, cases=cases)))
+    return followed_by(job, partial(_located, space, point))
 
 
 def _compile(
-    compilers: SessionPool, search: Search, source: bytes, timeout: float | None
+    compilers: SessionPool, space: Space, point: Point, timeout: float | None
 ) -> Future[TrialReport]:
-    return compilers.submit(partial(compile_source, trial=Trial.of(search.space, source, timeout)))
+    trial = Trial.of(space, space.source(point), timeout)
+    job = compilers.submit(partial(compile_source, trial=trial))
+    return followed_by(job, partial(_located, space, point))
+
+
+def _located(space: Space, point: Point, report: TrialReport) -> TrialReport:
+    space.relocate(point, report.results)
+    return report

@@ -1,13 +1,15 @@
 """What is searched: some shapes, and the values that their knobs may take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any
 
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
+from harness.evaluate.records import CaseResult
 from harness.gpus import GPUS
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
 from harness.variants.slots import matches
@@ -50,6 +52,16 @@ class Space:
 
     def source(self, point: Point) -> bytes:
         return self.tunable.source(self.changes(point))
+
+    def relocate(self, point: Point, results: Sequence[CaseResult]) -> None:
+        """Make the findings about a point's source name the lines of the user's own files."""
+        if any(result.findings for result in results):
+            start = self.tunable.target([], Path(), "")
+            # A knob may add lines to a template, and then those of the start do not hold.
+            is_alike = start.source.count(b"\n") == self.source(point).count(b"\n")
+            copy = replace(start, path=Path("submission.py"), origins=start.origins * is_alike)
+            for result in results:
+                result.findings = list(map(copy.relocated, result.findings))
 
     def describe(self, point: Point) -> str:
         changed = zip(self.named_axes, point, self.start, strict=True)

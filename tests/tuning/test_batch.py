@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.evaluate.codes import CANNOT_RUN
+from harness.evaluate.session import Session
 from harness.results.ledger import CaseRecord, Run, append, policy_of, target_fields
 from harness.targets import resolve_target
 from harness.variants import load_variant
@@ -185,3 +187,17 @@ def test_a_benchmark_that_the_board_does_not_run_is_not_checked(gpu, run, tmp_pa
     start.write_text(start.read_text().replace(str(PROBLEM), "last"))
     assert run("tune", "start", "--batch", 1).status == 0
     assert {case["rows"] for event, _, _, case in gpu.events if event == "verify"} == {1, 33, 64}
+
+
+def test_a_start_that_is_unchecked_or_spills_gets_a_batch(gpu, run, tmp_path, monkeypatch):
+    gpu.cards, trace = 0, gpu.trace
+
+    def unchecked(session, path, case):
+        result = trace(session, path, case)
+        result.add(CANNOT_RUN("it needs tensor cores"))
+        return result
+
+    monkeypatch.setattr(Session, "trace", unchecked)
+    write_template(tmp_path, "dict(code=(block, warps), spills=4, fault='large')", KNOBS)
+    result = run("tune", "start", "--batch", 2, "--json")
+    assert (result.status, len(result.json["variants"])) == (3, 2)
