@@ -2,8 +2,10 @@
 
 import ast
 import re
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +13,9 @@ from filelock import FileLock
 
 from harness.adopt.plan import Plan, plan_for
 from harness.adopt.sites import Source
-from harness.errors import Location, UsageError
+from harness.adopt.trying import Tried, try_knobs
+from harness.errors import Location, UsageError, shortlist
+from harness.evaluate.hosts.base import Host
 from harness.parsing import parse_quietly
 from harness.preflight.size import MAX_BYTES
 from harness.preflight.upload import check_file
@@ -19,6 +23,7 @@ from harness.results.store import prepare_folder
 from harness.starter.new_variant import require_free_name, write_new_variant
 from harness.targets import Target
 from harness.variants import Variant, load_variant, render_source
+from harness.workspace import Workspace
 
 _MOST_NAMES = 1000
 
@@ -33,9 +38,12 @@ class Adoption:
     files: list[Path]
     plan: Plan | None
     """None if an earlier command adopted this file."""
+    tried: Tried = field(default_factory=Tried)
 
 
-def adopt_file(target: Target, name: str | None, timeout: float | None) -> Adoption:
+def adopt_file(
+    target: Target, name: str | None, timeout: float | None, host: Host, say: Callable[[str], None]
+) -> Adoption:
     """Adopt a hand-written file, unless a variant of that name gives its code already."""
     workspace, source = target.workspace, _read(target)
     prepare_folder(workspace)
@@ -44,19 +52,26 @@ def adopt_file(target: Target, name: str | None, timeout: float | None) -> Adopt
         earlier, name = _earlier_or_free(target, source, name)
         if earlier:
             return earlier
-        plan = plan_for(target, source, timeout)
+        plan = plan_for(target, source, timeout, host)
 
-        def prove(variant: Variant) -> None:
-            if not _proof(variant, source, target):
+        def write(home: Workspace) -> tuple[Variant, list[Path]]:
+            return write_new_variant(
+                target.problem, home, name, target.gpu, plan.settings(), plan.template
+            )
+
+        with tempfile.TemporaryDirectory() as folder:
+            draft = write(scratch := Workspace(Path(folder)))[0]
+            if not (proof := _proof(draft, source, target)):
                 raise UsageError(
                     f"{target.path} cannot be adopted: its template would not give the same "
                     "code. That is a fault in Kettle."
                 )
-
-        variant, files = write_new_variant(
-            target.problem, workspace, name, target.gpu, plan.settings(), plan.template, prove
-        )
-    return Adoption(variant, _proof(variant, source, target) or "syntax", files, plan)
+            if draft.ranges:
+                say(f"Trying other values of {shortlist(list(draft.ranges))}.")
+            tried = try_knobs(draft, scratch, host, timeout)
+        plan = plan.holding(tried.stuck)
+        variant, files = write(workspace)
+    return Adoption(variant, proof, files, plan, tried)
 
 
 def _read(target: Target) -> Source:

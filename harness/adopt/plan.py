@@ -3,8 +3,8 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
@@ -18,6 +18,7 @@ from harness.adopt.roles import Role, proposed_range, role_of
 from harness.adopt.sites import Left, Site, Source
 from harness.adopt.template import template_text
 from harness.cases import Case, format_spec
+from harness.evaluate.hosts.base import Host
 from harness.targets import Target
 from harness.variants.regions import when_for
 from harness.variants.values import NONE
@@ -37,6 +38,9 @@ class Plan:
     obstacle: str | None
     """Why the file could not be followed on every shape."""
     template: str
+
+    def holding(self, knobs: Iterable[str]) -> "Plan":
+        return replace(self, held=[*self.held, *knobs])
 
     def settings(self) -> str:
         """The variant's YAML, but for its problem, GPU and template."""
@@ -60,7 +64,7 @@ class Plan:
         )
 
 
-def plan_for(target: Target, source: Source, timeout: float | None) -> Plan:
+def plan_for(target: Target, source: Source, timeout: float | None, host: Host) -> Plan:
     problem = target.problem
     shapes = list({format_spec(when_for(case)): when_for(case) for case in problem.cases}.values())
     found = [*python_sites(source, shapes), *native_sites(source, shapes)]

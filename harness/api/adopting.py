@@ -1,5 +1,6 @@
 """`adopt`: turn a hand-written file into a template and a variant that give the same code."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,7 @@ from harness.adopt.knobs import Knob
 from harness.adopt.sites import Left
 from harness.api.limits import require_timeout
 from harness.errors import UsageError
+from harness.evaluate.hosts.choosing import opened_host
 from harness.targets import resolve_target
 from harness.workspace import Workspace
 
@@ -43,6 +45,10 @@ class AdoptResult:
     left: list[Left] = field(default_factory=list)
     obstacle: str | None = None
     """Why the file's calls could not be followed on every shape, so that more knobs are shared."""
+    stuck: dict[str, str] = field(default_factory=dict)
+    """Those of `held` that cannot change alone, each with how another value failed."""
+    untried: list[str] = field(default_factory=list)
+    """Knobs in the search for which there was no time, or no way, to try another value."""
     exit_status = 0
 
     def to_json(self) -> dict[str, Any]:
@@ -56,16 +62,21 @@ def adopt(
     problem: str | Path | None = None,
     timeout: float | None = None,
     workspace: str | Path | None = None,
+    on: str | None = None,
+    notify: Callable[[str], None] | None = None,
 ) -> AdoptResult:
     """Write a template and a variant that give the same code as a file, with its settings as knobs.
 
     If the file has settings inside functions, it is called on each listed shape, as by `check`.
+    Each knob that is to be searched is then tried with another value.
     """
     require_timeout(timeout)
     if Path(file).suffix.lower() != ".py":
         raise UsageError(f"adopt takes a .py file, which {file} is not.")
     board = None if problem is None else str(problem)
-    adoption = adopt_file(resolve_target(str(file), Workspace.at(workspace), board), name, timeout)
+    target = resolve_target(str(file), Workspace.at(workspace), board)
+    with opened_host(on, target.workspace, target.gpu, notify, needs_card=False) as host:
+        adoption = adopt_file(target, name, timeout, host, notify or (lambda text: None))
     if not (plan := adoption.plan):
         return AdoptResult(adoption.variant.path, adoption.proof)
     return AdoptResult(
@@ -77,4 +88,6 @@ def adopt(
         plan.held,
         plan.left,
         plan.obstacle,
+        adoption.tried.stuck,
+        adoption.tried.untried,
     )

@@ -150,12 +150,11 @@ def write_new_variant(
     gpu: str,
     settings: str,
     template: str | None,
-    accept: Callable[[Variant], None] = lambda variant: None,
     sources: Mapping[Path, str] | None = None,
 ) -> tuple[Variant, list[Path]]:
     """Write a variant with this YAML and template, and render it. Return it and the new files.
 
-    Nothing stays if it is invalid, or if `accept` raises a `UsageError`.
+    Nothing stays if it is invalid.
     """
     head = {"problem": reference_to(problem, workspace.variants, workspace), "gpu": gpu}
     path, contents = workspace.variants / f"{name}.yaml", _bundled_files(settings, workspace)
@@ -172,7 +171,6 @@ def write_new_variant(
             write_new_file(file, text.encode())
             written.append(file)
         variant = load_variant(path, workspace)
-        accept(variant)
         [submission] = prepare_submissions([variant], workspace)
         write_submissions([submission])
     except (UsageError, OSError) as error:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness import api
+from harness.adopt import trying
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
@@ -47,6 +48,7 @@ def in_process(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Session, "trace", trace)
+    monkeypatch.setattr(trying, "PATIENCE_S", -1)
     monkeypatch.setattr("harness.preflight.upload.check_guard", lambda *_: [])
 
 
