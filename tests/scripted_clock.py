@@ -1,5 +1,7 @@
 """Run the real timing loop on a CPU, with a clock that reads from a list."""
 
+from contextlib import nullcontext
+
 from harness.evaluate.session import Session
 
 _CLOCK = """
@@ -31,3 +33,6 @@ class PretendingToTime(Session):
     def _prepare_timing(self, paths):
         for path in paths:
             assert not self.load(path).raised
+
+    def _measuring(self, paths):
+        return nullcontext(self._prepare_timing(paths))

@@ -1,14 +1,13 @@
 """How `check` and `eval` show an evaluation."""
 
-import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import typer
 from rich.text import Text
 
 from harness.api.evaluating import EvaluationResult
 from harness.cases import format_spec, shape_of
+from harness.cli.case_display import show_printed
 from harness.cli.hosts import print_host_uses
 from harness.cli.output import (
     microseconds,
@@ -16,13 +15,11 @@ from harness.cli.output import (
     print_json,
     print_prose,
     print_table,
-    printable,
     stderr,
     stdout,
     styled,
 )
 from harness.cli.speed import print_advice, print_breakdown
-from harness.evaluate.file_run import Progress
 from harness.evaluate.records import CaseResult, Evaluation
 from harness.findings import FailKind, Finding, Verdict, fail_kind, verdict_of
 from harness.gpus import nearest_gpu
@@ -30,7 +27,6 @@ from harness.problems.base import Problem
 from harness.targets import Target
 from harness.trace import Launch
 
-_PRINTED_LINES = 20
 _FIGURES = {
     "amd": ["VGPRs", "spills", "LDS KiB", "waves /SIMD"],
     "nvidia": ["regs", "spills", "shared KiB", "blocks /SM"],
@@ -42,27 +38,12 @@ _KINDS = {
 }
 
 
-@contextlib.contextmanager
-def progress_display() -> Iterator[Progress]:
-    if not stderr.is_terminal:
-        yield lambda done, total, spec: stderr.print(f"[{done + 1}/{total}] {spec}")
-        return
-    status = stderr.status("")
-
-    def show(done: int, total: int, spec: str) -> None:
-        status.update(Text(printable(f"[{done + 1}/{total}] {spec}")))
-        status.start()  # Any sooner, it would draw over ssh's questions.
-
-    try:
-        yield show
-    finally:
-        status.stop()
-
-
 def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Exit:
     target = evaluation.target
     (stderr if as_json else stdout).print(f"{target.path}  sha256 {target.sha256}")
-    _show_printed(evaluation)
+    if not ran:  # `eval` has shown it case by case.
+        for text in dict.fromkeys(result.printed for result in evaluation.cases if result.printed):
+            show_printed(text)
     if as_json:
         print_json(evaluation.to_json())
     elif not evaluation.cases:
@@ -83,14 +64,6 @@ def conclude(evaluation: EvaluationResult, as_json: bool, ran: bool) -> typer.Ex
     return typer.Exit(evaluation.verdict.exit_status)
 
 
-def _show_printed(evaluation: Evaluation) -> None:
-    """On stderr and behind a bar, so that it cannot pass for a line of the report."""
-    for text in dict.fromkeys(result.printed for result in evaluation.cases if result.printed):
-        stderr.print("The submission printed:")
-        for line in text.splitlines()[-_PRINTED_LINES:]:
-            stderr.print(f"| {line}")
-
-
 def _print_findings(evaluation: Evaluation) -> None:
     for finding in evaluation.findings:
         print_finding(finding)
@@ -103,14 +76,17 @@ def _print_findings(evaluation: Evaluation) -> None:
         print_finding(finding, "every case" if everywhere else ", ".join(f"({s})" for s in specs))
 
 
-def _print_cases(evaluation: Evaluation) -> None:
+def _print_cases(evaluation: EvaluationResult) -> None:
     timed = any(result.timing for result in evaluation.cases)
-    headers = ["case", "verdict", "wrong"]
+    has_tolerance = any(result.tolerance_used is not None for result in evaluation.cases)
+    headers = ["#", "case", "verdict", "wrong", *["tolerance used"] * has_tolerance]
     headers += ["mean µs", "error", "best", "kernels µs", "host µs"] if timed else []
     rows = []
     for result in evaluation.cases:
         wrong = "-" if result.total is None else f"{result.mismatched:,}/{result.total:,}"
-        row: list[str | Text] = [_label(result), _verdict_of(result), wrong]
+        number = str(evaluation.target.problem.number_of(result.case) or "-")
+        row: list[str | Text] = [number, _label(result), _verdict_of(result), wrong]
+        row += [_share(result.tolerance_used)] * has_tolerance
         if timing := result.timing:
             figures = timing.mean_ns, timing.error_ns, timing.best_ns, timing.gpu_ns
             row += ["-" if x is None else microseconds(x) for x in (*figures, timing.launch_ns)]
@@ -118,6 +94,14 @@ def _print_cases(evaluation: Evaluation) -> None:
             row += ["-"] * 5
         rows.append([*row, _what_ran(result)])
     print_table([*headers, "ran"], rows)
+
+
+def _share(share: float | None) -> str:
+    if share is None:
+        return "-"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share:.3g}×" if share > 1 else f"{share:.{1 if 0 < share < 0.1 else 0}%}"
 
 
 def _verdict_of(result: CaseResult) -> Text:
@@ -211,6 +195,9 @@ def _print_verdict(target: Target, evaluation: EvaluationResult, ran: bool) -> N
         detail += f", {_headline(target.problem, evaluation.cases, evaluation.geomean_ns)}"
     passed = sum(result.verdict == Verdict.PASS for result in evaluation.cases)
     summary = f": {passed} of {len(evaluation.cases)} cases pass{detail}"
+    shares = [x.tolerance_used for x in evaluation.cases if x.tolerance_used is not None]
+    if shares and evaluation.verdict == Verdict.PASS:
+        summary += f". Its largest error used {_share(max(shares))} of the tolerance"
     if verdict_of(evaluation.findings) != Verdict.PASS:
         summary += ", but see the finding about the file above"
     elif ran and evaluation.verdict == Verdict.UNCHECKED and _tests_pass(target, evaluation):

@@ -19,11 +19,15 @@ from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.trace import Alternative, Trace
 
 _COMPILE_ERRORS = ("hip-compile", "cuda-compile")
-_FAILED_BUILDS = ("hip-not-run", "cuda-not-run", codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
+NOT_RUN = ("hip-not-run", "cuda-not-run")
+_DOUBTFUL_BUILDS = ("sought-on-board", "cuda-ptx-only", "build-needs-unknown")
+_FAILED_BUILDS = (*NOT_RUN, *_DOUBTFUL_BUILDS, codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 INTERPRETER_BYTES = 32 << 20
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
 _REHEARSAL_S = 60
+_MOST_PRINTED = 4 << 20
+_NO_MORE = "\n[what later calls printed is left out]\n"
 
 
 class _Settled(Exception):
@@ -48,7 +52,7 @@ class CaseRun:
         if isinstance(error, CallFailed):
             self._add_failure(error)
         self._explain_failure(may_run_again=isinstance(error, _Settled))
-        self.result.printed = self._workers.take_printed()
+        self._take_printed()
         if line := _REPORT_LINE.search(self.result.printed):
             self.result.add(
                 codes.FAKE_REPORT(f"it printed {line[0].strip()!r}, which counts for nothing.")
@@ -72,7 +76,6 @@ class CaseRun:
         For a ranked upload, one of them has a seed like those of the secret run.
         """
         self._is_verifying = True
-        self._workers.start("judge")
         self._workers.runner.release()
         self.result.emulated = self._workers.on_cpu
         self._require_room()
@@ -145,6 +148,7 @@ class CaseRun:
         if any(launch.tensor_bytes > INTERPRETER_BYTES for launch in outline.result.launches):
             self.result.launches = outline.result.launches
             self.result.add(*outline.result.findings)
+            self._take_printed(text=outline.result.printed)
             advice = f'Try --case "{format_spec(smaller)}", or a GPU.'
             reason = f"its kernels compile but were not run. {advice}"
             raise CallFailed(codes.TOO_LARGE_TO_INTERPRET(reason))
@@ -171,6 +175,7 @@ class CaseRun:
             self._workers.runner.prepare(case)
         in_graph = self._problem.rules.captures_graph and self._judging.calls > 0
         call = self._workers.submission().call(self._path, self._judging.output_file, in_graph)
+        self._take_printed()
         self._workers.await_judge()  # If the problem cannot run here, the call proves nothing.
         if call.raised and self._judging.calls:
             when = self._judging.calls_so_far(on_same_tensors).capitalize()
@@ -189,6 +194,16 @@ class CaseRun:
         # Later calls are planned by this time, and they may find nothing to reuse.
         self._last_s = time.monotonic() - started + sum(call.reused_s)
         return call
+
+    def _take_printed(self, heading: str = "", text: str | None = None) -> None:
+        """Add to the result what has been printed, under a heading after the first call."""
+        text = self._workers.take_printed() if text is None else text
+        heading = heading or (f"call {self._judging.calls + 1}" if self._judging.calls else "")
+        if text and len(self.result.printed) < _MOST_PRINTED:
+            start = "" if self.result.printed[-1:] in "\n" else "\n"
+            self.result.printed += (f"{start}[{heading}]\n" if heading else "") + text
+        elif text and not self.result.printed.endswith(_NO_MORE):
+            self.result.printed += _NO_MORE
 
     def _account_for(self, call: Call) -> None:
         result = self.result
@@ -275,6 +290,8 @@ class CaseRun:
                 run._checked_call(cases[turn % 2])
         self._workers.submission().restore(self._path)
         self.result.reused_launches += run.result.reused_launches
+        if run.result.verdict == Verdict.FAIL:
+            self._take_printed("calls in another order, or with other configs", run.result.printed)
         return run.result.findings
 
 

@@ -114,6 +114,24 @@ BREAKS_REFERENCE = Code(
     "The submission leaves a state in which the board's reference raises or gives another result.",
     "Put the flags and caches of torch and aiter, and the inputs, back as they were.",
 )
+BREAKPOINT = Code(
+    "breakpoint",
+    Severity.ERROR,
+    "The submission reaches a `breakpoint()`. On a terminal Kettle stops there; the board fails.",
+    "Remove it before you upload.",
+)
+NOT_SAVED = Code(
+    "not-saved",
+    Severity.NOTE,
+    "`--save` left out the tensors of a case.",
+    "The message has the cause. A wrong case is saved whatever its size.",
+)
+STOPPED_EARLY = Code(
+    "stopped-early",
+    Severity.NOTE,
+    "A case failed, and the cases after it were not run.",
+    "Leave out `--fail-fast`, and remove any `breakpoint()`, to run them all.",
+)
 CRASH = Code(
     "crash",
     Severity.ERROR,

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -10,10 +10,12 @@ from harness.cases import Case
 from harness.errors import UsageError
 from harness.evaluate import codes, file_run
 from harness.evaluate.difference import idle_changes
-from harness.evaluate.file_run import Progress
+from harness.evaluate.file_run import Finished, Progress
 from harness.evaluate.hosts.base import Host, HostLost
 from harness.evaluate.hosts.local import HERE, can_run_here
+from harness.evaluate.process.worker import Converse
 from harness.evaluate.records import CaseResult, Evaluation, Machine
+from harness.evaluate.saving import Saved
 from harness.evaluate.stages import UploadMode, plan
 from harness.evaluate.trouble import trouble_in
 from harness.findings import FailKind, Finding, Verdict, fail_kind, verdict_of
@@ -24,6 +26,16 @@ from harness.preflight.syntax import NEWER_SYNTAX
 from harness.preflight.upload import check_upload
 from harness.runners import image_of
 from harness.targets import Target
+
+
+@dataclass(frozen=True)
+class Debugging:
+    """What helps a user to follow an evaluation. See docs/debugging.md."""
+
+    fail_fast: bool = False
+    finished: Finished | None = None
+    saved: Saved | None = None
+    converse: Converse | None = None
 
 
 def check(
@@ -47,13 +59,24 @@ def evaluate(
     progress: Progress | None = None,
     mode: UploadMode | None = None,
     host: Host = HERE,
+    debugging: Debugging | None = None,
 ) -> Evaluation:
     """Do all that `check` does, judge the results, and time what a GPU ran with its own code."""
     stages = plan(target.problem, cases, mode)
     if failed := failed_before_renting(target, host, stages[0].cases[:1], timeout):
         return failed
-    job = partial(file_run.verify, target, stages, timeout, progress)
-    evaluation = _evaluation(target, host, timeout, job)
+    aids = debugging or Debugging()
+    job = partial(
+        file_run.verify,
+        target,
+        stages,
+        timeout,
+        progress,
+        fail_fast=aids.fail_fast,
+        saved=aids.saved,
+        converse=aids.converse,
+    )
+    evaluation = _evaluation(target, host, timeout, job, aids.finished)
     timed = [case for stage in stages if stage.is_timed for case in stage.cases]
     if timed and evaluation.verdict == Verdict.PASS:
         _sum_up_times(evaluation, timed)
@@ -83,7 +106,11 @@ def trace_side_by_side(
 
 
 def _evaluation(
-    target: Target, host: Host, timeout: float | None, job: Callable[..., Evaluation]
+    target: Target,
+    host: Host,
+    timeout: float | None,
+    job: Callable[..., Evaluation],
+    finished: Finished | None = None,
 ) -> Evaluation:
     """Apply the rules about the file, then have the host run its cases unless those forbid it."""
     if excess := too_large(target):
@@ -91,7 +118,14 @@ def _evaluation(
     if reason := _unsupported(target):
         return Evaluation(None, [*_file_findings(target), reason], [])
     findings: list[Finding] = []
-    machine, results = None, []
+    machine: Machine | None = None
+    results: list[CaseResult] = []
+
+    def take(result: CaseResult) -> None:
+        results.append(_blaming_neighbours(result, target))
+        if finished:
+            finished(result)
+
     try:
         host.prepare()
         findings = _file_findings(target)
@@ -102,8 +136,11 @@ def _evaluation(
             findings += host.run(file_run.newer_syntax, target)
         if any(finding.code == NEWER_SYNTAX.name for finding in findings):
             return Evaluation(None, findings, [])
-        ran = host.run(job, finished=results.append)
-        machine, results = ran.machine, ran.cases
+        ran = host.run(job, finished=take)
+        machine, results = (
+            ran.machine,
+            [_blaming_neighbours(result, target) for result in ran.cases],
+        )
         findings += ran.findings
         findings += idle_changes(host, target, results, timeout)
     except HostLost as loss:
@@ -113,6 +150,18 @@ def _evaluation(
             raise
         findings.append(trouble)
     return Evaluation(machine, findings + _other_triton(target, machine, results), results)
+
+
+def _blaming_neighbours(result: CaseResult, target: Target) -> CaseResult:
+    """Make a missing header or module the file's fault, if it lies beside the user's file."""
+    folder, on_board = target.path.parent, {"", *image_of(target.gpu).packages}
+    for index, finding in enumerate(result.findings):
+        names = [finding.sought, f"{finding.sought}.py"] if finding.sought not in on_board else []
+        if found := next((folder / x for x in names if (folder / x).exists()), None):
+            cause = f"It needs {found}, and only this one file is uploaded."
+            message = f"{finding.message.rstrip('.')}. {cause}"
+            result.findings[index] = codes.NOT_UPLOADED(message, *finding.places)
+    return result
 
 
 def _unsupported(target: Target) -> Finding | None:

@@ -2,22 +2,28 @@
 
 import platform
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Literal, Self
 
 from harness.cases import Case, format_spec, reseeded
 from harness.evaluate import codes
+from harness.evaluate.case import NOT_RUN
+from harness.evaluate.process.worker import Converse
 from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
-from harness.evaluate.second_look import look_again
+from harness.evaluate.saving import Saved, save_case
+from harness.evaluate.second_look import SecondLook
 from harness.evaluate.session import (
     CallFailed,
     Session,
     add_breakdowns,
     measured,
     name_the_original,
+    renamed,
 )
 from harness.evaluate.stages import Stage
 from harness.findings import Finding, Place, Verdict
+from harness.gpus import nearest_gpu
 from harness.parsing import parse_quietly
 from harness.preflight.syntax import NEWER_SYNTAX
 from harness.targets import Target
@@ -37,9 +43,9 @@ def trace(
     finished: Finished | None = None,
 ) -> Evaluation:
     """Compile every launch. No kernel runs."""
-    with Session(target.problem, target.gpu, timeout) as session:
-        results = _Run(session, target, progress, finished).trace(stages, in_one_runner)
-        return Evaluation(_machine(session), [], results)
+    with _Run(target, timeout, progress, finished) as run:
+        results = run.each_case(stages, in_one_runner)
+        return Evaluation(run.machine, [], results)
 
 
 def verify(
@@ -48,15 +54,16 @@ def verify(
     timeout: float | None,
     progress: Progress | None = None,
     finished: Finished | None = None,
+    fail_fast: bool = False,
+    saved: Saved | None = None,
+    converse: Converse | None = None,
 ) -> Evaluation:
     """Judge the results, and time what a GPU ran with the file's own code."""
-    with Session(target.problem, target.gpu, timeout) as session:
-        session.start("runner")
-        results = _Run(session, target, progress, finished).verify(stages)
-        machine = _machine(session)
-    if machine and machine.kind != "cpu":
-        look_again(target, results, timeout)
-    return Evaluation(machine, [], results)
+    with _Verification(target, timeout, progress, finished, fail_fast, saved, converse) as run:
+        results = run.verify(stages)
+        left = sum(len(stage.cases) for stage in stages) - len(results)
+        notes = [codes.STOPPED_EARLY(f"it stopped there, with {left} of the cases not run.")]
+        return Evaluation(run.machine, notes if left else [], results)
 
 
 def newer_syntax(target: Target) -> list[Finding]:
@@ -74,81 +81,153 @@ def trace_side_by_side(
     a: Target, b: Target, stages: list[Stage], timeout: float | None
 ) -> list[tuple[CaseResult, CaseResult]]:
     """Trace both targets, each in its own runner so that neither sees the other's flags."""
-    with Session(a.problem, a.gpu, timeout) as left, Session(b.problem, b.gpu, timeout) as right:
-        right.start("runner")
-        first, second = _Run(left, a).trace(stages), _Run(right, b).trace(stages)
-        return list(zip(first, second, strict=True))
+    with _Run(a, timeout) as left, _Run(b, timeout) as right:
+        return list(zip(left.each_case(stages, True), right.each_case(stages, True), strict=True))
 
 
 @dataclass
 class _Run:
-    """Takes one file through its stages."""
+    """Takes one file through its stages, and traces each case."""
 
-    session: Session
     target: Target
+    timeout: float | None
     progress: Progress | None = None
     finished: Finished | None = None
 
-    def trace(self, stages: list[Stage], in_one_runner: bool = True) -> list[CaseResult]:
-        return self._each_case(
-            stages, lambda path, case, _: self.session.trace(path, case), in_one_runner
-        )
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._results: list[CaseResult] = []
+        self._open_session()
+        return self
 
-    def verify(self, stages: list[Stage]) -> list[CaseResult]:
-        results = self._each_case(stages, self._verify_and_time)
-        for result in results:
-            if result.uncovered_habit and self.session.has_covered(result.uncovered_habit):
-                late = codes.LATE_CALLS.name  # A quicker case has since been followed to the end.
-                result.findings = [found for found in result.findings if found.code != late]
-        return results
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
-    def _each_case(
-        self,
-        stages: list[Stage],
-        step: Callable[[Path, Case, Stage], CaseResult],
-        in_one_runner: bool = False,
-    ) -> list[CaseResult]:
-        path = self.session.snapshot(self.target.source)
-        results: list[CaseResult] = []
-        total = sum(len(stage.cases) for stage in stages)
+    @property
+    def machine(self) -> Machine | None:
+        try:
+            return self._session.machine
+        except CallFailed:
+            return None  # each case has the finding
+
+    def each_case(self, stages: list[Stage], in_one_runner: bool = False) -> list[CaseResult]:
+        results, total = self._results, sum(len(stage.cases) for stage in stages)
         for stage in stages:
-            if results and not in_one_runner:
-                self.session.next_stage()
+            if (first := len(results)) and not in_one_runner:
+                self._next_stage()
             for case in stage.cases:
                 if self.progress:
                     self.progress(len(results), total, format_spec(case))
-                results.append(step(path, case, stage))
-                name_the_original(results[-1], path, self.target.path)
+                results.append(self._step(case, stage))
+                name_the_original(results[-1], self._path, self.target.path)
                 if self.finished:
                     self.finished(results[-1])
-            stage.enforce_limit(results[len(results) - len(stage.cases) :])
-        add_breakdowns(self.session, path, results)
+                if self._is_over():
+                    return results
+            stage.enforce_limit(results[first:])
         return results
 
-    def _verify_and_time(self, path: Path, case: Case, stage: Stage) -> CaseResult:
-        session = self.session
-        result = session.verify(path, case, stage.calls)
-        timing = measured(result, lambda: self._time(path, case, stage)) if stage.is_timed else None
-        if not timing:
-            return result
-        # The ranked run checks every call, so a fault that needs many calls to show must fail too.
-        later = session.verify(path, reseeded(case, 100), calls=1) if stage.calls > 1 else result
+    def _open_session(self, device: Literal["cpu"] | None = None) -> None:
+        target = self.target
+        session = Session(target.problem, target.gpu, self.timeout, device)
+        self._session, self._path = (
+            self._stack.enter_context(session),
+            session.upload(target.source),
+        )
+        self._start_workers()
+
+    def _start_workers(self) -> None:
+        self._session.start("runner")
+
+    def _next_stage(self) -> None:
+        self._session.next_stage()
+
+    def _step(self, case: Case, stage: Stage) -> CaseResult:
+        return self._session.trace(self._path, case)
+
+    def _is_over(self) -> bool:
+        return False
+
+
+@dataclass
+class _Verification(_Run):
+    """Judges each case, and times it on a GPU."""
+
+    fail_fast: bool = False
+    saved: Saved | None = None
+    converse: Converse | None = None
+
+    def verify(self, stages: list[Stage]) -> list[CaseResult]:
+        self._second_look = self._stack.enter_context(SecondLook(self.target, self.timeout))
+        results = self.each_case(stages)
+        for result in results:
+            if result.uncovered_habit and self._session.has_covered(result.uncovered_habit):
+                late = codes.LATE_CALLS.name  # A quicker case has since been followed to the end.
+                result.findings = [found for found in result.findings if found.code != late]
+        self._look_again()
+        add_breakdowns(self._session, self._path, results)
+        self._second_look.add_findings()
+        return results
+
+    def _start_workers(self) -> None:
+        session = self._session
+        session.keeps_calls, session.converse = bool(self.saved), self.converse and self._ask
+        session.start("runner")
+        session.start("judge")
+
+    def _ask(self, text: str) -> str:
+        assert self.converse
+        return self.converse(renamed(text, self._path, self.target.path))
+
+    def _next_stage(self) -> None:
+        self._look_again()
+        self._session.next_stage()
+
+    def _look_again(self) -> None:
+        if (machine := self.machine) and machine.kind != "cpu":
+            self._second_look.begin(self._results)
+
+    def _step(self, case: Case, stage: Stage) -> CaseResult:
+        result = self._session.verify(self._path, case, stage.calls, stage.is_ranked)
+        if self._needs_the_cpu(result):
+            self._session.close()
+            self._open_session("cpu")
+            for earlier in self._results:
+                earlier.timing = None  # The run will be recorded as the CPU's.
+            result = self._session.verify(self._path, case, stage.calls, stage.is_ranked)
+        if stage.is_timed:
+            self._add_timing(result, stage)
+        if self.saved:
+            save_case(self._session, len(self._results), result, self.saved)
+        return result
+
+    def _needs_the_cpu(self, result: CaseResult) -> bool:
+        """Whether the file has source for another vendor's card, which only a CPU can run."""
+        if not any(found.code in NOT_RUN for found in result.findings):
+            return False
+        other_kind = "nvidia" if nearest_gpu(self.target.gpu).vendor == "amd" else "rocm"
+        return (machine := self.machine) is not None and machine.kind == other_kind
+
+    def _add_timing(self, result: CaseResult, stage: Stage) -> None:
+        if not (timing := measured(result, lambda: self._time(result.case, stage))):
+            return
+        # The runner's own checks of its samples are no judge's, so one more call gets that.
+        case = reseeded(result.case, 100)
+        later = self._session.verify(self._path, case, calls=1) if stage.calls > 1 else result
         if later.verdict == Verdict.PASS:
             result.timing = timing
         else:
             result.add(*later.findings)
             result.mismatched = later.mismatched
-        return result
 
-    def _time(self, path: Path, case: Case, stage: Stage) -> Timing:
-        timing = self.session.time(path, case, ranked=stage.is_ranked)
-        gpu_ns = self.session.time_gpu_alone(path, case, stage.is_ranked)
+    def _time(self, case: Case, stage: Stage) -> Timing:
+        self._second_look.wait()  # Busy cores would slow the host, whose time counts.
+        timing = self._session.time(self._path, case, ranked=stage.is_ranked)
+        gpu_ns = self._session.time_gpu_alone(self._path, case, stage.is_ranked)
         # A board with a warm cache, or with no events around each call, may read less.
         return replace(timing, gpu_ns=gpu_ns and min(gpu_ns, timing.mean_ns))
 
-
-def _machine(session: Session) -> Machine | None:
-    try:
-        return session.machine
-    except CallFailed:
-        return None  # each case has the finding
+    def _is_over(self) -> bool:
+        last = self._results[-1]
+        has_stopped = self.converse and any(x.code == codes.BREAKPOINT.name for x in last.findings)
+        return bool(has_stopped) or (self.fail_fast and last.verdict == Verdict.FAIL)

@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+import shutil
 from dataclasses import replace
 
 from harness.cases import Case
 from harness.evaluate import codes
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult
+from harness.evaluate.records import Call, CaseResult, KeptCall
 from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity, Verdict
 from harness.gpus import nearest_gpu
@@ -42,6 +43,7 @@ class Judging:
         judgement = judge.judge(case, self.output_file)
         if not self.calls or judgement.findings:
             judgement = self._as_left(case)
+        self._keep(case, is_wrong=bool(judgement.findings))
         if (judgement.is_near or not judgement.findings) and self._cannot_be_settled(call):
             doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
             raise CallFailed(codes.CANNOT_SETTLE(f"it is right but for rounding, and {doubt}."))
@@ -58,6 +60,8 @@ class Judging:
         result.mismatched, result.total = judgement.mismatched, judgement.total
         if judgement.max_error is not None:
             result.max_error = max(judgement.max_error, result.max_error or 0)
+        if judgement.tolerance_used is not None:
+            result.tolerance_used = max(judgement.tolerance_used, result.tolerance_used or 0)
         result.add(*self._in_context(judgement, on_same_tensors))
         self.calls += 1
 
@@ -66,6 +70,13 @@ class Judging:
         right = "the first call was" if self.calls == 1 else f"the first {self.calls} calls were"
         inputs = "the same tensors again" if on_same_tensors else "new inputs of the same shape"
         return f"{right} right, but on {inputs}"
+
+    def _keep(self, case: Case, is_wrong: bool) -> None:
+        """Keep the first wrong output of a case to be saved, and until then its first output."""
+        workers, kept = self._workers, self._workers.kept_call
+        if workers.keeps_calls and (not kept or is_wrong > kept.is_wrong):
+            file = shutil.copyfile(self.output_file, workers.folder / "kept.pt")
+            workers.kept_call = KeptCall(case, file, is_wrong)
 
     def _as_left(self, case: Case) -> Judgement:
         """Judge once more, as the board does: in the process and the state that the call left."""

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 from harness.cases import Case, format_spec
 from harness.files import content_hash
 from harness.findings import Finding, Verdict, verdict_of, worst
+from harness.problems.judgement import ErrorMap
 from harness.trace import Argument, Launch, Trace
 
 _EVENT_NOISE_NS = 2000
@@ -99,7 +101,7 @@ class Breakdown:
 class StopRule:
     """When to stop sampling."""
 
-    max_runs: int = 300
+    max_runs: int = 200
     budget_ns: float = 50e9
     """Of summed samples."""
     wall_s: float = 5
@@ -228,6 +230,15 @@ class Rehearsal:
         return max((number for number, (a, b) in pairs if a != b), default=0)
 
 
+@dataclass(frozen=True)
+class KeptCall:
+    """A call whose output is to be saved."""
+
+    case: Case
+    output_file: Path
+    is_wrong: bool
+
+
 @dataclass
 class CaseResult:
     case: Case
@@ -238,11 +249,15 @@ class CaseResult:
     env: dict[str, str] = field(default_factory=dict)
     """The environment variables that the submission set."""
     printed: str = ""
-    """The end of what the submission wrote to stdout and stderr."""
+    """What the submission wrote to stdout and stderr. A line says so where some is left out."""
     mismatched: int | None = None
     """Outputs outside the tolerance; None where none were compared."""
     total: int | None = None
     max_error: float | None = None
+    tolerance_used: float | None = None
+    """The largest error of any call, as a share of what the board allows."""
+    error_map: ErrorMap | None = None
+    """Where a wrong output differs. Only an evaluation that saves its tensors gives it."""
     emulated: bool = False
     """A CPU or a stand-in did part of the work, so there is nothing to time."""
     copies_without_waiting: bool = False

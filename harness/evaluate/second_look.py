@@ -1,7 +1,10 @@
 """After a run on a GPU, put its kernels through the CPU's checks: a race can go right by luck."""
 
 import os
+from concurrent import futures
+from concurrent.futures import Future
 from functools import partial
+from typing import Self
 
 from harness.cases import Case, format_spec
 from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, RACES_NOT_CHECKED, TIMEOUT
@@ -15,33 +18,57 @@ _MOST_SESSIONS = 4
 _THE_GPU_KNOWS_BETTER = (MISMATCH.name, EXCEPTION.name, CRASH.name, TIMEOUT.name)
 
 
-def look_again(target: Target, results: list[CaseResult], timeout: float | None) -> None:
-    """Add to the results what the CPU finds, on the smallest case of each distinct kernel."""
-    by_case: dict[str, tuple[Case, CaseResult]] = {}
-    for result in _smallest_of_each_kernel(results):
-        case = target.problem.smaller_case(result.case) or result.case
-        by_case.setdefault(format_spec(case), (case, result))
-    count = min(len(by_case), _MOST_SESSIONS, max(1, len(os.sched_getaffinity(0)) // 2))
-    sessions = [Session(target.problem, target.gpu, timeout, device="cpu") for _ in range(count)]
-    with SessionPool(sessions) as pool:
-        jobs = [pool.submit(partial(_on_cpu, target, case)) for case, _ in by_case.values()]
-        for (_, result), job in zip(by_case.values(), jobs, strict=True):
+class SecondLook:
+    """Runs the smallest case of each distinct kernel on the CPU, while the GPU's work goes on."""
+
+    def __init__(self, target: Target, timeout: float | None) -> None:
+        self._target, self._timeout = target, timeout
+        self._pool: SessionPool | None = None
+        self._kernels: set[tuple] = set()
+        self._jobs: dict[str, tuple[Future[CaseResult], CaseResult]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._pool is not None:
+            self._pool.__exit__(*error)
+
+    def begin(self, results: list[CaseResult]) -> None:
+        """Start on the kernels that are new, among the cases that passed."""
+        for result in sorted(results, key=lambda one: sum(x.tensor_bytes for x in one.launches)):
+            if result.verdict == Verdict.PASS and (new := _kernels_of(result) - self._kernels):
+                self._kernels |= new
+                case = self._target.problem.smaller_case(result.case) or result.case
+                if format_spec(case) not in self._jobs:
+                    self._jobs[format_spec(case)] = self._submit(case), result
+
+    def wait(self) -> None:
+        futures.wait([job for job, _ in self._jobs.values()])
+
+    def add_findings(self) -> None:
+        """Wait, and add to the results what the CPU has found."""
+        for job, result in self._jobs.values():
             _merge(job.result(), result)
 
+    def _submit(self, case: Case) -> Future[CaseResult]:
+        target = self._target
+        if self._pool is None:
+            count = min(_MOST_SESSIONS, max(1, len(os.sched_getaffinity(0)) // 2))
+            self._pool = SessionPool(
+                [Session(target.problem, target.gpu, self._timeout, "cpu") for _ in range(count)]
+            )
+        return self._pool.submit(partial(_on_cpu, target, case))
 
-def _smallest_of_each_kernel(results: list[CaseResult]) -> list[CaseResult]:
-    """Choose among the cases that passed. A kernel counts anew for each axis that its grid uses."""
-    chosen: dict[tuple, CaseResult] = {}
-    for result in sorted(results, key=lambda one: sum(x.tensor_bytes for x in one.launches)):
-        if result.verdict != Verdict.PASS:
-            continue
-        if result.copies_without_waiting:
-            chosen.setdefault(("a non-blocking copy",), result)
-        for launch in result.launches:
-            if launch.compiled:
-                axes = tuple(size > 1 for size in launch.grid or ())
-                chosen.setdefault((launch.compiled.code_hash, axes), result)
-    return list(chosen.values())
+
+def _kernels_of(result: CaseResult) -> set[tuple]:
+    """Return what may hide a race. A kernel counts anew for each axis that its grid uses."""
+    kernels: set[tuple] = {
+        (launch.compiled.code_hash, tuple(size > 1 for size in launch.grid or ()))
+        for launch in result.launches
+        if launch.compiled
+    }
+    return kernels | {("a copy",)} if result.copies_without_waiting else kernels
 
 
 def _on_cpu(target: Target, case: Case, session: Session) -> CaseResult:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,7 @@ from typing import TypeVar
 from harness.cases import Case
 from harness.evaluate.case import CaseRun
 from harness.evaluate.codes import CANNOT_RUN
+from harness.evaluate.process import card_lock
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import Breakdown, CaseResult, Habit, StopRule, Timed, Timing
 from harness.findings import Finding, Place, Verdict
@@ -36,7 +37,8 @@ class Session(Workers):
 
     def verify(self, path: Path, case: Case, calls: int = 2, ranked: bool = True) -> CaseResult:
         """Run the case, then again on new inputs, and check each output."""
-        with CaseRun(self, path.resolve(), case) as run:
+        self.start("judge")
+        with self._card(alone=False), CaseRun(self, path.resolve(), case) as run:
             run.verify(calls, ranked)
         return run.result
 
@@ -46,7 +48,7 @@ class Session(Workers):
 
     def trace(self, path: Path, case: Case) -> CaseResult:
         """Record and compile the case's launches, and run none."""
-        with CaseRun(self, path.resolve(), case) as run:
+        with self._card(alone=False), CaseRun(self, path.resolve(), case) as run:
             run.trace()
         return run.result
 
@@ -55,31 +57,43 @@ class Session(Workers):
     ) -> Timing:
         """Time the case as the board's ranked stage does, or else as its benchmark does."""
         rule, timer = rule or StopRule(), replace(self.problem.rules.timer, is_ranked=ranked)
-        self._prepare_timing([path])
-        return _timings(self.submission(rule.wall_s).time(path.resolve(), case, timer, rule))[0]
+        with self._measuring([path]):
+            return _timings(self.submission(rule.wall_s).time(path.resolve(), case, timer, rule))[0]
 
     def race(self, paths: Sequence[Path], case: Case, rounds: int) -> list[Timing]:
         """Time several files in turn, as the board's ranked stage does."""
-        self._prepare_timing(paths)
-        submission = self.submission(rounds * len(paths))
-        files = [path.resolve() for path in paths]
-        return _timings(submission.race(files, case, self.problem.rules.timer, rounds))
+        files, timer = [path.resolve() for path in paths], self.problem.rules.timer
+        with self._measuring(paths):
+            return _timings(self.submission(rounds * len(paths)).race(files, case, timer, rounds))
 
     def time_gpu_alone(self, path: Path, case: Case, ranked: bool = True) -> float | None:
         """Return the kernels' own time in ns, or None if the call waits for the GPU."""
-        self._prepare_timing([path])
         timer = replace(self.problem.rules.timer, is_ranked=ranked)
-        return self.submission().time_gpu_alone(path.resolve(), case, timer)
+        with self._measuring([path]):
+            return self.submission().time_gpu_alone(path.resolve(), case, timer)
 
     def profile(self, path: Path, case: Case) -> str:
-        self._prepare_timing([path])
-        self.runner.prepare(case)
-        return self.submission().profile(path.resolve())
+        with self._measuring([path]):
+            self.runner.prepare(case)
+            return self.submission().profile(path.resolve())
 
     def break_down(self, path: Path, case: Case) -> Breakdown:
-        self._prepare_timing([path])
-        self.runner.prepare(case)
-        return self.submission().break_down(path.resolve())
+        with self._measuring([path]):
+            self.runner.prepare(case)
+            return self.submission().break_down(path.resolve())
+
+    @contextlib.contextmanager
+    def _measuring(self, paths: Sequence[Path]) -> Iterator[None]:
+        self._prepare_timing(paths)
+        with self._card(alone=True):
+            yield
+        self.take_printed()  # Hundreds of calls have repeated what the judged ones printed.
+
+    def _card(self, alone: bool) -> contextlib.AbstractContextManager[None]:
+        with contextlib.suppress(CallFailed):  # the step that follows meets it again
+            if not self.on_cpu:
+                return card_lock.holding(card_lock.card_of(self._env), alone)
+        return contextlib.nullcontext()
 
     def _prepare_timing(self, paths: Sequence[Path]) -> None:
         if self.on_cpu:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -107,18 +108,41 @@ class Problem(ABC):
             if key not in keys:
                 raise UsageError(f"{self.name} has no case key '{key}'. {suggest(key, keys)}")
         case = {"seed": 1, **case} if "seed" in keys else case
-        required = [key for key in keys if all(key in listed for listed in self.cases)]
-        if missing := [key for key in required if key not in case]:
-            raise UsageError(f"the case '{format_spec(case)}' lacks {', '.join(missing)}.")
+        if missing := [key for key in self._required_keys if key not in case]:
+            raise UsageError(
+                f"the case '{format_spec(shape_of(case))}' lacks {', '.join(missing)}, and is no "
+                "part of a listed case."
+            )
         case = {key: case[key] for key in keys if key in case}
         if reason := self.why_invalid(case):
             raise UsageError(f"the case '{format_spec(case)}' is invalid: {reason}.")
         return case
 
-    def chosen_cases(self, specs: Iterable[str] | None) -> list[Case] | None:
-        """Read the cases that a user asks for. None stands for the listed ones."""
-        specs = [specs] if isinstance(specs, str) else specs or ()
-        return [self.checked_case(parse_spec(spec)) for spec in specs] or None
+    def chosen_cases(self, specs: Iterable[str | int] | None) -> list[Case] | None:
+        """Read the cases that a user asks for. None stands for the listed ones.
+
+        Each is written out, or picks listed ones by its number or by some of its keys.
+        """
+        specs = [specs] if isinstance(specs, str | int) else specs or ()
+        return [case for spec in specs for case in self._cases_meant(str(spec))] or None
+
+    def number_of(self, case: Case) -> int | None:
+        """Return a listed case's number: the tests count from 1, and the benchmarks follow."""
+        return self.cases.index(case) + 1 if case in self.cases else None
+
+    def _cases_meant(self, spec: str) -> list[Case]:
+        if re.fullmatch(r"\s*[+-]?\d{1,9}\s*", spec):
+            if not 1 <= int(spec) <= len(self.cases):
+                raise UsageError(f"{self.name} has cases 1 to {len(self.cases)}, and no {spec}.")
+            return [self.cases[int(spec) - 1]]
+        given = parse_spec(spec)
+        lacks_keys = any(key not in given for key in self._required_keys if key != "seed")
+        listed = [case for case in self.cases if all(case.get(k) == v for k, v in given.items())]
+        return listed if lacks_keys and listed else [self.checked_case(given)]
+
+    @property
+    def _required_keys(self) -> list[str]:
+        return [key for key in self.cases[0] if all(key in listed for listed in self.cases)]
 
     def why_invalid(self, case: Case) -> str | None:
         return None
@@ -149,6 +173,10 @@ class Problem(ABC):
     def result_outline(self, data: Any) -> Any:
         """Return something of the result's form, cheaply. None if that is not known."""
         return None
+
+    @abstractmethod
+    def reference(self, data: Any) -> Any:
+        """Compute the right result."""
 
     @abstractmethod
     def wrong_form(self, output: Any, outline: Any) -> str | None:
@@ -252,10 +280,6 @@ class BuiltInProblem(Problem):
         if clean is None or left is None:
             return clean is left
         return not self.judge(without_nan(left), without_nan(clean)).findings
-
-    @abstractmethod
-    def reference(self, data: Any) -> Any:
-        """Compute the right result, in plain torch."""
 
     def board_reference(self, data: Any) -> Any:
         """Compute the result as the board does, through its libraries."""

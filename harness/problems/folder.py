@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
@@ -17,7 +18,7 @@ from harness.preflight.size import packed_size
 from harness.problems import rules
 from harness.problems.base import Draw, Problem
 from harness.problems.folder_files import find_board, read_task
-from harness.problems.judgement import Judgement
+from harness.problems.judgement import Judgement, complaint_of
 
 _DEFAULT_GPU = "H100"
 
@@ -69,8 +70,11 @@ class FolderProblem(Problem):
         arguments = {key: _as_the_board_reads(value) for key, value in case.items()}
         return _reference().generate_input(**arguments)
 
-    def result_outline(self, data: Any) -> Any:
+    def reference(self, data: Any) -> Any:
         return _reference().ref_kernel(data)
+
+    def result_outline(self, data: Any) -> Any:
+        return self.reference(data)
 
     def wrong_form(self, output: Any, outline: Any) -> str | None:
         from harness.problems.checks import own_check
@@ -86,12 +90,10 @@ class FolderProblem(Problem):
         return own_check.judge(_reference().check_implementation, answer(), output)
 
     def complaint(self, data: Any, output: Any) -> str | None:
-        from harness.problems.checks import own_check
-
-        return own_check.complaint_of(lambda: _reference().check_implementation(data, output))
+        return complaint_of(_reference().check_implementation, data, output)
 
     def as_left(self, data: Any, output: Callable[[], Any]) -> bool:
-        return not self.judge(output(), lambda: data).findings
+        return not self.complaint(data, output())
 
     def judge_as_left(self, output: Any, answer: Draw, left: bool, draw: Draw | None) -> Judgement:
         from harness.problems.checks import own_check
@@ -100,7 +102,8 @@ class FolderProblem(Problem):
 
 
 def _reference() -> ModuleType:
-    return import_module("reference")
+    # This runs between timed samples, where the import machinery would chill the caches.
+    return sys.modules.get("reference") or import_module("reference")
 
 
 def _kind_of(value: Any) -> type:

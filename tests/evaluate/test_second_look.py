@@ -1,7 +1,7 @@
 """A run on a GPU also gets the CPU's checks. Here the GPU's run is made up."""
 
 from harness.evaluate.records import CaseResult
-from harness.evaluate.second_look import look_again
+from harness.evaluate.second_look import SecondLook
 from harness.targets import resolve_target
 from harness.trace import Compiled, Launch
 from harness.workspace import Workspace
@@ -32,5 +32,8 @@ def test_the_smallest_case_of_each_kernel_is_run_on_the_cpu(tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE)
     target = resolve_target(str(tmp_path / "mine.py"), Workspace(tmp_path), str(ROW_NORM))
     results = [passed_on_a_gpu(*one) for one in ((2, "a"), (3, "b"), (5, "c"), (4, "c"))]
-    look_again(target, results, None)
+    with SecondLook(target, None) as look:
+        look.begin(results[:2])
+        look.begin(results)
+        look.add_findings()
     assert list(map(codes, results)) == [[], ["races-not-checked"], [], ["write-outside-tensor"]]

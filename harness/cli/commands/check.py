@@ -5,7 +5,8 @@ import typer
 
 from harness import api
 from harness.api.evaluating import EvaluationResult, as_target
-from harness.cli.evaluation import conclude, progress_display
+from harness.cli.case_display import CaseDisplay
+from harness.cli.evaluation import conclude
 from harness.cli.options import (
     TARGET_HELP,
     CaseOption,
@@ -24,7 +25,11 @@ def command(
     specs: CaseOption = None,
     asm: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", file_okay=False, help="Write each kernel's assembly here."),
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            help="Write each kernel's PTX and SASS, or AMD assembly, here.",
+        ),
     ] = None,
     timeout: TimeoutOption = None,
     problem: ProblemOption = None,
@@ -36,20 +41,23 @@ def command(
         as_target(name, problem, None).problem.chosen_cases(specs)
     results: list[EvaluationResult] = []
     for name in names:
-        with progress_display() as progress:
+        folder = asm
+        if asm and names[1:]:  # Files in different folders may share a name.
+            target = as_target(name, problem, None)
+            folder = asm / f"{target.name}-{target.sha256[:8]}"
+        with CaseDisplay() as display:
             found = api.check(
                 name,
                 cases=specs,
                 problem=problem,
                 timeout=timeout,
-                progress=progress,
+                progress=display.begin,
                 on=on,
                 notify=stderr.print,
+                asm=folder,
             )
         if asm:
-            # Files in different folders may share a name.
-            folder = asm / f"{found.target.name}-{found.target.sha256[:8]}" if names[1:] else asm
-            stderr.print(f"wrote {len(found.write_assembly(folder))} files to {folder}")
+            stderr.print(f"wrote {len(found.written)} files to {folder}")
         if len(names) == 1:
             raise conclude(found, as_json, ran=False)
         if not as_json:

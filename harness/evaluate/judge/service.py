@@ -8,7 +8,13 @@ from typing import Any
 
 from harness import offtarget, trace
 from harness.cases import Case, format_spec, shape_of
-from harness.evaluate.codes import ALTERS_REFERENCE, BREAKS_REFERENCE, OUT_OF_MEMORY, TOO_LARGE
+from harness.evaluate.codes import (
+    ALTERS_REFERENCE,
+    BREAKS_REFERENCE,
+    NOT_SAVED,
+    OUT_OF_MEMORY,
+    TOO_LARGE,
+)
 from harness.evaluate.judge import seeds
 from harness.evaluate.judge.demand import Demand, estimate
 from harness.evaluate.process import outputs
@@ -19,7 +25,9 @@ from harness.evaluate.records import Machine, SeedEffect
 from harness.findings import Finding
 from harness.forms import Form
 from harness.offtarget.torch import hollow
+from harness.offtarget.torch.host_tensors import tensors_in
 from harness.problems.base import Problem
+from harness.problems.checks.comparison import rough_error_map
 from harness.problems.judgement import Judgement
 
 _MOST_OPERATIONS = 1e12
@@ -109,6 +117,22 @@ class Judge(JudgeCalls):
             outputs.load(output_file), answer, draw, self._earlier_inputs(case)
         )
         return Judgement([cause] if cause else [])
+
+    def save(
+        self, case: Case, output_file: Path | None, folder: Path, most_bytes: int | None
+    ) -> Judgement:
+        data = self._inputs(case)
+        if most_bytes and (size := sum(x.nbytes for x in tensors_in(data))) > most_bytes:
+            return Judgement([NOT_SAVED(f"it is not wrong, and its inputs take {size >> 20} MiB.")])
+        outputs.save_for_user(data, folder / "inputs.pt")
+        outputs.save_for_user(reference := self._problem.reference(data), folder / "reference.pt")
+        if not output_file:
+            return Judgement([])
+        outputs.save_for_user(output := outputs.load(output_file), folder / "output.pt")
+        self.expect([case])
+        judgement = self._problem.judge(output, self._answers[format_spec(case)])
+        errors = judgement.findings and (judgement.error_map or rough_error_map(output, reference))
+        return Judgement([], error_map=errors or None)
 
     def _demand(self, case: Case) -> Demand:
         if known := self._problem.memory_needed(case):

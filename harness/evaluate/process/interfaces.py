@@ -115,5 +115,10 @@ class JudgeCalls(Protocol):
     ) -> Judgement:
         """Judge the last output again, now with what the runner's `as_left` gave."""
 
+    def save(
+        self, case: Case, output_file: Path | None, folder: Path, most_bytes: int | None
+    ) -> Judgement:
+        """Write the inputs, the output and the reference for the user, and map the errors."""
+
     def explain(self, case: Case, output_file: Path) -> Judgement:
         """Look for the mistake behind a wrong output."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from harness.offtarget import devices
+from harness.offtarget.compat import pytree
 from harness.offtarget.torch import host_tensors
 
 _PLAIN = (bool, int, float, complex, str, type(None))
@@ -18,6 +19,15 @@ def save(output: Any, file: Path) -> None:
 
 def load(file: Path) -> Any:
     return _unpacked(*torch.load(file, weights_only=True))
+
+
+def save_for_user(value: Any, file: Path) -> None:
+    """Write a value as it is, with its tensors on the CPU, so that any machine can load it."""
+    torch.save(pytree.tree_map_only(torch.Tensor, _on_cpu, value), file)
+
+
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu()
 
 
 def _packed(value: Any) -> tuple[str, Any]:

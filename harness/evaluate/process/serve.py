@@ -16,6 +16,7 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import NoReturn
 
+from harness.evaluate.process import terminal
 from harness.evaluate.process.supervisor import fork_worker
 
 _IMPORTED_AHEAD = (
@@ -64,6 +65,12 @@ def _serve(channel: socket.socket, lifeline: int) -> None:
     _move_to(*load(requests))
     fork_worker(lifeline, channel.fileno())
     faulthandler.enable()
+
+    def read_line() -> str:
+        channel.sendall(b'{"asks": true}\n')
+        return load(requests)
+
+    terminal.read_line = read_line
     while requests.peek(1):
         method, args, kwargs = load(requests)
         try:

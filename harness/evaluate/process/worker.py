@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,13 @@ from pydantic import TypeAdapter
 
 from harness import overtime
 from harness.evaluate.process import fork_server
+from harness.evaluate.process.printed import Printed
 from harness.evaluate.process.proxy import Request
 from harness.evaluate.process.supervisor import SIGNALLED_ITSELF
 
-KEPT_OUTPUT_BYTES = 16384
+Converse = Callable[[str], str]
+"""Shows the user some text that ends in a prompt, and returns the line that they type."""
+
 _SIGKILL = 9
 _SENT_BY_OTHERS = (_SIGKILL, 15, 1)
 """SIGKILL, SIGTERM and SIGHUP, by number so that this module imports on Windows."""
@@ -46,7 +50,14 @@ class WorkerTimedOut(WorkerError):
 
 
 class Worker:
-    def __init__(self, service: str, arguments: tuple, folder: Path, env: dict[str, str]) -> None:
+    def __init__(
+        self,
+        service: str,
+        arguments: tuple,
+        folder: Path,
+        env: dict[str, str],
+        converse: Converse | None = None,
+    ) -> None:
         """Start building `service`, a `module:Class`. The first `receive` waits for it."""
         self._channel, far_end = socket.socketpair()
         self._lifeline, lifeline = socket.socketpair()
@@ -58,7 +69,7 @@ class Worker:
         self.alive = True
         self.is_ready = False
         self.folder = folder
-        self._printed = b""
+        self._printed, self._converse = Printed(), converse
         self._request: Request | None = None
         self.send(Request(service, arguments, {}, TypeAdapter(None)))
 
@@ -76,7 +87,8 @@ class Worker:
         request, self._request = self._request, None
         assert request
         try:
-            reply = json.loads(self._read_line(timeout))
+            while "asks" in (reply := json.loads(self._read_line(timeout))) and self._converse:
+                self._channel.sendall(pickle.dumps(self._converse(self.take_printed())))
         except BaseException as error:
             self.close()
             if isinstance(error, ValueError):
@@ -91,11 +103,11 @@ class Worker:
 
     @property
     def last_words(self) -> str:
-        return self._printed[-2000:].decode(errors="replace")
+        return str(self._printed)[-2000:]
 
     def take_printed(self) -> str:
-        printed, self._printed = self._printed, b""
-        return printed.decode(errors="replace")
+        printed, self._printed = self._printed, Printed()
+        return str(printed)
 
     def close(self) -> None:
         if not self.alive:
@@ -120,7 +132,7 @@ class Worker:
                 if not chunk:
                     sources.remove(source)
                 elif source == self._output:
-                    self._printed = (self._printed + chunk)[-KEPT_OUTPUT_BYTES:]
+                    self._printed.add(chunk)
                 else:
                     line += chunk
             if ended:

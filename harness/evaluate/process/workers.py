@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from harness.evaluate.codes import CANNOT_RUN, CRASH, MACHINE_TROUBLE, TIMEOUT
-from harness.evaluate.process import journal
+from harness.evaluate.process import journal, terminal
 from harness.evaluate.process.environment import worker_env
 from harness.evaluate.process.interfaces import JobState, JudgeCalls, RunnerCalls, SubmissionCalls
 from harness.evaluate.process.job_folder import JobFolder
 from harness.evaluate.process.proxy import Request, proxy
 from harness.evaluate.process.worker import (
+    Converse,
     Worker,
     WorkerDied,
     WorkerError,
     WorkerKilled,
     WorkerTimedOut,
 )
-from harness.evaluate.records import Call, Habit, Machine, SeedEffect
+from harness.evaluate.records import Call, Habit, KeptCall, Machine, SeedEffect
 from harness.evaluate.script_run import SCRIPT_LIMIT_S, differs_as_a_script
 from harness.evaluate.trouble import excused
 from harness.findings import Finding
@@ -65,6 +66,10 @@ class Workers:
         self.uploads: set[Path] = set()
         """Files to run as a script before their next import, as the server does."""
         self.seed_effect: SeedEffect | None = None
+        self.keeps_calls = False
+        self.kept_call: KeptCall | None = None
+        self.converse: Converse | None = None
+        """Lets a runner that starts from now on stop at a breakpoint."""
         self.gpu = gpu
         self._env = worker_env(device, device_index)
         self._job_folder = JobFolder()
@@ -145,9 +150,10 @@ class Workers:
             # A job on the board starts with an empty temporary folder too.
             (temporary := folder.with_suffix(".tmp")).mkdir(exist_ok=True)
             env = self._env | {"TMPDIR": str(temporary)}
+            env |= {terminal.ATTACHED: "1"} if self.converse else {}
             service = f"harness.evaluate.{role}.service:{role.title()}"
             arguments = self.problem, self.gpu, self._job_state
-            self._workers[role] = Worker(service, arguments, folder, env)
+            self._workers[role] = Worker(service, arguments, folder, env, self.converse)
         return self._workers[role]
 
     def await_judge(self) -> None:

@@ -29,12 +29,13 @@ from harness.offtarget import languages, launch
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
 _BOARDS_PATH = re.compile(
-    r"^(/home/runner|/opt/rocm|/dev/kfd|(rocm|amd-smi|hipconfig)[\w-]*$)|/stand_in/"
+    r"^(/home/runner|/opt/(rocm|cutlass|mathdx)|/usr/local/cuda|/dev/kfd)|/stand_in/|/\.triton"
+    r"|^(rocm|amd-smi|hipconfig)[\w-]*$"
 )
 
 
 def load_submission(path: Path) -> ModuleType:
-    tree = ast.parse(path.read_bytes(), str(path))
+    tree = ast.parse(source := path.read_bytes(), str(path))
     for node in list(ast.walk(tree)):
         if isinstance(node, ast.ExceptHandler):
             node.body.insert(0, _call_of_hook(node, [node.type]))
@@ -43,6 +44,10 @@ def load_submission(path: Path) -> ModuleType:
     module = ModuleType("submission")
     vars(module).update({"__file__": str(path), _HOOK: _report_caught})
     sys.modules["submission"] = module
+    if b"breakpoint(" in source or b"set_trace(" in source:
+        from harness.evaluate.runner import debugger  # pdb is slow to import
+
+        debugger.install(module)
     exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
     if not callable(getattr(module, "custom_kernel", None)):
         raise AttributeError("the file defines no custom_kernel(data)")

@@ -93,7 +93,7 @@ def _audit_opening(file: Any, flags: int, place: Place) -> None:
     if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         _job.written.add(path)
         _note_change(path)
-    elif _is_only_here(path):
+    elif path != Path(place.file).resolve() and _is_only_here(path):
         _report(path, place, is_direct=who_asks() is Caller.SUBMISSION)
 
 

@@ -1,6 +1,7 @@
 """The worker that runs submissions. It never sees the right answer."""
 
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -43,6 +44,8 @@ from harness.offtarget.torch import capture, hollow, poison
 from harness.problems.base import Problem
 from harness.problems.timers import Timer
 from harness.runners import image_of
+
+_LIBC = ctypes.CDLL(None)
 
 
 class Runner(RunnerCalls, SubmissionCalls):
@@ -232,6 +235,7 @@ class Runner(RunnerCalls, SubmissionCalls):
             except BaseException as error:
                 call.raised = finding_for(error, path)
             native.after_call(path, is_import)
+            _LIBC.fflush(None)  # C holds back what it prints into a pipe.
             call.compile_s = compile_time.total_s() - compiled_s
 
     def _output_of(self, kernel: Callable[[], Any], call: Call) -> Any:

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from harness import trace
 from harness.cases import Case, reseeded
 from harness.evaluate.runner.inputs import is_opaque
-from harness.offtarget import launch
 from harness.offtarget.torch.host_tensors import tensors_in
 from harness.problems.base import Problem
 from harness.problems.timers import Timer
@@ -50,18 +50,20 @@ class TimedInputs:
         if self._debt_s and self._can_copy:
             self._batch = [_cloned(original) for _, original in self._originals]
         else:
-            with launch.recording():
-                self._draw_batch()
+            emulated = trace.current.emulated
+            self._draw_batch()
+            trace.current.emulated = emulated  # The board's own code may use a stand-in.
         return self._batch
 
     def check(self, outputs: list[Any]) -> None:
         """Raise `Refused` unless the board's own check takes all the outputs of the last sample."""
-        with launch.recording():  # A stand-in may compute the reference.
-            for (case, original), output in zip(self._originals, outputs, strict=True):
-                # A check may write into its inputs, and these will be used again.
-                data = _cloned(original) if self._debt_s > _DRAWING_S else original
-                if complaint := self._problem.complaint(data, output):
-                    raise Refused(case, complaint)
+        emulated = trace.current.emulated
+        for (case, original), output in zip(self._originals, outputs, strict=True):
+            # A check may write into its inputs, and these will be used again.
+            data = _cloned(original) if self._debt_s > _DRAWING_S else original
+            if complaint := self._problem.complaint(data, output):
+                raise Refused(case, complaint)
+        trace.current.emulated = emulated
 
     def _draw_batch(self) -> None:
         started, rules = time.monotonic(), self._problem.rules

@@ -1,12 +1,14 @@
 """Compare an output of any rank, dtype and nesting with a reference, and say where they differ."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from harness.problems.checks.error_map import error_map
 from harness.problems.checks.internals import is_on_host, pytree
-from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
+from harness.problems.judgement import MISMATCH, WRONG_FORM, ErrorMap, Judgement
 from harness.trace import describe_tensor
 
 _AXES = {1: ["element"], 2: ["row", "column"]}
@@ -30,7 +32,29 @@ def compare_values(
     findings = [MISMATCH(lead + _describe(output, expected, wrong, errors))] if wrong.any() else []
     largest = errors.max().item() if errors.numel() else 0
     is_far = bool(findings) and _is_far(errors, expected)
-    return Judgement(findings, int(wrong.sum()), expected.numel(), largest, is_far=is_far)
+    judgement = Judgement(findings, int(wrong.sum()), expected.numel(), largest, is_far=is_far)
+    has_tolerance = (rtol or atol) and expected.numel()
+    if has_tolerance or findings:
+        allowed = _allowance(expected, rtol, atol) if has_tolerance else 1
+        shares = (errors / allowed).nan_to_num_(0)
+        judgement.tolerance_used = shares.max().item() if has_tolerance else None
+    if findings:
+        # Rounding must not make a wrong output look as if it were within the limit.
+        shares = torch.where(wrong, shares.clamp(1.001, 1e30), 0)
+        shares.masked_fill_(wrong & ~_widened(output).isfinite(), torch.inf)
+        judgement.error_map = error_map(shares, "the tolerance" if has_tolerance else "one")
+    return judgement
+
+
+def rough_error_map(output: Any, expected: Any) -> ErrorMap | None:
+    """Map the differences from a reference that the board's check does not compare with."""
+    if wrong_form(output, expected):
+        return None
+    for _, given, right in paired_tensors(output, expected):
+        atol = 1e-3 * float(_widened(right).abs().max()) if right.numel() else 0
+        if errors := compare_values(given, right, 0, atol).error_map:
+            return replace(errors, limit="0.1% of the largest reference value")
+    return None
 
 
 def _is_far(errors: Tensor, expected: Tensor) -> bool:
@@ -55,10 +79,14 @@ def paired_tensors(output: Any, expected: Any) -> list[tuple[str, Tensor, Tensor
 
 
 def outside_tolerance(output: Tensor, expected: Tensor, rtol: float, atol: float) -> Tensor:
-    # The board computes the allowance in the reference's own dtype, where torch can.
-    right = expected if expected.itemsize > 1 else _widened(expected)
-    close = _distance(output, expected) <= atol + rtol * right.abs()
-    return ~((close & right.isfinite()) | (_widened(output) == _widened(expected)))
+    close = _distance(output, expected) <= _allowance(expected, rtol, atol)
+    right = _widened(expected)
+    return ~((close & right.isfinite()) | (_widened(output) == right))
+
+
+def _allowance(expected: Tensor, rtol: float, atol: float) -> Tensor:
+    # The board computes it in the reference's own dtype, where torch can.
+    return atol + rtol * (expected if expected.itemsize > 1 else _widened(expected)).abs()
 
 
 def form_of(value: Any) -> str:

@@ -1,10 +1,10 @@
 """Judge by a problem folder's own check, and explain its refusal as on the built-in boards."""
 
 import inspect
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -13,14 +13,11 @@ import torch
 from harness.problems.checks.causes import unwritten
 from harness.problems.checks.comparison import compare_values, form_of, outside_tolerance
 from harness.problems.checks.internals import is_on_host, pytree
-from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement
+from harness.problems.checks.margins import Margins
+from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement, complaint_of
 
 _COMPARISONS = ("verbose_allclose", "verbose_allequal", "assert_close")
 """What the boards' checks call. Each takes the output, then the reference, and tolerances."""
-_MACHINE_AT_FAULT = re.compile(
-    "CUDA|NVIDIA|HIP|MemoryError|allocate memory|ModuleNotFoundError|NotImplementedError"
-)
-_LONGEST_COMPLAINT = 400
 _TWO_ROUNDINGS = 2**-9
 """Of fp16."""
 
@@ -36,13 +33,17 @@ class _Comparison:
 def judge(check: Callable[[Any, Any], Any], data: Any, output: Any) -> Judgement:
     """Let `check` decide. The comparisons that it was seen to make give the figures."""
     seen: list[_Comparison] = []
-    complaint = complaint_of(lambda: _watched(check, data, output, seen))
+    margins = Margins(is_needed=lambda: not seen)
+    with margins:
+        complaint = complaint_of(partial(_watched, check, seen), data, output)
     if complaint and (misfits := [one for one in seen if _is_misfit(one)]):
         forms = f"expected {form_of(misfits[0].expected)}, but got {form_of(misfits[0].output)}"
         return Judgement([WRONG_FORM(f"{forms}.")])
     seen = [one for one in seen if not _is_misfit(one)]
     parts = [compare_values(one.output, one.expected, one.rtol, one.atol) for one in seen]
-    judgement = Judgement.of_all(parts) if parts else Judgement([])
+    judgement = (
+        Judgement.of_all(parts) if parts else Judgement([], tolerance_used=margins.largest_share)
+    )
     if not complaint:
         judgement.findings = []
     elif not judgement.findings:
@@ -65,23 +66,7 @@ def wrong_shapes(output: Any, outline: Any) -> str | None:
     return f"expected {form_of(outline)}, but got {form_of(output)}."
 
 
-def complaint_of(check: Callable[[], Any]) -> str | None:
-    """Return why the check refuses the output, if it does."""
-    try:
-        answer = check()
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        if _MACHINE_AT_FAULT.search(cause):
-            raise
-        return f"the problem's check raised {cause}"
-    # Older problems give only a text, which is empty on success.
-    passed, message = answer if isinstance(answer, tuple) else (not answer, answer)
-    if passed:
-        return None
-    return str(message)[:_LONGEST_COMPLAINT] or "the problem's check refused the output."
-
-
-def _watched(check: Callable, data: Any, output: Any, seen: list[_Comparison]) -> Any:
+def _watched(check: Callable, seen: list[_Comparison], data: Any, output: Any) -> Any:
     """Run the check, and add each comparison that it makes to `seen`."""
 
     def watch(frame: FrameType, event: str, _: Any) -> None:
