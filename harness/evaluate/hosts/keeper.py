@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 from queue import SimpleQueue
@@ -44,9 +45,9 @@ class _Keeper:
         self._line: Line | None = None
         self._versions: dict[str, str] | None = None
         """Known once the host is ready."""
-        self._cause = ""
+        self._cause, self._is_alive = "", False
         self._started = time.time()
-        self._ends_at = self._started + spec.limit_s if spec.modal_gpu else None
+        self._ends_at: float | None = None
         self._idle_until = self._started + _FIRST_COMMAND_S
         self._heard: float | None = None
 
@@ -57,12 +58,13 @@ class _Keeper:
             self._tell_all(lost=self._cause)
         try:
             if self._line:
-                self._line.close()
+                self._line.close(self._is_alive)
         finally:
             self._record.unlink(missing_ok=True)
 
-    def end(self, cause: str) -> None:
-        self._cause = self._cause or cause
+    def end(self, cause: str, is_alive: bool = True) -> None:
+        if not self._cause:
+            self._cause, self._is_alive = cause, is_alive and bool(self._versions)
         self._ended.set()
 
     def _watch(self) -> None:
@@ -73,7 +75,7 @@ class _Keeper:
             if self._ends_at and now > self._ends_at:
                 self.end(f"it reached its time limit of {self._spec.limit_s:g} s")
             if self._heard and now - self._heard > silence_s:
-                self.end(f"it has not answered for {silence_s:g} s")
+                self.end(f"it has not answered for {silence_s:g} s", is_alive=False)
             if not self._commands and now > self._idle_until:
                 self.end("it was idle")
             if self._versions and now - last_beat > silence_s / BEATS:
@@ -85,17 +87,23 @@ class _Keeper:
             try:
                 work()
             except Exception as error:
-                self.end(str(error) or type(error).__name__)
+                self.end(self._spec.without_secrets(str(error) or repr(error)), is_alive=False)
 
         Thread(target=guarded, daemon=True).start()
 
     def _listen_to_host(self) -> None:
         if self._spec.modal_gpu:
+            if not find_spec("modal"):
+                raise ImportError(
+                    "Modal's client is missing. Run: pip install modal && modal setup"
+                )
             from harness.evaluate.hosts.modal_line import ModalLine
 
             self._line = ModalLine(self._spec, self._note)
         else:
             self._line = CommandLine(self._spec.command, self._note)
+        self._line.open()
+        self._ends_at = time.time() + self._spec.limit_s if self._spec.modal_gpu else None
         self._in_thread(self._write_to_host)
         frames, received = FrameReader(), self._boot()
         while True:
@@ -139,7 +147,7 @@ class _Keeper:
 
     def _write_to_host(self) -> None:
         assert self._line
-        with suppress(OSError):  # The reader finds out why.
+        with suppress(BrokenPipeError):  # The reader finds out why.
             while True:
                 self._line.write(self._outbox.get())
 

@@ -24,6 +24,7 @@ from harness.evaluate.pool import Seat, SessionPool
 from harness.evaluate.session import Session
 from harness.runners import image_of
 
+_COMPARED = ("torch", "Triton", "CUDA")
 _FORWARDED = ("KETTLE_REUSE",)
 
 
@@ -172,8 +173,8 @@ class RemoteHost(Host):
 
     def _differences(self) -> dict[str, str]:
         image = image_of(self._gpu)
-        boards = {"Python": "{}.{}".format(*image.python), "Triton": image.triton}
-        boards |= {"torch": getattr(image, "torch", ""), "CUDA": getattr(image, "cuda", "")}
+        boards = {"Python": "{}.{}".format(*image.python)}
+        boards |= {name: image.versions.get(name.lower()) or "" for name in _COMPARED}
         return {
             name: version
             for name, version in boards.items()

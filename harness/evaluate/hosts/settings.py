@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from harness.durations import parse_duration
 from harness.errors import UsageError, suggest
@@ -41,11 +41,16 @@ class _Named(_Options):
 class _HostsFile(_Options):
     hosts: dict[str, Any] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_empty(cls, content: Any) -> Any:
+        return content or {}
+
 
 def specs_of(text: str, workspace: Workspace, gpu: str) -> list[HostSpec | None]:
     """Return the hosts that one `--on` names, for a file that is for `gpu`. None is this one."""
     path = workspace.hosts_file
-    stored = read(path, _HostsFile) if path.exists() and path.read_bytes().strip() else _HostsFile()
+    stored = read(path, _HostsFile) if path.exists() else _HostsFile()
     names = stored.hosts or {}
     name, count = _counted(text.strip())
     own = _named(names[name], f"{path}: {name}") if name in names else _Named(address=name)

@@ -24,10 +24,10 @@ class HostSpec:
     """Tells apart the hosts of one `ADDRESS*COUNT`."""
 
     def without_secrets(self, text: str) -> str:
-        """Hide what a message quotes of the command's long arguments, as any may be a token."""
-        if not self.command or self.command[0] == "ssh":
-            return text
-        words = {word for one in self.command[1:] for word in re.findall(r"[\w+.~-]{16,}", one)}
+        """Hide Modal's token and the long words of a user's command, as any may be a token."""
+        arguments = () if self.command[:1] == ("ssh",) else self.command[1:]
+        words = {word for one in arguments for word in re.findall(r"[\w+.~-]{16,}", one)}
+        text = re.sub(r"\ba[ks]-\w{16,}", "***", text)
         for word in sorted(words, key=len, reverse=True):
             text = text.replace(word, "***")
         return text
