@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import ne
 
 import numpy as np
 
 from harness.tuning.proposals import Proposer
-from harness.tuning.ranking import Entry, Ranking
 from harness.tuning.space import Point
 
 POOL = 6
@@ -37,7 +38,6 @@ class Pool:
     is_open: Callable[[Point], bool]
     is_repeat: Callable[[str | None], bool]
     build: Callable[[Point], Future[Built]]
-    _entries: dict[Point, Entry] = field(default_factory=dict)
     _scores: dict[Point, float] = field(default_factory=dict)
     _proposed: set[Point] = field(default_factory=set)
     _fit: dict[object, Point] = field(default_factory=dict)
@@ -46,18 +46,11 @@ class Pool:
     def __len__(self) -> int:
         return len(self._proposed)
 
-    def enter(self, point: Point, built: Built) -> Entry | None:
-        if built.terms is not None:
-            knobs = dict(zip(self.knobs, point, strict=True))
-            self._entries[point] = Entry(self, knobs, built.terms)
-        return self._entries.get(point)
-
-    def begin(self, ranking: Ranking) -> bool:
-        """Score what is known, and return whether this search can be ranked at all."""
-        scores = np.exp(ranking.scores(list(self._entries.values())))
-        self._scores = dict.fromkeys(self.times, math.inf)
-        self._scores |= dict(zip(self._entries, map(float, scores), strict=True))
-        return self.start in self._entries
+    def begin(self, start: Built) -> bool:
+        """Score the start, and return whether this search can be ranked at all."""
+        if start.terms is not None:
+            self._scores[self.start] = float(start.terms.sum())
+        return start.terms is not None
 
     def propose(self) -> Point | None:
         """Search as if the scores were times, so that the pool gathers where they are low."""
@@ -68,25 +61,33 @@ class Pool:
             self._proposed.add(point)
         return point
 
-    def add(self, point: Point, built: Built, ranking: Ranking) -> None:
+    def add(self, point: Point, built: Built) -> None:
         self._scores[point] = math.inf
-        if not built.spills and (entry := self.enter(point, built)):
-            self._scores[point] = math.exp(ranking.scores([entry])[0])
+        if not built.spills and built.terms is not None:
+            self._scores[point] = float(built.terms.sum())
             if not self.is_repeat(built.code):
                 self._fit.setdefault(built.code or point, point)
 
-    def ordered(self, ranking: Ranking) -> list[Point]:
-        points = {self._entries[point]: point for point in self._fit.values()}
-        return [points[one] for one in ranking.order(list(points), self._entries[self.start])]
+    def ordered(self) -> list[Point]:
+        """Return the points worth an upload, lowest score first.
+
+        Once a candidate has beaten the start on the leaderboard, those that are most like the
+        fastest one take every second place.
+        """
+        by_score = sorted(self._fit.values(), key=self._scores.__getitem__)
+        fastest = min(self.times, key=self.times.__getitem__, default=self.start)
+        if fastest == self.start or self.times[fastest] == math.inf:
+            return by_score
+        by_likeness = sorted(by_score, key=lambda point: sum(map(ne, point, fastest)))
+        return list(dict.fromkeys(chain(*zip(by_likeness, by_score, strict=True))))
 
 
 def shortlists(
     pools: Sequence[Pool], size: int, workers: int, has_time: Callable[[], bool]
 ) -> list[list[Point]]:
     """Return each pool's candidates, best first. One that cannot be ranked has none."""
-    ranking = _ranking_from_results(pools)
-    ranked = [pool for pool in pools if pool.begin(ranking)]
-    growing = list(ranked)
+    starts = [(pool, pool.build(pool.start)) for pool in pools]
+    growing = [pool for pool, start in starts if pool.begin(start.result())]
     jobs: dict[Future[Built], tuple[Pool, Point]] = {}
     while has_time() and (growing or jobs):
         if growing and len(jobs) <= workers:
@@ -99,25 +100,7 @@ def shortlists(
         done = wait(jobs, 0.2, FIRST_COMPLETED).done
         for job in [job for job in jobs if job in done]:
             pool, point = jobs.pop(job)
-            pool.add(point, job.result(), ranking)
+            pool.add(point, job.result())
     for job in jobs:
         job.cancel()
-    return [pool.ordered(ranking) if pool in ranked else [] for pool in pools]
-
-
-def _ranking_from_results(pools: Sequence[Pool]) -> Ranking:
-    starts = [(pool, pool.build(pool.start)) for pool in pools]
-    jobs = {
-        (pool, point): pool.build(point)
-        for pool, start in starts
-        if pool.enter(pool.start, start.result())
-        for point, time in pool.times.items()
-        if time < math.inf
-    }
-    return Ranking(
-        {
-            entry: pool.times[point]
-            for (pool, point), job in jobs.items()
-            if (entry := pool.enter(point, job.result()))
-        }
-    )
+    return [pool.ordered() for pool in pools]

@@ -10,6 +10,7 @@ import yaml
 from harness.api.tuning import NOTHING_WRITTEN
 from harness.durations import parse_duration
 from harness.errors import UsageError
+from harness.problems.rules import Timer
 from harness.results.ledger import read
 from harness.tuning.proposals import Proposer
 from harness.tuning.storage import Database
@@ -196,3 +197,28 @@ def test_a_python_file_is_adopted_and_tuned_and_the_same_command_resumes(gpu, ru
         run("tune", "mine.py", "--problem", PROBLEM, "--trials", 99, "--json").json["candidates"]
         == 0
     )
+
+
+def test_a_slow_card_hides_no_winner(gpu, run, tmp_path):
+    """The first card takes three times as long for everything."""
+    gpu.cards, gpu.pause_s, timing = 2, 0.02, gpu._timing
+
+    def by_card(session, does, count):
+        slowdown = 3 if session._env.get("CUDA_VISIBLE_DEVICES") == "0" else 1
+        return timing(session, does | {"ns": does["ns"] * slowdown}, count)
+
+    gpu._timing = by_card
+    write_template(tmp_path, "dict(code=(block, warps), ns=1000 - 50 * block - 20 * warps)", KNOBS)
+    _, variant = tuned(run, "--case", "rows: 64; columns: 8192")
+    assert variant["shapes"] == [{"when": WIDE, "block": 4, "warps": 2}]
+    with sqlite3.connect("results/searches/searches.db") as stored:
+        times = sorted(time for (time,) in stored.execute("SELECT value FROM trial_values"))
+    assert times[0] / times[-1] == pytest.approx(760 / 930, rel=0.02)
+    assert {card for *_, card in gpu.trials()} == {"0", "1"}
+
+
+def test_trials_of_another_timer_are_not_resumed(gpu, run, tmp_path, monkeypatch):
+    write_template(tmp_path, "dict(code=(block, warps), ns=1000)", KNOBS)
+    counts = [tuned(run)[0]["candidates"] for _ in range(2)]
+    monkeypatch.setattr(Timer, "name", "another")
+    assert [*counts, tuned(run)[0]["candidates"]] == [14, 0, 14]
