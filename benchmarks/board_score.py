@@ -28,6 +28,7 @@ from harness.evaluate.session import Session
 from harness.findings import Verdict
 from harness.problems.folder import FolderProblem
 from harness.problems.rules import EVALUATORS, fingerprint
+from harness.problems.timers import Clock, Flush
 
 _WAIT_FOR_TURN = """
 
@@ -134,7 +135,9 @@ def problem_of(file: File, problems: Path) -> FolderProblem:
 
 def start(stack: ExitStack, file: File, problems: Path, gpu: str, runs: int) -> Entry:
     problem, board_runs = problem_of(file, problems), []
-    for _ in range(runs):
+    timer = problem.rules.timer
+    is_slow = timer.clock is Clock.GRAPH or timer.flush is Flush.LONG_RANDOM  # 5 s for each run
+    for _ in range(min(runs, 2) if is_slow else runs):
         folder = Path(tempfile.mkdtemp())
         stack.callback(shutil.rmtree, folder)
         board_runs.append(BoardRun(file, problem, folder))

@@ -121,6 +121,8 @@ GROUPS = [
         File("pmpp/matmul_py", "torch", _source("data[0] @ data[1]"), _PRODUCT),
         File("amd/identity", "Triton, short", _source(_COPY, _ADD), _size(65536)),
         File("amd/identity", "torch, short", _source("data[0].clone()"), _size(65536)),
+        File("amd/identity", "Triton, 300 µs on the host",
+             _source(_COPY, _ADD, _BUSY, first=_HOST_300), _size(65536)),
         File("linalg/cholesky_py", "torch, 16 inputs", _CHOLESKY,
              {"batch": 4096, "n": 32, "cond": 2, "seed": 1}),
         File("linalg/cholesky_py", "torch, 4 inputs", _CHOLESKY,
@@ -129,7 +131,6 @@ GROUPS = [
         File("helion/causal_conv1d_py", "torch", _REFERENCE, _CHANNELS),
     ],
     [  # The board's flush takes 62.5 GiB, so few other processes may be on the card.
-        File("amd/identity", "Triton, short", _source(_COPY, _ADD), _size(65536), "amd_202602"),
         File("amd/identity", "Triton, 300 µs on the host",
              _source(_COPY, _ADD, _BUSY, first=_HOST_300), _size(1 << 24), "amd_202602"),
     ],

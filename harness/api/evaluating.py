@@ -182,7 +182,7 @@ def evaluate(
     debugging = evaluation.Debugging(
         fail_fast,
         finished and (lambda result: finished(_in_users_lines(result, file))),
-        folder and folder.add_piece,
+        folder.add_piece if folder else None,
         converse and (lambda text: converse(file.relocated_text(text))),
     )
     with opened_host(on, file.workspace, file.gpu, notify) as host:

@@ -28,6 +28,11 @@ def _sass(cubin: Path, symbol: str) -> str:
     # Triton ships both tools. Importing it to ask where they are would bring in torch.
     triton = find_spec("triton")
     tools = Path((triton and triton.origin) or "").parent / "backends" / "nvidia" / "bin"
-    command = [tools / "cuobjdump", "-sass", *(["-fun", symbol] if symbol else []), cubin]
+    command: list[str | Path] = [
+        tools / "cuobjdump",
+        "-sass",
+        *(["-fun", symbol] if symbol else []),
+        cubin,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tools)})
     return done.stdout if done.returncode == 0 else f"// cuobjdump failed: {done.stderr}"

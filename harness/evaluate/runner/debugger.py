@@ -28,7 +28,7 @@ _RUNNER = os.getpid()
 def install(module: ModuleType) -> None:
     """Give a submission that is about to run a `breakpoint` that works here."""
     vars(module)["breakpoint"] = _breakpoint
-    pdb.set_trace = sys.breakpointhook = _breakpoint  # type: ignore[assignment]
+    pdb.set_trace = sys.breakpointhook = _breakpoint
     Walker.uses_replays = False  # A replay hides the variables that it does not read.
     # Only the compiler sees a kernel's breakpoint on a GPU, so no cache may stand in for it.
     triton.knobs.compilation.always_compile = True
