@@ -67,6 +67,9 @@ class _Replays:
 class Walker(CodeGenerator):
     """Runs one program. The kernel has compiled, so none of the front end's checks is repeated."""
 
+    uses_replays = True
+    """A debugger turns this off, since a frame that is being recorded holds only what it reads."""
+
     def __init__(self, semantic: Semantic, barrier_lines: set[Place]) -> None:
         self._barrier_lines = barrier_lines
         self.semantic = semantic
@@ -85,7 +88,7 @@ class Walker(CodeGenerator):
     def visit(self, node: ast.AST | None) -> Any:
         if node is None:
             return None
-        if type(node) not in _REPEATED or self.recorder.is_recording:
+        if type(node) not in _REPEATED or self.recorder.is_recording or not self.uses_replays:
             return self._visitors[type(node)](node)
         if node not in self._replays:
             self._replays[node] = None if has_loop(node) else _Replays(names_read_by(node))

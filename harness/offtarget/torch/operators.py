@@ -38,7 +38,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         if place == "gpu":
             if is_mixed:
                 refusals.refuse_host_operands(operator, args, kwargs)
-            refusals.refuse_missing_kernel(operator, operands[0])
+            refusals.refuse_missing_kernel(operator, args, operands[0])
             cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             determinism.refuse(operator, args, kwargs)
         if is_mixed and operator is torch.ops.aten.copy_.default:

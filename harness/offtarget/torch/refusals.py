@@ -74,13 +74,18 @@ def refuse_host_operands(operator: Any, args: tuple, kwargs: dict) -> None:
                 raise RuntimeError(f"one tensor of {name} is on the GPU, but another {ADVICE}")
 
 
-def refuse_missing_kernel(operator: Any, first: torch.Tensor) -> None:
-    name, dtype = operator.overloadpacket.__name__, str(first.dtype).removeprefix("torch.")
+def refuse_missing_kernel(operator: Any, args: tuple, first: torch.Tensor) -> None:
+    """Raise if a GPU has no kernel of an operator, or none for its first tensor's dtype."""
+    name = operator.overloadpacket.__name__
     if operator.namespace != "aten":
         return
     if name.removesuffix("_") in _CPU_ONLY:
         raise RuntimeError(f"torch has no GPU kernel of {name}")
-    if dtype in _dtypes_not_on_gpu().get(name.removesuffix("_"), ()):
+    if not (lacking := _dtypes_not_on_gpu().get(name.removesuffix("_"))):
+        return
+    promotes = torch.Tag.pointwise in operator.tags and len(args) == 2
+    dtype = str(torch.result_type(*args) if promotes else first.dtype).removeprefix("torch.")
+    if dtype in lacking:
         raise RuntimeError(f"torch has no GPU kernel of {name} for {dtype}. Convert the operands.")
 
 

@@ -126,7 +126,7 @@ RUNS = [
     "with deterministic(): x.median(), x.cumsum(0), x.int().histc(), index.cuda().bincount()",
     "q = x[None, None]; F.scaled_dot_product_attention(q, q, q), torch.nn.LSTM(16, 4).cuda()(x)",
     "host.fill_(x[0, 0]), x.slice_scatter(host), x.lerp(x, host[0, 0]), x.tensor_split(index)",
-    "x.view(torch.uint32).clone().long(), x.view(torch.uint16) == 0",
+    "x.view(torch.uint32).clone().long(), x.view(torch.uint16) == 0, x.view(torch.uint32) * 0.5",
     "with deterministic(): host.histc(), host.median(0)",
     "with deterministic(warn_only=True): x.histc()",
     "for n in (1, 7, 112, 240, 1008, 10**5, 10**6): assert x.new_ones(n).data_ptr() % 512 == 0",
