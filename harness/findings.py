@@ -7,8 +7,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-_LEADING_PLACE = re.compile(r"([^:\n]+\.(?:ya?ml|j2)|[^:\s]+\.py):(\d+)\b")
-
 
 class Verdict(StrEnum):
     """Listed from best to worst."""
@@ -81,15 +79,14 @@ class Finding:
 
     def to_json(self, source: Path | None = None) -> dict[str, Any]:
         """The fields, with the `file` and `line` to open. `source` is the file that was checked."""
-        file, line = None, None
-        if leading := _LEADING_PLACE.match(self.message):
-            file, line = leading[1], int(leading[2])
-        if source:
-            # Messages call it by its path or by its bare name.
-            names = f"{re.escape(str(source))}|{re.escape(source.name)}"
-            if own := re.search(rf"(?<![\w./-])(?:{names}):(\d+)", self.message):
-                file, line = str(source), int(own[1])
-        return asdict(self) | {"places": list(map(asdict, self.places)), "file": file, "line": line}
+
+        def opened(place: Place) -> dict[str, Any]:
+            is_source = source and place.file == source.name
+            return {"file": str(source) if is_source else place.file, "line": place.line}
+
+        places = list(map(opened, self.places))
+        first = places[0] if places else {"file": None, "line": None}
+        return asdict(self) | {"places": places} | first
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Compiled:
     """The kernel's label, where `assembly` holds other kernels too."""
     scalar_ir: str = ""
     """The part of Triton's IR that gives the bounds of the loops."""
+    files: tuple[str, ...] = ()
+    """The whole PTX module and the cubin that the compiler wrote, as paths on this machine."""
 
 
 @dataclass(frozen=True)

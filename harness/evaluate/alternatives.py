@@ -10,8 +10,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from harness.emulate.checks.faults import DEADLOCK, RACE, UNSET_READ_USED
-from harness.evaluate.codes import MISMATCH
+from harness.emulate.checks.faults import RACE, UNSET_READ_USED
 from harness.findings import FailKind, Finding, Severity, Verdict, fail_kind, verdict_of
 from harness.trace import Alternative, Order, Trace
 
@@ -61,13 +60,6 @@ def explained(
         if verdict_of(in_step) == Verdict.PASS or fail_kind(in_step) == FailKind.LUCK:
             findings = [replace(one, by_luck=one.severity == Severity.ERROR) for one in findings]
     return list(dict.fromkeys([*findings, *causes]))
-
-
-def races_behind(findings: list[Finding], traces: list[Trace]) -> list[Finding]:
-    """Return the races of a call that went wrong even with its programs in order."""
-    if not any(found.code in (MISMATCH.name, DEADLOCK.name) for found in findings):
-        return []
-    return _suspects(traces, atomic=False)
 
 
 def _untried(traces: list[Trace]) -> list[dict[str, str]]:

@@ -36,7 +36,6 @@ _GO_BETWEENS = (
     _KETTLE / "offtarget/callers.py",
     _KETTLE / "offtarget/torch",
     *(_KETTLE / f"offtarget/aiter/{name}.py" for name in ("namespace", "redirect")),
-    _KETTLE / "offtarget/native/cpu/addresses.py",
     *(_TORCH / name for name in ("overrides.py", "_tensor.py", "functional.py")),
     _TORCH / "utils/_device.py",
 )

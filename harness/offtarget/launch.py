@@ -6,20 +6,12 @@ A hook says what a launch is and what could run it here. This module decides, an
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NoReturn
 
 from harness import trace
 from harness.emulate.checks import limits
 from harness.findings import Finding, Place
 from harness.offtarget import devices
-
-
-class Engine(Enum):
-    CARD = auto()
-    """The kernel's own code, on this machine's GPU."""
-    EMULATION = auto()
-    """Something that gives the kernel's result but not its time."""
 
 
 class NotCovered(NotImplementedError):
@@ -64,23 +56,6 @@ def start(
     trace.current.emulated |= not on_card
     run()
     return None
-
-
-def admit(describe: Callable[[], trace.Launch], engine: Engine | Finding | None) -> bool:
-    """Record a launch, and return whether the hook should now carry it out.
-
-    `describe` may report findings of its own; it is not called while timing. In place of an
-    engine, a finding says why nothing here can run the launch, and None that the GPU refuses it.
-    """
-    if is_watched():
-        trace.current.launches.append(describe())
-    if runs_kernels() and isinstance(engine, Engine):
-        trace.current.emulated |= engine is Engine.EMULATION
-        return True
-    if runs_kernels() and isinstance(engine, Finding):
-        trace.report(engine)
-    trace.current.skipped |= engine is not None
-    return False
 
 
 def refuse(reason: Finding, error: Exception, doubt: Finding | None = None) -> NoReturn:

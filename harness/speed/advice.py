@@ -8,8 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import islice
 
+from harness.code.listing import Kind
 from harness.gpus import KIB, Gpu
-from harness.speed.instructions import Kind
 from harness.speed.workload import (
     SIMDS,
     Execution,

@@ -2,10 +2,10 @@
 
 import operator
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from harness.speed.instructions import Kind, Listing
+from harness.code.listing import Kind, Listing
+from harness.code.loops import natural_loops
 
 Loop = frozenset[int]
 """The indices of a loop's instructions, with those of the loops inside it."""
@@ -32,19 +32,9 @@ _FOR = re.compile(rf"scf\.for ({_VALUE}) = ({_VALUE}) to ({_VALUE}) step ({_VALU
 
 def find_loops(listing: Listing) -> list[Loop]:
     """Return the natural loops in the order of their code, each before those inside it."""
-    following = [_successors(listing, index) for index in range(len(listing.instructions))]
-    preceding = defaultdict(list)
-    for index, successors in enumerate(following):
-        for successor in successors:
-            preceding[successor].append(index)
-    bodies: dict[int, set[int]] = {}
-    for latch, header in _back_edges(following):
-        body, waiting = bodies.setdefault(header, {header}), [latch]
-        while waiting:
-            if (index := waiting.pop()) not in body:
-                body.add(index)
-                waiting += preceding[index]
-    return sorted(map(frozenset, bodies.values()), key=lambda loop: (min(loop), -len(loop)))
+    graph = {index: _successors(listing, index) for index in range(len(listing.instructions))}
+    loops = map(frozenset, natural_loops(graph).values())
+    return sorted(loops, key=lambda loop: (min(loop), -len(loop)))
 
 
 def _successors(listing: Listing, index: int) -> list[int]:
@@ -55,22 +45,6 @@ def _successors(listing: Listing, index: int) -> list[int]:
         places = listing.labels.get(re.split(r"[,\s]", instruction.operands.strip())[-1], [])
         found += sorted(places, key=lambda place: abs(place - index))[:1]
     return [one for one in found if one < len(listing.instructions)]
-
-
-def _back_edges(following: list[list[int]]) -> list[tuple[int, int]]:
-    """Search depth first, for a branch backwards may only return from a block set aside."""
-    edges, seen = [], {0}
-    path = {0: iter(following[0])} if following else {}
-    while path:
-        index = next(reversed(path))
-        if (successor := next(path[index], None)) is None:
-            path.popitem()
-        elif successor in path:
-            edges.append((index, successor))
-        elif successor not in seen:
-            seen.add(successor)
-            path[successor] = iter(following[successor])
-    return edges
 
 
 def scalar_part(ir: str) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from harness.code.listing import Kind, Listed, Listing, read_listing
 from harness.gpus import Gpu
-from harness.speed.instructions import Instruction, Kind, Listing, read_listing
 from harness.speed.loops import Loop, find_loops, trip_counts
 from harness.trace import Compiled, Launch
 
@@ -58,7 +58,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class HotCode:
-    instructions: list[Instruction]
+    instructions: list[Listed]
     is_loop: bool
 
     @property
@@ -86,10 +86,7 @@ def filling_of(launch: Launch, gpu: Gpu) -> Filling | None:
     compiled = launch.compiled
     if not compiled or not compiled.occupancy or not launch.grid or min(launch.grid) < 1:
         return None
-    block = (
-        re.findall(r"\d+", str(launch.arguments.get("block"))) if launch.kind != "triton" else []
-    )
-    if not (threads := math.prod(map(int, block)) if block else compiled.threads):
+    if not (threads := math.prod(launch.block) if launch.block else compiled.threads):
         return None
     warps, resident = math.ceil(threads / gpu.wave_size), compiled.occupancy
     if gpu.vendor == "amd":
@@ -171,7 +168,7 @@ def _round_trips(listing: Listing, schedule: dict[Loop, int]) -> float:
 
 def _unrolled(
     listing: Listing, indices: range | Loop, schedule: dict[Loop, int], weight: float
-) -> Iterator[tuple[Instruction, float]]:
+) -> Iterator[tuple[Listed, float]]:
     """Yield the first trips of each loop, each instruction with how many it stands for."""
     done: set[int] = set()
     for index in sorted(indices):

@@ -1,8 +1,8 @@
 import pytest
 
+from harness.code.listing import Kind, read_listing
 from harness.gpus import GPUS
 from harness.speed.costs import costs_of
-from harness.speed.instructions import Kind, read_listing
 from harness.speed.loops import find_loops, scalar_part, trip_counts
 from harness.speed.workload import execution_of, hot_code
 from harness.trace import Compiled, Launch

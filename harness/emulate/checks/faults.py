@@ -1,10 +1,9 @@
-"""Faults that a kernel can have in any language, and the limits at which they begin."""
+"""Faults that a kernel can have in any language."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.findings import Code, Finding, Place, Severity
-from harness.gpus import KIB, Gpu
+from harness.gpus import KIB
 
 RACE = Code(
     "race",
@@ -84,7 +83,7 @@ def stray_code(writing: bool, bytes_outside: int) -> Code:
 class Party:
     """One side of a race, such as `Party(place, "program (0, 1)", "stores to")`."""
 
-    where: Place | str
+    where: Place
     who: str
     verb: str
 
@@ -94,15 +93,6 @@ def race(kernel: str, place: str, first: Party, second: Party, why: str) -> Find
     return RACE(
         f"{second.where}: in {kernel}, {second.who} {second.verb} {place}, which {first.who}"
         f" {first.verb} at {first.where}. {why}",
-        *(party.where for party in (second, first) if isinstance(party.where, Place)),
+        second.where,
+        first.where,
     )
-
-
-def grid_fault(kernel: str, gpu: Gpu, grid: Sequence[int], block: Sequence[int]) -> Finding | None:
-    """Return a finding if the GPU refuses this grid. `block` is the threads along each axis."""
-    for index, (axis, size, threads) in enumerate(zip("xyz", grid, (*block, 1, 1), strict=False)):
-        if size > (limit := gpu.most_blocks_along(index, threads)):
-            return GRID_TOO_LARGE(
-                f"{kernel} has a grid of {size:,} along {axis}, and the {gpu.name} takes {limit:,}."
-            )
-    return None

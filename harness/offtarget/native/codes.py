@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from harness.findings import Code, Finding, Severity
+from harness.emulate.checks.limits import CUDA_BAD_LAUNCH, HIP_BAD_LAUNCH
+from harness.findings import Code, Finding, Place, Severity
 from harness.offtarget import devices
+from harness.offtarget.callers import running_place
 
 HIP_NOT_RUN = Code(
     "hip-not-run",
@@ -43,49 +45,11 @@ CUDA_COMPILE_ERROR = Code(
     "CUDA source does not compile or link for the target GPU.",
     "Fix the line that the message names.",
 )
-HIP_BAD_LAUNCH = Code(
-    "hip-launch",
-    Severity.ERROR,
-    "The target GPU would refuse a HIP launch. That is silent unless the launcher checks.",
-    "Use a grid that is not empty, a block within `__launch_bounds__` and 1,024 threads, and "
-    "less dynamic LDS.",
-)
 HIP_BAD_MODULE = Code(
     "hip-module",
     Severity.WARNING,
     "HIP would not find a module's file or one of its kernels, and returns an error code.",
     'Check the path and the name. In hiprtc\'s source, declare a kernel `extern "C"`.',
-)
-CUDA_BAD_LAUNCH = Code(
-    "cuda-launch",
-    Severity.ERROR,
-    "The target GPU would refuse a CUDA launch. That is silent unless the launcher checks.",
-    "Use a grid that is not empty, and a block within `__launch_bounds__` and 1,024 threads. Ask "
-    "for more than 48 KiB of shared memory with `cudaFuncSetAttribute`.",
-)
-WRONG_SIDE = Code(
-    "wrong-side-pointer",
-    Severity.ERROR,
-    "A kernel uses a pointer to the host's memory, or host code uses one to the GPU's.",
-    "Copy the data across, or pass it to the kernel by value.",
-)
-MISALIGNED = Code(
-    "misaligned-access",
-    Severity.ERROR,
-    "A CUDA kernel accesses an address that is no multiple of the access's size, which ends it.",
-    "Use vector types only where the offset allows, and single elements for the rest.",
-)
-DIVERGENT = Code(
-    "divergent-barrier",
-    Severity.ERROR,
-    "Threads of one warp wait at different barriers, or a mask names a lane that does not come.",
-    "Move the barrier or the shuffle out of the branch.",
-)
-TRAP = Code(
-    "kernel-trap",
-    Severity.ERROR,
-    "A kernel fails an assertion, traps, or comes to code whose behaviour is undefined.",
-    "Fix the line that the message names.",
 )
 
 
@@ -109,15 +73,17 @@ def not_compiled(message: str) -> BuildError:
     return BuildError((HIP_NOT_COMPILED if language() == "HIP" else CUDA_NOT_COMPILED)(message))
 
 
-def bad_launch(message: str) -> Finding:
-    return (HIP_BAD_LAUNCH if language() == "HIP" else CUDA_BAD_LAUNCH)(message)
+def bad_call(reason: str) -> Finding:
+    """Return the finding for a call of the runtime that the GPU refuses."""
+    code, place = HIP_BAD_LAUNCH if language() == "HIP" else CUDA_BAD_LAUNCH, running_place()
+    return code(f"{place}: {reason}.", place)
 
 
-def not_run(reason: str, kernels: Sequence[str] = ()) -> Finding:
+def not_run(reason: str, kernels: Sequence[str] = (), place: Place | None = None) -> Finding:
     code = HIP_NOT_RUN if language() == "HIP" else CUDA_NOT_RUN
     subject = (
         f"The {language()} kernel {', '.join(kernels)}"
         if kernels
         else f"The file's {language()} code"
     )
-    return code(f"{subject} did not run: {reason}.")
+    return code(f"{subject} did not run: {reason}.", place)

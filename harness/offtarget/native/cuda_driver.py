@@ -1,7 +1,8 @@
 """Sees the kernels that a submission launches through `cuda.bindings.driver`.
 
 NVRTC needs no GPU, so a cubin is built for real everywhere. Where this machine cannot load it,
-stand-ins take the place of the module and its functions, and launches are recorded but not run.
+stand-ins take the place of the module and its functions. On a CPU the thread engine then runs the
+kernel's PTX, if it has all of its instructions.
 """
 
 import ctypes
@@ -9,16 +10,26 @@ import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from harness import trace
+from harness.code.tools import ToolFailed
+from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
+from harness.offtarget.native.runtime import kernels
+from harness.offtarget.native.runtime.images import LoadedImage
+from harness.offtarget.native.runtime.kernels import HostKernel, Shape
+from harness.offtarget.native.runtime.launching import set_attribute, with_attributes
+from harness.offtarget.native.runtime.queueing import wait_for
+from harness.offtarget.native.runtime.signatures import Refused
 
 NEEDS_CARD = Code(
     "cuda-needs-card",
@@ -26,8 +37,6 @@ NEEDS_CARD = Code(
     "The submission's CUDA code needs an NVIDIA GPU that this machine does not have.",
     "Evaluate it on the GPU that it was written for. `kettle check` compiles it anywhere.",
 )
-
-_Sizes = tuple[int, ...]
 
 
 def install() -> None:
@@ -50,6 +59,9 @@ class _StandIn:
 class _Kernel:
     image: Any
     name: str = ""
+    on_cpu: HostKernel | None = None
+    gap: Finding | None = None
+    """Why it cannot run, if this machine's driver has not loaded it."""
     figures: dict[tuple[int, int], trace.Compiled] = field(default_factory=dict)
 
     def compiled(self, threads: int, shared_bytes: int) -> trace.Compiled | None:
@@ -66,12 +78,17 @@ class _Hooks:
     def __init__(self, driver: ModuleType) -> None:
         self._real = dict(vars(driver))
         self._results = driver.CUresult
+        self._modules: dict[int, tuple[Any, LoadedImage | None]] = {}
         self._kernels: dict[int, _Kernel] = {}
         self._has_driver = devices.local_vendor() == "nvidia"
         if not self._has_driver:
             for name in filter(re.compile("cu[A-Z]").match, self._real):
                 if not isinstance(self._real[name], type):
                     setattr(driver, name, _refusing(name))
+            vars(driver).update(
+                cuInit=lambda flags: (self._results.CUDA_SUCCESS,),
+                cuCtxSynchronize=lambda: self._status_of(lambda: wait_for(None)),
+            )
         vars(driver).update(
             cuModuleLoadData=self._load,
             cuModuleGetFunction=self._get_function,
@@ -88,58 +105,89 @@ class _Hooks:
         if status == self._results.CUDA_ERROR_NO_BINARY_FOR_GPU and not self._is_target_card():
             status, module = self._results.CUDA_SUCCESS, _StandIn()
         if not status:
-            self._kernels[int(module)] = _Kernel(image)
+            image = image if isinstance(image, int) else bytes(image)
+            loaded = (
+                LoadedImage.of(image) if devices.on_cpu() and isinstance(image, bytes) else None
+            )
+            self._modules[int(module)] = (loaded.cubin if loaded else image), loaded
         return status, module
 
     def _get_function(self, module: Any, name: bytes) -> tuple[Any, Any]:
-        image = self._kernels.get(int(module), _Kernel(None)).image
+        image, loaded = self._modules.get(int(module), (None, None))
+        kernel = _Kernel(image, name.decode())
         if not isinstance(module, _StandIn):
             status, function = self._real["cuModuleGetFunction"](module, name)
         elif _is_cubin(image) and b"\0.text.%s\0" % name not in image:
             status, function = self._results.CUDA_ERROR_NOT_FOUND, None
         else:
             status, function = self._results.CUDA_SUCCESS, _StandIn()
+            unknown = loaded.module.unknown_opcodes(kernel.name) if loaded else []
+            kernel.gap = _why_not_run(unknown)
+            kernel.on_cpu = loaded.kernel(kernel.name) if loaded and not unknown else None
         if not status:
-            self._kernels[int(function)] = _Kernel(image, name.decode())
+            self._kernels[int(function)] = kernel
         return status, function
 
-    def _set_attribute(self, function: Any, *arguments: Any) -> tuple[Any]:
-        if isinstance(function, _StandIn):
-            return (self._results.CUDA_SUCCESS,)
-        return self._real["cuFuncSetAttribute"](function, *arguments)
+    def _set_attribute(self, function: Any, attribute: Any, value: int) -> tuple[Any]:
+        if not isinstance(function, _StandIn):
+            return self._real["cuFuncSetAttribute"](function, attribute, value)
+        kernel = self._kernels[int(function)].on_cpu
+        return self._status_of(lambda: kernel and set_attribute(kernel, int(attribute), value))
 
     def _launch(self, function: Any, *arguments: Any) -> tuple[Any]:
-        grid, block, (shared_bytes, _, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
-        if self._admit(function, grid, block, shared_bytes, parameters):
-            return self._real["cuLaunchKernel"](function, *arguments)
-        return (self._results.CUDA_SUCCESS,)
+        shared_bytes, stream, parameters, _ = arguments[6:]
+        shape = Shape(arguments[:3], arguments[3:6], shared_bytes)
+        on_card = partial(self._real["cuLaunchKernel"], function, *arguments)
+        return self._start(function, shape, [], parameters, stream, on_card)
 
     def _launch_with_config(
         self, config: Any, function: Any, parameters: Any, extra: Any
     ) -> tuple[Any]:
         grid = config.gridDimX, config.gridDimY, config.gridDimZ
         block = config.blockDimX, config.blockDimY, config.blockDimZ
-        if self._admit(function, grid, block, config.sharedMemBytes, parameters):
-            return self._real["cuLaunchKernelEx"](config, function, parameters, extra)
-        return (self._results.CUDA_SUCCESS,)
+        on_card = partial(self._real["cuLaunchKernelEx"], config, function, parameters, extra)
+        shape = Shape(grid, block, config.sharedMemBytes)
+        attributes = [attribute.getPtr() for attribute in config.attrs or []]
+        return self._start(function, shape, attributes, parameters, config.hStream, on_card)
 
-    def _admit(self, function: Any, *details: Any) -> bool:
-        engine = _why_not_run() if isinstance(function, _StandIn) else launch.Engine.CARD
-        return launch.admit(lambda: self._describe(function, *details), engine)
-
-    def _describe(
-        self, function: Any, grid: _Sizes, block: _Sizes, shared_bytes: int, parameters: Any
-    ) -> trace.Launch:
+    def _start(
+        self,
+        function: Any,
+        shape: Shape,
+        attributes: list[int],
+        parameters: Any,
+        stream: Any,
+        on_card: Callable[[], tuple[Any]],
+    ) -> tuple[Any]:
         kernel = self._kernels.get(int(function), _Kernel(None, "unknown"))
-        compiled = kernel.compiled(prod(block), shared_bytes)
-        described = {"block": str(block), **_describe(parameters)}
-        if compiled:
-            trace.report(*cubin_findings(kernel.name, compiled, devices.target()))
-        elif isinstance(function, _StandIn) or not launch.runs_kernels():
-            trace.report(
-                NEEDS_CARD(f"{kernel.name} is not in a cubin, so only a run can check it.")
+        if on_cpu := kernel.on_cpu:
+            trace.report(*cubin_findings(kernel.name, on_cpu.figures, devices.target()))
+            return self._status_of(
+                lambda: kernels.start(
+                    on_cpu,
+                    with_attributes(shape, on_cpu, attributes),
+                    _values_of(parameters, on_cpu),
+                    int(stream or 0),
+                )
             )
-        return trace.Launch("cuda", kernel.name, described, grid, compiled)
+        results: list[tuple[Any]] = []
+        launch.start(
+            lambda: launch.Request(_describe(kernel, shape, parameters)),
+            on_card=None if kernel.gap else lambda: results.append(on_card()),
+            gap=kernel.gap,
+        )
+        return results[0] if results else (self._results.CUDA_SUCCESS,)
+
+    def _status_of(self, call: Callable[[], object]) -> tuple[Any]:
+        """Return what the driver would for a call that the thread engine answers."""
+        try:
+            call()
+        except Refused as refused:
+            trace.current.refusals.append(refused.finding)
+            return (self._results(refused.status),)
+        except (NotImplementedError, ToolFailed) as gap:
+            launch.abandon(NEEDS_CARD(f"a CPU cannot run the launch, for want of {gap}"))
+        return (self._results.CUDA_SUCCESS,)
 
     def _is_target_card(self) -> bool:
         """Whether this is the card that the file names, so that its cubins must load."""
@@ -148,24 +196,65 @@ class _Hooks:
         return devices.target().arch == "sm_{}{}".format(*torch.cuda.get_device_capability())
 
 
-def _why_not_run() -> Finding:
+def _why_not_run(unknown_opcodes: list[str]) -> Finding:
     here = "a CPU" if devices.on_cpu() else torch.cuda.get_device_name()
     wanted = f"its kernels are for the {devices.target().name} ({devices.target().arch})"
-    return NEEDS_CARD(f"{wanted}, and {here} cannot run them.")
+    uses = f" They use {shortlist(unknown_opcodes)}." if unknown_opcodes else ""
+    return NEEDS_CARD(f"{wanted}, and {here} cannot run them.{uses}")
 
 
 def _is_cubin(image: Any) -> bool:
     return isinstance(image, bytes) and image.startswith(b"\x7fELF")
 
 
-def _describe(parameters: Any) -> dict[str, str]:
-    """Describe a launch's parameters. Only the (values, types) form tells what they are."""
-    if not isinstance(parameters, tuple):
-        return {}
-    return {
-        str(position): "pointer" if kind in (ctypes.c_void_p, None) else str(value)
-        for position, (value, kind) in enumerate(zip(*parameters, strict=True))
+def _describe(kernel: _Kernel, shape: Shape, parameters: Any) -> trace.Launch:
+    compiled = kernel.compiled(prod(shape.block), shape.dynamic_shared)
+    if compiled:
+        trace.report(*cubin_findings(kernel.name, compiled, devices.target()))
+    elif kernel.gap or not launch.runs_kernels():
+        trace.report(NEEDS_CARD(f"{kernel.name} is not in a cubin, so only a run can check it."))
+    # Only the (values, types) form tells what the parameters are.
+    typed = zip(*parameters, strict=True) if isinstance(parameters, tuple) else ()
+    arguments: dict[str, trace.Argument] = {
+        str(position): "pointer"
+        if kind in (ctypes.c_void_p, None)
+        else getattr(value, "real", str(value))
+        for position, (value, kind) in enumerate(typed)
     }
+    return trace.Launch(
+        "cuda",
+        kernel.name,
+        arguments,
+        shape.grid,
+        compiled,
+        block=shape.block,
+        dynamic_shared=shape.dynamic_shared,
+    )
+
+
+def _values_of(parameters: Any, kernel: HostKernel) -> list[bytes]:
+    """Return the bytes of each argument, from any of the forms that the bindings take."""
+    if not isinstance(parameters, tuple):
+        is_address = isinstance(parameters, int | ctypes.c_void_p) or parameters is None
+        address = (
+            getattr(parameters, "value", parameters)
+            if is_address
+            else np.asarray(parameters).ctypes.data
+        )
+        if not address and kernel.module.parameters(kernel.symbol):
+            raise NotImplementedError("arguments in `extra`")
+        return kernel.values_at(address or 0)
+    sizes = [parameter.bytes for parameter in kernel.module.parameters(kernel.symbol)]
+    values = []
+    for value, kind, size in zip(*parameters, sizes, strict=False):
+        if hasattr(value, "getPtr") and kind is not ctypes.c_void_p:
+            values.append(ctypes.string_at(value.getPtr(), size))
+        else:
+            plain = int(value) if kind is ctypes.c_void_p and not isinstance(value, kind) else value
+            values.append(bytes(plain if kind is None or isinstance(plain, kind) else kind(plain)))
+    if [len(value) for value in values] != sizes:
+        raise NotImplementedError("arguments of other sizes than the kernel's parameters")
+    return values
 
 
 def _refusing(name: str) -> Callable[..., NoReturn]:

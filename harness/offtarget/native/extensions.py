@@ -24,7 +24,7 @@ from harness.offtarget.native.build.flags import is_relocatable, with_variables
 from harness.offtarget.native.build.sources import read_unit
 from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_run
-from harness.offtarget.native.cpu import modules
+from harness.offtarget.native.runtime import modules
 
 _GPU_SUFFIXES = (".cu", ".cuh", ".hip")
 

@@ -17,7 +17,7 @@ from harness.offtarget.callers import Caller, passes_calls_on, running_place, wh
 from harness.offtarget.native.build import link
 from harness.offtarget.native.build.units import Unit, kernel_names
 from harness.offtarget.native.codes import BuildError, not_run
-from harness.offtarget.native.cpu import loading, memory
+from harness.offtarget.native.runtime import host_memory, loading
 
 _RECEIPT_MARK = b"kettle: this stands for a GPU library\n"
 _VENDORS_LIBRARY = re.compile(
@@ -78,7 +78,7 @@ def _guarding(function_type: Any) -> type:
         _flags_, _restype_ = function_type._flags_, function_type._restype_
 
         def __call__(self, *args: Any) -> Any:
-            memory.guard_from_host()
+            host_memory.guard()
             return super().__call__(*args)
 
     return Function

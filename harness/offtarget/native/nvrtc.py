@@ -1,4 +1,4 @@
-"""Doubt the errors of an NVRTC that is older than the board's. It comes with torch."""
+"""Watch NVRTC, which comes with torch: keep its PTX, and doubt the errors of an old version."""
 
 import re
 from types import ModuleType
@@ -7,6 +7,7 @@ from typing import Any
 from harness import trace
 from harness.offtarget import compat, nvcc_wheels
 from harness.offtarget.native.codes import not_compiled
+from harness.offtarget.native.runtime import images
 
 # A syntax error, or an undefined name that does not look like one of CUDA's.
 _IN_EVERY_VERSION = re.compile(
@@ -24,13 +25,20 @@ def _watch(nvrtc: ModuleType) -> None:
     def compile_or_doubt(program: Any, *arguments: Any) -> tuple[Any]:
         (status,) = compile_program(program, *arguments)
         _, major, minor = nvrtc.nvrtcVersion()
-        if status and major < int(nvcc_wheels.RELEASE.partition(".")[0]):
-            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            if not _IN_EVERY_VERSION.search(log):
-                versions = f"NVRTC {major}.{minor} refuses the source, but the board has"
-                advice = "A torch built for CUDA 13 brings a newer one."
-                trace.report(not_compiled(f"{versions} {nvcc_wheels.RELEASE}. {advice}").finding)
+        is_older = major < int(nvcc_wheels.RELEASE.partition(".")[0])
+        if not status:
+            images.remember(_output(nvrtc, program, "CUBIN"), _output(nvrtc, program, "PTX"))
+        elif is_older and not _IN_EVERY_VERSION.search(_output(nvrtc, program, "ProgramLog")):
+            versions = f"NVRTC {major}.{minor} refuses the source, but the board has"
+            advice = "A torch built for CUDA 13 brings a newer one."
+            trace.report(not_compiled(f"{versions} {nvcc_wheels.RELEASE}. {advice}").finding)
         return (status,)
 
     vars(nvrtc)["nvrtcCompileProgram"] = compile_or_doubt
+
+
+def _output(nvrtc: ModuleType, program: Any, name: str) -> bytes:
+    content = bytearray(getattr(nvrtc, f"nvrtcGet{name}Size")(program)[1] or 0)
+    if content:
+        getattr(nvrtc, f"nvrtcGet{name}")(program, content)
+    return bytes(content)

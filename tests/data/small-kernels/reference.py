@@ -34,7 +34,6 @@ WRONG = {
     "host_reads_gpu_memory": "wrong-side-pointer",
 }
 NOT_MODELLED = {
-    "grid_barrier": "waits for a later block",
     "reads_the_clock": "%clock64",
     "wave_swap_without_barrier": "lockstep",
     "assembly": "v_add_f32",
@@ -109,7 +108,7 @@ def fp4_product(size):
 
 COPIES = "copy ragged_copy vector_copy local_array return_before_barrier within_launch_bounds"
 RIGHT = {
-    **dict.fromkeys([*COPIES.split(), "asks_about_the_gpu"], torch.clone),
+    **dict.fromkeys([*COPIES.split(), "asks_about_the_gpu", "grid_barrier"], torch.clone),
     **dict.fromkeys(["reverse", "dynamic_reverse", "async_copy", "much_shared"], reversed_by(256)),
     **dict.fromkeys(["atomic_sum", "last_block_adds", "device_sum"], lambda x: first(x.sum())),
     "two_dimensions": lambda x: x.view(32, 32).T,

@@ -211,12 +211,16 @@ def test_what_aiter_lacks_gives_the_boards_error_code(session, change, status, c
         (("/f4gemm/", "/mla/"), "/mla/"),
         (("if False", "if not os.path.exists('/home/runner/aiter/hsa/gfx950')"), "hsa/gfx950"),
         (("if False", "if not __import__('glob').glob(PATH[:-6] + '*.co')"), "*.co"),
-        (("if False", "if not any(x.endswith('.hsaco') for x in os.listdir())"), ".hsaco"),
+        (
+            ("if False", "if not list(__import__('pathlib').Path('cache').rglob('*.hsaco'))"),
+            "hsaco",
+        ),
     ],
 )
 def test_a_binary_that_only_the_board_has_is_unchecked(session, change, cause):
     result = verify(session, ASSEMBLY, change)
-    assert result.verdict == Verdict.UNCHECKED and cause in message(result, "hip-not-run")
+    assert result.verdict == Verdict.UNCHECKED
+    assert cause in message(result, "hip-not-run") + message(result, "sought-on-board")
 
 
 def test_a_file_that_first_looks_for_aiters_file_finds_it(session):

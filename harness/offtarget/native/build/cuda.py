@@ -3,9 +3,10 @@
 import re
 import shutil
 from collections.abc import Sequence
-from math import prod
 from pathlib import Path
 
+from harness.code import ptx
+from harness.code.ptx.module import source_line
 from harness.code.tools import (
     ToolFailed,
     cached,
@@ -16,7 +17,6 @@ from harness.code.tools import (
 )
 from harness.files import content_hash
 from harness.offtarget import devices
-from harness.offtarget.native import ptx
 from harness.offtarget.native.build import tools
 from harness.offtarget.native.build.architectures import Architecture, loaded_by, split_flags
 from harness.offtarget.native.build.errors import Rejected
@@ -155,8 +155,8 @@ def _compile(unit: Unit, architecture: Architecture, stubs_torch: bool) -> Path:
         except ToolFailed as failure:
             rejected = rejection(unit, "nvcc", str(failure))
             if number := re.search(r"\.ptx, line (\d+);", rejected.log):
-                lines = next(kept.glob("*.ptx")).read_text("utf-8", errors="replace").split("\n")
-                rejected.line = ptx.source_line(unit, lines, int(number[1]))
+                text = next(kept.glob("*.ptx")).read_text("utf-8", errors="replace")
+                rejected.line = source_line(text, int(number[1]), unit.own_file)
             raise rejected from None
         (folder / "log").write_text(log)
         next(kept.glob("*.ptx")).rename(folder / "kernel.ptx")
@@ -175,13 +175,11 @@ def _read_kernels(text: str, log: str, unit: Unit) -> dict[str, Kernel]:
         figures = Compiled(
             target=devices.target().arch,
             code_hash=content_hash(f"{ptxas_flags} {code}".encode()),
-            assembly=code,
+            assembly=module.text_of(symbol),
             registers=int(registers),
             spills=int(stack) // 4,
             shared_bytes=int(shared[1]) if shared else 0,
             fp4_matrix="kind::mxf4" in code,
         )
-        bounds = re.search(r"\.(?:max|req)ntid ([\d, ]+)", module.functions[symbol].head)
-        most_threads = prod(map(int, bounds[1].split(","))) if bounds else 1024
-        kernels[symbol] = Kernel(figures, min(most_threads, 1024))
+        kernels[symbol] = Kernel(figures)
     return kernels

@@ -13,12 +13,7 @@ from harness.offtarget.native.build.flags import is_for_linker, normalised
 from harness.offtarget.native.build.host import check_flags, toolchain
 from harness.offtarget.native.build.lines import place_of
 from harness.offtarget.native.build.passes import compile_units
-from harness.offtarget.native.build.runtime_link import (  # noqa: F401
-    ARGUMENT_WORDS,
-    ENGINE,
-    engine_library,
-    link_objects,
-)
+from harness.offtarget.native.build.runtime_link import link_objects
 from harness.offtarget.native.build.tools import side_by_side
 from harness.offtarget.native.build.units import DeviceCode, Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_compiled

@@ -4,37 +4,29 @@ import re
 from pathlib import Path
 from typing import Any
 
+from harness.emulate.threads import engine
 from harness.offtarget import devices
 from harness.offtarget.native.build import tools
 from harness.offtarget.native.build.host import toolchain
 from harness.offtarget.native.build.tools import INCLUDE, cached, run_tool
 
-ENGINE = INCLUDE.parent / "cpu/engine"
-_QUERIES = INCLUDE.parent / "cpu/queries.cpp"
+_QUERIES = INCLUDE.parent / "runtime/queries.cpp"
 _VENDORS_CALL = re.compile(
     r"(__)?(cuda|hip|cu|(cu|hip)(blas|solver|fft|rand|sparse|dnn|rtc)|nvrtc)[A-Z]\w*|rocblas_\w+"
 )
 _TORCH_LIBRARIES = ("c10", "torch_cpu", "torch_python", "c10_cuda", "torch_cuda")
-ARGUMENT_WORDS = 12
-
-
-def engine_library() -> Path:
-    command = [tools.clang(), "-std=c++20", "-O2", "-w", "-fPIC", "-shared", "-U_FORTIFY_SOURCE"]
-    command += ["-fno-strict-aliasing", "-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]
-    key = command, tools.folder_hash(ENGINE), tools.version_of(tools.clang())
-    command += [ENGINE / "engine.cpp", "-o", "engine.so"]
-    return cached(repr(key), lambda folder: run_tool(*command, folder=folder)) / "engine.so"
 
 
 def link_objects(objects: list[Path], uses_torch: bool) -> Path:
-    engine, queries = engine_library(), _queries()
+    queries = _queries()
     command: list[Any] = [tools.clang(), "-shared", "-fPIC", "-w", "-Wl,-Bsymbolic,-z,now"]
-    command += [*objects, queries, engine]
+    command += ["-O2", "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"]
+    command += [*objects, queries, engine.library_file()]
     libraries = [tools.TORCH / f"lib/lib{name}.so" for name in _TORCH_LIBRARIES]
     libraries = [library for library in libraries if uses_torch and library.exists()]
 
     def link_into(folder: Path) -> None:
-        wanted = set(run_tool("nm", "--undefined-only", "-j", *objects).split())
+        wanted = set(run_tool("nm", "--undefined-only", "-j", *objects, queries).split())
         wanted -= set(run_tool("nm", "--defined-only", "-j", *objects, queries).split())
         (folder / "calls.c").write_text(
             _forwarders(sorted(filter(_VENDORS_CALL.fullmatch, wanted)))
@@ -44,7 +36,7 @@ def link_objects(objects: list[Path], uses_torch: bool) -> Path:
         needed = ["-Wl,--no-as-needed", *stand_ins, f"-Wl,-rpath,{tools.TORCH / 'lib'}"]
         run_tool(*command, *needed, "-x", "c", "calls.c", "-o", "library.so", folder=folder)
 
-    return cached((command, libraries), link_into) / "library.so"
+    return cached((command, libraries, _forwarders(["any"])), link_into) / "library.so"
 
 
 def _empty_library(name: str) -> Path:
@@ -63,28 +55,43 @@ def _empty_library(name: str) -> Path:
 
 
 def _forwarders(names: list[str]) -> str:
-    """Return C that passes each call on to Python, with the words that may hold its arguments."""
-    parameters = ", ".join(f"long a{index}" for index in range(ARGUMENT_WORDS))
-    words = ", ".join(f"a{index}" for index in range(ARGUMENT_WORDS))
-    return "long kettle_runtime_call(const char*, const long*);\n" + "".join(
-        f"long {name}({parameters})"
-        f' {{ return kettle_runtime_call("{name}", (long[]){{{words}}}); }}\n'
-        for name in names
+    """Return C that asks Python for each function at load, and passes every call on as it is."""
+    lookups = "".join(f'to_{name} = kettle_resolve("{name}");' for name in names)
+    return "\n".join(
+        [
+            "extern long (*(*kettle_resolve)(const char*))(void);",
+            *(f"static long (*to_{name})(void);" for name in names),
+            # A tail call leaves the arguments where they are, whatever their types.
+            *(
+                f"long {name}(void) {{ if (!kettle_resolve) return 0;"
+                f" __attribute__((musttail)) return to_{name}(); }}"
+                for name in names
+            ),
+            f"__attribute__((constructor(101))) static void connect(void) {{ {lookups} }}",
+        ]
     )
 
 
 def _queries() -> Path:
     gpu = devices.target()
     is_amd = gpu.vendor == "amd"
-    major, minor = divmod(int(gpu.arch[3:5] if is_amd else gpu.arch[3:]), 10)
     facts = {
-        "NAME": f'"{gpu.name}"',
+        "NAME": f'"{gpu.card.name}"',
         "ARCH": f'"{gpu.arch}"',
-        "MAJOR": major,
-        "MINOR": minor,
+        "MAJOR": gpu.version[0],
+        "MINOR": gpu.version[1],
         "UNITS": gpu.compute_units,
         "WARP_SIZE": gpu.wave_size,
+        "THREADS_A_UNIT": gpu.threads_per_unit,
+        "BLOCKS_A_UNIT": gpu.blocks_per_unit,
+        "REGISTERS": gpu.registers_per_unit,
         "SHARED_BYTES": gpu.shared_bytes,
+        "DEFAULT_SHARED_BYTES": gpu.default_shared_bytes,
+        "RESERVED_SHARED_BYTES": gpu.reserved_shared_bytes,
+        "MEMORY_BYTES": gpu.card.memory_bytes,
+        "L2_BYTES": gpu.card.l2_bytes,
+        "BUS_BITS": gpu.card.bus_bits,
+        "HAS_CLUSTERS": int(gpu.has_clusters),
     }
     command = [tools.clang(), "-c", "-fPIC", "-w", *(f"-DGPU_{x}={y}" for x, y in facts.items())]
     command += ["-D__HIP_PLATFORM_AMD__"] if is_amd else []

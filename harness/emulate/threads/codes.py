@@ -1,0 +1,34 @@
+"""The faults that only CUDA and HIP kernels can have. Those of any kernel are in checks/faults."""
+
+from harness.findings import Code, Severity
+
+WRONG_SIDE = Code(
+    "wrong-side-pointer",
+    Severity.ERROR,
+    "A kernel uses a pointer to the host's memory, or host code uses one to the GPU's.",
+    "Copy the data across, or pass it to the kernel by value.",
+)
+WRONG_SPACE = Code(
+    "wrong-address-space",
+    Severity.ERROR,
+    "An instruction for global memory, such as `__ldg`, is given a shared or a local address.",
+    "Use a plain load or store there.",
+)
+MISALIGNED = Code(
+    "misaligned-access",
+    Severity.ERROR,
+    "A CUDA kernel accesses an address that is no multiple of the access's size, which ends it.",
+    "Use vector types only where the offset allows. Give a shared array `__align__(16)`.",
+)
+DIVERGENT = Code(
+    "divergent-barrier",
+    Severity.ERROR,
+    "Threads of one warp wait at different barriers, or a mask names a lane that does not come.",
+    "Move the barrier or the shuffle out of the branch.",
+)
+TRAP = Code(
+    "kernel-trap",
+    Severity.ERROR,
+    "A kernel fails an assertion, traps, or comes to code whose behaviour is undefined.",
+    "Fix the line that the message names.",
+)

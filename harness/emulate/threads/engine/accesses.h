@@ -1,0 +1,206 @@
+// Every load, store and atomic of a kernel, with its checks.
+#pragma once
+#include "addresses.h"
+#include "stale_reads.h"
+#include "waiting.h"
+
+namespace kettle {
+
+[[gnu::noinline]] inline void check_unset(const Region& region, u64 offset, const u8* value,
+                                          Access access, Site site) {
+    const u8 garbage = region.is_unset ? 0xFF : settings.garbage;
+    if (std::all_of(value, value + (1 << region.shift), [=](u8 byte) { return byte == garbage; }))
+        note(fault_here(UNSET_READ, site, region.address + offset, access));
+}
+
+inline bool may_be_unset(const Region& region, const History& history) {
+    return (region.is_unset || region.space == Space::SHARED) && history.write.time < region.since;
+}
+
+[[gnu::noinline]] inline const u8* with_stale_part(const Region& region, u64 start, u32 bytes,
+                                                   u64 offset, const u8* so_far) {
+    alignas(64) static u8 loaded[WIDEST_ACCESS];
+    if (so_far != loaded) memcpy(loaded, so_far, bytes);
+    memcpy(loaded + (offset - start), &region.before[offset], 1 << region.shift);
+    return loaded;
+}
+
+// Returns the bytes that a read gets.
+[[gnu::always_inline]] inline const u8* read_from(Region& region, u64 address, u32 bytes,
+                                                  Access access, Site site) {
+    const u64 start = address - region.address;
+    const u8* value = region.data + start;
+    region.was_read = true;
+    if (!region.is_watched) return value;
+    region.resolve(start, bytes);
+    u64 offset = start;
+    do {
+        History& history = region.histories[offset >> region.shift];
+        if (may_be_unset(region, history)) check_unset(region, offset, region.data + offset, access, site);
+        if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
+            misses_change(history, region.data + offset, access))
+            value = with_stale_part(region, start, bytes, offset, value);
+    } while ((offset += 1 << region.shift) < start + bytes);
+    return value;
+}
+
+[[gnu::always_inline]] inline bool write_to(Region& region, u64 address, const u8* value, u32 bytes,
+                                            Access access, Site site) {
+    const u64 start = address - region.address;
+    u8* place = region.data + start;
+    const bool changes = memcmp(place, value, bytes);
+    region.was_written = true;
+    if (region.is_watched) {
+        region.resolve(start, bytes);
+        const u32 step = 1 << region.shift;
+        for (u32 done = 0; done < bytes; done += step) {
+            History& history = region.histories[(start + done) >> region.shift];
+            const bool is_same = !changes || (step < bytes && !memcmp(place + done, value + done, step));
+            if (is_same && access == WRITE)
+                Accessor{region, address, SAME_WRITE, site}.record(history);
+            else
+                Accessor{region, address, access, site}.record(history);
+        }
+        if (shows_stale_values()) keep_old_value(region, start, place, bytes);
+    }
+    memcpy(place, value, bytes);
+    progress += changes;
+    return changes;
+}
+
+[[gnu::always_inline]] inline Region* begin_access(u64 address, u32 bytes, Access access, Site site) {
+    require_alignment(address, bytes, access, site);
+    keep_in_step(site);
+    if (is_strong(access) && settings.sites[site].releases) kettle_fence(reach_of(site), false, true);
+    return region_holding(address, bytes, access, site);
+}
+
+[[gnu::always_inline]] inline const void* load(u64 address, u32 bytes, Site site) {
+    Region* region = begin_access(address, bytes, READ, site);
+    if (!region) return stray_load(address, bytes, site);
+    has_read_global |= region->space == Space::GLOBAL;
+    return read_from(*region, address, bytes, READ, site);
+}
+
+[[gnu::always_inline]] inline void store(u64 address, const void* value, u32 bytes, Site site) {
+    Region* region = begin_access(address, bytes, WRITE, site);
+    if (!region) return stray_store(address, static_cast<const u8*>(value), bytes, site);
+    write_to(*region, address, static_cast<const u8*>(value), bytes, WRITE, site);
+}
+
+inline const void* strong_load(u64 address, u32 bytes, Site site) {
+    Region* region = begin_access(address, bytes, STRONG_READ, site);
+    if (!region) return stray_load(address, bytes, site);
+    const u8* place = region->data + (address - region->address);
+    // Others run before the read and not after it, so that its value need not be kept meanwhile.
+    if (!pause_if_waiting(place, place, bytes, site)) give_way_after(STRONG_READ, place, false, site);
+    const u8* value = read_from(*region, address, bytes, STRONG_READ, site);
+    learn(place, site, false, value != place);
+    return value;
+}
+
+inline void strong_store(u64 address, const u8* value, u32 bytes, Site site) {
+    Region* region = begin_access(address, bytes, STRONG_WRITE, site);
+    if (!region) return stray_store(address, value, bytes, site);
+    const u8* place = region->data + (address - region->address);
+    const bool has_changed = write_to(*region, address, value, bytes, STRONG_WRITE, site);
+    publish(place, site, true, has_changed);
+    give_way_after(STRONG_WRITE, place, has_changed, site);
+}
+
+// The atomic that the kernel is carrying out. No other thread runs meanwhile.
+struct Atomic {
+    Region* region;
+    u64 address;
+    u32 bytes;
+    Access access;
+    Site site;
+    alignas(32) u8 old[32];
+
+    u8* place() const { return region->data + (address - region->address); }
+
+    void record(bool has_changed) const {
+        const u64 start = address - region->address;
+        const Access seen_as = access == UPDATE && !has_changed ? STRONG_READ : access;
+        for (u64 offset = start; offset < start + bytes; offset += 1 << region->shift) {
+            History& history = region->histories[offset >> region->shift];
+            if (may_be_unset(*region, history))
+                check_unset(*region, offset, old + (offset - start), access, site);
+            Accessor{*region, address, seen_as, site}.record(history);
+            if (shows_stale_values() && access == UPDATE) note_sighting(region->data + offset);
+        }
+        if (shows_stale_values() && has_changed) keep_old_value(*region, start, old, bytes);
+    }
+};
+
+inline Atomic atomic;
+
+}  // namespace kettle
+
+#define KETTLE_DEFINE(bytes)                                                         \
+    extern "C" const void* kettle_load_##bytes(u64 address, Site site) {             \
+        return kettle::load(address, bytes, site);                                   \
+    }                                                                                \
+    extern "C" void kettle_store_##bytes(u64 address, const void* value, Site site) { \
+        kettle::store(address, value, bytes, site);                                  \
+    }
+KETTLE_SIZES(KETTLE_DEFINE)
+
+extern "C" const void* kettle_load(u64 address, u32 bytes, Access access, Site site) {
+    return access == READ ? kettle::load(address, bytes, site) : kettle::strong_load(address, bytes, site);
+}
+
+extern "C" void kettle_store(u64 address, const void* value, u32 bytes, Access access, Site site) {
+    if (access == WRITE) return kettle::store(address, value, bytes, site);
+    kettle::strong_store(address, static_cast<const u8*>(value), bytes, site);
+}
+
+extern "C" void* kettle_begin_atomic(u64 address, u32 bytes, Access access, Site site) {
+    using namespace kettle;
+    Region* region = begin_access(address, bytes, access, site);
+    atomic = {region, address, bytes, access, site};
+    if (!region) {
+        if (kettle_is_local(address)) stop(fault_here(WRONG_SPACE, site, address, access));
+        memset(atomic.old, settings.garbage, bytes);
+        stray_store(address, atomic.old, bytes, site);
+        return atomic.old;
+    }
+    if (region->is_watched) region->resolve(address - region->address, bytes);
+    memcpy(atomic.old, atomic.place(), bytes);
+    return atomic.place();
+}
+
+extern "C" void kettle_end_atomic() {
+    using namespace kettle;
+    if (!atomic.region) return;
+    const Access access = atomic.access;
+    const Site site = atomic.site;
+    const u8* place = atomic.place();
+    const bool has_changed = memcmp(place, atomic.old, atomic.bytes);
+    atomic.region->was_read = atomic.region->was_written = true;
+    progress += has_changed;
+    if (atomic.region->is_watched) atomic.record(has_changed);
+    if (settings.sites[site].uses_result) learn(place, site, true, false);
+    publish(place, site, false, has_changed);
+    if (has_changed || access == REDUCE || !pause_if_waiting(place, place, atomic.bytes, site))
+        give_way_after(access, place, has_changed, site);
+}
+
+// memcpy, in pieces no larger than `step`, to which both sides are aligned.
+extern "C" void kettle_move(u64 to, u64 from, u64 bytes, u32 step, Site site) {
+    while (bytes % step) step /= 2;
+    const bool backwards = to > from && to < from + bytes;
+    for (u64 done = 0; done < bytes; done += step) {
+        const u64 offset = backwards ? bytes - step - done : done;
+        u8 piece[16];
+        memcpy(piece, kettle_load(from + offset, step, READ, site), step);
+        kettle_store(to + offset, piece, step, WRITE, site);
+    }
+}
+
+extern "C" void kettle_fill(u64 to, u32 byte, u64 bytes, Site site) {
+    u8 piece[16];
+    memset(piece, byte, sizeof piece);
+    for (u64 done = 0; done < bytes; done += sizeof piece)
+        kettle_store(to + done, piece, std::min(bytes - done, sizeof piece), WRITE, site);
+}

@@ -1,0 +1,87 @@
+// Runs translated GPU kernels on the CPU. __init__.py drives it.
+#include <time.h>
+
+#include <optional>
+
+#include "../amdgpu/intrinsics.h"
+#include "../amdgpu/matrix.h"
+#include "../ptx/rounding.h"
+#include "async_operations.h"
+#include "host.h"
+#include "printing.h"
+#include "scheduler.h"
+
+Position kettle_position;
+
+namespace kettle {
+
+static std::optional<Launch> launch;
+
+static double seconds_now() {
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static void set_regions() {
+    regions.clear();
+    for (const Span& span : std::span(settings.spans, settings.span_count)) {
+        const bool is_watched = span.space == Space::GLOBAL && !settings.is_trusted;
+        if (span.space != Space::SHARED)
+            regions.push_back({span, reinterpret_cast<u8*>(span.address), now, is_watched});
+    }
+    std::ranges::sort(regions, {}, &Region::address);
+}
+
+}  // namespace kettle
+
+extern "C" void kettle_start(const kettle::Settings* given) {
+    using namespace kettle;
+    settings = *given;
+    if (settings.is_trusted) settings.order = Order::FORWARD;
+    const bool rewinds = now > 1u << 30;
+    history_pool.take_back(!rewinds);
+    now = rewinds ? 1 : now + 1;
+    warp_shift = __builtin_ctzl(settings.warp_size);
+    faults.clear(), noted.clear(), polled.reset(), idleness = {};
+    last_rival.assign(settings.site_count, 0);
+    set_regions();
+    launch.emplace();
+
+    std::copy_n(settings.block, 3, kettle_position.block_size);
+    std::copy_n(settings.grid, 3, kettle_position.grid_size);
+    std::copy_n(settings.cluster, 3, kettle_position.cluster_size);
+    kettle_position.dynamic_shared = settings.dynamic_shared;
+    kettle_position.grid_workspace = settings.grid_workspace;
+    kettle_position.runs_in_step = settings.order == Order::IN_STEP;
+    amdgcn::describe_launch();
+}
+
+// Runs for about this long. Returns how many blocks have ended in all, or -1 if a fault stopped it.
+extern "C" long kettle_run(double seconds) {
+    using namespace kettle;
+    if (_setjmp(end_of_launch)) return -1;
+    const double deadline = seconds_now() + seconds;
+    while (!launch->has_ended() && seconds_now() < deadline) launch->take_turn();
+    return launch->ended * volume(settings.cluster);
+}
+
+extern "C" long kettle_started_blocks() {
+    return kettle::launch->started * kettle::volume(kettle::settings.cluster);
+}
+
+// Says which spans were used, and lets go of all that the launch held but its faults.
+extern "C" void kettle_finish() {
+    using namespace kettle;
+    for (Span& span : std::span(settings.spans, settings.span_count))
+        if (const Region* region = region_among(regions, span.address, 1))
+            span.was_read = region->was_read, span.was_written = region->was_written;
+    if (!launch->has_ended())
+        for (Stack& stack : stacks) stack.owner = nullptr;
+    launch.reset(), regions.clear(), publications = {}, sightings = {};
+    fflush(stdout);
+}
+
+extern "C" const kettle::Fault* kettle_fault(u64 index) {
+    return index < kettle::faults.size() ? &kettle::faults[index] : nullptr;
+}

@@ -1,0 +1,52 @@
+// What Python says of a launch, and the faults that it gets back. Mirrored in records.py.
+#pragma once
+#include "kernel.h"
+
+namespace kettle {
+
+enum class Space : u64 { GENERIC, GLOBAL, SHARED, CONSTANT, HOST };
+enum class Order : u64 { FORWARD, LATE, REVERSED, INTERLEAVED, OVERTAKING, IN_STEP };
+
+// Memory that the launch may reach. The engine fills in the last two fields.
+struct Span {
+    u64 address, bytes;
+    Space space;
+    u64 was_read, was_written;
+};
+
+struct SiteFacts {
+    u64 rank;  // its place in the program's order: lanes at a lower rank catch up with the rest
+    Space space;
+    u64 scope, acquires, releases, uses_result;
+    u64 operation;  // two atomics with the same number do the same
+    u64 is_in_pure_wait;  // it lies in a loop that only a change of memory can end
+};
+
+struct Settings {
+    void (*entry)(void* const* arguments);
+    void* const* arguments;
+    Span* spans;
+    const SiteFacts* sites;
+    u64 span_count, site_count, grid[3], block[3], cluster[3];
+    u64 dynamic_shared, grid_workspace, resident_blocks, warp_size, far_bytes, garbage;
+    Order order;
+    u64 is_amd;      // waves run in lockstep, and accesses need no alignment
+    u64 is_trusted;  // a library's kernel, whose accesses are only checked for bounds
+    u64 prints;
+};
+
+struct Party {
+    u64 site, block, thread, access;
+};
+
+struct Fault {
+    u64 kind, address;
+    Party party, other;
+    u64 figures[3];  // what these count depends on the kind
+};
+
+inline Settings settings;
+
+inline bool is_forward() { return settings.order == Order::FORWARD || settings.order == Order::LATE; }
+
+}  // namespace kettle

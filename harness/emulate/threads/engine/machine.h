@@ -1,0 +1,114 @@
+// The parts of a running launch: its resident clusters, and their blocks, warps and threads.
+#pragma once
+#include <setjmp.h>
+
+#include <bitset>
+#include <vector>
+
+#include "knowledge.h"
+#include "regions.h"
+
+namespace kettle {
+
+struct Stack;
+struct Warp;
+struct Block;
+struct Cluster;
+
+constexpr u32 MOST_LANES = 64, LARGEST_CLUSTER = 16;
+using WarpSet = std::bitset<LARGEST_CLUSTER * 32>;
+
+// Work that goes on beside its thread. It owns its destination until the thread waits for it.
+struct AsyncOperation {
+    u64 to;
+    u32 bytes, age;  // in groups committed since
+    Site site;
+    u8 value[16];
+};
+
+struct Thread {
+    u32 id[3], index, lane;
+    Warp* warp;
+    Stack* stack;
+
+    // Where it waits, and what it has brought there.
+    Site site;
+    u64 mask;
+    const u8* operand;
+    u32 operand_bytes;
+    Arrival arrival;
+
+    jmp_buf paused;
+    const u8* lowest_in_use;
+    std::vector<u8> evicted;  // its part of the stack, while another thread has that
+
+    Knowledge knowledge;
+    Time fenced_for_block;
+    u64 recent_reads[4];
+    u32 strong_reads, turns_given;
+    std::vector<AsyncOperation> operations;
+};
+
+// Warps arrive at it until it has enough, and then all that wait for it go on.
+struct Barrier {
+    WarpSet members, arrived;
+    u32 expected, arrivals;  // in threads. With none expected, it needs all members that live.
+    u32 phase;
+    Votes votes;
+    Knowledge gathering, gathered;
+};
+
+struct Warp {
+    Block* block;
+    Thread* lanes;
+    u32 size, index, index_in_cluster;
+    // Each living lane is in one of the sets after `alive`, unless it is the one that runs.
+    u64 alive, unstarted, ready, meeting, at_barrier, polling, giving_way, stepping;
+    Barrier* awaited;
+    u32 cluster_phase;  // the one in which it last arrived
+    Votes votes;
+    Time met;                                  // when all its lanes last met
+    std::vector<std::array<Time, 32>> pairs;  // and when each last heard of each other
+};
+
+struct Block {
+    Cluster* cluster;
+    u32 index, id[3], rank;
+    u32 living_warps;
+    Time last_barrier;
+    bool has_knowledge;  // some thread has
+    std::vector<Thread> threads;
+    std::vector<Warp> warps;
+    Barrier barriers[CLUSTER_BARRIER];
+    std::vector<u8> shared_memory;
+    std::vector<Region> arrays;
+    std::vector<Region*> region_of_site;
+    Stamp last_visits[LARGEST_CLUSTER];  // to its shared memory, by each other block
+};
+
+struct Cluster {
+    std::vector<Block> blocks;
+    std::vector<Warp*> warps;  // in the order in which they run
+    bool descends;             // and their lanes from the highest
+    WarpSet alive;
+    Barrier barrier;
+};
+
+inline Thread* self;
+inline Block* own_block;
+inline Region** region_of_site;
+inline u32 warp_shift;
+
+// The clock ticks at each event that orders accesses. An access bears the time of the last tick.
+inline Time now;
+// Counts all that can end a wait: changes of memory, and threads that end.
+inline u64 progress;
+
+template <class Visit>
+void for_each_lane(u64 lanes, Visit visit) {
+    for (; lanes; lanes &= lanes - 1) visit(u32(__builtin_ctzl(lanes)));
+}
+
+inline u64 rank_of(const Thread& thread) { return settings.sites[thread.site].rank; }
+
+}  // namespace kettle

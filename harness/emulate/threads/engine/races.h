@@ -1,0 +1,95 @@
+// Finds two accesses to one place whose order is not fixed, whichever order they came in here.
+//
+// Such a pair is only a suspect. Further runs in other orders show whether the result depends on it.
+#pragma once
+#include "faults.h"
+#include "ordering.h"
+
+namespace kettle {
+
+constexpr u32 CHANGES = 1 << WRITE | 1 << STRONG_WRITE | 1 << REDUCE | 1 << UPDATE;
+
+constexpr bool is_among(u32 kinds, u32 access) { return kinds >> access & 1; }
+constexpr bool is_strong(u32 access) { return access >= STRONG_READ; }
+
+inline Stamp stamp_here(Access access, Site site) {
+    return {now, own_block->index, self->index, access, site};
+}
+
+// By site, the site with which it was last reported. That spares a hot loop the search.
+inline std::vector<Site> last_rival;
+
+// One access of the running thread.
+struct Accessor {
+    const Region& region;
+    u64 address;
+    Access access;
+    Site site;
+
+    // Returns whether there was a change which this access may miss.
+    [[gnu::always_inline]] bool record(History& history) const {
+        bool may_miss = false;
+        if (region.was_written || is_among(CHANGES, access)) {
+            may_miss = check(history.write);
+            for (Stamp other : history.others) may_miss |= check(other);
+        }
+        Stamp mine = stamp_here(access, site);
+        if (access == SAME_WRITE) {
+            // Whoever reads next may come before both writers.
+            const Stamp last = history.write;
+            if (is_current(last) && last.access == WRITE && !follows(last, false)) mine.access = WRITE;
+            history.write = mine;
+        } else if (access == WRITE || access == STRONG_WRITE) {
+            history.write = mine;
+            history.others[0].time = history.others[1].time = 0;
+        } else {
+            // It has seen the earlier atomics, so what follows it follows them.
+            if (access == UPDATE)
+                for (Stamp& other : history.others)
+                    if (is_among(CHANGES, other.access)) other.time = 0;
+            const Stamp first = history.others[0];
+            history.others[is_current(first) && !follows(first, false)] = mine;
+        }
+        return may_miss;
+    }
+
+private:
+    bool is_current(Stamp stamp) const { return stamp.time >= region.since; }
+
+    bool clashes_with(u32 earlier) const {
+        if (access == SAME_WRITE) return is_among(1 << REDUCE | 1 << UPDATE, earlier);
+        return is_among(CHANGES, access) || is_among(CHANGES, earlier);
+    }
+
+    [[gnu::always_inline]] bool check(Stamp earlier) const {
+        return is_current(earlier) && clashes_with(earlier.access) && !has_met_since(earlier) &&
+               check_order(earlier);
+    }
+
+    [[gnu::noinline]] bool check_order(Stamp earlier) const {
+        const auto& sites = settings.sites;
+        if (access == REDUCE && earlier.access == REDUCE &&
+            sites[site].operation == sites[earlier.site].operation)
+            return false;
+        const bool is_ordered = follows(earlier, access == READ && region.space == Space::GLOBAL);
+        // Even where one strong access has acquired the other, they could have come the other way.
+        const bool take_turns = is_strong(access) && is_strong(earlier.access);
+        if ((take_turns || !is_ordered) && last_rival[site] != earlier.site) report(earlier, take_turns);
+        return !is_ordered && is_among(CHANGES, earlier.access);
+    }
+
+    [[gnu::cold]] void report(Stamp earlier, bool take_turns) const {
+        const bool is_atomic = access >= REDUCE || earlier.access >= REDUCE;
+        FaultKind kind = take_turns && (is_atomic || region.space == Space::GLOBAL) ? TURNS : RACE;
+        // On AMD, a wave's lanes run in lockstep, so different instructions of one wave do not
+        // race. We run lanes one by one, so these are reported as unchecked.
+        if (kind == RACE && settings.is_amd && is_in_my_warp(earlier) && earlier.site != site)
+            kind = LOCKSTEP;
+        if (!settings.is_amd || kind == TURNS) last_rival[site] = earlier.site;
+        Fault fault = fault_here(kind, site, address, access);
+        fault.other = party_of(earlier);
+        note(fault);
+    }
+};
+
+}  // namespace kettle

@@ -1,0 +1,1 @@
+"""PTX for the engine. Each family of instructions is a module with a table of its forms."""

@@ -1,0 +1,58 @@
+"""PTX's barriers and fences."""
+
+from harness.emulate.threads.engine.records import Scope
+from harness.emulate.threads.ptx.forms import Form, Operation
+from harness.emulate.threads.ptx.memory import SCOPE, SCOPES
+
+_VOTES = {"popc": "votes.yes", "and": "votes.yes == votes.threads", "or": "votes.yes > 0"}
+
+
+def _arrival(it: Operation, barrier: str, threads: str = "0", vote: str = "0") -> str:
+    flags = {
+        "arrives": not it.has("wait"),
+        "waits": not it.has("arrive"),
+        "releases": not it.has("relaxed"),
+        "is_aligned": it.form.name == "bar" or it.has("aligned"),
+    }
+    fields = [barrier, f"u32({threads})", *(str(flag).lower() for flag in flags.values())]
+    return f"kettle_barrier({{{', '.join(fields)}, bool({vote} & 1)}}, {it.site()})"
+
+
+def _barrier(it: Operation) -> str:
+    number, *threads = it.sources(0)
+    return f"{_arrival(it, f'u32({number}) % CLUSTER_BARRIER', *threads)};"
+
+
+def _barrier_with_vote(it: Operation) -> str:
+    number, *threads, vote = it.sources()
+    call = _arrival(it, f"u32({number}) % CLUSTER_BARRIER", *threads, vote=vote)
+    return f"Votes votes = {call}; {it.at(0)} = {_VOTES[it.which('popc|and|or')]};"
+
+
+def _fence(it: Operation) -> str:
+    scope = SCOPES.get(it.which(SCOPE), Scope.GPU)
+    directions = (str(not it.has(other)).lower() for other in ("release", "acquire"))
+    return f"kettle_fence({scope.name}, {', '.join(directions)});"
+
+
+FORMS = [
+    *(
+        form
+        for name in ("bar.cta?", "barrier.cta?.aligned?")
+        for form in (
+            Form(f"{name}.sync", "a a?", _barrier),
+            Form(f"{name}.arrive", "a a", _barrier),
+            Form(f"{name}.red.popc.u32", "d a a a?", _barrier_with_vote),
+            Form(f"{name}.red.and|or.pred", "d a a a?", _barrier_with_vote),
+        )
+    ),
+    *(
+        Form(f"barrier.cluster.{x}.aligned?", "", lambda it: f"{_arrival(it, 'CLUSTER_BARRIER')};")
+        for x in ("arrive.release|relaxed?", "wait.acquire?")
+    ),
+    Form(f"fence.sc|acq_rel|acquire|release?.{SCOPE}", "", _fence),
+    Form("membar.cta|gl|sys", "", _fence),
+    # A hint, and a wait for launches that have always ended here.
+    Form("nanosleep.u32", "a", lambda _: ""),
+    Form("griddepcontrol.launch_dependents|wait", "", lambda _: ""),
+]

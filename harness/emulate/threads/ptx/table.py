@@ -1,0 +1,30 @@
+"""All forms of PTX's instructions that the engine has. Any other is `unchecked` by its opcode."""
+
+from functools import cache
+
+from harness.code.ptx import Instruction
+from harness.emulate.threads.ptx import (
+    comparisons,
+    control,
+    conversions,
+    floats,
+    integers,
+    memory,
+    sync,
+    warp,
+)
+from harness.emulate.threads.ptx.forms import Form
+
+ON_REGISTERS = [*integers.FORMS, *floats.FORMS, *comparisons.FORMS, *conversions.FORMS]
+FORMS = [*ON_REGISTERS, *memory.FORMS, *warp.FORMS, *sync.FORMS, *control.FORMS]
+
+
+def form_of(instruction: Instruction) -> Form | None:
+    fitting = _forms_with(instruction.opcode)
+    return next((form for form in fitting if form.takes_operands(instruction.operands)), None)
+
+
+@cache
+def _forms_with(opcode: str) -> list[Form]:
+    name = opcode.partition(".")[0]
+    return [form for form in FORMS if form.name == name and form.takes_opcode(opcode)]

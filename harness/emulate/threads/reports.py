@@ -1,0 +1,263 @@
+"""The engine's faults as findings, each with its line, thread and block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.emulate.checks import faults
+from harness.emulate.threads import codes
+from harness.emulate.threads.engine.records import (
+    CLUSTER_BARRIER,
+    RANK_SHIFT,
+    SHARED_WINDOW,
+    Access,
+    Accessor,
+    Fault,
+    FaultKind,
+    Space,
+)
+from harness.emulate.threads.program import Site, SourceMap
+from harness.errors import shortlist
+from harness.findings import Code, Finding, Place
+from harness.gpus import Gpu
+from harness.trace import Launch, Suspect
+
+_VERBS = {
+    Access.READ: "reads",
+    Access.WRITE: "writes",
+    Access.SAME_WRITE: "writes",
+    Access.STRONG_READ: "reads",
+    Access.STRONG_WRITE: "writes",
+}
+_SUSPECTS = (FaultKind.RACE, FaultKind.TURNS, FaultKind.EARLY_EXIT)
+_GAPS = (FaultKind.UNMODELLED, FaultKind.NO_MEMORY, FaultKind.LOCKSTEP)
+_AN_OFFSET = 4096
+"""A pointer this close to a tensor was made from it."""
+LAUNCH_RECORD = "the launch's record"
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Why the engine cannot settle a launch."""
+
+    reason: str
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Region:
+    address: int
+    bytes: int
+    space: Space
+    name: str
+    element_bytes: int = 1
+
+    def distance_to(self, address: int) -> int:
+        return max(self.address - address, address - self.address - self.bytes, 0)
+
+    def describe(self, address: int) -> str:
+        unit = "element" if self.element_bytes > 1 else "byte"
+        return f"{unit} {(address - self.address) // self.element_bytes:,} of {self.name}"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The launch in which the faults were seen."""
+
+    launch: Launch
+    gpu: Gpu
+    sources: SourceMap
+    sites: Sequence[Site]
+    regions: Sequence[Region]
+    words: Sequence[int]
+    """Each eight bytes of its arguments: any of them may be a pointer."""
+
+    def sort_out(self, seen: Sequence[Fault]) -> tuple[list[Finding], list[Suspect], Gap | None]:
+        """Return the findings, the suspects and any gap. Each line's first of a kind counts."""
+        by_line: dict[object, Fault] = {}
+        for fault in seen:
+            lines = frozenset(self.sites[party.site].line for party in (fault.party, fault.other))
+            by_line.setdefault((fault.kind, lines), fault)
+        kept = list(by_line.values())
+        races = [self._race(fault) for fault in kept if fault.kind == FaultKind.RACE]
+        gap = next(filter(None, map(self._gap, kept)), None)
+        if any(fault.kind == FaultKind.LOCKSTEP for fault in kept):
+            # Lanes out of lockstep may have caused the other faults, and spoil a run in any order.
+            return races, [], None if races else gap
+        findings = [
+            self._finding(x) for x in kept if x.kind not in _SUSPECTS + _GAPS and not self._gap(x)
+        ]
+        return findings, [self._suspect(fault) for fault in kept if fault.kind in _SUSPECTS], gap
+
+    def _gap(self, fault: Fault) -> Gap | None:
+        place = self._place(fault.party) if fault.kind in _GAPS else None
+        match fault.kind:
+            case FaultKind.NO_MEMORY:
+                return Gap("there is too little memory to check it")
+            case FaultKind.LOCKSTEP:
+                return Gap(
+                    f"at {place} it counts on a wave's lockstep to order plain accesses", place
+                )
+            case FaultKind.UNMODELLED:
+                reached = self.sites[fault.party.site].instruction
+                unknown = dict.fromkeys(x.instruction for x in self.sites if x.is_unmodelled)
+                others = [name for name in unknown if name != reached]
+                also = f". It also has {shortlist(others)}" if others else ""
+                return Gap(f"at {place} it uses {reached}, which needs a GPU{also}", place)
+            case (
+                FaultKind.NEAR_READ
+                | FaultKind.FAR_READ
+                | FaultKind.NEAR_WRITE
+                | FaultKind.FAR_WRITE
+            ):
+                if (region := self._nearest(fault.address)) and region.name == LAUNCH_RECORD:
+                    return Gap("it prints, asserts or allocates on the GPU")
+        return None
+
+    def _finding(self, fault: Fault) -> Finding:
+        party, other, verb = fault.party, fault.other, _verb(fault.party)
+        what, instruction = self._describe(fault.address), self.sites[party.site].instruction
+        match fault.kind:
+            case FaultKind.STRAY_LOCAL_WRITE:
+                return _certain(
+                    self._at(party, faults.STRAY_WRITE, "writes outside its local arrays")
+                )
+            case FaultKind.MISALIGNED:
+                text = f"{verb} {what}, which is not aligned for {instruction}"
+                return self._at(party, codes.MISALIGNED, text)
+            case FaultKind.WRONG_SPACE:
+                target = what if fault.address >= SHARED_WINDOW else "a local variable"
+                text = f"{verb} {target} with {instruction}, which cannot reach it"
+                return self._at(party, codes.WRONG_SPACE, text)
+            case FaultKind.ENDED_BLOCK:
+                text = f"{verb} {what} in {self._block(other)}, which has ended"
+                return self._at(party, faults.RACE, f"{text}. Let the cluster meet before it ends")
+            case FaultKind.UNSET_READ:
+                return self._at(party, faults.UNSET_READ, f"{verb} {what}, which nothing has set")
+            case FaultKind.ABSENT_LANE:
+                return self._at(
+                    party, faults.UNSET_READ, "shuffles from a lane that does not take part"
+                )
+            case FaultKind.DIVERGENT_BARRIER | FaultKind.DIVERGENT_LANES:
+                whose = f"whose {self._thread(other)} waits at {self._place(other)}"
+                return self._at(party, codes.DIVERGENT, f"waits for its warp, {whose}", other)
+            case FaultKind.STUCK_AT_BARRIER:
+                return self._stuck(fault)
+            case FaultKind.WAITS_FOREVER:
+                return self._waiting(party, *fault.figures[:2])
+            case FaultKind.TRAP:
+                return self._at(party, codes.TRAP, "fails an assertion or traps")
+        return self._stray(fault)
+
+    def _stray(self, fault: Fault) -> Finding:
+        party, verb = fault.party, _verb(fault.party)
+        address = _without_rank(fault.address)
+        region = self._nearest(address)
+        if region and region.space is Space.HOST and not region.distance_to(address):
+            return self._at(party, codes.WRONG_SIDE, f"{verb} {region.name}, which is on the host")
+        if any(0 <= address - x < faults.FAR_BYTES and self._is_foreign(x) for x in self.words):
+            text = f"{verb} through a pointer to the host's memory, or to freed memory"
+            return self._at(party, codes.WRONG_SIDE, text)
+        is_far = fault.kind in (FaultKind.FAR_READ, FaultKind.FAR_WRITE)
+        writes = fault.kind in (FaultKind.NEAR_WRITE, FaultKind.FAR_WRITE)
+        if not region or address < _AN_OFFSET:
+            where = "through a null pointer"
+        elif region.distance_to(address) >= faults.FAR_BYTES:
+            where = "far from any tensor"
+        else:
+            side = "before the start" if address < region.address else "past the end"
+            where = f"{side}: {region.describe(address)}"
+        finding = self._at(
+            party, faults.stray_code(writes, faults.FAR_BYTES * is_far), f"{verb} {where}"
+        )
+        return _certain(finding) if is_far else finding
+
+    def _stuck(self, fault: Fault) -> Finding:
+        number, arrived, expected = fault.figures
+        barrier = "its cluster's barrier" if number == CLUSTER_BARRIER else f"barrier {number}"
+        text = f"waits at {barrier} for ever: {arrived:,} of {expected:,} threads have come"
+        if not fault.other.site:
+            return self._at(fault.party, faults.DEADLOCK, text)
+        other = f"{self._who(fault.other)} waits at {self._place(fault.other)}"
+        return self._at(fault.party, faults.DEADLOCK, f"{text}, and {other}", fault.other)
+
+    def _waiting(self, party: Accessor, resident: int, unstarted: int) -> Finding:
+        if not unstarted:
+            return self._at(party, faults.DEADLOCK, "waits for a value that it will never read")
+        others = f"all {resident:,} blocks that the {self.gpu.name} holds at once"
+        text = f"waits, as do {others}, so the other {unstarted:,} never start"
+        return self._at(party, faults.DEADLOCK, text)
+
+    def _suspect(self, fault: Fault) -> Suspect:
+        if fault.kind == FaultKind.EARLY_EXIT:
+            text = f"uses the shared memory of {self._block(fault.other)}, which may have ended"
+            finding = self._at(fault.party, faults.RACE, text)
+        else:
+            finding = self._race(fault)
+        lines = " ".join(sorted(f"{self._place(x)} {_verb(x)}" for x in (fault.party, fault.other)))
+        is_one_block = fault.party.block == fault.other.block
+        return Suspect(finding, lines, fault.kind == FaultKind.TURNS, is_one_block)
+
+    def _race(self, fault: Fault) -> Finding:
+        first, second = (
+            faults.Party(self._place(x), self._who(x), _verb(x)) for x in (fault.other, fault.party)
+        )
+        if fault.kind == FaultKind.TURNS:
+            why = "Either may come first."
+        elif fault.party.block == fault.other.block:
+            why = "No barrier lies between them."
+        else:
+            why = "Blocks run in any order, and no fence with an atomic or a flag orders these two."
+        return faults.race(self.launch.name, self._describe(fault.address), first, second, why)
+
+    def _at(self, party: Accessor, code: Code, text: str, *others: Accessor) -> Finding:
+        places = [self._place(one) for one in (party, *others)]
+        return code(f"{places[0]}: in {self.launch.name}, {self._who(party)} {text}.", *places)
+
+    def _is_foreign(self, word: int) -> bool:
+        nearest = self._nearest(word)
+        return word >= 4 << 20 and (not nearest or nearest.distance_to(word) > _AN_OFFSET)
+
+    def _nearest(self, address: int) -> Region | None:
+        def remoteness(region: Region) -> tuple[bool, int]:
+            distance = region.distance_to(address)
+            return region.space is Space.HOST and distance > 0, distance
+
+        return min(self.regions, key=remoteness, default=None)
+
+    def _describe(self, address: int) -> str:
+        region = self._nearest(address := _without_rank(address))
+        return (
+            region.describe(address) if region and not region.distance_to(address) else "an address"
+        )
+
+    def _place(self, party: Accessor) -> Place:
+        return self.sources.place(self.sites[party.site].line)
+
+    def _who(self, party: Accessor) -> str:
+        return f"{self._thread(party)} of {self._block(party)}"
+
+    def _thread(self, party: Accessor) -> str:
+        return f"thread {_position(party.thread, self.launch.block or ())}"
+
+    def _block(self, party: Accessor) -> str:
+        return f"block {_position(party.block, self.launch.grid or ())}"
+
+
+def _verb(party: Accessor) -> str:
+    return _VERBS.get(Access(party.access), "atomically updates")
+
+
+def _certain(finding: Finding) -> Finding:
+    """Return a fault that has ended the run, so that nothing says that the rest is right."""
+    return replace(finding, by_luck=False)
+
+
+def _without_rank(address: int) -> int:
+    is_shared = address >> 32 == SHARED_WINDOW >> 32
+    return address & ~(0xF << RANK_SHIFT) if is_shared else address
+
+
+def _position(index: int, sizes: Sequence[int]) -> str:
+    width, height, depth = (*sizes, 1, 1, 1)[:3]
+    x, y, z = index % width, index // width % height, index // width // height
+    return f"({x}, {y}, {z})" if depth > 1 else f"({x}, {y})" if height > 1 else str(x)

@@ -1,0 +1,113 @@
+"""Tensors as an extension's C++ sees them: on `cuda:0`, though their memory is the CPU's."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from harness import overtime
+from harness.emulate.checks.garbage import POISON
+from harness.offtarget import compat, launch
+from harness.offtarget.compat import DisableTorchFunction, pytree
+from harness.offtarget.native.codes import not_run
+from harness.offtarget.native.runtime import host_memory, kernels
+from harness.offtarget.torch import host_tensors
+from harness.offtarget.torch.operators import AsOnGpu
+
+_GPU = torch.device("cuda", 0)
+
+
+class _OnGpu(torch.Tensor):
+    """Shares a tensor's memory. C++ asks Python for its device."""
+
+    plain: torch.Tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return _run_operator(func, args, kwargs or {})
+
+
+class _Operators(compat.dispatch_mode()):  # type: ignore[misc]
+    """Sees the operators that have no tensor to go by, such as `torch::empty`."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _run_operator(func, args, kwargs or {})
+
+
+def with_gpu_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function of an extension."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        compat.use_idle_device_guard()
+        with DisableTorchFunction():
+            args, kwargs = pytree.tree_map_only(torch.Tensor, _as_seen, (args, kwargs))
+            host_memory.guard()
+            with _Operators():
+                result = function(*args, **kwargs)
+            return pytree.tree_map_only(_OnGpu, _plain, result)
+
+    return call
+
+
+def _as_seen(tensor: torch.Tensor) -> torch.Tensor:
+    host_memory.note(tensor)
+    if host_tensors.is_on_host(tensor):
+        return tensor
+    seen = compat.make_subclass(_OnGpu, tensor, False, dispatch_device=True)
+    seen.plain = tensor
+    return seen
+
+
+def _plain(tensor: _OnGpu) -> torch.Tensor:
+    return tensor.plain
+
+
+def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    func = inspect.unwrap(func)  # torch finds an extension's operator where we put its wrapper
+    operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    on_gpu = {id(x.plain): x for x in operands if isinstance(x, _OnGpu)}
+    if func is torch.ops.prim.device.default:
+        return _GPU if on_gpu else torch.device("cpu")
+    with _Operators():
+        # In inference mode torch leaves `to` and its like whole, with a device among the arguments.
+        if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+            return result
+        if func.namespace != "aten":
+            return func.redispatch(compat.DispatchKeySet(compat.DispatchKey.CUDA), *args, **kwargs)
+    name = func.overloadpacket.__name__
+    device, is_pinned = kwargs.get("device"), kwargs.get("pin_memory")
+    is_for_gpu = device.type == "cuda" if device else bool(on_gpu)
+    kwargs = kwargs | ({"device": torch.device("cpu")} if device else {})
+    kwargs = kwargs | ({"pin_memory": False} if is_pinned else {})
+    args, kwargs = pytree.tree_map_only(_OnGpu, _plain, (args, kwargs))
+    with DisableTorchFunction():
+        with overtime.excused(0), AsOnGpu():
+            result = func(*args, **kwargs)
+        if on_gpu and not (is_for_gpu and isinstance(result, torch.Tensor | tuple)):
+            kernels.note_read_back()
+
+        def placed(tensor: torch.Tensor) -> torch.Tensor:
+            if any(tensor is operand for operand in operands):
+                return tensor
+            if id(tensor) in on_gpu:
+                return _resized(on_gpu[id(tensor)], name)
+            if "empty" in name and launch.is_watched():
+                tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
+            if not func.is_view:
+                host_tensors.mark(tensor, "gpu" if is_for_gpu else None if is_pinned else "host")
+            host_memory.note(tensor)
+            return _as_seen(tensor) if is_for_gpu else tensor
+
+        result = pytree.tree_map_only(torch.Tensor, placed, result)
+    host_memory.guard()
+    return result
+
+
+def _resized(seen: _OnGpu, operator: str) -> _OnGpu:
+    """Return the operand of an operator that works in place, unless that changed its shape."""
+    if (seen.shape, seen.stride()) != (seen.plain.shape, seen.plain.stride()):
+        launch.abandon(not_run(f"Kettle cannot follow {operator} as it reshapes a tensor in place"))
+    return seen
