@@ -127,7 +127,6 @@ def unranked(shapes: list[Shape], size: int) -> list[list[Point]]:
 def ranked(shapes: list[Shape], size: int) -> list[list[Point]]:
     pools = [
         Pool(
-            list(shape.axes),
             shape.start,
             shape.times,
             NearestRecorded(shape, explores=True),

@@ -148,7 +148,6 @@ def _rank(
 
     pools = [
         Pool(
-            list(search.space.axes),
             search.space.start,
             search.reported,
             Proposer(search.space.axes, search.space.start, search.seed),

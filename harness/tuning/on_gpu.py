@@ -117,6 +117,7 @@ class GpuSearch:
         for search, build in builds.items():
             built, timed = build.result(), self._start_on(station.cards[0], search).result()
             if timed.times_ns is None:
+                search.space.relocate(search.space.start, timed.results)
                 raise StartFailed(timed.faults)
             launches = any(result.launches for result in built.results)
             start_ns = search.space.score(timed.times_ns)
@@ -252,5 +253,6 @@ class GpuSearch:
         report: TrialReport,
         time_ns: float | None = None,
     ) -> None:
+        candidate.search.space.relocate(candidate.point, report.results)
         candidate.finish(status, time_ns, report.reason)
         self.tried += 1

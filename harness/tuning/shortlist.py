@@ -30,7 +30,6 @@ class Built:
 class Pool:
     """The candidates of one search."""
 
-    knobs: Sequence[str]
     start: Point
     times: Mapping[Point, float]
     """From the leaderboard, infinite for a failure."""

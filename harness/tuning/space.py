@@ -10,6 +10,7 @@ from typing import Any
 from harness.cases import Case, format_spec, shape_of
 from harness.errors import UsageError
 from harness.evaluate.records import CaseResult
+from harness.findings import Verdict
 from harness.gpus import GPUS
 from harness.tuning.tunable import Axis, Changes, Settings, Tunable
 from harness.variants.slots import matches
@@ -55,7 +56,7 @@ class Space:
 
     def relocate(self, point: Point, results: Sequence[CaseResult]) -> None:
         """Make the findings about a point's source name the lines of the user's own files."""
-        if any(result.findings for result in results):
+        if any(result.verdict != Verdict.PASS for result in results):
             start = self.tunable.target([], Path(), "")
             # A knob may add lines to a template, and then those of the start do not hold.
             is_alike = start.source.count(b"\n") == self.source(point).count(b"\n")

@@ -16,7 +16,7 @@ SCORES = {(32, "plain"): 1, (64, "plain"): 2, (128, "plain"): 3, (64, "shuffled"
 )
 def test_the_code_orders_candidates_until_an_upload_beats_the_start(result, order):
     times = {START: 10, (16, "shuffled"): result}
-    pool = Pool(["tile", "layout"], START, times, None, None, lambda code: False, None)
+    pool = Pool(START, times, None, None, lambda code: False, None)
     for point, score in reversed(SCORES.items()):
         pool.add(point, Built(np.array([score])))
     assert [SCORES[point] for point in pool.ordered()] == order
