@@ -5,7 +5,8 @@ import typer
 
 from harness.api.merging import BestResult, best
 from harness.cases import format_spec
-from harness.cli.evaluation import conclude, progress_display
+from harness.cli.case_display import CaseDisplay
+from harness.cli.evaluation import conclude
 from harness.cli.ledger_options import DeviceOption, ModeOption, OutOption, mode_of, print_skipped
 from harness.cli.options import JsonOption, OnOption, TimeoutOption
 from harness.cli.output import microseconds, print_json, print_prose, print_table, stderr, stdout
@@ -28,7 +29,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Take on each shape what was fastest beyond noise: as a variant, or as a merged submission."""
-    with progress_display() as progress:
+    with CaseDisplay() as display:
         result = best(
             problem=problem,
             device=device,
@@ -36,7 +37,7 @@ def command(
             extends=extends,
             out=out,
             timeout=timeout,
-            progress=progress,
+            progress=display.begin,
             on=on,
             notify=stderr.print,
         )
