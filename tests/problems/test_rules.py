@@ -4,9 +4,9 @@ import json
 
 import pytest
 import torch
+from harness.evaluate.outline import describe
 
 from harness import api
-from harness.evaluate.outline import describe
 from harness.evaluate.session import Session
 from harness.problems import find_problem, rules
 from tests.boards import BENCHMARK, TEST, codes, make_board, sample, snapshot, verify

@@ -166,13 +166,9 @@ class Arithmetic(InterpreterBuilder):
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: list[Handle], result: Any, pure: bool
     ) -> Handle:
-        if symbol == "__nv_fast_fdividef":
-            return self.create_fdiv(*args)
-        name = re.sub(r"^__(ocml|nv|triton_hip)_(fast_)?|_f(32|64)$", "", symbol)
-        operation = _LIBDEVICE.get(name) or _LIBDEVICE.get(name.removesuffix("f"))
-        if operation is None:
+        if not (operation := library_function(symbol)):
             raise NotImplementedError(f"the library function {symbol}")
-        return _in_fp64(operation)(self, *args)
+        return operation(self, *args)
 
     def constant(self, value: float, dtype: tl.dtype) -> Handle:
         if dtype.is_floating():
@@ -247,3 +243,12 @@ def _add_families() -> None:
 
 
 _add_families()
+
+
+def library_function(symbol: str) -> Callable[..., Handle] | None:
+    """Return the builder's method for a function of `libdevice`, if there is one."""
+    if symbol == "__nv_fast_fdividef":
+        return lambda builder, *args: builder.create_fdiv(*args)
+    name = re.sub(r"^__(ocml|nv|triton_hip)_(fast_)?|_f(32|64)$", "", symbol)
+    operation = _LIBDEVICE.get(name) or _LIBDEVICE.get(name.removesuffix("f"))
+    return _in_fp64(operation) if operation else None

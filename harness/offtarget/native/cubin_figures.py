@@ -10,7 +10,6 @@ from triton import knobs
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity
 from harness.gpus import KIB, Gpu
-from harness.offtarget.triton.figures import blocks_per_sm
 from harness.trace import Compiled
 
 WRONG_GPU = Code(
@@ -56,7 +55,7 @@ def read_cubin(cubin: bytes, name: str, threads: int, dynamic_shared: int, gpu: 
         registers=usage["REG"],
         spills=usage["STACK"] // 4,
         shared_bytes=shared,
-        occupancy=blocks_per_sm(gpu, -(-threads // 32), usage["REG"], shared) * (threads <= 1024),
+        occupancy=gpu.blocks_per_sm(-(-threads // 32), usage["REG"], shared) * (threads <= 1024),
     )
 
 

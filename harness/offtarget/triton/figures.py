@@ -63,6 +63,3 @@ def _instructions(code: str, name: str) -> str:
 def _resource_usage(kernel: CompiledKernel) -> str:
     cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
     return subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
-
-
-blocks_per_sm = Gpu.blocks_per_sm

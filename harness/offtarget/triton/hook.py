@@ -13,14 +13,16 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
+from harness.code.tools import ToolFailed
 from harness.emulate.checks import limits
 from harness.emulate.tiles import Interpreter, memo
 from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
+from harness.offtarget.native.codes import not_run
 from harness.offtarget.torch import host_tensors, transfers
-from harness.offtarget.triton import reuse
+from harness.offtarget.triton import reuse, threads
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import explain
@@ -174,10 +176,11 @@ class _Launcher:
             self.native(*call)
             return
         grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
+        scratch = self._ask_for_scratch(grid)
         refusal = launch.start(
-            partial(self._describe, grid, values),
+            partial(self._request, grid, values),
             on_card=self.native and partial(self.native, *call),
-            emulate=None if self.gap else partial(self._interpret, grid, values),
+            emulate=None if self.gap else partial(self._emulate, grid, values, scratch),
             gap=self.gap,
         )
         if refusal:
@@ -186,6 +189,18 @@ class _Launcher:
                 "too many blocks in cooperative launch" if is_cooperative else "invalid argument"
             )
             launch.refuse(refusal.finding, RuntimeError(f"Triton Error: {cause}"))
+
+    def _emulate(self, grid: tuple[int, ...], values: tuple, scratch: Any) -> None:
+        kernel = self.build.kernel
+        if not threads.is_for_threads(kernel):
+            self._interpret(grid, values)
+        elif 0 not in grid:
+            if "on_threads" not in vars(kernel):
+                kernel.on_threads = threads.ThreadKernel(kernel)
+            try:
+                kernel.on_threads.launch(self._describe(grid, values), values, scratch)
+            except (NotImplementedError, ToolFailed) as gap:
+                launch.abandon(not_run(f"a CPU lacks what it needs: {gap}", [kernel.name]))
 
     def _interpret(self, grid: tuple[int, ...], values: tuple) -> None:
         order = launch.alternative().order
@@ -207,24 +222,32 @@ class _Launcher:
         constants = self.build.kernel.src.constants
         return tuple(constants.get((index,), value) for index, value in enumerate(values))
 
-    def _ask_for_scratch(self, grid: tuple[int, ...]) -> None:
+    def _ask_for_scratch(self, grid: tuple[int, ...]) -> Any:
         """Call the file's allocator as Triton does for a kernel that makes descriptors."""
         kernel = self.build.kernel
         size = getattr(kernel.metadata, "global_scratch_size", 0) * math.prod(grid)
-        if size and not self.native:
-            scratch = compat.scratch_allocator.get()(size, kernel.metadata.global_scratch_align, 0)
-            host_tensors.refuse(kernel.src.fn.__name__, [("from `triton.set_allocator`", scratch)])
+        if not size or self.native:
+            return None
+        size, alignment = size * kernel.metadata.num_ctas, kernel.metadata.global_scratch_align
+        scratch = compat.scratch_allocator.get()(size, alignment, 0)
+        host_tensors.refuse(kernel.src.fn.__name__, [("from `triton.set_allocator`", scratch)])
+        return scratch
 
-    def _describe(self, grid: tuple[int, ...], values: tuple) -> launch.Request:
+    def _request(self, grid: tuple[int, ...], values: tuple) -> launch.Request:
         function = self.build.kernel.src.fn
         if len(values) != len(function.params):
             raise TypeError(
                 f"the compiled {function.__name__} takes {len(function.params)} arguments,"
                 f" constexprs included, but was given {len(values)}"
             )
-        self._ask_for_scratch(grid)
         if self.is_direct:
             trace.report(*reuse.misfits(self.build.kernel.src, values))
+        trace.report(*self.build.warnings)
+        described = self._describe(grid, values)
+        return launch.Request(described, definition_of(function), limits.Bounds())
+
+    def _describe(self, grid: tuple[int, ...], values: tuple) -> trace.Launch:
+        function = self.build.kernel.src.fn
         arguments: dict[str, trace.Argument] = {}
         constants = {name: str(value) for name, value in self.build.options.items()}
         for parameter, value in zip(function.params, values, strict=True):
@@ -236,8 +259,7 @@ class _Launcher:
         grid = grid[0] * metadata.num_ctas, *grid[1:]
         while len(grid) > 1 and grid[-1] == 1:
             grid = grid[:-1]
-        trace.report(*self.build.warnings)
-        described = trace.Launch(
+        return trace.Launch(
             kind="triton",
             name=function.__name__,
             arguments=arguments,
@@ -247,7 +269,6 @@ class _Launcher:
             tensor_bytes=sum(x.nbytes for x in values if isinstance(x, torch.Tensor)),
             is_cooperative=metadata.launch_cooperative_grid,
         )
-        return launch.Request(described, definition_of(function), limits.Bounds())
 
 
 def _interpreter_of(build: Build) -> Interpreter:

@@ -19,7 +19,7 @@ def judged(call, expected):
             if not seen.skipped and not torch.allclose(output, wanted):
                 seen.findings.append(MISMATCH("wrong"))
             if verdict_of(seen.findings) != Verdict.PASS:
-                return seen.findings + alternatives.races_behind(seen.findings, traces)
+                return alternatives.explained(seen.findings, traces, None)
         return []
 
     traces = []

@@ -4,8 +4,6 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
 
 from harness import trace
 from harness.gpus import GPUS
@@ -103,20 +101,6 @@ def test_a_compiled_kernel_can_be_launched_directly():
     assert not trace.current.launches
     kernel[(1, 1, 1)](source, out, 3, 8)
     assert out.sum() == 3 and len(trace.current.launches) == 1
-
-
-@gluon.jit
-def gluon_fill(out):
-    i = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
-    gl.store(out + i, i)
-
-
-@patched(gpu="H100")
-def test_a_gluon_kernel_is_compiled_and_not_run():
-    gluon_fill[(1,)](torch.zeros(128, dtype=torch.int32))
-    seen = trace.collect()
-    assert seen.launches[0].compiled.target == "sm_90" and seen.skipped
-    assert [finding.severity.verdict for finding in seen.findings] == ["unchecked"]
 
 
 @triton.jit
