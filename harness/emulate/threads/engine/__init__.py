@@ -32,11 +32,19 @@ class Ending:
 
 
 def library_file() -> Path:
-    command = [tools.clang(), "-std=c++20", "-O2", "-w", "-fPIC", "-shared", "-U_FORTIFY_SOURCE"]
-    command += ["-fno-strict-aliasing", "-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]
-    key = repr(command), _hash_of_sources(), tools.version_of(tools.clang())
-    command += [_SOURCES / "engine/engine.cpp", "-o", "engine.so"]
-    return tools.cached(key, lambda folder: tools.run_tool(*command, folder=folder)) / "engine.so"
+    clang = [tools.clang(), "-std=c++20", "-O2", "-w", "-fPIC", "-fno-strict-aliasing"]
+    arithmetic = [*clang, "-march=native", "-fwrapv", "-c"]
+    whole = [*clang, "-shared", "-U_FORTIFY_SOURCE", "-fno-semantic-interposition"]
+    whole += ["-Wl,-Bsymbolic-functions", "tensor_arithmetic.o", "-o", "engine.so"]
+
+    def build(folder: Path) -> None:
+        tools.run_tool(*arithmetic, _SOURCES / "engine/tensor_arithmetic.cpp", folder=folder)
+        tools.run_tool(*whole, _SOURCES / "engine/engine.cpp", folder=folder)
+
+    machine = tools.version_of(tools.clang()), _features_of_the_cpu()
+    return (
+        tools.cached((repr([arithmetic, whole]), _hash_of_sources(), machine), build) / "engine.so"
+    )
 
 
 @cache
@@ -108,3 +116,9 @@ def run(settings: Settings) -> Ending:
 def _hash_of_sources() -> str:
     files = sorted(file for file in _SOURCES.rglob("*") if file.suffix in (".h", ".cpp"))
     return content_hash(b"".join(file.read_bytes() for file in files))
+
+
+@cache
+def _features_of_the_cpu() -> str:
+    with open("/proc/cpuinfo") as lines:
+        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
