@@ -2,22 +2,20 @@ from pathlib import Path
 
 import pytest
 
-from harness.findings import Finding, Severity
+from harness.findings import Finding, Place, Severity
 
 SOURCE = Path("my work/v 2.py")
 
 
 @pytest.mark.parametrize(
-    ("message", "file", "line"),
+    ("places", "file", "line"),
     [
-        ("v 2.py:12: it races with v 2.py:9", str(SOURCE), 12),
-        ("KeyError: 4 (my work/v 2.py:7)", str(SOURCE), 7),
-        ("my variants/v.yaml:4: no shape has m = 5.", "my variants/v.yaml", 4),
-        ("lib/kernel.py:80: it reads too far", "lib/kernel.py", 80),
-        ("it is like other/v 2.py:3", None, None),
-        ("m: 4; n: 64 is wrong", None, None),
+        ((Place("v 2.py", 12), Place("v 2.py", 9)), str(SOURCE), 12),
+        ((Place("my variants/v.yaml", 4),), "my variants/v.yaml", 4),
+        ((Place("other/v 2.py", 3),), "other/v 2.py", 3),
+        ((), None, None),
     ],
 )
-def test_a_finding_gives_the_file_and_line_to_open(message, file, line):
-    found = Finding("code", Severity.ERROR, message).to_json(SOURCE)
-    assert (found["file"], found["line"], found["message"]) == (file, line, message)
+def test_a_finding_gives_the_file_and_line_to_open(places, file, line):
+    found = Finding("code", Severity.ERROR, "it is like v 2.py:5", places).to_json(SOURCE)
+    assert (found["file"], found["line"], len(found["places"])) == (file, line, len(places))

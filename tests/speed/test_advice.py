@@ -73,7 +73,7 @@ def test_a_variant_is_told_of_its_own_knobs():
 
 def test_a_native_kernel_is_told_of_nothing_that_only_triton_has():
     compiled = replace(kernel(load="dword").compiled, threads=None)
-    launch = Launch("hip", "gemm", {"block": "(16, 16, 1)"}, (8, 4, 1), compiled)
+    launch = Launch("hip", "gemm", {}, (8, 4, 1), compiled, block=(16, 16, 1))
     underfilled, narrow = advise([launch], GPU)
     assert underfilled.evidence == "32 blocks for 256 CUs" and "float4" in narrow.remedy
     assert [one.limit for one in advise([replace(launch, grid=None)], GPU)] == ["narrow-loads"]

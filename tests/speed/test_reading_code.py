@@ -66,10 +66,9 @@ def built(assembly, target, **more):
     [
         (built(AMD, "gfx950", symbol="kernel"), [1]),
         (built(PTX, "sm_90"), [8, 16]),
-        (built(PTX.replace(";\n", "\n").replace(".entry", ""), "sm_90"), [8, 16]),
         (built(SASS, "sm_90"), [2, 16]),
     ],
-    ids=["AMDGCN", "Triton's PTX", "nvcc's PTX", "SASS"],
+    ids=["AMDGCN", "PTX", "SASS"],
 )
 def test_the_hot_loop_of_each_kind_of_assembly(compiled, widths):
     code = hot_code(compiled)
@@ -85,7 +84,8 @@ def test_a_branch_back_from_a_block_set_aside_is_no_loop():
 
 def test_a_label_that_inline_assembly_repeats_names_the_nearest_place():
     wait = "{ waitLoop: mbarrier.try_wait.shared.b64 done, [%r1]; @!done bra.uni waitLoop; }"
-    listing = read_listing(built(f"{wait} add.s32 %r1, %r1, 8; {wait} ret;", "sm_100"))
+    kernel = f".entry kernel() {{ {wait} add.s32 %r1, %r1, 8; {wait} ret; }}"
+    listing = read_listing(built(kernel, "sm_100"))
     assert find_loops(listing) == [{0, 1}, {3, 4}]
 
 
@@ -103,7 +103,7 @@ def test_trips_follow_the_arguments_and_the_grid():
 @pytest.mark.parametrize("trips", [3, 100])
 def test_a_warp_executes_a_loop_once_for_each_trip(trips):
     compiled = built(AMD, "gfx950", symbol="kernel", scalar_ir=scalar_part(IR))
-    launch = Launch("triton", "kernel", {"K": str(64 * trips)}, (512,), compiled)
+    launch = Launch("triton", "kernel", {"K": 64 * trips}, (512,), compiled)
     execution = execution_of(launch)
     assert (execution.instructions, execution.scratch_operations) == (2 + 5 * trips, trips)
     assert execution.round_trips == pytest.approx(trips) and execution.is_complete
