@@ -55,6 +55,7 @@ PRIVATE_NAMES = {
     "raw_stream": "torch._C:_cuda_getCurrentRawStream",
     "register_script_builtin": "torch.jit._builtins:_register_builtin",
     "registrations_for": "torch._C:_dispatch_get_registrations_for_dispatch_key",
+    "run_ninja": "torch.utils.cpp_extension:_run_ninja_build",
     "start_cuda": "torch.cuda:_lazy_init",
     "storage_use_count": "torch._C:_storage_Use_Count",
     "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",

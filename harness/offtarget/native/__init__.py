@@ -14,7 +14,6 @@ from harness.offtarget.native import (
     extensions,
     libraries,
     nvrtc,
-    on_card,
 )
 from harness.offtarget.native.runtime import host_memory, loading
 
@@ -34,5 +33,4 @@ def after_call(submission: Path, is_import: bool) -> None:
     """Finish what the hooks began during a submission's import or call."""
     host_memory.after_call()
     loading.after_call()
-    on_card.list_kernels(submission, is_import)
     missed_paths.after_call(submission, is_import)

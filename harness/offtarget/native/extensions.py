@@ -9,15 +9,17 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 from harness import overtime, trace
+from harness.code.tools import ToolFailed
 from harness.offtarget import compat, devices, missed_paths
 from harness.offtarget.callers import running_place
-from harness.offtarget.native import libraries, on_card
+from harness.offtarget.native import card_build, libraries, on_card
 from harness.offtarget.native.build import doubts, link
 from harness.offtarget.native.build.errors import placed
 from harness.offtarget.native.build.flags import is_relocatable, with_variables
@@ -61,6 +63,22 @@ def _patch(torch_module: ModuleType) -> None:
         # Two workers may build extensions of one name at once.
         compat.replace("extension_folder", lambda *_args, **_kwargs: tempfile.mkdtemp())
         compat.replace("precompile_extension_header", lambda *_args, **_kwargs: None)
+    else:
+        compat.replace("extension_folder", _folder_of_this_runner)
+
+
+def _folder_of_this_runner(name: str, *_args: Any, **_kwargs: Any) -> str:
+    """In torch's own folder, two files that use one name would overwrite each other's source."""
+    (folder := Path(tempfile.gettempdir(), "extensions", name)).mkdir(parents=True, exist_ok=True)
+    return str(folder)
+
+
+def _run_ninja(units: list[Unit], folder: str, verbose: bool, error_prefix: str) -> None:
+    try:
+        log = card_build.build(Path(folder), units)
+    except ToolFailed as failure:
+        raise RuntimeError(f"{error_prefix}: {failure}") from None
+    sys.stdout.write(log if verbose else "")
 
 
 def _off_target(request: dict[str, Any], units: list[Unit]) -> ModuleType | str:
@@ -87,6 +105,7 @@ def _on_card(request: dict[str, Any], torch_module: ModuleType, build: Callable[
         gap = on_card.for_another_card(flags)
         if refusal := (error if gap or is_another_card else None) or gap:
             raise BuildError(refusal)
+    compat.replace("run_ninja", partial(_run_ninja, units))
     try:
         with overtime.compiling():
             return build()

@@ -131,7 +131,7 @@ def note_read_back() -> None:
 
 def start(kernel: HostKernel, shape: Shape, values: Sequence[bytes], stream: int) -> None:
     """Carry out a launch, or raise `Refused` if the GPU would not take it."""
-    described = _describe(kernel, shape, values)
+    described = describe(kernel, shape, values)
     bounds = None if _has_read_garbage is trace.current else kernel.bounds
     call = launches.KernelCall(
         kernel.module, kernel.symbol, described, values, kernel.is_a_librarys
@@ -167,7 +167,7 @@ def emulate(call: launches.KernelCall, stream: int) -> None:
     enqueue(name, outcome.uses, DEVICE.stream_at(stream))
 
 
-def _describe(kernel: HostKernel, shape: Shape, values: Sequence[bytes]) -> trace.Launch:
+def describe(kernel: HostKernel, shape: Shape, values: Sequence[bytes]) -> trace.Launch:
     figures, is_amd = kernel.figures, devices.target().vendor == "amd"
     figures = replace(figures, shared_bytes=figures.shared_bytes + shape.dynamic_shared)
     if not is_amd:
