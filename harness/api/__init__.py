@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.api.importing import import_history, import_reports
     from harness.api.listing import add_boards, boards
     from harness.api.merging import best
+    from harness.api.profiling import profile
     from harness.api.ranking import rank
     from harness.api.reading import history, report
     from harness.api.rendering import render
@@ -41,6 +42,7 @@ __all__ = [
     "import_reports",
     "init",
     "new",
+    "profile",
     "rank",
     "render",
     "report",
@@ -63,6 +65,7 @@ _MODULES = {
     "import_reports": "importing",
     "init": "starting",
     "new": "starting",
+    "profile": "profiling",
     "rank": "ranking",
     "render": "rendering",
     "report": "reading",

@@ -19,7 +19,7 @@ CaseOption = Annotated[
     typer.Option(
         "--case",
         metavar="SPEC",
-        help='Use this case instead of the listed ones, as in "m: 4; n: 64; k: 512; seed: 1".',
+        help='A listed case by its number or some of its keys, or any case: "m: 4; n: 64; k: 512".',
     ),
 ]
 TimeoutOption = Annotated[

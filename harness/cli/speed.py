@@ -49,13 +49,13 @@ def print_breakdown(evaluation: EvaluationResult) -> None:
 
 def _share_lines(shares: dict[str, float]) -> list[str]:
     ranked = sorted(shares.items(), key=lambda pair: -pair[1])
-    lines = [f"{share:.0%} {_short(name)}" for name, share in ranked[:_MOST_KERNELS]]
+    lines = [f"{share:.0%} {short_kernel_name(name)}" for name, share in ranked[:_MOST_KERNELS]]
     if rest := ranked[_MOST_KERNELS:]:
         lines.append(f"{sum(share for _, share in rest):.0%} in {len(rest)} more")
     return lines or ["-"]
 
 
-def _short(name: str) -> str:
+def short_kernel_name(name: str) -> str:
     """Cut a C++ kernel's signature down to its name."""
     name = name.removeprefix("void ").replace("(anonymous namespace)::", "")
     return re.split(r"(?<=\w)[<(]", name)[0].rpartition("::")[2][:60]

@@ -36,14 +36,14 @@ def save_case(session: Session, index: int, result: CaseResult, saved: Saved) ->
         result.error_map = judgement.error_map if is_wrong else None
         (folder / "case.txt").write_text(format_spec(case) + "\n")
         for name in FILES:
-            _send(folder / name, partial(saved, index, name))
+            send_file(folder / name, partial(saved, index, name))
     except CallFailed as failure:
         result.add(NOT_SAVED(failure.finding.message))
     finally:
         shutil.rmtree(folder)
 
 
-def _send(file: Path, send: Callable[[bytes], None]) -> None:
+def send_file(file: Path, send: Callable[[bytes], None]) -> None:
     with suppress(FileNotFoundError), file.open("rb") as opened:
         while piece := opened.read(_PIECE_BYTES):
             send(piece)

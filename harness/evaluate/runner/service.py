@@ -39,6 +39,7 @@ from harness.evaluate.runner.torch_calls import TorchCalls, blas_flags
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch, native
 from harness.offtarget.callers import Caller, claim
+from harness.offtarget.native import on_card
 from harness.offtarget.stray_reads import confirm_stray_reads
 from harness.offtarget.torch import capture, hollow, poison
 from harness.problems.base import Problem
@@ -216,6 +217,15 @@ class Runner(RunnerCalls, SubmissionCalls):
             self.synchronise()
         return profiler.key_averages().table(sort_by="self_cuda_time_total", row_limit=20)
 
+    def call_for_nsight(self, path: Path) -> None:
+        """Call twice, and have a profiler that started this process record the second call."""
+        with _timing():
+            self._bound(path)()
+            self.synchronise()
+            with torch.cuda.profiler.profile():
+                self._bound(path)()
+                self.synchronise()
+
     def break_down(self, path: Path) -> Breakdown:
         with _timing():
             return breakdown.break_down(self._bound(path), self._inputs.hand_out())
@@ -231,7 +241,8 @@ class Runner(RunnerCalls, SubmissionCalls):
             call = Call(seen)
             trace.reused_s, compiled_s = call.reused_s, compile_time.total_s()
             try:
-                yield call
+                with on_card.watching(path, is_import):
+                    yield call
             except BaseException as error:
                 call.raised = finding_for(error, path)
             native.after_call(path, is_import)
