@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from harness import cache as disk
 from harness import overtime
-from harness.files import content_hash
+from harness.files import content_hash, write_atomically
 
 T = TypeVar("T")
 # Compilers obey these, so they are part of every key.
@@ -60,6 +60,14 @@ def cached(key: object, make: Callable[[Path], object]) -> Path:
 def cached_from_files(key: object, make: Callable[[Path], Iterable[Path]]) -> Path:
     """As `cached`, where `make` returns the files that it read. If one changes, it runs again."""
     return disk.folder_from_files(disk.section("native"), (key, _steering()), make)
+
+
+def write_sources(files: Mapping[str, str], folder: Path) -> Path:
+    """Write the files into a new folder under `folder`, and return it."""
+    for name, text in files.items():
+        if not Path(name).is_absolute():
+            write_atomically(folder / "sources" / name, text.encode())
+    return folder / "sources"
 
 
 def files_read(rule: Path) -> list[Path]:

@@ -2,17 +2,20 @@
 
 import statistics
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 from harness.cases import Case
+from harness.code.compile_ahead import compiling_ahead
 from harness.errors import UsageError
 from harness.evaluate import codes, file_run
 from harness.evaluate.difference import idle_changes
 from harness.evaluate.file_run import Finished, Progress
 from harness.evaluate.hosts.base import Host, HostLost
 from harness.evaluate.hosts.local import HERE, can_run_here
+from harness.evaluate.process.environment import worker_env
 from harness.evaluate.process.worker import Converse
 from harness.evaluate.records import CaseResult, Evaluation, Machine
 from harness.evaluate.saving import Saved
@@ -126,8 +129,11 @@ def _evaluation(
         if finished:
             finished(result)
 
+    ahead = ExitStack()
     try:
         host.prepare()
+        if not host.is_remote and can_run_here():
+            ahead.enter_context(compiling_ahead(target.path, target.source, worker_env()))
         findings = _file_findings(target)
         if host.is_remote:
             if verdict_of(findings) == Verdict.FAIL:
@@ -149,6 +155,8 @@ def _evaluation(
         if not (trouble := trouble_in(str(error), f"Kettle cannot go on: {error}.")):
             raise
         findings.append(trouble)
+    finally:
+        ahead.close()
     return Evaluation(machine, findings + _other_triton(target, machine, results), results)
 
 

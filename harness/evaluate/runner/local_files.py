@@ -100,7 +100,8 @@ def _audit_opening(file: Any, flags: int, place: Place) -> None:
 def _note_change(file: Any) -> None:
     # A library that is being imported keeps caches of its own, and can be imported twice.
     is_own = module_being_imported() == "submission" and "__pycache__" not in str(file)
-    _job.left_files |= is_own
+    # What torch's builder writes, it expects to find on the next import.
+    _job.left_files |= is_own and who_asks() is not Caller.TORCH
 
 
 def _audit_command(words: Any, place: Place) -> None:

@@ -1,17 +1,14 @@
 """Compile the device side of CUDA source with nvcc and ptxas, and read each kernel's figures."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.code import ptx
+from harness.code import nvcc, ptx
 from harness.code.ptx.module import source_line
 from harness.code.tools import (
     ToolFailed,
     cached,
-    cached_from_files,
-    files_read,
     run_tool,
     version_of,
 )
@@ -47,12 +44,11 @@ def compile_device(unit: Unit, stubs_torch: bool) -> DeviceCode:
     # An error for another GPU of the list ends the board's build too.
     for other in {one.source: one for one in built if one.source != used.source}.values():
         _compile(unit, other, stubs_torch)
-    folder = _compile(unit, used, stubs_torch)
-    text = (folder / "kernel.ptx").read_text("utf-8", errors="replace")
-    kernels = _read_kernels(text, (folder / "log").read_text(), unit)
+    outcome = _compile(unit, used, stubs_torch)
+    kernels = _read_kernels(outcome.ptx, outcome.log, unit)
     names = ", ".join(dict.fromkeys(f"sm_{one.source}" for one in built))
     refusal = WRONG_GPU(f"nvcc builds for {names}, and the {gpu.name} is {gpu.arch}.")
-    return DeviceCode(unit, text, kernels, None if loaded else refusal)
+    return DeviceCode(unit, outcome.ptx, kernels, None if loaded else refusal)
 
 
 def host_flags(unit: Unit) -> list[str]:
@@ -94,7 +90,7 @@ def host_command(unit: Unit, host_options: Sequence[str]) -> list:
 
 def check_link(units: Sequence[Unit]) -> None:
     """Raise `Rejected` if nvcc cannot make a library of units that lack `-fPIC`."""
-    nvcc = tools.nvcc()
+    compiler = tools.nvcc()
 
     def link_into(folder: Path) -> None:
         objects = [folder / f"{index}.o" for index in range(len(units))]
@@ -102,14 +98,14 @@ def check_link(units: Sequence[Unit]) -> None:
             for unit, file in zip(units, objects, strict=True):
                 command = [*_command(unit), _used(unit).flag(devices.target().arch)]
                 run_tool(*command, "-c", unit.name, "-o", file, folder=unit.write(folder))
-            run_tool(nvcc, "-shared", "-cudart=none", *objects, "-o", folder / "library.so")
+            run_tool(compiler, "-shared", "-cudart=none", *objects, "-o", folder / "library.so")
         except ToolFailed as failure:
             if _NEEDS_PIC in str(failure):
                 reason = "error: the library does not link without `-Xcompiler -fPIC`"
                 raise Rejected(units[0], "nvcc", reason) from None
             raise
 
-    cached(("link", units, version_of(nvcc)), link_into)
+    cached(("link", units, version_of(compiler)), link_into)
 
 
 def rejection(unit: Unit, compiler: str, log: str) -> Rejected:
@@ -140,30 +136,18 @@ def _command(unit: Unit, stubs_torch: bool = False) -> list:
     return [*command, "-x", "cu"] if unit.is_for_gpu else command
 
 
-def _compile(unit: Unit, architecture: Architecture, stubs_torch: bool) -> Path:
+def _compile(unit: Unit, architecture: Architecture, stubs_torch: bool) -> nvcc.Outcome:
     # nvcc reads kernels again for the host, with no __CUDA_ARCH__. `-cuda` goes as far as that.
     goal = "-cuda" if any("__CUDA_ARCH" in text for text in unit.files.values()) else "-cubin"
     command = [*_command(unit, stubs_torch), goal, "-lineinfo", "-Xptxas=-v"]
-    command += [architecture.flag(devices.target().arch), "-MD", "-MF", "../read"]
-
-    def compile_into(folder: Path) -> list[Path]:
-        sources, kept = unit.write(folder), folder / "steps"
-        kept.mkdir()
-        try:
-            output = ["--keep", "--keep-dir", kept, "-o", kept / "output"]
-            log = run_tool(*command, *output, unit.name, folder=sources)
-        except ToolFailed as failure:
-            rejected = rejection(unit, "nvcc", str(failure))
-            if number := re.search(r"\.ptx, line (\d+);", rejected.log):
-                text = next(kept.glob("*.ptx")).read_text("utf-8", errors="replace")
-                rejected.line = source_line(text, int(number[1]), unit.own_file)
-            raise rejected from None
-        (folder / "log").write_text(log)
-        next(kept.glob("*.ptx")).rename(folder / "kernel.ptx")
-        shutil.rmtree(kept)
-        return files_read(folder / "read")
-
-    return cached_from_files((unit.files, command, version_of(command[0])), compile_into)
+    command += [architecture.flag(devices.target().arch), unit.name]
+    outcome = nvcc.run(nvcc.Job(list(map(str, command)), unit.files))
+    if outcome.is_refused:
+        rejected = rejection(unit, "nvcc", outcome.log)
+        if number := re.search(r"\.ptx, line (\d+);", outcome.log):
+            rejected.line = source_line(outcome.ptx, int(number[1]), unit.own_file)
+        raise rejected
+    return outcome
 
 
 def _read_kernels(text: str, log: str, unit: Unit) -> dict[str, Kernel]:

@@ -7,6 +7,7 @@ makes it quickly, from precompiled headers. The board's own compiler makes it sl
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -34,7 +35,7 @@ _WATCHED_BY_GCC = (
     *("-fPIC", "-g1", "-gdwarf-4", "-fno-lto", "-fsanitize=kernel-address", "--param=asan-stack=0"),
     *("--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0"),
 )
-_EXTENSION = "torch/extension.h"
+_EXTENSION, _TYPES = "torch/extension.h", "torch/types.h"
 _DEFINE = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
@@ -57,14 +58,25 @@ def takes_short_cuts(unit: Unit) -> bool:
 
 def compile_quickly(unit: Unit, with_device_code: bool = False) -> Path:
     """Compile with clang. `with_device_code` has it read the kernels too, for their errors."""
-    source = unit if with_device_code else _for_host(unit)
+    if with_device_code:
+        return _compile_with_clang(unit, unit)
+    source = _for_host(unit)
+    if unit.is_for_gpu and _EXTENSION in source.text and "PYBIND11" not in source.text:
+        # Few need more than this part, and clang spends seconds on the rest in every compile.
+        with suppress(Rejected):
+            lighter = replace(source, text=source.text.replace(_EXTENSION, _TYPES))
+            return _compile_with_clang(unit, lighter)
+    return _compile_with_clang(unit, source)
+
+
+def _compile_with_clang(unit: Unit, source: Unit) -> Path:
     common = _quick_command(unit)
     own = [flag for flag in unit.macros if flag not in common] + ["-I.", *unit.header_flags]
     own += ["-Werror=pre-c++20-compat"] if _standard(unit).endswith("17") else []
     own += _toolkit_headers() if not unit.is_for_gpu else []
 
     def compile_into(folder: Path) -> list[Path]:
-        precompiled = _precompiled(unit, common)
+        precompiled = _precompiled(source, common)
         command = [*common, *own, *precompiled, *_tag_flags(unit, folder)]
         return _run(unit, "clang", command, source.write(folder))
 
@@ -181,12 +193,10 @@ def _adapt_gcc_object(unit: Unit, folder: Path) -> Path:
 def _precompiled(unit: Unit, command: list) -> list:
     """Return the flags that bring in torch's headers, parsed once for all such units."""
     names = sorted(x for x in unit.includes if x.startswith(("torch/", "ATen/", "c10/")))
-    # One header serves most. A unit that uses more than it includes has failed its device pass.
-    if _EXTENSION in names or (unit.is_for_gpu and "torch/types.h" in names):
-        names = [_EXTENSION]
+    names = next(([name] for name in (_EXTENSION, _TYPES) if name in names), names)
     # Reading one, clang 20 takes a function's host and device overloads for the same function.
     is_too_old = unit.is_for_gpu and re.search(r"clang version 2[01]\.", version_of(command[0]))
-    if is_too_old or not names or not all((tools.TORCH / "include" / x).exists() for x in names):
+    if is_too_old or not names:
         return []
     text = "".join(f"#include <{name}>\n" for name in names)
     # clang looks for the header again at each use, so it needs a lasting place of its own.

@@ -18,6 +18,7 @@ from harness.offtarget.native.build.units import DeviceCode, Unit
 
 T = TypeVar("T")
 _UNDEFINED = re.compile(r"""identifier ["'](\w+)["']""")
+_SYNTAX_ERROR = re.compile(r'expected (a "[^\w"]+"|an expression|a declaration|a statement)')
 _refused: dict[tuple[Unit, ...], Rejected] = {}
 
 
@@ -85,7 +86,7 @@ def _stands(rejection: Rejected, of_host: Path | Rejected | None) -> bool:
 
 
 def _is_a_typo(rejection: Rejected) -> bool:
-    """Whether it is a name that torch's headers never mention, or a semicolon that is missing."""
+    """Whether it is a name that torch's headers never mention, or an error of syntax."""
     unit, line = rejection.unit, rejection.own_line()
     if not line or rejection.unit.includes_more_of_torch:
         return False
@@ -94,7 +95,7 @@ def _is_a_typo(rejection: Rejected) -> bool:
         return undefined[1] not in words
     near = text_of(unit, (line[0], line[1] - 1)) + " " + text_of(unit, line)
     has_macro = any(f"#{word}" in words for word in re.findall(r"\w+", near))
-    return rejection.reason == 'expected a ";"' and not has_macro
+    return bool(_SYNTAX_ERROR.fullmatch(rejection.reason)) and not has_macro
 
 
 def _libraries_compile(unit: Unit) -> bool:

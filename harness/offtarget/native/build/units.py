@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.files import write_atomically
+from harness.code.tools import write_sources
 from harness.findings import Finding
 from harness.trace import Compiled
 
@@ -69,10 +69,7 @@ class Unit:
 
     def write(self, folder: Path) -> Path:
         """Write the files into a new folder under `folder`, and return it."""
-        for name, text in self.files.items():
-            if not Path(name).is_absolute():
-                write_atomically(folder / "sources" / name, text.encode())
-        return folder / "sources"
+        return write_sources(self.files, folder)
 
 
 @dataclass(frozen=True)
