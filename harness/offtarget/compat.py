@@ -29,6 +29,7 @@ PRIVATE_NAMES = {
     "push_mode": "torch._C:_push_on_torch_function_stack",
     "DispatchKey": "torch._C:DispatchKey",
     "DispatchKeySet": "torch._C:DispatchKeySet",
+    "DisableAutocast": "torch._C:_DisableAutocast",
     "DisableTorchDispatch": "torch._C:_DisableTorchDispatch",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
@@ -94,6 +95,11 @@ def dispatch_mode() -> type:
 def storage_id(tensor: Any) -> int:
     """A number that all views of one allocation share."""
     return tensor.untyped_storage()._cdata
+
+
+def storage_users(storage: Any) -> int:
+    """Return how many tensors are on a storage. Its Python object counts as one more."""
+    return __getattr__("storage_use_count")(storage._cdata)
 
 
 def arguments_of(operator: Any, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:

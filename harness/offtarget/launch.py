@@ -10,8 +10,9 @@ from typing import NoReturn
 
 from harness import trace
 from harness.emulate.checks import limits
+from harness.emulate.threads.device import DEVICE
 from harness.findings import Finding, Place
-from harness.offtarget import devices
+from harness.offtarget import devices, work
 
 
 class NotCovered(NotImplementedError):
@@ -34,27 +35,38 @@ def start(
     on_card: Callable[[], object] | None = None,
     emulate: Callable[[], object] | None = None,
     gap: Finding | None = None,
+    stream: int | None = None,
+    parameters: object = None,
 ) -> limits.Refusal | None:
     """Check a launch against the GPU's limits, record it, and run it in the best way offered.
 
     Return why the GPU refuses it, if it does: the hook fails as its own library would. `gap` says
     why there is no way to run it. `describe` may report findings, and is not called while timing.
+
+    With no GPU it goes to the stream with this handle, or else to torch's current one. If that is
+    being captured, it is recorded and run at each replay, and its node has these `parameters`.
     """
-    if is_watched():
-        request = describe()
-        trace.current.launches.append(request.launch)
-        if request.bounds and (
-            refusal := limits.refusal(
-                devices.target(), request.launch, request.bounds, request.place
-            )
-        ):
+    request = describe() if is_watched() else None
+    if request and request.bounds:
+        refusal = limits.refusal(devices.target(), request.launch, request.bounds, request.place)
+        if refusal:
+            trace.current.launches.append(request.launch)
             return refusal
-    if not (run := runs_kernels() and (on_card or emulate)):
-        trace.report(*[gap] if gap and runs_kernels() else [])
-        note_skipped()
-        return None
-    trace.current.emulated |= not on_card
-    run()
+
+    def carry_out() -> None:
+        trace.current.launches += [request.launch] if request else []
+        if not (run := runs_kernels() and (on_card or emulate)):
+            trace.report(*[gap] if gap and runs_kernels() else [])
+            note_skipped()
+            return
+        trace.current.emulated |= not on_card
+        run()
+
+    if request and devices.on_cpu():
+        queue = None if stream is None else DEVICE.stream_at(stream)
+        work.submit(request.launch.name, carry_out, queue, parameters)
+    else:
+        carry_out()
     return None
 
 

@@ -46,11 +46,10 @@ class DeviceMemory:
         self._lasting[address] = Allocation(address, len(buffer), side, name), buffer
         return address
 
-    def free(self, address: int) -> bool:
-        """Return whether `allocate` gave this address."""
-        if is_ours := self._lasting.get(address, (None, None))[1] is not None:
-            del self._lasting[address]
-        return is_ours
+    def free(self, address: int) -> tuple[Allocation, object] | None:
+        """Return what `allocate` made at this address, and its buffer. None if it made nothing."""
+        is_ours = self._lasting.get(address, (None, None))[1] is not None
+        return self._lasting.pop(address) if is_ours else None
 
     def add_variable(self, allocation: Allocation) -> None:
         """Learn of a `__device__` variable whose address the host code has taken."""
@@ -73,6 +72,11 @@ class DeviceMemory:
 
     def holding(self, address: int) -> Allocation | None:
         return next((x for x in self.allocations() if 0 <= address - x.address < x.bytes), None)
+
+    def storage_at(self, address: int) -> Any:
+        """Return the storage of the tensor that an address lies in, if host code knows of one."""
+        allocation = self.holding(address)
+        return self._held.get(allocation.address) if allocation else None
 
     def release_if_large(self) -> None:
         if sum(storage.nbytes() for storage in self._held.values()) > _MOST_HELD_BYTES:

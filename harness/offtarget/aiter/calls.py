@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import torch
 
 from harness import trace
+from harness.emulate.threads.device import DEVICE
 from harness.findings import Code, Severity
 from harness.offtarget.launch import NotCovered, Request, runs_kernels, start
 from harness.offtarget.torch import host_tensors
@@ -35,6 +36,8 @@ def launch(
 
     Wrappers record nothing themselves, so two routes to one kernel compare as the same.
     """
+    if DEVICE.capture:
+        uncovered("its calls in a graph")
     host_tensors.refuse(name, arguments.items())
     described = {key: _describe(value) for key, value in arguments.items()}
     request = Request(trace.Launch("aiter", name, described, grid))

@@ -19,12 +19,12 @@ import numpy as np
 import torch
 
 from harness import trace
-from harness.code.tools import ToolFailed
 from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
 from harness.offtarget.native.runtime import kernels
+from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.images import LoadedImage
 from harness.offtarget.native.runtime.kernels import HostKernel, Shape
 from harness.offtarget.native.runtime.launching import set_attribute, with_attributes
@@ -181,12 +181,11 @@ class _Hooks:
     def _status_of(self, call: Callable[[], object]) -> tuple[Any]:
         """Return what the driver would for a call that the thread engine answers."""
         try:
-            call()
+            with as_the_runtime():
+                call()
         except Refused as refused:
             trace.current.refusals.append(refused.finding)
             return (self._results(refused.status),)
-        except (NotImplementedError, ToolFailed) as gap:
-            launch.abandon(NEEDS_CARD(f"a CPU cannot run the launch, for want of {gap}"))
         return (self._results.CUDA_SUCCESS,)
 
     def _is_target_card(self) -> bool:

@@ -21,9 +21,9 @@ NEEDS_GPU = Code(
     "Evaluate it on a machine with a GPU.",
 )
 
-_GPU_ONLY = ("CUDAGraph", "graph", "make_graphed_callables", "graph_pool_handle", "cudart")
+_GPU_ONLY = ("make_graphed_callables", "cudart")
 _NO_EFFECT = (
-    *("init", "set_device", "empty_cache"),
+    *("init", "set_device", "empty_cache", "_sleep"),
     *("reset_peak_memory_stats", "set_per_process_memory_fraction"),
 )
 # The last is what an FFT says on a CPU.
@@ -36,11 +36,9 @@ _NO_GPU = re.compile(
 def install() -> None:
     # torch starts CUDA while it parses a `device` argument, before any mode can see the call.
     compat.replace("start_cuda", _nothing)
-    compat.replace("raw_stream", _answering(0))
     torch.cuda.is_available = sees_the_board
     # Dynamo keeps a table of torch's functions, in which no two may be the same.
     torch.accelerator.is_available = lambda: sees_the_board()
-    torch.cuda.is_current_stream_capturing = lambda: sees_the_board() and capture.is_active()
     properties = properties_of(devices.target())
     answers = {
         "is_bf16_supported": True,
@@ -55,6 +53,7 @@ def install() -> None:
         setattr(torch.cuda, name, _answering(answer))
     torch.cuda.device = _DeviceGuard  # type: ignore[misc]
     streams.install()
+    capture.install()
     for name in _GPU_ONLY:
         setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
 

@@ -1,39 +1,132 @@
-"""Call a submission as the boards do that capture it in a CUDA graph and replay that."""
+"""torch's CUDA graphs with no GPU, and the boards that call a submission through one."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import torch
 
-from harness.offtarget import devices
+from harness import trace
+from harness.emulate.threads.captures import CaptureError
+from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.graphs import Executable, Graph
+from harness.offtarget import work
+from harness.offtarget.callers import sees_the_board
+from harness.offtarget.torch import graph_memory, streams
 
-_active = False
+_pools = count(1)
+
+
+class CudaGraph:
+    """Stands in for `torch.cuda.CUDAGraph`."""
+
+    def __init__(self, keep_graph: bool = False) -> None:
+        self._keeps_graph, self._pool = keep_graph, _new_pool()
+        self.reset()
+
+    def reset(self) -> None:
+        self.on_device: Graph | None = None
+        self._executable: Executable | None = None
+
+    def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
+        if self._executable:
+            raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
+        if capture_error_mode not in ("global", "thread_local", "relaxed"):
+            raise RuntimeError(f"Unknown capture error mode {capture_error_mode!r}.")
+        self._pool = pool or self._pool
+        DEVICE.captures.begin(DEVICE.stream, is_relaxed=capture_error_mode == "relaxed")
+
+    def capture_end(self) -> None:
+        if capture := DEVICE.capture:
+            graph_memory.give_back_dead(capture)
+        self.on_device = DEVICE.captures.end(DEVICE.stream)
+        if not self._keeps_graph:
+            self.instantiate()
+
+    def instantiate(self) -> None:
+        if not self.on_device:
+            raise RuntimeError("The graph has had no successful capture.")
+        self._executable = Executable(self.on_device)
+
+    def replay(self) -> None:
+        if DEVICE.capture:
+            raise RuntimeError("Cannot prepare for replay during capturing stage.")
+        if not self._executable:
+            self.instantiate()
+        assert self._executable
+        work.replay(self._executable, DEVICE.stream)
+
+    def pool(self) -> Any:
+        return self._pool
+
+    def raw_cuda_graph(self) -> int:
+        if not (self._keeps_graph and self.on_device):
+            raise RuntimeError("raw_cuda_graph needs keep_graph=True, and a finished capture.")
+        return DEVICE.handle_of(self.on_device)
+
+    def raw_cuda_graph_exec(self) -> int:
+        if not self._executable:
+            raise RuntimeError("raw_cuda_graph_exec needs a graph that has been instantiated.")
+        return DEVICE.handle_of(self._executable)
+
+    def register_generator_state(self, generator: Any) -> None:
+        """Do nothing: here every replay draws from its generators anyway."""
+
+
+class Capturing:
+    """Stands in for `torch.cuda.graph`."""
+
+    default_capture_stream = streams.CudaStream()
+
+    def __init__(
+        self,
+        cuda_graph: CudaGraph,
+        pool: Any = None,
+        stream: streams.CudaStream | None = None,
+        capture_error_mode: str = "global",
+    ) -> None:
+        self.cuda_graph, self.capture_stream = cuda_graph, stream or self.default_capture_stream
+        self._options = pool, capture_error_mode
+
+    def __enter__(self) -> None:
+        streams.synchronize()
+        with self.capture_stream:
+            self.cuda_graph.capture_begin(*self._options)
+        self.capture_stream.__enter__()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        # An error that has spoilt the capture says more than that the capture is spoilt.
+        with suppress(*[CaptureError] * bool(error)):
+            try:
+                self.cuda_graph.capture_end()
+            finally:
+                self.capture_stream.__exit__()
+
+
+def install() -> None:
+    vars(torch.cuda).update(
+        CUDAGraph=CudaGraph,
+        graph=Capturing,
+        graph_pool_handle=_new_pool,
+        is_current_stream_capturing=lambda: sees_the_board() and bool(DEVICE.capture),
+    )
+    vars(torch.cuda.graphs).update(
+        CUDAGraph=CudaGraph, graph=Capturing, graph_pool_handle=_new_pool
+    )
 
 
 def replayed(call: Callable[[], Any]) -> Any:
-    """Return the call's output. With no GPU it runs plainly, but may not wait for the GPU."""
-    global _active
-    if not devices.on_cpu():
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = call()
-        graph.replay()
-        return output
-    _active = True
-    try:
-        return call()
-    finally:
-        _active = False
+    """Return a call's output as the boards do that capture it in a graph and replay that."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = call()
+    if isinstance(graph, CudaGraph) and graph.on_device:
+        # This replay may still find the work done. Those on the board's later inputs will not.
+        trace.report(*graph.on_device.missed[:1])
+    graph.replay()
+    return output
 
 
-def is_active() -> bool:
-    return _active
-
-
-def refuse(name: str) -> None:
-    """Raise if a graph is being captured, since `name` makes the host wait for the GPU."""
-    if _active:
-        raise RuntimeError(
-            f"{name} makes the host wait for the GPU, but this board captures the call in a CUDA"
-            " graph, where that is not permitted"
-        )
+def _new_pool() -> tuple[int, int]:
+    return 0, next(_pools)

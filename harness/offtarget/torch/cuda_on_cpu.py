@@ -9,11 +9,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from harness import overtime
+from harness.emulate.threads.device import DEVICE
 from harness.offtarget import launch
 from harness.offtarget.callers import Caller, sees_the_board, who_asks
 from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
 from harness.offtarget.torch import (
     alignment,
+    graph_memory,
     host_tensors,
     indirect_calls,
     legacy_types,
@@ -137,19 +139,23 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
     _refuse_as_a_gpu_would(name, kwargs, source, place)
     if func in _MOVES and _goes_through_pinned_memory(args, kwargs, place):
         return _move_by_copy(func, args, kwargs, place)
-    _wait_as_a_gpu_would(name, args, kwargs, source, place)
+    if waits := _makes_the_host_wait(name, args, kwargs, source, place):
+        DEVICE.captures.allow_wait(name, DEVICE.stream)
     args, kwargs = precision.autocast(name, args, kwargs)
     try:
-        with AsOnGpu():
+        with AsOnGpu(place):
             result = _run_on_cpu(func, args, kwargs)
             if is_placed and isinstance(result, _Tensor):
                 pins = func is _Tensor.pin_memory or bool(kwargs.get("pin_memory"))
-                return host_tensors.put(result, place, operands, pins)
+                result = host_tensors.put(result, place, operands, pins)
+            else:
+                host_tensors.mark_new(result, place)
     except NotImplementedError as error:
         cause = str(error).split(". ")[0]
         launch.abandon(NEEDS_GPU(f"torch cannot run {name} on a CPU: {cause}."))
         raise
-    host_tensors.mark_new(result, place)
+    if waits:
+        streams.wait(name)
     return result
 
 
@@ -163,15 +169,15 @@ def _refuse_as_a_gpu_would(
         raise RuntimeError(f"{name} draws on the {place}, but its generator is on the {generator}")
 
 
-def _wait_as_a_gpu_would(
+def _makes_the_host_wait(
     name: str, args: tuple, kwargs: dict, source: Place | None, place: Place | None
-) -> None:
+) -> bool:
+    """Whether a call moves or shows values. No operator sees the latter, so it is noted here."""
+    if name in _READS_ON_HOST or (name == "numpy" and source == "gpu"):
+        transfers.shown(args[0])
+        return source == "gpu"
     copies = {source, place} == {"host", "gpu"} and name in _COPIES
-    reads = name in _READS_ON_HOST or (name == "numpy" and source == "gpu")
-    if (copies and not _is_non_blocking(args, kwargs)) or (reads and source == "gpu"):
-        streams.wait(name)
-    elif reads:
-        transfers.host_uses(args[0], writes=False)
+    return copies and not _is_non_blocking(args, kwargs)
 
 
 def _is_non_blocking(args: tuple, kwargs: dict) -> bool:
@@ -193,6 +199,8 @@ def _move_by_copy(func: Callable, args: tuple, kwargs: dict, place: Place | None
     target = torch.empty_like(_run_on_cpu(func, args, kwargs))
     if place == "gpu":
         host_tensors.mark(target, place)
+        if capture := DEVICE.capture:
+            graph_memory.add_to_pool(capture, [target])
     else:
         host_tensors.pin(target)
     with AsOnGpu():

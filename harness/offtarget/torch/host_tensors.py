@@ -4,14 +4,21 @@ The mark is kept on a tensor's storage, so its views share it; a sparse tensor k
 tensor that a library made may have no known place, and nothing is refused on its account.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
 
 from harness.offtarget import devices
 from harness.offtarget.callers import Caller, who_asks
-from harness.offtarget.compat import DisableTorchFunction, has_storage, pytree, storage_id
+from harness.offtarget.compat import (
+    DisableTorchDispatch,
+    DisableTorchFunction,
+    has_storage,
+    pytree,
+    storage_id,
+)
 
 Place = Literal["host", "gpu"]
 
@@ -127,6 +134,13 @@ def notes_of(tensor: torch.Tensor) -> dict[str, Any]:
     """Return the marks that a tensor shares with its views."""
     with DisableTorchFunction():
         return vars(tensor.untyped_storage() if tensor.layout == torch.strided else tensor)
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For torch calls of Kettle's own, which neither a mode nor autograd is to see."""
+    with DisableTorchFunction(), DisableTorchDispatch(), torch.inference_mode():
+        yield
 
 
 def _has_a_place(value: Any) -> bool:

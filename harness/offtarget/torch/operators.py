@@ -1,14 +1,19 @@
 """With no GPU, make each of torch's operators refuse, round and wait as it would on one."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from harness.offtarget import compat
+from harness.emulate.threads.device import DEVICE
+from harness.offtarget import compat, work
 from harness.offtarget.torch import (
     block_scaled,
     cublas_limits,
+    deferred,
     determinism,
+    graph_memory,
     hollow,
     host_tensors,
     poison,
@@ -18,6 +23,7 @@ from harness.offtarget.torch import (
     streams,
     sums,
     transfers,
+    uses,
 )
 from harness.offtarget.torch.host_tensors import Place, is_in_host_memory
 
@@ -26,6 +32,11 @@ _OF_A_CONSTANT = ("_local_scalar_dense", "_to_copy", "clone", "detach")
 
 
 class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
+    def __init__(self, place: Place | None = None) -> None:
+        """`place` is where the call's result goes, which a factory's operator does not show."""
+        super().__init__()
+        self._place = place
+
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
@@ -42,12 +53,51 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
             cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             determinism.refuse(operator, args, kwargs)
         if is_mixed and operator is torch.ops.aten.copy_.default:
-            with transfers.copying(args[0], args[1], non_blocking=True in args[2:]):
-                return _result_of(operator, args, kwargs, place)
-        if place == "gpu":
-            streams.wait_if_needed(operator, args, kwargs)
+            return _copy_across(*args)
         transfers.operator_uses(operator, args, kwargs)
+        if (place or self._place) != "gpu":
+            return _result_of(operator, args, kwargs, place)
+        if uses.does_work(operator):
+            return _on_stream(operator, args, kwargs, place)
+        result = _result_of(operator, args, kwargs, place)
+        if "empty" in operator.overloadpacket.__name__ and (capture := DEVICE.capture):
+            graph_memory.add_to_pool(capture, host_tensors.tensors_in(result))
+        return result
+
+
+def _on_stream(operator: Any, args: tuple, kwargs: dict, place: Place | None) -> Any:
+    name = operator.overloadpacket.__name__
+    waits_as = place and streams.reason_to_wait(operator, args, kwargs)
+
+    def compute(args: tuple, kwargs: dict) -> Any:
         return _result_of(operator, args, kwargs, place)
+
+    def perform(args: tuple, kwargs: dict) -> Any:
+        result = compute(args, kwargs)
+        work.enqueue(name, uses.of_operator(operator, args, kwargs, result))
+        return result
+
+    if DEVICE.captures.active and waits_as:
+        DEVICE.captures.allow_wait(waits_as, DEVICE.stream)
+    if DEVICE.capture:
+        return deferred.record(name, args, kwargs, compute, perform)
+    result = perform(args, kwargs)
+    if waits_as:
+        streams.wait(waits_as)
+    return result
+
+
+def _copy_across(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    """Run a `copy_` between the host and the GPU."""
+
+    def perform(target: Tensor, source: Tensor) -> None:
+        with transfers.copying(target, source, non_blocking), host_tensors.unseen():
+            _result_of(torch.ops.aten.copy_.default, (target, source), {}, "gpu")
+
+    if not transfers.can_be_captured(target, source, non_blocking):
+        DEVICE.captures.allow_wait("copy_", DEVICE.stream)
+    work.submit("a copy", partial(perform, *graph_memory.held((target, source), DEVICE.stream)))
+    return target
 
 
 def _result_of(operator: Any, args: tuple, kwargs: dict, place: Place | None) -> Any:

@@ -1,6 +1,5 @@
 """With no GPU, torch's streams and events, and the calls that make the host wait for them."""
 
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,40 +8,48 @@ import torch
 
 from harness.emulate.threads import streams
 from harness.emulate.threads.device import DEVICE
-from harness.offtarget.torch import capture, own_timing
+from harness.offtarget import compat
+from harness.offtarget.torch import own_timing
 from harness.offtarget.torch.host_tensors import is_in_host_memory, place_of, tensors_in
 
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 _READS_RESULTS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
-_chosen = threading.local()
-
 
 class CudaStream:
     """Stands in for `torch.cuda.Stream`."""
 
-    cuda_stream = 0
     device = torch.device("cuda", 0)
+    device_index = priority = 0
 
-    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
-        self.on_device = streams.Stream(follows_default=False)
-        self._outer: list[CudaStream] = []
+    def __init__(self, *_args: Any, on_device: streams.Stream | None = None, **_: Any) -> None:
+        self.on_device = on_device or streams.Stream(follows_default=False)
+        self._outer: list[streams.Stream] = []
+
+    @property
+    def cuda_stream(self) -> int:
+        return DEVICE.handle_of(self.on_device)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CudaStream) and other.on_device is self.on_device
+
+    def __hash__(self) -> int:
+        return id(self.on_device)
 
     def __enter__(self) -> "CudaStream":
-        self._outer.append(current())
+        self._outer.append(DEVICE.stream)
         set_stream(self)
         return self
 
     def __exit__(self, *_: Any) -> None:
-        set_stream(self._outer.pop())
+        DEVICE.stream = self._outer.pop()
 
     def synchronize(self) -> None:
-        capture.refuse("synchronize")
-        DEVICE.timeline.synchronise(self.on_device)
+        DEVICE.synchronise("synchronize", self.on_device)
 
     def query(self) -> bool:
         """Say that its work has ended, which makes that so."""
-        DEVICE.timeline.synchronise(self.on_device)
+        DEVICE.synchronise("query", self.on_device)
         return True
 
     def record_event(self, event: "CudaEvent | None" = None) -> "CudaEvent":
@@ -51,7 +58,7 @@ class CudaStream:
         return event
 
     def wait_event(self, event: "CudaEvent") -> None:
-        DEVICE.timeline.make_wait(self.on_device, event.on_device)
+        DEVICE.make_wait(self.on_device, event.on_device)
 
     def wait_stream(self, stream: "CudaStream") -> None:
         self.wait_event(stream.record_event())
@@ -64,53 +71,58 @@ class CudaEvent:
         self.on_device = streams.Event()
         self._moment = 0
 
+    @property
+    def cuda_event(self) -> int:
+        return DEVICE.handle_of(self.on_device)
+
     def record(self, stream: CudaStream | None = None) -> None:
         self._moment = own_timing.now()
-        DEVICE.timeline.record(self.on_device, (stream or current()).on_device)
+        DEVICE.record(self.on_device, (stream or current()).on_device)
 
     def wait(self, stream: CudaStream | None = None) -> None:
         (stream or current()).wait_event(self)
 
     def synchronize(self) -> None:
-        capture.refuse("synchronize")
-        DEVICE.timeline.synchronise(self.on_device)
+        DEVICE.synchronise("synchronize", self.on_device)
 
     def query(self) -> bool:
         """Say that the work before it has ended, which makes that so."""
-        DEVICE.timeline.synchronise(self.on_device)
+        DEVICE.synchronise("query", self.on_device)
         return True
 
     def elapsed_time(self, end_event: "CudaEvent") -> float:
         return own_timing.elapsed_ms(self._moment, end_event._moment)
 
 
-_default = CudaStream()
-_default.on_device = DEVICE.timeline.default
-
-
 def install() -> None:
     stand_ins: dict[str, Callable] = {
         "Stream": CudaStream,
+        "ExternalStream": lambda handle, device=None: _with_handle(handle),
         "Event": CudaEvent,
         "current_stream": lambda device=None: current(),
-        "default_stream": lambda device=None: _default,
+        "default_stream": lambda device=None: _with_handle(0),
         "set_stream": set_stream,
         "stream": _using,
         "synchronize": synchronize,
     }
     for name, stand_in in stand_ins.items():
         setattr(torch.cuda, name, stand_in)
+    compat.replace("raw_stream", lambda device=None: current().cuda_stream)
     # Dynamo keeps a table of torch's functions, in which no two may be the same.
     torch.accelerator.synchronize = lambda device=None: synchronize()
     torch.accelerator.current_stream = lambda device=None: current()  # type: ignore[assignment,return-value]
 
 
 def current() -> CudaStream:
-    return getattr(_chosen, "stream", _default)
+    return CudaStream(on_device=DEVICE.stream)
+
+
+def _with_handle(handle: int) -> CudaStream:
+    return CudaStream(on_device=DEVICE.stream_at(handle))
 
 
 def set_stream(stream: CudaStream | None) -> None:
-    _chosen.stream = stream or current()
+    DEVICE.stream = (stream or current()).on_device
 
 
 def _using(stream: CudaStream | None) -> AbstractContextManager:
@@ -118,24 +130,16 @@ def _using(stream: CudaStream | None) -> AbstractContextManager:
 
 
 def synchronize(device: Any = None) -> None:
-    capture.refuse("synchronize")
-    DEVICE.timeline.synchronise()
+    DEVICE.synchronise("synchronize")
 
 
 def wait(name: str) -> None:
     """Have the host wait for the current stream, as the call of this name does."""
-    capture.refuse(name)
-    DEVICE.timeline.synchronise(current().on_device)
+    DEVICE.synchronise(name, DEVICE.stream)
 
 
-def has_work_in_flight() -> bool:
-    return any(DEVICE.timeline.in_flight())
-
-
-def wait_if_needed(operator: Any, args: tuple, kwargs: dict) -> None:
-    """Wait if the host needs a result of this operator on the GPU. torch's tags say which."""
-    if not (capture.is_active() or has_work_in_flight()):
-        return
+def reason_to_wait(operator: Any, args: tuple, kwargs: dict) -> str | None:
+    """Return the call's name if the host needs a result of it. torch's tags say which do."""
     name = operator.overloadpacket.__name__
     if name in INDEXING:
         indices = tensors_in(args[1])
@@ -153,5 +157,4 @@ def wait_if_needed(operator: Any, args: tuple, kwargs: dict) -> None:
         name, waits = args[1], True
     else:
         waits = bool(_READS_RESULTS & set(operator.tags)) and not kwargs.get("output_size")
-    if waits:
-        wait("item" if name == "_local_scalar_dense" else name)
+    return None if not waits else "item" if name == "_local_scalar_dense" else name

@@ -3,10 +3,11 @@
 import math
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +30,37 @@ _TERMS_PER_RESULT = 16
 _TF32_DROPPED_BITS = 13
 _MMA_DEPTH = 16
 """How many fp16 products a tensor core adds before it rounds."""
+
+
+class Flags(NamedTuple):
+    """torch's settings that choose a kernel of cuBLAS or cuDNN."""
+
+    tf32_products: bool
+    tf32_convolutions: bool
+    fp16_sums: bool
+
+
+_captured_flags: Flags | None = None
+
+
+def flags() -> Flags:
+    backends: Any = torch.backends
+    return _captured_flags or Flags(
+        backends.cuda.matmul.fp32_precision == "tf32",
+        backends.cudnn.enabled and backends.cudnn.conv.fp32_precision == "tf32",
+        backends.cuda.matmul.allow_fp16_accumulation,
+    )
+
+
+@contextmanager
+def with_flags(captured: Flags) -> Iterator[None]:
+    """For a replay, whose kernels were chosen at the capture."""
+    global _captured_flags
+    _captured_flags = captured
+    try:
+        yield
+    finally:
+        _captured_flags = None
 
 
 def result_of(operator: Any, args: tuple, kwargs: dict) -> Tensor | None:
@@ -99,7 +131,7 @@ def _uses_tensor_cores(name: str, args: tuple) -> bool:
 
 
 def _accumulates_in_fp16(name: str, args: tuple) -> bool:
-    is_asked = torch.backends.cuda.matmul.allow_fp16_accumulation
+    is_asked = flags().fp16_sums
     is_plain = name in ("mm", "bmm", "addmm", "baddbmm") and torch.float32 not in args[2:]
     return (
         is_asked
@@ -124,15 +156,12 @@ def _fp16_product(name: str, args: tuple, kwargs: dict) -> Tensor:
 
 def _in_tf32(name: str, args: tuple) -> tuple:
     """Return the arguments, with the factors rounded to TF32 if the GPU would use that."""
-    backends: Any = torch.backends
     if name in _PRODUCTS and not _is_overridden("cuBLAS"):
         factors = _PRODUCTS[name]
-        rounds = backends.cuda.matmul.fp32_precision == "tf32" and _uses_tensor_cores(name, args)
+        rounds = flags().tf32_products and _uses_tensor_cores(name, args)
     elif name in _CONVOLUTIONS and not _is_overridden("cuDNN"):
-        if name == "_convolution":  # in a trace, which holds the flags as they were
-            is_allowed = all(args[11:13])
-        else:
-            is_allowed = backends.cudnn.enabled and backends.cudnn.conv.fp32_precision == "tf32"
+        is_traced = name == "_convolution"  # A trace holds the flags as they were.
+        is_allowed = all(args[11:13]) if is_traced else flags().tf32_convolutions
         # torch has a kernel of its own for a depthwise convolution.
         factors, rounds = (0, 1), is_allowed and (args[8] == 1 or args[1].shape[1] > 1)
     else:

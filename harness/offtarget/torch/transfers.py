@@ -8,7 +8,7 @@ wrong result when the copy arrives as late as it may.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,11 +18,10 @@ from harness import trace
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.streams import Clash, Use, Work
 from harness.findings import Finding, Place
-from harness.offtarget import compat, launch
+from harness.offtarget import compat, launch, work
 from harness.offtarget.callers import running_place
-from harness.offtarget.compat import DisableTorchDispatch, DisableTorchFunction, TensorBase
-from harness.offtarget.torch import alignment, host_tensors, streams
-from harness.offtarget.torch.host_tensors import is_in_host_memory, is_pinned, tensors_in
+from harness.offtarget.torch import alignment, host_tensors, streams, uses
+from harness.offtarget.torch.host_tensors import is_in_host_memory, is_pinned, tensors_in, unseen
 
 _ALIASED = "aliased_outside_torch"
 
@@ -46,7 +45,7 @@ class _Copy:
         finding = self._fault(host_writes=False)
         trace.current.suspects.append(trace.Suspect(finding, f"copy {self.place}", atomic=False))
         if launch.alternative().order is trace.Order.LATE:
-            with _unseen():
+            with unseen():
                 self.withheld = self.tensor.clone()
                 self.tensor.copy_(self.before)
 
@@ -55,15 +54,15 @@ class _Copy:
         if self not in _copies:
             return
         _copies.remove(self)
-        with _unseen():
+        with unseen():
             if self.withheld is not None:
                 self.tensor.copy_(self.withheld)
             elif not self.arrives and not _bytes_of(self.tensor).equal(_bytes_of(self.before)):
                 _report(self._fault(host_writes=True))
 
     def _fault(self, host_writes: bool) -> Finding:
-        work = Work("a copy", self.place, [use := _use_of(self.tensor, self.arrives)])
-        clash = Clash(_use_of(self.tensor, host_writes), work, use)
+        copy = Work("a copy", self.place, [use := _use_of(self.tensor, self.arrives)])
+        clash = Clash(_use_of(self.tensor, host_writes), copy, use)
         return clash.finding("numpy or a pointer on the host", None)
 
 
@@ -75,14 +74,15 @@ def copying(target: Tensor, source: Tensor, non_blocking: bool) -> Iterator[None
     """Surround a `copy_` of which one side is on the host, and the other on the GPU."""
     arrives = is_in_host_memory(target)
     on_host, on_gpu = (target, source) if arrives else (source, target)
-    copy = None
-    if is_pinned(on_host) and _is_direct(on_host, on_gpu, arrives):
-        copy = _start(on_host, arrives)
-    elif arrives:  # It goes through pageable memory, for which CUDA waits.
-        streams.wait("copy_")
-        host_uses(target, writes=True)
+    copy, used = None, uses.TensorUses()
+    used.add(on_gpu, writes=not arrives)
+    if _goes_straight(target, source):
+        copy = _start(on_host, arrives, used)
     else:
-        host_uses(source, writes=False)
+        work.enqueue("a copy", used)
+        if arrives:  # It goes through pageable memory, for which CUDA waits.
+            streams.wait("copy_")
+        host_uses(on_host, writes=arrives)
     yield
     if not non_blocking and on_gpu.numel():
         streams.wait("copy_")
@@ -90,9 +90,15 @@ def copying(target: Tensor, source: Tensor, non_blocking: bool) -> Iterator[None
         copy.watch_aliases()
 
 
-def _is_direct(on_host: Tensor, on_gpu: Tensor, arrives: bool) -> bool:
+def can_be_captured(target: Tensor, source: Tensor, non_blocking: bool) -> bool:
+    return non_blocking and (_goes_straight(target, source) or not is_in_host_memory(target))
+
+
+def _goes_straight(target: Tensor, source: Tensor) -> bool:
     """Whether the GPU reaches the host's tensor itself. Otherwise torch makes a temporary one."""
-    if not on_host.numel() or on_host.numel() != on_gpu.numel():
+    arrives = is_in_host_memory(target)
+    on_host, on_gpu = (target, source) if arrives else (source, target)
+    if not (is_pinned(on_host) and on_host.numel()) or on_host.numel() != on_gpu.numel():
         return False
     order = sorted(range(on_host.dim()), key=on_host.stride, reverse=True)
     is_laid_out_alike = (
@@ -103,11 +109,11 @@ def _is_direct(on_host: Tensor, on_gpu: Tensor, arrives: bool) -> bool:
     )
 
 
-def _start(tensor: Tensor, arrives: bool) -> _Copy:
-    place = running_place()
-    with _unseen():
-        copy = _Copy(tensor.detach(), arrives, tensor, place)
-        _enqueue(Work("a copy", place, [_use_of(tensor, arrives)], copy.settle))
+def _start(tensor: Tensor, arrives: bool, used: uses.TensorUses) -> _Copy:
+    used.add(tensor, writes=arrives)
+    with unseen():
+        copy = _Copy(tensor.detach(), arrives, tensor, work.place_of_task())
+        work.enqueue("a copy", used, [_use_of(tensor, arrives)], copy.settle)
         copy.before = tensor.detach().clone()  # only now has any earlier copy arrived
     _copies.append(copy)
     return copy
@@ -115,28 +121,24 @@ def _start(tensor: Tensor, arrives: bool) -> _Copy:
 
 @contextmanager
 def launching(kernel: str, arguments: dict[str, Any], written: set[str]) -> Iterator[None]:
-    """Surround a kernel, whose pinned arguments stay in flight. It may add to `written`."""
+    """Surround a kernel, whose arguments stay in flight. It may add to `written`."""
     pinned = {name: x for name, x in arguments.items() if is_pinned(x) and x.numel()}
     for tensor in pinned.values():
         for copy in _copies_of(tensor):
             copy.settle()
     yield
-    if pinned:
-        uses = [_use_of(tensor, name in written) for name, tensor in pinned.items()]
-        # Until then they are kept alive, so that no other tensor gets their addresses.
-        _enqueue(Work(kernel, running_place(), uses, settle=lambda: pinned))
-
-
-def _enqueue(work: Work) -> None:
-    if clash := DEVICE.timeline.enqueue(work, streams.current().on_device):
-        _report(clash.finding(f"{work.name} on another stream", work.place))
+    used = uses.TensorUses()
+    for name, value in arguments.items():
+        for tensor in tensors_in(getattr(value, "base", value)):
+            used.add(tensor, name in written, is_whole=False)
+    in_hosts_reach = [_use_of(tensor, name in written) for name, tensor in pinned.items()]
+    # Until then they are kept alive, so that no other tensor gets their addresses.
+    work.enqueue(kernel, used, in_hosts_reach, settle=lambda: pinned)
 
 
 def operator_uses(operator: Any, args: tuple, kwargs: dict) -> None:
     """Check an operator's operands in pinned memory, which the host itself reads or writes."""
-    name = operator.overloadpacket.__name__
-    needs_values = not (operator.is_view or name.endswith("_like") or name.startswith("new_"))
-    if not needs_values or name == "is_pinned" or not streams.has_work_in_flight():
+    if not (any(DEVICE.timeline.in_flight()) and uses.reads_operands(operator)):
         return
     written = compat.written_by(operator)
     for parameter, value in compat.arguments_of(operator, args, kwargs).items():
@@ -146,10 +148,19 @@ def operator_uses(operator: Any, args: tuple, kwargs: dict) -> None:
 
 def host_uses(tensor: Tensor, writes: bool) -> None:
     """Report it if host code may not yet read, or write, this tensor."""
-    if not (is_pinned(tensor) and streams.has_work_in_flight() and tensor.numel()):
+    if not (is_pinned(tensor) and tensor.numel()):
         return
     if clash := DEVICE.timeline.host_uses(_use_of(tensor, writes)):
         _report(clash.finding("host code", running_place()))
+
+
+def shown(tensor: Tensor) -> None:
+    """Note that the host takes a tensor's values out of torch, from wherever they are."""
+    host_uses(tensor, writes=False)
+    if host_tensors.place_of(tensor) == "gpu" and tensors_in(tensor):
+        used = uses.TensorUses()
+        used.add(tensor, writes=False)
+        work.enqueue("a copy to the host", used)
 
 
 def alias(tensor: Tensor) -> None:
@@ -161,17 +172,16 @@ def alias(tensor: Tensor) -> None:
 
 
 def _copies_of(tensor: Tensor) -> list[_Copy]:
-    with _unseen():
+    with unseen():
         return [x for x in _copies if compat.storage_id(x.tensor) == compat.storage_id(tensor)]
 
 
 def _use_of(tensor: Tensor, writes: bool) -> Use:
     alignment.align(tensor)  # It must not move while it is in flight.
-    with _unseen():
-        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        name = f"a pinned {trace.describe_tensor(tensor)} tensor"
-        size = (last + 1) * tensor.element_size()
-        return Use(TensorBase.data_ptr(tensor), size, writes, name, size == tensor.nbytes)
+    used = uses.TensorUses()
+    used.add(tensor, writes)
+    (use,) = used
+    return replace(use, name=use.name.replace("a ", "a pinned ", 1))
 
 
 def _report(finding: Finding) -> None:
@@ -182,9 +192,3 @@ def _report(finding: Finding) -> None:
 
 def _bytes_of(tensor: Tensor) -> Tensor:
     return tensor.contiguous().reshape(-1).view(torch.uint8)
-
-
-@contextmanager
-def _unseen() -> Iterator[None]:
-    with DisableTorchFunction(), DisableTorchDispatch(), torch.inference_mode():
-        yield

@@ -15,6 +15,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
+from harness.emulate.threads.device import DEVICE
 from harness.emulate.tiles import lines, watchlist_of
 from harness.files import content_hash
 from harness.findings import Severity
@@ -73,6 +74,8 @@ class _Search:
         if valid and not forced and not devices.on_cpu() and launch.runs_kernels():
             return valid
         self.winner = ([config for config in forced if config in valid] or valid or configs)[0]
+        if len(valid) > 1 and devices.on_cpu():
+            DEVICE.synchronise("autotuning")
         if not launch.alternative().configs and launch.runs_kernels():
             overtime.owe(_TRIAL_S * len(valid))
         if valid and launch.runs_kernels() and self._trial_leaves_a_mark():
@@ -83,7 +86,7 @@ class _Search:
         """Return what sets the config apart on this machine. None if Triton passes over it."""
         settings = self.kwargs | config.all_kwargs() | {"warmup": False}
         try:
-            with launch.recording(execute=False, observe=True) as dry_run:
+            with launch.recording(execute=False, observe=True) as dry_run, DEVICE.aside():
                 kernel = self.tuner.fn.run(*self.args, **settings)
         except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
             return None

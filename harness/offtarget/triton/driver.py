@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from harness.gpus import Gpu
-from harness.offtarget.torch.streams import CudaEvent
+from harness.offtarget.torch.streams import CudaEvent, current
 from harness.offtarget.triton.compiler import target_of
 
 
@@ -29,8 +29,8 @@ class AbsentGpu:
     def get_current_device(self) -> int:
         return 0
 
-    def get_current_stream(self, device: int) -> int:
-        return 0
+    def get_current_stream(self, device: int | None = None) -> int:
+        return current().cuda_stream
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)

@@ -15,13 +15,14 @@ from triton.runtime.jit import JITFunction
 from harness import overtime, trace
 from harness.code.tools import ToolFailed
 from harness.emulate.checks import limits
+from harness.emulate.threads.device import DEVICE
 from harness.emulate.tiles import Interpreter, memo
 from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.codes import not_run
-from harness.offtarget.torch import host_tensors, transfers
+from harness.offtarget.torch import graph_memory, host_tensors, transfers
 from harness.offtarget.triton import reuse, threads
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
@@ -176,12 +177,14 @@ class _Launcher:
             self.native(*call)
             return
         grid, values = tuple(map(operator.index, call[:3])), call[self._HEADER :]
-        scratch = self._ask_for_scratch(grid)
+        scratch, stream = self._ask_for_scratch(grid), int(call[3] or 0)
+        values, scratch = graph_memory.held((values, scratch), DEVICE.stream_at(stream))
         refusal = launch.start(
             partial(self._request, grid, values),
             on_card=self.native and partial(self.native, *call),
             emulate=None if self.gap else partial(self._emulate, grid, values, scratch),
             gap=self.gap,
+            stream=stream,
         )
         if refusal:
             is_cooperative = refusal.limit is limits.Limit.COOPERATIVE

@@ -12,7 +12,6 @@ from triton.compiler import CompiledKernel
 
 from harness import trace
 from harness.code.lines import Line
-from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.launches import KernelCall
 from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.ptx.program import PtxModule
@@ -20,7 +19,6 @@ from harness.emulate.tiles import lines
 from harness.emulate.tiles.arithmetic import library_function
 from harness.findings import Place
 from harness.offtarget.native.runtime import host_memory, kernels
-from harness.offtarget.torch import streams
 
 takes_plain_triton = False
 """Tests set this, to hold the two engines against each other."""
@@ -73,7 +71,7 @@ class ThreadKernel:
             cluster=(metadata.num_ctas, 1, 1),
         )
         call = KernelCall(self._module, metadata.name, described, self._packed(values, scratch))
-        kernels.emulate(call, DEVICE.handle_of(streams.current().on_device))
+        kernels.emulate(call)
 
     def _packed(self, values: Sequence[Any], scratch: Any) -> list[bytes]:
         """Return each parameter's bytes. The last two are the scratch, and the profiler's."""

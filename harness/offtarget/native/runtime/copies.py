@@ -1,19 +1,22 @@
 """The runtime's calls that allocate, fill and copy memory."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 
 from harness import trace
 from harness.emulate.checks import faults
 from harness.emulate.threads.codes import WRONG_SIDE
 from harness.emulate.threads.device import DEVICE
-from harness.emulate.threads.memory import Side
+from harness.emulate.threads.memory import Allocation, Side
 from harness.emulate.threads.streams import Use
-from harness.offtarget import devices, launch
+from harness.offtarget import devices, launch, work
 from harness.offtarget.callers import running_place
 from harness.offtarget.native import codes
 from harness.offtarget.native.runtime import kernels
-from harness.offtarget.native.runtime.queueing import enqueue, wait_for
+from harness.offtarget.native.runtime.queueing import enqueue
 from harness.offtarget.native.runtime.signatures import Int, Refused, Status, write
+from harness.offtarget.torch import graph_memory
 
 TO_DEVICE, FROM_DEVICE, ON_DEVICE = 1, 2, 3
 _COPIED_UNDER_CHECK = 1 << 20
@@ -21,20 +24,29 @@ _COPIED_UNDER_CHECK = 1 << 20
 
 class MemoryCalls:
     def on_malloc(self, out: int, size: int) -> None:
+        DEVICE.captures.allow_unsafe_call("cudaMalloc")
+        _allocate(out, size, "gpu")
+
+    def on_malloc_async(self, out: int, size: int) -> None:
         _allocate(out, size, "gpu")
 
     def on_malloc_host(self, out: int, size: int) -> None:
+        DEVICE.captures.allow_unsafe_call("allocating pinned or managed memory")
         _allocate(out, size, "both")
 
     def on_free(self, address: int) -> None:
         if address:
-            wait_for(None)
-            self.on_free_async(address)
+            DEVICE.captures.allow_unsafe_call("cudaFree")
+            DEVICE.timeline.synchronise()
+            _free(address)
 
-    def on_free_async(self, address: int) -> None:
-        if address and not DEVICE.memory.free(address):
-            reason = "memory is freed that is not an allocation's start"
-            raise Refused(Status.INVALID_ARGUMENT, codes.bad_call(reason))
+    def on_free_async(self, address: int, stream: int) -> None:
+        # A graph's own allocation has the same address in each replay.
+        if address and not DEVICE.captures.of(queue := DEVICE.stream_at(stream)):
+            allocation, buffer = _free(address)
+            use = Use(address, allocation.bytes, True, allocation.name)
+            # The buffer lives on, so that no other allocation gets the address meanwhile.
+            work.submit("a free", partial(work.enqueue, "a free", [use], (), lambda: buffer), queue)
 
     def on_host_get_device_pointer(self, out: int, address: int) -> None:
         write("Q", out, address)
@@ -43,10 +55,14 @@ class MemoryCalls:
         self.on_memset_async(address, value, size, 0)
 
     def on_memset_async(self, address: int, value: Int, size: int, stream: int) -> None:
-        if _moves_data(size):
-            use = _use_of(address, size, "a memset", writes=True, on_device=True)
-            enqueue("a memset", [use], DEVICE.stream_at(stream))
-            ctypes.memset(address, value % 256, size)
+        use = _use_of(address, size, "a memset", writes=True, on_device=True)
+
+        def fill() -> None:
+            if use and _moves_data(size):
+                enqueue("a memset", [use])
+                ctypes.memset(address, value % 256, size)
+
+        _submit("a memset", fill, stream, address)
 
     def on_memcpy(self, to: int, source: int, size: int, kind: Int) -> None:
         copy(to, source, size, kind, None)
@@ -54,7 +70,7 @@ class MemoryCalls:
     def on_memcpy_async(self, to: int, source: int, size: int, kind: Int, stream: int) -> None:
         copy(to, source, size, kind, stream)
 
-    on_malloc_async = on_mem_alloc = on_malloc
+    on_mem_alloc = on_malloc
     on_host_alloc = on_host_malloc = on_malloc_managed = on_malloc_host
     on_free_host = on_host_free = on_mem_free = on_free
 
@@ -63,20 +79,37 @@ def copy(to: int, source: int, size: int, kind: int, stream: int | None) -> None
     """Copy memory. With no stream it is the blocking call."""
     if kind not in (TO_DEVICE, ON_DEVICE):
         kernels.note_read_back()
-    if not _moves_data(size):
-        return
     uses = [
         _use_of(to, size, "a copy", writes=True, on_device=kind in (TO_DEVICE, ON_DEVICE)),
         _use_of(source, size, "a copy", writes=False, on_device=kind in (FROM_DEVICE, ON_DEVICE)),
     ]
     to_side, source_side = _side_of(to), _side_of(source)
-    queue = DEVICE.stream_at(stream or 0)
     # Pageable memory is staged before the call returns, so a copy from it is done with it.
-    enqueue("a copy", uses[:1] if source_side == "host" else uses, queue)
-    ctypes.memmove(to, source, size)
-    stays_on_gpu = {to_side, source_side} <= {"gpu", None}
-    if to_side == "host" or (stream is None and not stays_on_gpu):
-        wait_for(queue)
+    in_flight = [use for use in (uses[:1] if source_side == "host" else uses) if use]
+
+    def move() -> None:
+        if in_flight and _moves_data(size):
+            enqueue("a copy", in_flight)
+            ctypes.memmove(to, source, size)
+
+    _submit("a copy", move, stream or 0, to, source)
+    queue, stays_on_gpu = DEVICE.stream_at(stream or 0), {to_side, source_side} <= {"gpu", None}
+    waits = to_side == "host" or (stream is None and not stays_on_gpu)
+    if waits and not DEVICE.captures.of(queue):
+        DEVICE.timeline.synchronise(queue)
+
+
+def _submit(name: str, task: Callable[[], None], stream: int, *addresses: int) -> None:
+    queue = DEVICE.stream_at(stream)
+    graph_memory.hold_addresses((x.to_bytes(8, "little") for x in addresses), queue)
+    work.submit(name, task, queue)
+
+
+def _free(address: int) -> tuple[Allocation, object]:
+    if not (freed := DEVICE.memory.free(address)):
+        reason = "memory is freed that is not an allocation's start"
+        raise Refused(Status.INVALID_ARGUMENT, codes.bad_call(reason))
+    return freed
 
 
 def _allocate(out: int, size: int, side: Side) -> None:
@@ -91,8 +124,10 @@ def _side_of(address: int) -> Side | None:
     return allocation.side if (allocation := DEVICE.memory.holding(address)) else "host"
 
 
-def _use_of(address: int, size: int, who: str, writes: bool, on_device: bool) -> Use:
+def _use_of(address: int, size: int, who: str, writes: bool, on_device: bool) -> Use | None:
     """Return a use of a range that lies in one allocation. The host's own is taken on trust."""
+    if not _moves_data(size):
+        return None
     allocation, place = DEVICE.memory.holding(address), running_place()
     action = f"{place}: {who} {'writes' if writes else 'reads'}"
     if on_device and _side_of(address) == "host":

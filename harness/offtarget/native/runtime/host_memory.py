@@ -82,7 +82,6 @@ def guard() -> None:
 
 
 def after_call() -> None:
-    DEVICE.timeline.synchronise()
-    DEVICE.memory.release()
+    DEVICE.after_call()
     if engine.is_loaded():
         engine.library().kettle_allow_host()

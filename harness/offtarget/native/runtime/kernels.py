@@ -4,13 +4,14 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from harness import trace
 from harness.code.lines import Line
 from harness.code.symbols import qualified_name, short_name
 from harness.emulate.checks import garbage
-from harness.emulate.checks.limits import Bounds, Limit
+from harness.emulate.checks.limits import Bounds, Limit, Refusal
 from harness.emulate.threads import launches
 from harness.emulate.threads.amdgpu.program import AmdgpuModule
 from harness.emulate.threads.device import DEVICE
@@ -24,8 +25,10 @@ from harness.offtarget.native import codes
 from harness.offtarget.native.build.lines import place_of
 from harness.offtarget.native.build.units import DeviceCode, Unit
 from harness.offtarget.native.cubin_figures import SPILLS
+from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.queueing import enqueue
 from harness.offtarget.native.runtime.signatures import Refused, Status
+from harness.offtarget.torch import graph_memory
 
 _STATUSES = {
     Limit.REGISTERS: Status.TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH,
@@ -137,20 +140,29 @@ def start(kernel: HostKernel, shape: Shape, values: Sequence[bytes], stream: int
         kernel.module, kernel.symbol, described, values, kernel.is_a_librarys
     )
     trace.report(*filter(None, [kernel.refusal]))
-    refusal = launch.start(
-        lambda: launch.Request(described, running_place(), bounds),
-        emulate=None if kernel.refusal else lambda: emulate(call, stream),
-    )
+    graph_memory.hold_addresses(values, DEVICE.stream_at(stream))
+    with as_the_runtime():
+        refusal = launch.start(
+            lambda: launch.Request(described, running_place(), bounds),
+            emulate=None if kernel.refusal else partial(emulate, call),
+            stream=stream,
+            parameters=(kernel, shape, values),
+        )
+        if refusal:
+            raise _refused(refusal)
     if kernel.refusal and kernel.refusal.severity is Severity.ERROR:
         raise Refused(Status.NO_KERNEL_IMAGE_IS_AVAILABLE, kernel.refusal)
-    if refusal:
-        is_amd = devices.target().vendor == "amd"
-        usual = Status.INVALID_CONFIGURATION_ARGUMENT if is_amd else Status.INVALID_ARGUMENT
-        status = _STATUSES.get(refusal.limit, usual)
-        raise Refused(status, refusal.finding, is_harmless=refusal.limit is Limit.EMPTY)
 
 
-def emulate(call: launches.KernelCall, stream: int) -> None:
+def _refused(refusal: Refusal) -> Refused:
+    is_amd = devices.target().vendor == "amd"
+    usual = Status.INVALID_CONFIGURATION_ARGUMENT if is_amd else Status.INVALID_ARGUMENT
+    status = _STATUSES.get(refusal.limit, usual)
+    return Refused(status, refusal.finding, is_harmless=refusal.limit is Limit.EMPTY)
+
+
+@as_the_runtime()
+def emulate(call: launches.KernelCall) -> None:
     """Run a launch that the GPU takes, and report what it shows."""
     if launch.was_skipped():
         return  # It would work on garbage, and seem to be at fault.
@@ -164,7 +176,7 @@ def emulate(call: launches.KernelCall, stream: int) -> None:
         launch.abandon(codes.not_run(outcome.gap.reason, [name], outcome.gap.place))
     elif not outcome.has_ended:
         launch.note_skipped()
-    enqueue(name, outcome.uses, DEVICE.stream_at(stream))
+    enqueue(name, outcome.uses)
 
 
 def describe(kernel: HostKernel, shape: Shape, values: Sequence[bytes]) -> trace.Launch:

@@ -11,12 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from harness import trace
-from harness.code.tools import ToolFailed
 from harness.emulate.threads.program import Unmodelled
 from harness.offtarget import launch
-from harness.offtarget.callers import running_place
 from harness.offtarget.native import codes
 from harness.offtarget.native.runtime import host_memory
+from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.code_objects import CodeObjects
 from harness.offtarget.native.runtime.copies import MemoryCalls
 from harness.offtarget.native.runtime.hiprtc import Hiprtc
@@ -157,29 +156,20 @@ class Runtime:
         methods = (getattr(part, f"on_{name}", None) for part in self._parts)
 
         def unknown() -> None:
-            # One product takes a dozen calls of hipBLASLt, which need not each be named.
-            raise Unmodelled("hipBLASLt" if symbol.startswith("hipblasLt") else symbol)
+            raise Unmodelled(symbol)
 
         return next(filter(None, methods), unknown)
 
     def _answer(self, symbol: str, method: Callable[..., int | None], words: tuple) -> int:
         """No exception can pass through the host code, so it is told that all went well."""
-        place = running_place()
         try:
-            return method(*words) or Status.NO_ERROR
+            with as_the_runtime():
+                return method(*words) or Status.NO_ERROR
         except Refused as refused:
             trace.current.refusals.append(refused.finding)
             if not re.match("cu[A-Z]", symbol):  # The driver keeps no error.
                 self._error.refused = refused
             return refused.status
-        except NotImplementedError as gap:
-            launch.abandon(
-                codes.not_run(f"at {place} it uses {gap}, which needs a GPU", place=place)
-            )
-        except (codes.BuildError, ToolFailed, OSError) as error:
-            launch.abandon(
-                codes.not_run(f"its code did not build for the CPU. {str(error)[-600:]}")
-            )
         except Exception as error:
             launch.abandon(codes.not_run(f"Kettle failed in {symbol} with {error!r}"))
         finally:

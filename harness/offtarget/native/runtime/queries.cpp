@@ -104,7 +104,7 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
 }
 
 #ifndef __HIP_PLATFORM_AMD__
-extern "C" long cudaTorchCurrentStream();
+extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long);
 
 // torch's own would ask the driver. Here there is one GPU, and a stream's number is its handle.
 namespace c10::cuda {
@@ -117,8 +117,18 @@ struct CUDAStream {
 cudaStream_t CUDAStream::stream() const { return cudaStream_t(id); }
 CUDAStream getCurrentCUDAStream(signed char) { return {1, 0, cudaTorchCurrentStream()}; }
 CUDAStream getDefaultCUDAStream(signed char) { return {}; }
+void setCurrentCUDAStream(CUDAStream chosen) { cudaTorchSetStream(chosen.id); }
+CUDAStream getStreamFromExternal(cudaStream_t handle, signed char) { return {1, 0, long(handle)}; }
+CUDAStream getStreamFromPool(int, signed char) {
+    cudaStream_t made;
+    cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking);
+    return {1, 0, long(made)};
+}
+CUDAStream getStreamFromPool(bool, signed char) { return getStreamFromPool(0, 0); }
 
+signed char device_count() { return 1; }
 signed char current_device() { return 0; }
+void set_device(signed char, bool) {}
 signed char ExchangeDevice(signed char) { return 0; }
 signed char MaybeExchangeDevice(signed char) { return 0; }
 cudaError_t MaybeSetDevice(signed char) { return cudaSuccess; }

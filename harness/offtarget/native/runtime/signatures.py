@@ -36,10 +36,19 @@ class Status(IntEnum):
     NO_KERNEL_IMAGE_IS_AVAILABLE = 209
     FILE_NOT_FOUND = 301
     INVALID_RESOURCE_HANDLE = 400
+    ILLEGAL_STATE = 401
     NAMED_SYMBOL_NOT_FOUND = 500
     TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH = 701
     TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH = 720
     OPERATION_NOT_PERMITTED_WHEN_CAPTURING = 900
+    OPERATION_FAILED_DUE_TO_A_PREVIOUS_ERROR_DURING_CAPTURE = 901
+    OPERATION_WOULD_MERGE_SEPARATE_CAPTURES = 902
+    CAPTURE_WAS_NOT_ENDED_IN_THE_STREAM_WHERE_IT_BEGAN = 903
+    CAPTURING_STREAM_HAS_UNJOINED_WORK = 904
+    DEPENDENCY_CREATED_ON_UNCAPTURED_WORK = 905
+    THE_LEGACY_STREAM_WOULD_DEPEND_ON_A_CAPTURING_STREAM = 906
+    OPERATION_NOT_PERMITTED_ON_A_CAPTURED_EVENT = 907
+    GRAPH_UPDATE_WAS_NOT_PERFORMED = 910
     CLUSTER_MISCONFIGURATION = 912
 
     @property
@@ -67,7 +76,7 @@ def read(format: str, address: int) -> tuple[int, ...]:
     return struct.unpack(format, ctypes.string_at(address, struct.calcsize(format)))
 
 
-def write(format: str, address: int, *values: int) -> None:
+def write(format: str, address: int, *values: float) -> None:
     ctypes.memmove(address, struct.pack(format, *values), struct.calcsize(format))
 
 

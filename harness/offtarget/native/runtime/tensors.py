@@ -9,11 +9,12 @@ import torch
 
 from harness import overtime
 from harness.emulate.checks.garbage import POISON
+from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, launch
 from harness.offtarget.compat import DisableTorchFunction, pytree
 from harness.offtarget.native.codes import not_run
 from harness.offtarget.native.runtime import host_memory, kernels
-from harness.offtarget.torch import host_tensors
+from harness.offtarget.torch import graph_memory, host_tensors
 from harness.offtarget.torch.operators import AsOnGpu
 
 _GPU = torch.device("cuda", 0)
@@ -80,12 +81,18 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = func.overloadpacket.__name__
     device, is_pinned = kwargs.get("device"), kwargs.get("pin_memory")
     is_for_gpu = device.type == "cuda" if device else bool(on_gpu)
+    is_pinned = is_pinned or name == "_pin_memory"
     kwargs = kwargs | ({"device": torch.device("cpu")} if device else {})
-    kwargs = kwargs | ({"pin_memory": False} if is_pinned else {})
+    kwargs = kwargs | ({"pin_memory": False} if kwargs.get("pin_memory") else {})
     args, kwargs = pytree.tree_map_only(_OnGpu, _plain, (args, kwargs))
+    if name == "is_pinned":
+        return host_tensors.is_pinned(args[0])
     with DisableTorchFunction():
-        with overtime.excused(0), AsOnGpu():
-            result = func(*args, **kwargs)
+        with overtime.excused(0), AsOnGpu("gpu" if is_for_gpu else "host"):
+            if name == "_to_copy" and is_for_gpu != bool(on_gpu):
+                result = _moved(args[0], kwargs, is_for_gpu)
+            else:
+                result = args[0].clone() if name == "_pin_memory" else func(*args, **kwargs)
         if on_gpu and not (is_for_gpu and isinstance(result, torch.Tensor | tuple)):
             kernels.note_read_back()
 
@@ -96,14 +103,28 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 return _resized(on_gpu[id(tensor)], name)
             if "empty" in name and launch.is_watched():
                 tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
-            if not func.is_view:
-                host_tensors.mark(tensor, "gpu" if is_for_gpu else None if is_pinned else "host")
+            if is_pinned:
+                host_tensors.pin(tensor)
+            elif not (func.is_view or host_tensors.is_pinned(tensor)):
+                host_tensors.mark(tensor, "gpu" if is_for_gpu else "host")
             host_memory.note(tensor)
             return _as_seen(tensor) if is_for_gpu else tensor
 
         result = pytree.tree_map_only(torch.Tensor, placed, result)
     host_memory.guard()
     return result
+
+
+def _moved(source: torch.Tensor, options: dict[str, Any], is_for_gpu: bool) -> torch.Tensor:
+    """Move a tensor as torch does, with a `copy_` into a new one."""
+    non_blocking = options.pop("non_blocking", False)
+    target = torch.ops.aten.empty_like(source, **options)
+    host_tensors.mark(target, "gpu" if is_for_gpu else "host")
+    if non_blocking and not is_for_gpu:
+        host_tensors.pin(target)
+    elif is_for_gpu and (capture := DEVICE.capture):
+        graph_memory.add_to_pool(capture, [target])
+    return target.copy_(source, non_blocking)
 
 
 def _resized(seen: _OnGpu, operator: str) -> _OnGpu:
