@@ -118,6 +118,24 @@ class Suspect:
     """They are by two threads of one block, which the thread engine can run in step."""
 
 
+@dataclass(frozen=True)
+class Stored:
+    """Memory in which each element is either unset, or as the whole launch would have left it."""
+
+    address: int
+    bytes: int
+    checksum: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A launch of which only some blocks ran."""
+
+    launches: int
+    """How many the call had made, this one included."""
+    stored: list[Stored]
+
+
 @dataclass
 class Trace:
     launches: list[Launch] = field(default_factory=list)
@@ -126,6 +144,9 @@ class Trace:
     """A launch was recorded but not run, so its output holds nothing."""
     emulated: bool = False
     """Something else did a kernel's work, so the call's time would mean nothing."""
+    emulated_s: float = 0
+    """The CPU time that the engines have spent."""
+    sample: Sample | None = None
     defined_kernels: bool = False
     """A Triton kernel was defined, launched or not."""
     used_tf32: bool = False
@@ -153,6 +174,8 @@ class HookSettings:
     observe: bool = True
     """False while timing: no recording, compiling, poisoning or bounds checks."""
     alternative: Alternative = field(default_factory=Alternative)
+    only_samples: bool = False
+    """The result cannot be judged, so a long launch is worth no more than a sample."""
 
 
 mode = HookSettings()

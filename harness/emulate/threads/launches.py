@@ -11,9 +11,10 @@ import numpy as np
 
 from harness import overtime
 from harness.emulate.checks import faults, garbage, limits
+from harness.emulate.checks.sampling import Pace
 from harness.emulate.threads import engine
 from harness.emulate.threads.device import DEVICE
-from harness.emulate.threads.engine.records import Settings, Space, Span
+from harness.emulate.threads.engine.records import FORGOTTEN_BLOCK, Settings, Space, Span
 from harness.emulate.threads.memory import aligned_bytes
 from harness.emulate.threads.program import DeviceModule, Runnable
 from harness.emulate.threads.reports import Gap, Region, Scene
@@ -22,10 +23,6 @@ from harness.findings import Finding
 from harness.gpus import Gpu
 from harness.trace import Launch, Order, Suspect
 
-_MOST_CHECKED_BYTES = 256 << 20
-"""Of one tensor. The history of its accesses takes up to 36 times as much."""
-_MOST_BLOCKS = 2**31
-_SMALLER = "Try `--mode test`, or a smaller case"
 _one_at_a_time = threading.Lock()
 
 
@@ -52,12 +49,8 @@ class Outcome:
 def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
     values = call.values
     words = [word for x in values for (word,) in struct.iter_unpack("Q", x[: len(x) // 8 * 8])]
-    large = [one for one in DEVICE.memory.allocations() if one.bytes > _MOST_CHECKED_BYTES]
-    if any(0 <= word - one.address < one.bytes for one in large for word in words):
-        limit = f"a CPU checks tensors of up to {_MOST_CHECKED_BYTES >> 20} MiB"
-        return Outcome(gap=Gap(f"{limit}. {_SMALLER}"))
-    if prod(call.launch.grid or ()) > _MOST_BLOCKS:
-        return Outcome(gap=Gap(f"it has too many blocks for a CPU. {_SMALLER}"))
+    if prod(call.launch.grid or ()) >= FORGOTTEN_BLOCK:
+        return Outcome(gap=Gap("it has too many blocks for a CPU. Try a smaller case"))
     with overtime.excused(0):
         runnable = call.module.runnable(call.symbol)
     arguments = [aligned_bytes(len(value), 0) for value in values]
@@ -75,15 +68,20 @@ def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
     settings.order, settings.prints = list(Order).index(order), prints
     settings.is_trusted = call.is_trusted
     with _one_at_a_time:
-        ending = engine.run(settings)
+        pace = Pace(call.launch.name, settings.grid, "block")
+        ending = engine.run(settings, pace)
+    spans = zip(settings.spans[: len(regions)], regions, strict=True)
+    tensors = [(span, region) for span, region in spans if span.space == Space.GLOBAL]
+    written = [span for span, _ in tensors if span.writes.end]
+    only_stores = all(span.was_unset and not span.reads.end for span in written)
+    pace.finish([(span.address, span.bytes) for span in written] if only_stores else ())
     scene = Scene(call.launch, gpu, call.module.sources, runnable.sites, regions, words)
     findings, suspects, gap = scene.sort_out(ending.faults)
-    if ending.needs_s:
-        gap = Gap(f"it would take {ending.needs_s:,.0f} s on this CPU. {_SMALLER}")
     uses = [
-        Use(span.address, span.bytes, bool(span.was_written), region.name, is_whole=False)
-        for span, region in zip(settings.spans[: len(regions) - 1], regions, strict=False)
-        if span.space == Space.GLOBAL and (span.was_read or span.was_written)
+        Use(extent.start, extent.end - extent.start, writes, region.name, is_whole=False)
+        for span, region in tensors[:-1]
+        for extent, writes in ((span.reads, False), (span.writes, True))
+        if extent.end
     ]
     return Outcome(ending.has_ended, findings, suspects, gap, uses)
 

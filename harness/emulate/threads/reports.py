@@ -7,6 +7,7 @@ from harness.emulate.checks import faults
 from harness.emulate.threads import codes
 from harness.emulate.threads.engine.records import (
     CLUSTER_BARRIER,
+    FORGOTTEN_BLOCK,
     RANK_SHIFT,
     SHARED_WINDOW,
     Access,
@@ -234,6 +235,8 @@ class Scene:
         return self.sources.place(self.sites[party.site].line)
 
     def _who(self, party: Accessor) -> str:
+        if party.block == FORGOTTEN_BLOCK:
+            return "a much earlier thread"
         return f"{self._thread(party)} of {self._block(party)}"
 
     def _thread(self, party: Accessor) -> str:

@@ -3,7 +3,6 @@
 import ctypes
 import shutil
 import tempfile
-import time
 from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_double, c_long, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from itertools import count, takewhile
 from math import prod
 from pathlib import Path
 
-from harness import overtime
 from harness.code import tools
-from harness.emulate.checks import approximate
-from harness.emulate.threads.engine.records import Fault, Settings
+from harness.emulate.checks import approximate, sampling
+from harness.emulate.checks.sampling import Pace
+from harness.emulate.threads.engine.records import Fault, FaultKind, Settings
 from harness.files import content_hash
 
-LONGEST_LAUNCH_S = 120
 _TURN_S = 0.5
 _SOURCES = Path(__file__).parents[1]
 
@@ -27,8 +25,6 @@ _SOURCES = Path(__file__).parents[1]
 class Ending:
     faults: Sequence[Fault]
     has_ended: bool
-    needs_s: float | None = None
-    """About how long it would take, if it was given up for that."""
 
 
 def library_file() -> Path:
@@ -51,9 +47,11 @@ def library_file() -> Path:
 def library() -> ctypes.CDLL:
     # PyDLL keeps the interpreter's lock, since the engine runs one launch at a time.
     engine = ctypes.PyDLL(str(tools.side_by_side([library_file])[0]))
-    engine.kettle_run.argtypes, engine.kettle_run.restype = [c_double], c_long
+    engine.kettle_run.argtypes, engine.kettle_run.restype = [c_double], c_bool
     engine.kettle_fault.argtypes, engine.kettle_fault.restype = [c_uint64], POINTER(Fault)
-    engine.kettle_started_blocks.restype = c_long
+    engine.kettle_has_ended.restype = c_bool
+    engine.kettle_started_blocks.restype = engine.kettle_ended_blocks.restype = c_long
+    engine.kettle_keep_to.argtypes = [POINTER(c_uint32), c_uint64]
     engine.kettle_keep_from_host.argtypes = [c_uint64, c_uint64, c_bool]
     errors = approximate.reciprocal_errors()
     c_void_p.in_dll(engine, "kettle_reciprocal_errors").value = errors.ctypes.data
@@ -91,25 +89,27 @@ def address_in(library: ctypes.CDLL, symbol: str) -> int:
     return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
 
 
-def run(settings: Settings) -> Ending:
-    engine, blocks, done, needs_s = library(), prod(settings.grid), 0, None
+def run(settings: Settings, pace: Pace) -> Ending:
+    engine, is_alive = library(), True
+    clusters = [blocks // size for blocks, size in zip(settings.grid, settings.cluster, strict=True)]
     engine.kettle_start(ctypes.byref(settings))
-    started = time.thread_time()
     try:
-        while 0 <= done < blocks and not needs_s:
+        while is_alive and not engine.kettle_has_ended() and not pace.is_over():
             # A turn ends only once a block ends or waits, so an endless loop runs into the timeout.
-            before = time.monotonic()
-            done = engine.kettle_run(_TURN_S)
-            overtime.add(time.monotonic() - before)
-            spent = time.thread_time() - started
+            is_alive = engine.kettle_run(_TURN_S)
+            pace.count(engine.kettle_ended_blocks())
             # Where blocks wait for each other, many have run far before the first ends.
-            estimate = spent * blocks / engine.kettle_started_blocks()
-            if spent > 2 and 0 <= done < blocks and estimate > LONGEST_LAUNCH_S:
-                needs_s = estimate
+            if is_alive and pace.falls_back(engine.kettle_started_blocks()):
+                sample = sampling.blocks_of(clusters)
+                engine.kettle_keep_to((c_uint32 * len(sample))(*sample), len(sample))
     finally:
         engine.kettle_finish()
-    faults = takewhile(bool, map(engine.kettle_fault, count()))
-    return Ending([Fault.from_buffer_copy(x.contents) for x in faults], done == blocks, needs_s)
+    faults = [
+        Fault.from_buffer_copy(x.contents)
+        for x in takewhile(bool, map(engine.kettle_fault, count()))
+        if not (pace.is_sample and x.contents.kind == FaultKind.WAITS_FOREVER)
+    ]
+    return Ending(faults, pace.ended == prod(settings.grid))
 
 
 @cache

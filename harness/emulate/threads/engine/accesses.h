@@ -7,21 +7,21 @@
 namespace kettle {
 
 [[gnu::noinline]] inline void check_unset(const Region& region, u64 offset, const u8* value,
-                                          Access access, Site site) {
-    const u8 garbage = region.is_unset ? 0xFF : settings.garbage;
-    if (std::all_of(value, value + (1 << region.shift), [=](u8 byte) { return byte == garbage; }))
+                                          u32 bytes, Access access, Site site) {
+    const u8 garbage = region.was_unset ? 0xFF : settings.garbage;
+    if (std::all_of(value, value + bytes, [=](u8 byte) { return byte == garbage; }))
         note(fault_here(UNSET_READ, site, region.address + offset, access));
 }
 
 inline bool may_be_unset(const Region& region, const History& history) {
-    return (region.is_unset || region.space == Space::SHARED) && history.write.time < region.since;
+    return (region.was_unset || region.space == Space::SHARED) && history.write.time < region.since;
 }
 
 [[gnu::noinline]] inline const u8* with_stale_part(const Region& region, u64 start, u32 bytes,
-                                                   u64 offset, const u8* so_far) {
+                                                   u64 offset, u32 step, const u8* so_far) {
     alignas(64) static u8 loaded[WIDEST_ACCESS];
     if (so_far != loaded) memcpy(loaded, so_far, bytes);
-    memcpy(loaded + (offset - start), &region.before[offset], 1 << region.shift);
+    memcpy(loaded + (offset - start), &region.before[offset], step);
     return loaded;
 }
 
@@ -30,17 +30,16 @@ inline bool may_be_unset(const Region& region, const History& history) {
                                                   Access access, Site site) {
     const u64 start = address - region.address;
     const u8* value = region.data + start;
-    region.was_read = true;
+    region.reads.add(address, bytes);
     if (!region.is_watched) return value;
-    region.resolve(start, bytes);
-    u64 offset = start;
-    do {
-        History& history = region.histories[offset >> region.shift];
-        if (may_be_unset(region, history)) check_unset(region, offset, region.data + offset, access, site);
+    region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history, u64 offset,
+                                                                     u32 step) {
+        const u8* place = region.data + offset;
+        if (may_be_unset(region, history)) check_unset(region, offset, place, step, access, site);
         if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
-            misses_change(history, region.data + offset, access))
-            value = with_stale_part(region, start, bytes, offset, value);
-    } while ((offset += 1 << region.shift) < start + bytes);
+            misses_change(history, place, access))
+            value = with_stale_part(region, start, bytes, offset, step, value);
+    });
     return value;
 }
 
@@ -49,18 +48,17 @@ inline bool may_be_unset(const Region& region, const History& history) {
     const u64 start = address - region.address;
     u8* place = region.data + start;
     const bool changes = memcmp(place, value, bytes);
-    region.was_written = true;
+    region.writes.add(address, bytes);
     if (region.is_watched) {
-        region.resolve(start, bytes);
-        const u32 step = 1 << region.shift;
-        for (u32 done = 0; done < bytes; done += step) {
-            History& history = region.histories[(start + done) >> region.shift];
+        region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history,
+                                                                         u64 offset, u32 step) {
+            const u64 done = offset - start;
             const bool is_same = !changes || (step < bytes && !memcmp(place + done, value + done, step));
             if (is_same && access == WRITE)
                 Accessor{region, address, SAME_WRITE, site}.record(history);
             else
                 Accessor{region, address, access, site}.record(history);
-        }
+        });
         if (shows_stale_values()) keep_old_value(region, start, place, bytes);
     }
     memcpy(place, value, bytes);
@@ -122,13 +120,12 @@ struct Atomic {
     void record(bool has_changed) const {
         const u64 start = address - region->address;
         const Access seen_as = access == UPDATE && !has_changed ? STRONG_READ : access;
-        for (u64 offset = start; offset < start + bytes; offset += 1 << region->shift) {
-            History& history = region->histories[offset >> region->shift];
+        region->for_each_history(start, bytes, [&](History& history, u64 offset, u32 step) {
             if (may_be_unset(*region, history))
-                check_unset(*region, offset, old + (offset - start), access, site);
+                check_unset(*region, offset, old + (offset - start), step, access, site);
             Accessor{*region, address, seen_as, site}.record(history);
             if (shows_stale_values() && access == UPDATE) note_sighting(region->data + offset);
-        }
+        });
         if (shows_stale_values() && has_changed) keep_old_value(*region, start, old, bytes);
     }
 };
@@ -165,7 +162,7 @@ extern "C" void* kettle_begin_atomic(u64 address, u32 bytes, Access access, Site
         stray_store(address, atomic.old, bytes, site);
         return atomic.old;
     }
-    if (region->is_watched) region->resolve(address - region->address, bytes);
+    if (region->is_watched && !region->pages) region->begin_watching();
     memcpy(atomic.old, atomic.place(), bytes);
     return atomic.place();
 }
@@ -177,7 +174,8 @@ extern "C" void kettle_end_atomic() {
     const Site site = atomic.site;
     const u8* place = atomic.place();
     const bool has_changed = memcmp(place, atomic.old, atomic.bytes);
-    atomic.region->was_read = atomic.region->was_written = true;
+    atomic.region->reads.add(atomic.address, atomic.bytes);
+    atomic.region->writes.add(atomic.address, atomic.bytes);
     progress += has_changed;
     if (atomic.region->is_watched) atomic.record(has_changed);
     if (settings.sites[site].uses_result) learn(place, site, true, false);

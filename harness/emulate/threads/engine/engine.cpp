@@ -39,9 +39,7 @@ extern "C" void kettle_start(const kettle::Settings* given) {
     using namespace kettle;
     settings = *given;
     if (settings.is_trusted) settings.order = Order::FORWARD;
-    const bool rewinds = now > 1u << 30;
-    history_pool.take_back(!rewinds);
-    now = rewinds ? 1 : now + 1;
+    now = now > 1u << 30 ? 1 : now + 1;
     warp_shift = __builtin_ctzl(settings.warp_size);
     faults.clear(), noted.clear(), polled.reset(), idleness = {};
     last_rival.assign(settings.site_count, 0);
@@ -57,13 +55,24 @@ extern "C" void kettle_start(const kettle::Settings* given) {
     amdgcn::describe_launch();
 }
 
-// Runs for about this long. Returns how many blocks have ended in all, or -1 if a fault stopped it.
-extern "C" long kettle_run(double seconds) {
+// Runs for about this long. Returns false if a fault has stopped the launch.
+extern "C" bool kettle_run(double seconds) {
     using namespace kettle;
-    if (_setjmp(end_of_launch)) return -1;
+    if (_setjmp(end_of_launch)) return false;
     const double deadline = seconds_now() + seconds;
     while (!launch->has_ended() && seconds_now() < deadline) launch->take_turn();
-    return launch->ended * volume(settings.cluster);
+    return true;
+}
+
+extern "C" bool kettle_has_ended() { return kettle::launch->has_ended(); }
+
+// From now on, starts only those of these clusters that have not started.
+extern "C" void kettle_keep_to(const u32* clusters, u64 count) {
+    kettle::launch->keep_to({clusters, count});
+}
+
+extern "C" long kettle_ended_blocks() {
+    return kettle::launch->ended * kettle::volume(kettle::settings.cluster);
 }
 
 extern "C" long kettle_started_blocks() {
@@ -75,9 +84,10 @@ extern "C" void kettle_finish() {
     using namespace kettle;
     for (Span& span : std::span(settings.spans, settings.span_count))
         if (const Region* region = region_among(regions, span.address, 1))
-            span.was_read = region->was_read, span.was_written = region->was_written;
+            span = *region;
     if (!launch->has_ended())
         for (Stack& stack : stacks) stack.owner = nullptr;
+    small_regions_arena.take_back_all(), large_regions_arena.take_back_all();
     launch.reset(), regions.clear(), publications = {}, sightings = {};
     fflush(stdout);
 }

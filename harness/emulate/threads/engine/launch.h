@@ -7,11 +7,22 @@ namespace kettle {
 enum class Space : u64 { GENERIC, GLOBAL, SHARED, CONSTANT, HOST };
 enum class Order : u64 { FORWARD, LATE, REVERSED, INTERLEAVED, OVERTAKING, IN_STEP };
 
-// Memory that the launch may reach. The engine fills in the last two fields.
+// The addresses from the lowest that some accesses reached to the highest. With none, `end` is 0.
+struct Extent {
+    u64 start, end;
+
+    void add(u64 address, u64 bytes) {
+        start = end && start < address ? start : address;
+        end = end > address + bytes ? end : address + bytes;
+    }
+};
+
+// Memory that the launch may reach. The engine fills in the last three fields.
 struct Span {
     u64 address, bytes;
     Space space;
-    u64 was_read, was_written;
+    Extent reads, writes;
+    u64 was_unset;  // at the launch it held only what fills a new tensor
 };
 
 struct SiteFacts {

@@ -29,7 +29,7 @@ struct Accessor {
     // Returns whether there was a change which this access may miss.
     [[gnu::always_inline]] bool record(History& history) const {
         bool may_miss = false;
-        if (region.was_written || is_among(CHANGES, access)) {
+        if (region.writes.end || is_among(CHANGES, access)) {
             may_miss = check(history.write);
             for (Stamp other : history.others) may_miss |= check(other);
         }
@@ -75,7 +75,8 @@ private:
         // Even where one strong access has acquired the other, they could have come the other way.
         const bool take_turns = is_strong(access) && is_strong(earlier.access);
         if ((take_turns || !is_ordered) && last_rival[site] != earlier.site) report(earlier, take_turns);
-        return !is_ordered && is_among(CHANGES, earlier.access);
+        // A forgotten change may well be in order, and no cache keeps a line for so long.
+        return !is_ordered && is_among(CHANGES, earlier.access) && earlier.block != FORGOTTEN_BLOCK;
     }
 
     [[gnu::cold]] void report(Stamp earlier, bool take_turns) const {

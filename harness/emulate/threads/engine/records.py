@@ -4,6 +4,8 @@ from ctypes import POINTER, Structure, c_uint64, c_void_p
 from enum import IntEnum, auto
 
 ARRAY_SHIFT, RANK_SHIFT, SHARED_WINDOW, CLUSTER_BARRIER = 18, 24, 1 << 60, 16
+FORGOTTEN_BLOCK = (1 << 28) - 1
+"""No launch has a block of this number, or of a higher one."""
 
 
 class Access(IntEnum):
@@ -58,8 +60,17 @@ def _words(names: str) -> list[tuple[str, type[c_uint64]]]:
     return [(name, c_uint64) for name in names.split()]
 
 
+class Extent(Structure):
+    _fields_ = _words("start end")
+
+
 class Span(Structure):
-    _fields_ = _words("address bytes space was_read was_written")
+    _fields_ = (
+        *_words("address bytes space"),
+        ("reads", Extent),
+        ("writes", Extent),
+        *_words("was_unset"),
+    )
 
 
 class SiteFacts(Structure):

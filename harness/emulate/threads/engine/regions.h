@@ -1,63 +1,19 @@
 // The memory that a launch may reach, each piece with the history of its accesses.
 #pragma once
-#include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <map>
-#include <vector>
+#include <memory>
 
-#include "knowledge.h"
-#include "launch.h"
+#include "histories.h"
 
 namespace kettle {
-
-[[noreturn]] void run_out_of_memory();
-
-// One access, and who made it.
-struct Stamp {
-    Time time;
-    u32 block;
-    u32 thread : 10, access : 3, site : 19;
-};
-
-// The last store to a few bytes, and two of the reads and atomics since.
-struct History {
-    Stamp write, others[2];
-};
-
-// Histories are used again as they are: the clock only goes on, so old stamps mean nothing.
-class HistoryPool {
-    static constexpr u64 MOST_KEPT = (1ul << 30) / sizeof(History);
-    std::multimap<u64, History*> idle, lent;
-
-public:
-    History* take(u64 count) {
-        if (auto kept = idle.extract(count)) return lent.insert(std::move(kept))->second;
-        auto* made = static_cast<History*>(calloc(count, sizeof(History)));
-        if (!made) run_out_of_memory();
-        return lent.emplace(count, made)->second;
-    }
-
-    void take_back(bool keep) {
-        idle.merge(lent);
-        u64 count = 0;
-        for (auto [size, histories] : idle) count += size;
-        if (keep && count <= MOST_KEPT) return;
-        for (auto [size, histories] : idle) free(histories);
-        idle.clear();
-    }
-};
-
-inline HistoryPool history_pool;
 
 struct Region : Span {
     u8* data;
     Time since;  // earlier stamps belong to other launches or, in shared memory, to other blocks
     bool is_watched;
-    bool is_unset = false;  // at the launch it held only what fills a new tensor
-    u32 shift = 64;         // one history covers 1 << shift bytes
-    History* histories = nullptr;
     std::vector<u8> before;  // in the late order, each byte as it was before its last change
+    std::unique_ptr<Page[], decltype([](Page* pages) { free(pages); })> pages;
 
     bool holds(u64 start, u64 count) const {
         return start - address < bytes && start - address + count <= bytes;
@@ -67,22 +23,47 @@ struct Region : Span {
         return place < address ? address - place : std::max(place - address, bytes) - bytes;
     }
 
-    // Makes the histories fine enough for this access. They start as coarse as the first allows.
-    void resolve(u64 offset, u32 count) {
-        const u32 needed = __builtin_ctzl(offset | count | 16);
-        if (needed < shift) refine(needed);
+    // Calls visit(history, offset, bytes) for each history of these bytes, having made them fine
+    // enough. A page's histories start as coarse as its first access allows.
+    template <class Visit>
+    [[gnu::always_inline]] void for_each_history(u64 offset, u64 count, Visit visit) {
+        if (!pages) begin_watching();
+        const u64 last = offset + count;
+        do {
+            const u64 end = std::min(last, (offset | PAGE_BYTES - 1) + 1);
+            const u32 bits = offset | end | WIDEST_HISTORY;
+            Page& page = pages[offset / PAGE_BYTES];
+            if (u32(page.step) - 1 >= (bits & -bits)) refine(page, bits & -bits);
+            const u32 step = page.step;
+            History* history = page.histories + (offset % PAGE_BYTES >> __builtin_ctz(step));
+            do visit(*history++, offset, step);
+            while ((offset += step) < end);
+        } while (offset < last);
+    }
+
+    // Must come before the launch first changes the region.
+    [[gnu::cold, gnu::noinline]] void begin_watching() {
+        pages.reset(static_cast<Page*>(calloc(bytes / PAGE_BYTES + 1, sizeof(Page))));
+        if (!pages) run_out_of_memory();
+        was_unset = space == Space::GLOBAL && data[0] == 0xFF && !memcmp(data, data + 1, bytes - 1);
     }
 
 private:
-    [[gnu::cold, gnu::noinline]] void refine(u32 finer) {
-        const u64 count = (bytes >> finer) + 1;
-        History* made = history_pool.take(count);
-        if (histories)
-            for (u64 index = 0; index < count; ++index)
-                made[index] = histories[index >> (shift - finer)];
-        else if (space == Space::GLOBAL)
-            is_unset = std::all_of(data, data + bytes, [](u8 byte) { return byte == 0xFF; });
-        histories = made, shift = finer;
+    [[gnu::noinline]] void refine(Page& page, u32 step) {
+        Arena& arena = bytes > MOST_BYTES_NEVER_FORGOTTEN ? large_regions_arena : small_regions_arena;
+        if (page.histories) {
+            static History coarse[PAGE_BYTES];
+            const u32 ratio = page.step / step;
+            std::copy_n(page.histories, page.count(), coarse);
+            arena.lend(page, step);
+            for (u32 index = 0; index < page.count(); ++index)
+                page.histories[index] = coarse[index / ratio];
+        } else if (page.was_read || page.was_reduced) {
+            arena.lend(page, std::min(step, WORD_BYTES));
+            page.recall(since);
+        } else {
+            arena.lend(page, step);
+        }
     }
 };
 

@@ -16,7 +16,7 @@ class Launch {
     u64 count, room, next_in_sequence = 0, next_lowest = 0;
     std::deque<std::unique_ptr<Cluster>> resident, vacant;
     u64 idle_turns = 0;
-    bool has_just_ended = false;
+    bool has_just_ended = false, is_sample = false;
 
 public:
     u64 started = 0, ended = 0;
@@ -31,6 +31,13 @@ public:
     }
 
     bool has_ended() const { return ended == count; }
+
+    void keep_to(std::span<const u32> clusters) {
+        sequence.clear(), next_in_sequence = 0, is_sample = true;
+        for (u32 index : clusters)
+            if (!has_started[index]) sequence.push_back(index);
+        count = started + sequence.size();
+    }
 
     void take_turn() {
         const u64 before = progress;
@@ -68,7 +75,7 @@ private:
             return start(at(next_in_sequence));
         }
         // A GPU starts blocks from the lowest, so it is safe to wait for a lower one.
-        if (is_as_on_a_gpu() || idle_turns < resident.size()) return false;
+        if (is_as_on_a_gpu() || is_sample || idle_turns < resident.size()) return false;
         while (has_started[next_lowest]) ++next_lowest;
         return start(next_lowest);
     }
@@ -94,9 +101,11 @@ private:
         std::rotate(resident.begin(), chosen, chosen + 1);
     }
 
-    // A loop that counts its rounds may give up waiting, so it gets much longer.
+    // A loop that counts its rounds may give up waiting, so it gets much longer. In a sample it
+    // must not, since it may wait for a block that was left out.
     bool is_deadlocked() const {
         const u64 rounds = idle_turns / resident.size();
+        if (is_sample) return rounds > 1;
         return idleness.may_end_by_itself ? rounds > 4096 && idleness.reads > 1 << 21 : rounds > 16;
     }
 
