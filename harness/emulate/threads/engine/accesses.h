@@ -6,6 +6,9 @@
 
 namespace kettle {
 
+// False in the orders that must see each access.
+inline bool takes_shortcuts;
+
 [[gnu::noinline]] inline void check_unset(const Region& region, u64 offset, const u8* value,
                                           u32 bytes, Access access, Site site) {
     const u8 garbage = region.was_unset ? 0xFF : settings.garbage;
@@ -30,8 +33,7 @@ inline bool may_be_unset(const Region& region, const History& history) {
                                                   Access access, Site site) {
     const u64 start = address - region.address;
     const u8* value = region.data + start;
-    region.reads.add(address, bytes);
-    if (!region.is_watched) return value;
+    if (!region.note_read(address, bytes, site)) return value;
     region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history, u64 offset,
                                                                      u32 step) {
         const u8* place = region.data + offset;
@@ -48,7 +50,7 @@ inline bool may_be_unset(const Region& region, const History& history) {
     const u64 start = address - region.address;
     u8* place = region.data + start;
     const bool changes = memcmp(place, value, bytes);
-    region.writes.add(address, bytes);
+    region.note_write(address, bytes);
     if (region.is_watched) {
         region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history,
                                                                          u64 offset, u32 step) {
@@ -86,6 +88,66 @@ inline bool may_be_unset(const Region& region, const History& history) {
     write_to(*region, address, static_cast<const u8*>(value), bytes, WRITE, site);
 }
 
+// Most accesses are of a few kinds that can show no fault. These functions take only those, and
+// make no call but to hand over the rest.
+
+[[gnu::always_inline]] inline Region* usual_region(u64 address, u32 bytes, Site site) {
+    Region* region = region_of_site[site];
+    const bool is_usual = region->holds(address, bytes) && !(address & (bytes - 1));
+    return is_usual && takes_shortcuts ? region : nullptr;
+}
+
+// Whether all that a history holds is from before the launch, or in order as in any run.
+[[gnu::always_inline]] inline bool is_settled(const Region& region, const History& history) {
+    const auto is_past = [&](const Stamp& stamp) {
+        return stamp.time < region.since ||
+               (stamp.block == own_block->index &&
+                (stamp.time < own_block->last_barrier || stamp.thread == self->index));
+    };
+    return is_past(history.write) && is_past(history.others[0]) && is_past(history.others[1]);
+}
+
+template <u32 bytes>
+[[gnu::noinline]] const void* any_load(u64 address, Site site) {
+    return load(address, bytes, site);
+}
+
+template <u32 bytes>
+[[gnu::noinline]] void any_store(u64 address, const void* value, Site site) {
+    store(address, value, bytes, site);
+}
+
+template <u32 bytes>
+[[gnu::always_inline]] inline const void* usual_load(u64 address, Site site) {
+    Region* region = usual_region(address, bytes, site);
+    if (!region) return any_load<bytes>(address, site);
+    const u64 offset = address - region->address;
+    if (region->reads_to_watch) {
+        History* history = region->only_history_of(offset, bytes);
+        if (!history || may_be_unset(*region, *history) || !is_settled(*region, *history))
+            return any_load<bytes>(address, site);
+        history->others[0] = stamp_here(READ, site);
+    }
+    region->note_read(address, bytes, site);
+    has_read_global |= region->space == Space::GLOBAL;
+    return region->data + offset;
+}
+
+template <u32 bytes>
+[[gnu::always_inline]] inline void usual_store(u64 address, const void* value, Site site) {
+    Region* region = usual_region(address, bytes, site);
+    if (!region || !region->writes.end) return any_store<bytes>(address, value, site);
+    u8* place = region->data + (address - region->address);
+    History* history = region->only_history_of(address - region->address, bytes);
+    if (!history || !is_settled(*region, *history) || !memcmp(place, value, bytes))
+        return any_store<bytes>(address, value, site);
+    history->write = stamp_here(WRITE, site);
+    history->others[0].time = history->others[1].time = 0;
+    region->writes.add(address, bytes);
+    memcpy(place, value, bytes);
+    ++progress;
+}
+
 inline const void* strong_load(u64 address, u32 bytes, Site site) {
     Region* region = begin_access(address, bytes, STRONG_READ, site);
     if (!region) return stray_load(address, bytes, site);
@@ -117,10 +179,11 @@ struct Atomic {
 
     u8* place() const { return region->data + (address - region->address); }
 
-    void record(bool has_changed) const {
+    [[gnu::always_inline]] void record(bool has_changed) const {
         const u64 start = address - region->address;
         const Access seen_as = access == UPDATE && !has_changed ? STRONG_READ : access;
-        region->for_each_history(start, bytes, [&](History& history, u64 offset, u32 step) {
+        region->for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history,
+                                                                          u64 offset, u32 step) {
             if (may_be_unset(*region, history))
                 check_unset(*region, offset, old + (offset - start), step, access, site);
             Accessor{*region, address, seen_as, site}.record(history);
@@ -136,10 +199,10 @@ inline Atomic atomic;
 
 #define KETTLE_DEFINE(bytes)                                                         \
     extern "C" const void* kettle_load_##bytes(u64 address, Site site) {             \
-        return kettle::load(address, bytes, site);                                   \
+        return kettle::usual_load<bytes>(address, site);                             \
     }                                                                                \
     extern "C" void kettle_store_##bytes(u64 address, const void* value, Site site) { \
-        kettle::store(address, value, bytes, site);                                  \
+        kettle::usual_store<bytes>(address, value, site);                            \
     }
 KETTLE_SIZES(KETTLE_DEFINE)
 
@@ -155,15 +218,17 @@ extern "C" void kettle_store(u64 address, const void* value, u32 bytes, Access a
 extern "C" void* kettle_begin_atomic(u64 address, u32 bytes, Access access, Site site) {
     using namespace kettle;
     Region* region = begin_access(address, bytes, access, site);
-    atomic = {region, address, bytes, access, site};
+    atomic.region = region, atomic.address = address, atomic.bytes = bytes;
+    atomic.access = access, atomic.site = site;
     if (!region) {
         if (kettle_is_local(address)) stop(fault_here(WRONG_SPACE, site, address, access));
         memset(atomic.old, settings.garbage, bytes);
         stray_store(address, atomic.old, bytes, site);
         return atomic.old;
     }
-    if (region->is_watched && !region->pages) region->begin_watching();
-    memcpy(atomic.old, atomic.place(), bytes);
+    region->note_write(address, bytes), region->reads.add(address, bytes);
+    // A known size spares most atomics a call, here and below.
+    bytes == 4 ? memcpy(atomic.old, atomic.place(), 4) : memcpy(atomic.old, atomic.place(), bytes);
     return atomic.place();
 }
 
@@ -173,9 +238,8 @@ extern "C" void kettle_end_atomic() {
     const Access access = atomic.access;
     const Site site = atomic.site;
     const u8* place = atomic.place();
-    const bool has_changed = memcmp(place, atomic.old, atomic.bytes);
-    atomic.region->reads.add(atomic.address, atomic.bytes);
-    atomic.region->writes.add(atomic.address, atomic.bytes);
+    const bool has_changed =
+        atomic.bytes == 4 ? memcmp(place, atomic.old, 4) : memcmp(place, atomic.old, atomic.bytes);
     progress += has_changed;
     if (atomic.region->is_watched) atomic.record(has_changed);
     if (settings.sites[site].uses_result) learn(place, site, true, false);

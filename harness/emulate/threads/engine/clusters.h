@@ -132,7 +132,7 @@ inline void run_threads() {
         end_thread();
         Warp& warp = *self->warp;
         Stack* stack = self->stack;
-        if (!warp.ready || warp.ready != warp.unstarted) _longjmp(scheduler, 1);
+        if (!warp.ready || warp.ready != warp.unstarted) leave_stack();
         take_next_lane(warp);
         stack->owner = self, self->stack = stack;
     }
@@ -246,5 +246,5 @@ inline Outcome run(Cluster& cluster) {
 
 extern "C" void kettle_exit() {
     kettle::end_thread();
-    _longjmp(kettle::scheduler, 1);
+    kettle::leave_stack();
 }

@@ -52,6 +52,7 @@ extern "C" void kettle_start(const kettle::Settings* given) {
     kettle_position.dynamic_shared = settings.dynamic_shared;
     kettle_position.grid_workspace = settings.grid_workspace;
     kettle_position.runs_in_step = settings.order == Order::IN_STEP;
+    takes_shortcuts = !kettle_position.runs_in_step && !shows_stale_values();
     amdgcn::describe_launch();
 }
 

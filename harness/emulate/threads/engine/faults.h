@@ -1,5 +1,7 @@
 // The faults that the running launch has shown.
 #pragma once
+#include <setjmp.h>
+
 #include <set>
 #include <tuple>
 

@@ -12,8 +12,8 @@ struct Extent {
     u64 start, end;
 
     void add(u64 address, u64 bytes) {
-        start = end && start < address ? start : address;
-        end = end > address + bytes ? end : address + bytes;
+        if (address < start || !end) start = address;
+        if (address + bytes > end) end = address + bytes;
     }
 };
 

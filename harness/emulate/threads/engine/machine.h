@@ -1,7 +1,5 @@
 // The parts of a running launch: its resident clusters, and their blocks, warps and threads.
 #pragma once
-#include <setjmp.h>
-
 #include <bitset>
 #include <vector>
 
@@ -38,8 +36,7 @@ struct Thread {
     u32 operand_bytes;
     Arrival arrival;
 
-    jmp_buf paused;
-    const u8* lowest_in_use;
+    u8* lowest_in_use;
     std::vector<u8> evicted;  // its part of the stack, while another thread has that
 
     Knowledge knowledge;

@@ -62,15 +62,16 @@ private:
     }
 
     [[gnu::always_inline]] bool check(Stamp earlier) const {
-        return is_current(earlier) && clashes_with(earlier.access) && !has_met_since(earlier) &&
-               check_order(earlier);
+        return is_current(earlier) && clashes_with(earlier.access) && !commutes_with(earlier) &&
+               !has_met_since(earlier) && check_order(earlier);
+    }
+
+    bool commutes_with(Stamp earlier) const {
+        return access == REDUCE && earlier.access == REDUCE &&
+               settings.sites[site].operation == settings.sites[earlier.site].operation;
     }
 
     [[gnu::noinline]] bool check_order(Stamp earlier) const {
-        const auto& sites = settings.sites;
-        if (access == REDUCE && earlier.access == REDUCE &&
-            sites[site].operation == sites[earlier.site].operation)
-            return false;
         const bool is_ordered = follows(earlier, access == READ && region.space == Space::GLOBAL);
         // Even where one strong access has acquired the other, they could have come the other way.
         const bool take_turns = is_strong(access) && is_strong(earlier.access);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 
 #include "histories.h"
 
@@ -12,6 +13,10 @@ struct Region : Span {
     u8* data;
     Time since;  // earlier stamps belong to other launches or, in shared memory, to other blocks
     bool is_watched;
+    // A tensor that is read a million times before any write is taken for an input, whose reads
+    // need no histories. Should it be written after all, they count as forgotten ones.
+    u32 reads_to_watch = is_watched << 20;
+    Site last_watched_read;
     std::vector<u8> before;  // in the late order, each byte as it was before its last change
     std::unique_ptr<Page[], decltype([](Page* pages) { free(pages); })> pages;
 
@@ -27,28 +32,55 @@ struct Region : Span {
     // enough. A page's histories start as coarse as its first access allows.
     template <class Visit>
     [[gnu::always_inline]] void for_each_history(u64 offset, u64 count, Visit visit) {
+        if (History* history = only_history_of(offset, count)) return visit(*history, offset, count);
         if (!pages) begin_watching();
-        const u64 last = offset + count;
-        do {
+        for (const u64 last = offset + count; offset < last;) {
             const u64 end = std::min(last, (offset | PAGE_BYTES - 1) + 1);
             const u32 bits = offset | end | WIDEST_HISTORY;
             Page& page = pages[offset / PAGE_BYTES];
-            if (u32(page.step) - 1 >= (bits & -bits)) refine(page, bits & -bits);
+            if (!page.step || page.step > (bits & -bits)) refine(page, bits & -bits);
             const u32 step = page.step;
             History* history = page.histories + (offset % PAGE_BYTES >> __builtin_ctz(step));
-            do visit(*history++, offset, step);
-            while ((offset += step) < end);
-        } while (offset < last);
+            for (; offset < end; offset += step) visit(*history++, offset, step);
+        }
     }
 
-    // Must come before the launch first changes the region.
+    // Returns the history that covers just these bytes, if there is one.
+    [[gnu::always_inline]] History* only_history_of(u64 offset, u64 count) const {
+        if (!pages || !count || count > WIDEST_HISTORY || offset & (count - 1)) return nullptr;
+        const Page& page = pages[offset / PAGE_BYTES];
+        return page.step == count ? page.histories + (offset % PAGE_BYTES >> __builtin_ctzl(count))
+                                  : nullptr;
+    }
+
+    // Returns whether the read needs a history.
+    bool note_read(u64 start, u64 count, Site site) {
+        reads.add(start, count);
+        if (!reads_to_watch) return false;
+        if (!writes.end && !was_unset && space == Space::GLOBAL) --reads_to_watch, last_watched_read = site;
+        return true;
+    }
+
+    // Must come before the bytes change.
+    void note_write(u64 start, u64 count) {
+        if (!writes.end && is_watched) begin_writing();
+        writes.add(start, count);
+    }
+
+private:
     [[gnu::cold, gnu::noinline]] void begin_watching() {
         pages.reset(static_cast<Page*>(calloc(bytes / PAGE_BYTES + 1, sizeof(Page))));
         if (!pages) run_out_of_memory();
         was_unset = space == Space::GLOBAL && data[0] == 0xFF && !memcmp(data, data + 1, bytes - 1);
     }
 
-private:
+    [[gnu::cold, gnu::noinline]] void begin_writing() {
+        if (!pages) begin_watching();
+        if (std::exchange(reads_to_watch, 1)) return;
+        const u64 first = (reads.start - address) / PAGE_BYTES, last = (reads.end - address - 1) / PAGE_BYTES;
+        std::fill(&pages[first], &pages[last] + 1, Page{nullptr, ~0ul, 0, last_watched_read});
+    }
+
     [[gnu::noinline]] void refine(Page& page, u32 step) {
         Arena& arena = bytes > MOST_BYTES_NEVER_FORGOTTEN ? large_regions_arena : small_regions_arena;
         if (page.histories) {
