@@ -91,7 +91,9 @@ def address_in(library: ctypes.CDLL, symbol: str) -> int:
 
 def run(settings: Settings, pace: Pace) -> Ending:
     engine, is_alive = library(), True
-    clusters = [blocks // size for blocks, size in zip(settings.grid, settings.cluster, strict=True)]
+    clusters = [
+        blocks // size for blocks, size in zip(settings.grid, settings.cluster, strict=True)
+    ]
     engine.kettle_start(ctypes.byref(settings))
     try:
         while is_alive and not engine.kettle_has_ended() and not pace.is_over():
