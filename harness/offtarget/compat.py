@@ -46,6 +46,8 @@ PRIVATE_NAMES = {
     ),
     "use_idle_device_guard": "torch._C:_ensureCUDADeviceGuardSet",
     "compile_cuda_kernel": "torch.cuda:_compile_kernel",
+    "cuda_driver_library": "torch.cuda._utils:_get_gpu_runtime_library",
+    "nvrtc_wrapper": "torch.cuda._utils",
     "cuda_arch_flags": "torch.utils.cpp_extension:_get_cuda_arch_flags",
     "default_device": "torch.utils._device",
     "device_constructors": "torch.utils._device:_device_constructors",

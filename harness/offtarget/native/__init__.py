@@ -14,6 +14,7 @@ from harness.offtarget.native import (
     extensions,
     libraries,
     nvrtc,
+    torch_nvrtc,
 )
 from harness.offtarget.native.runtime import host_memory, loading
 
@@ -23,6 +24,8 @@ def install() -> None:
     extensions.install()
     if devices.on_cpu():
         host_memory.install()
+    if devices.on_cpu() and devices.target().vendor == "nvidia":
+        torch_nvrtc.install()
     if not devices.is_on_target():
         libraries.install()
     cuda_driver.install()

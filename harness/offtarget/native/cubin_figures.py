@@ -3,10 +3,12 @@
 import re
 import subprocess
 from collections.abc import Iterator
-from tempfile import NamedTemporaryFile
+from pathlib import Path
 
+import triton
 from triton import knobs
 
+from harness.code.tools import cached
 from harness.files import content_hash
 from harness.findings import Code, Finding, Severity
 from harness.gpus import KIB, Gpu
@@ -35,13 +37,7 @@ _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", re.MULTILINE)
 
 
 def read_cubin(cubin: bytes, name: str, threads: int, dynamic_shared: int, gpu: Gpu) -> Compiled:
-    with NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", "-fun", name, file.name]
-        # cuobjdump looks for nvdisasm, which lies beside it, on the search path.
-        tools = {"PATH": knobs.nvidia.nvdisasm.path.removesuffix("nvdisasm")}
-        listing = subprocess.check_output(command, text=True, env=tools)
+    listing = _listing(cubin, name)
     usage = {key: int(value) for key, value in re.findall(r"\b(REG|STACK|SHARED):(\d+)", listing)}
     arch = re.findall(r"code for (sm_\d+)", listing)[0]
     # From sm_90 on, the static figure includes the kibibyte that the driver keeps for itself.
@@ -57,6 +53,18 @@ def read_cubin(cubin: bytes, name: str, threads: int, dynamic_shared: int, gpu: 
         shared_bytes=shared,
         occupancy=gpu.blocks_per_sm(-(-threads // 32), usage["REG"], shared) * (threads <= 1024),
     )
+
+
+def _listing(cubin: bytes, name: str) -> str:
+    def disassemble(folder: Path) -> None:
+        (folder / "in").write_bytes(cubin)
+        command = [knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", "-fun", name, folder / "in"]
+        # cuobjdump looks for nvdisasm, which lies beside it, on the search path.
+        tools = {"PATH": knobs.nvidia.nvdisasm.path.removesuffix("nvdisasm")}
+        (folder / "listing").write_bytes(subprocess.check_output(command, env=tools))
+
+    key = content_hash(cubin), name, triton.__version__
+    return (cached(key, disassemble) / "listing").read_text()
 
 
 def cubin_findings(name: str, compiled: Compiled, gpu: Gpu) -> Iterator[Finding]:

@@ -19,10 +19,12 @@ import numpy as np
 import torch
 
 from harness import trace
+from harness.emulate.threads.device import DEVICE
 from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
+from harness.offtarget.native.driver_queries import queries
 from harness.offtarget.native.runtime import kernels
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.images import LoadedImage
@@ -86,8 +88,11 @@ class _Hooks:
                 if not isinstance(self._real[name], type):
                     setattr(driver, name, _refusing(name))
             vars(driver).update(
-                cuInit=lambda flags: (self._results.CUDA_SUCCESS,),
+                {name: self._answering(query) for name, query in queries(driver).items()},
                 cuCtxSynchronize=lambda: self._status_of(lambda: wait_for(None)),
+                cuStreamSynchronize=lambda stream: self._status_of(
+                    lambda: wait_for(DEVICE.stream_at(int(stream or 0)))
+                ),
             )
         vars(driver).update(
             cuModuleLoadData=self._load,
@@ -96,6 +101,15 @@ class _Hooks:
             cuLaunchKernel=self._launch,
             cuLaunchKernelEx=self._launch_with_config,
         )
+
+    def _answering(self, query: Callable[..., tuple]) -> Callable[..., tuple]:
+        def answer(*args: Any, **kwargs: Any) -> tuple:
+            try:
+                return self._results.CUDA_SUCCESS, *query(*args, **kwargs)
+            except NotImplementedError as gap:
+                _refusing(str(gap))()
+
+        return answer
 
     def _load(self, image: Any) -> tuple[Any, Any]:
         module: Any = None

@@ -23,7 +23,10 @@ _RECEIPT_MARK = b"kettle: this stands for a GPU library\n"
 _VENDORS_LIBRARY = re.compile(
     r"lib(amdhip64|hiprtc|hsa-runtime64|rocblas|hipblas\w*|cuda|cudart|cublas\w*)\.so.*"
 )
-_HIP_ITSELF = re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?")
+_ANSWERED = {
+    "amd": re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?"),
+    "nvidia": re.compile(r"libcuda\.so(\.1)?"),
+}
 extension_files: set[Path] = set()
 """What torch's builder has handed to the submission, which may open it with ctypes."""
 
@@ -49,8 +52,7 @@ def install() -> None:
     def load_for_this_machine(self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
         path = Path(os.fsdecode(name or "")).absolute()
         if _VENDORS_LIBRARY.fullmatch(path.name) and who_asks() is Caller.SUBMISSION:
-            is_answered = devices.on_cpu() and devices.target().vendor == "amd"
-            if is_answered and _HIP_ITSELF.fullmatch(path.name):
+            if devices.on_cpu() and _ANSWERED[devices.target().vendor].fullmatch(path.name):
                 load(self, None)
                 self._FuncPtr = _answering(self._FuncPtr)
                 return
@@ -88,7 +90,7 @@ def _answering(function_type: Any) -> Any:
     """Return what ctypes calls to look a function up, for a library that is the runtime itself."""
 
     def look_up(wanted: tuple[str, ctypes.CDLL]) -> Any:
-        if not wanted[0].startswith("hip"):
+        if not wanted[0].startswith("hip" if devices.target().vendor == "amd" else "cu"):
             raise AttributeError(f"undefined symbol: {wanted[0]}")
         return ctypes.cast(loading.runtime_function(wanted[0]), function_type)
 

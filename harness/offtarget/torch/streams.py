@@ -1,5 +1,6 @@
 """With no GPU, torch's streams and events, and the calls that make the host wait for them."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -29,6 +30,10 @@ class CudaStream:
     @property
     def cuda_stream(self) -> int:
         return DEVICE.handle_of(self.on_device)
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_stream)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CudaStream) and other.on_device is self.on_device

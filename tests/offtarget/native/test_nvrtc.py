@@ -28,3 +28,50 @@ def test_only_a_typo_is_certain_with_an_older_nvrtc(major, body, verdict):
     with Session(problem, "H100", device="cpu") as session:
         path = session.snapshot(SOURCE.format(major=major, body=body).encode())
         assert session.trace(path, problem.tests[0]).verdict == verdict
+
+
+SCALING = '''
+import ctypes, torch
+from cuda.bindings import driver, nvrtc
+
+CODE = """
+#include <cuda_fp16.h>
+extern "C" __global__ void scale(float* x, const float* factors, int columns) {
+    if (threadIdx.x < columns)
+        x[blockIdx.x * columns + threadIdx.x] *= factors[blockIdx.x];
+}
+"""
+
+def through_torch(x, factors, columns):
+    torch.cuda._compile_kernel(CODE, "scale")((len(x), 1, 1), (64, 1, 1), [x, factors, columns])
+
+def through_bindings(x, factors, columns):
+    _, major = driver.cuDeviceGetAttribute(75, driver.cuDeviceGet(0)[1])
+    code = CODE.replace("#include <cuda_fp16.h>", "").encode()
+    _, program = nvrtc.nvrtcCreateProgram(code, b"k.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_%d0" % major])
+    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    _, kernel = driver.cuModuleGetFunction(driver.cuModuleLoadData(cubin)[1], b"scale")
+    types = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
+    arguments = (x.data_ptr(), factors.data_ptr(), columns), types
+    driver.cuLaunchKernel(kernel, len(x), 1, 1, 64, 1, 1, 0, 0, arguments, 0)
+
+def custom_kernel(data):
+    out = data.clone()
+    LAUNCH(out, data.square().mean(1).rsqrt(), data.shape[1])
+    return out
+'''
+
+
+@pytest.mark.parametrize("way", ["through_torch", "through_bindings"])
+def test_a_kernel_runs_and_its_faults_name_the_files_lines(way):
+    source, case = SCALING.replace("LAUNCH", way), {"rows": 3, "columns": 40, "seed": 1}
+    with Session(find_problem(str(ROW_NORM)), "H100", device="cpu") as session:
+        right, wrong = (
+            session.verify(session.snapshot(text.encode()), case)
+            for text in (source, source.replace("x < columns", "x <= columns"))
+        )
+    assert right.verdict == "pass" and not right.findings, right.findings
+    (stray,) = (found for found in wrong.findings if found.code == "write-outside-tensor")
+    assert "*= factors" in source.split("\n")[stray.places[0].line - 1]

@@ -72,6 +72,8 @@ def gpu_bytes_from(address: int) -> torch.Tensor | None:
 def guard() -> None:
     """Have the engine watch for host code that touches the GPU's memory, or memory in flight."""
     DEVICE.memory.release_if_large()
+    if not engine.is_loaded():  # Then no host code that it could watch is loaded either.
+        return
     library = engine.library()
     library.kettle_allow_host()
     for allocation in DEVICE.memory.allocations():

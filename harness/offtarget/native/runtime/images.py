@@ -8,6 +8,7 @@ from triton import knobs
 
 from harness.code.lines import Line
 from harness.code.tools import ToolFailed, run_tool
+from harness.emulate.threads.program import SourceMap
 from harness.emulate.threads.ptx.program import PtxModule
 from harness.files import content_hash
 from harness.findings import Place
@@ -16,11 +17,14 @@ from harness.offtarget.callers import running_place
 from harness.offtarget.native.cubin_figures import read_cubin
 from harness.offtarget.native.runtime.kernels import HostKernel
 
-_ptx_by_cubin: dict[str, str] = {}
+_BINARY_MARKS = (b"\x7fELF", b"\x50\xed\x55\xba")
+"""A cubin starts with one, and a fat binary with the other."""
+_known: dict[str, tuple[bytes, SourceMap]] = {}
 
 
-def remember(cubin: bytes, ptx: bytes) -> None:
-    _ptx_by_cubin[content_hash(cubin)] = ptx.decode(errors="replace")
+def remember(image: bytes, ptx: bytes, sources: SourceMap) -> None:
+    """Learn what a compiler's output, which is a cubin or the PTX itself, was made from."""
+    _known[content_hash(image.rstrip(b"\0"))] = ptx, sources
 
 
 class _NoLines:
@@ -41,11 +45,12 @@ class LoadedImage:
     @classmethod
     def of(cls, image: bytes) -> "LoadedImage | None":
         """Return None for an image that only a GPU can load."""
-        ptx, cubin = _ptx_by_cubin.get(content_hash(image)), image
-        if not ptx and b".target" in image and not image.startswith(b"\x7fELF"):
-            ptx = image.decode(errors="replace")
-            cubin = _assembled(ptx)
-        return cls(PtxModule(ptx.rstrip("\0"), _NoLines()), cubin) if ptx and cubin else None
+        is_text = b".target" in image and not image.startswith(_BINARY_MARKS)
+        unknown = image if is_text else b"", _NoLines()
+        ptx, sources = _known.get(content_hash(image.rstrip(b"\0")), unknown)
+        text = ptx.decode(errors="replace").rstrip("\0")
+        cubin = _assembled(text) if is_text else image
+        return cls(PtxModule(text, sources), cubin) if text and cubin else None
 
     @property
     def symbols(self) -> list[str]:
@@ -62,7 +67,7 @@ def _assembled(ptx: str) -> bytes:
     """Return the cubin that the driver would make, or nothing if ptxas does not take the text."""
     gpu = devices.target()
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "in.ptx").write_text(ptx.rstrip("\0"), "utf-8")
+        Path(folder, "in.ptx").write_text(ptx, "utf-8")
         arch = f"-arch={gpu.arch}{'a' * gpu.has_clusters}"
         try:
             run_tool(knobs.nvidia.ptxas.path, arch, "in.ptx", "-o", "out", folder=Path(folder))

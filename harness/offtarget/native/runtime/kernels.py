@@ -70,6 +70,8 @@ class HostKernel:
     source_hash: str = ""
     refusal: Finding | None = None
     """Why the target GPU may not launch it at all."""
+    own_name: str = ""
+    """What its author calls it, where the symbol does not say."""
 
     @classmethod
     def of_ptx(cls, module: PtxModule, symbol: str, figures: trace.Compiled) -> "HostKernel":
@@ -80,7 +82,7 @@ class HostKernel:
 
     @property
     def name(self) -> str:
-        return short_name(self.symbol)
+        return self.own_name or short_name(self.symbol)
 
     @property
     def is_a_librarys(self) -> bool:

@@ -61,6 +61,14 @@ def with_attributes(shape: Shape, kernel: HostKernel, attributes: list[int]) -> 
     return shape
 
 
+def read_configuration(address: int, kernel: HostKernel) -> tuple[Shape, int]:
+    """Return the shape and the stream that a `cudaLaunchConfig_t` holds."""
+    *sizes, shared, stream, first, count = read("6I3QI", address)
+    attributes = [first + index * _ATTRIBUTE_BYTES for index in range(count)]
+    shape = Shape(tuple(sizes[:3]), tuple(sizes[3:]), shared)
+    return with_attributes(shape, kernel, attributes), stream
+
+
 class KernelCalls:
     def __init__(self, unregistered: dict[str, LoadedCode]) -> None:
         """`unregistered` has the library's device code, by its tag."""
@@ -101,12 +109,8 @@ class KernelCalls:
         self._launch(stub, Shape(grid.sizes, block.sizes, shared, None, True), arguments, stream)
 
     def on_launch_kernel_ex_c(self, configuration: int, stub: int, arguments: int) -> None:
-        *sizes, shared, stream, first, count = read("6I3QI", configuration)
-        attributes = [first + index * _ATTRIBUTE_BYTES for index in range(count)]
-        shape = Shape(tuple(sizes[:3]), tuple(sizes[3:]), shared)
-        self._launch(
-            stub, with_attributes(shape, self._kernel(stub), attributes), arguments, stream
-        )
+        shape, stream = read_configuration(configuration, self._kernel(stub))
+        self._launch(stub, shape, arguments, stream)
 
     def on_func_set_attribute(self, stub: int, attribute: Int, value: Int) -> None:
         set_attribute(self._kernel(stub), attribute, value)

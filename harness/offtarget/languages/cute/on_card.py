@@ -1,30 +1,24 @@
-"""CuTe DSL: traced and compiled for the target, and run only on a card of that architecture."""
+"""CuTe DSL on a machine with a card. It runs only if that has the target's architecture."""
 
-import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
 from importlib import import_module
-from types import ModuleType
 from typing import Any
-
-import torch
 
 from harness import overtime, trace
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import devices, launch
+from harness.offtarget.languages.cute.compiling import binary_of
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
-from harness.offtarget.torch import host_tensors
 
 CUTE_NOT_RUN = Code(
     "cute-not-run",
     Severity.UNCHECKED,
-    "A CuTe DSL kernel compiles for the submission's GPU, but nothing here can run it.",
-    "Evaluate it on that GPU, or name your own card in the `#!POPCORN gpu` line.",
+    "A CuTe DSL kernel compiles for the submission's GPU, but this machine's card cannot run it.",
+    "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
 )
-
-_DLPACK_CUDA = 2
 
 
 @dataclass(frozen=True)
@@ -41,13 +35,7 @@ class _KernelCall:
 _traced_calls: list[_KernelCall] = []
 
 
-def set_arch(env_manager: ModuleType) -> None:
-    arch = devices.target().arch
-    has_own_features = arch.startswith("sm_") and int(arch[3:]) >= 90
-    vars(env_manager)["detect_gpu_arch"] = lambda _prefix: arch + "a" * has_own_features
-
-
-def patch(cutlass: ModuleType) -> None:
+def patch() -> None:
     front_end = import_module("cutlass.cutlass_dsl.cutlass")
     dsl = front_end.CutlassBaseDSL
     front_end.KernelLauncher.launch = _naming(front_end.KernelLauncher.launch)
@@ -56,21 +44,15 @@ def patch(cutlass: ModuleType) -> None:
     dsl.compile_and_cache = _compiling(dsl.compile_and_cache)
     dsl.cuda_launch_func = staticmethod(_noting(dsl.cuda_launch_func))
     compiled.to = _loading(compiled.to)
-    if not devices.has_target_arch():
-        _describe_target(import_module("cutlass.utils").HardwareInfo)
-    if devices.on_cpu():
-        tensor = import_module("cutlass.cute.runtime")._Tensor
-        tensor.__init__ = _on_gpu(tensor.__init__)
 
 
 def _tracing(generate: Callable) -> Callable:
     @wraps(generate)
-    def generate_off_the_clock(*args: Any, **kwargs: Any) -> Any:
+    def generate_afresh(*args: Any, **kwargs: Any) -> Any:
         _traced_calls.clear()
-        with overtime.compiling():
-            return generate(*args, **kwargs)
+        return generate(*args, **kwargs)
 
-    return generate_off_the_clock
+    return generate_afresh
 
 
 def _noting(emit: Callable) -> Callable:
@@ -169,12 +151,7 @@ class _Executor:
 
 
 def _describe(function: Any, call: _KernelCall) -> tuple[trace.Launch, list[Finding]]:
-    binary = next(
-        operation.attributes["value"].value_bytes
-        for operation in function.ir_module.body.operations
-        if "sym_name" in operation.attributes
-        and operation.attributes["sym_name"].value == "kernels_binary"
-    )
+    binary = binary_of(function.ir_module) or b""
     gpu, is_known = devices.target(), None not in (*call.block, call.shared_bytes)
     threads = math.prod(size or 1 for size in call.block)
     figures = read_cubin(binary, call.symbol, threads, call.shared_bytes or 0, gpu)
@@ -189,28 +166,3 @@ def _describe(function: Any, call: _KernelCall) -> tuple[trace.Launch, list[Find
         compiled=figures if is_known else replace(figures, occupancy=None),
     )
     return described, findings
-
-
-def _describe_target(hardware: Any) -> None:
-    """Answer for the target. The real class asks the driver, and loads a kernel to do so."""
-    units = devices.target().compute_units
-    hardware.__init__ = lambda self, device_id=0: None
-    hardware.get_device_multiprocessor_count = lambda self: units
-    hardware.get_max_active_clusters = lambda self, cluster_size, stream=None: units // cluster_size
-
-
-def _on_gpu(initialise: Callable) -> Callable:
-    """Mark a tensor's DLPack record as a GPU's, since CuTe DSL takes its address space from it."""
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-
-    def initialise_on_gpu(self: Any, tensor: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, tensor, *args, **kwargs)
-        if isinstance(tensor, torch.Tensor) and not host_tensors.is_on_host(tensor):
-            device_type = address_of(self._dlpack_data, b"dltensor") + ctypes.sizeof(
-                ctypes.c_void_p
-            )
-            ctypes.c_int32.from_address(device_type).value = _DLPACK_CUDA
-
-    return initialise_on_gpu
