@@ -16,7 +16,7 @@ from harness.gpus import GPUS
 from harness.offtarget.native.build import tools
 from harness.trace import Launch, Order
 from tests.compilers import needs_nvcc
-from tests.ptx import cases
+from tests.ptx import cases, matrix_cases
 
 pytestmark = needs_nvcc
 
@@ -131,7 +131,7 @@ def test_a_program_gives_what_an_h100_does_in_any_order(programs, name, order):
 
 
 def test_every_form_has_a_recorded_case(programs):
-    modules = ptx.Module(cases.ptx_of(RECORDED)), programs.code
+    modules = ptx.Module(cases.ptx_of(RECORDED)), programs.code, *matrix_cases.modules()
     statements = [x for module in modules for f in module.functions.values() for x in f.statements]
     tried = {form_of(one) for one in statements if isinstance(one, ptx.Instruction)}
     assert [form.opcodes for form in FORMS if form not in tried] == []
@@ -141,7 +141,7 @@ def test_every_form_has_a_recorded_case(programs):
 @pytest.mark.parametrize(
     "text",
     [
-        "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [%r2]",
+        "ldmatrix.sync.aligned.m8n8.x3.shared.b16 {%r1}, [%r2]",
         "add.rn.oob.f32 %f1, %f2, %f3",
         "add.f32 %f1, %f2",
         "add.rn.rz.f32 %f1, %f2, %f3",

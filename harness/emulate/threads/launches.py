@@ -93,6 +93,7 @@ def _settings(launch: Launch, runnable: Runnable, regions: Sequence[Region], gpu
     )
     return Settings(
         entry=runnable.entry,
+        capability=gpu.version[0] * 10 + gpu.version[1],
         spans=(Span * len(spans))(*spans),
         span_count=len(spans),
         sites=runnable.site_facts,

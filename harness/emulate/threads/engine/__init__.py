@@ -122,5 +122,5 @@ def _hash_of_sources() -> str:
 
 @cache
 def _features_of_the_cpu() -> str:
-    with open("/proc/cpuinfo") as lines:
+    with Path("/proc/cpuinfo").open() as lines:
         return next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -10,6 +10,7 @@
 #include "host.h"
 #include "printing.h"
 #include "scheduler.h"
+#include "warp_products.h"
 
 Position kettle_position;
 

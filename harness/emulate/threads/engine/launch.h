@@ -35,6 +35,7 @@ struct SiteFacts {
 
 struct Settings {
     void (*entry)(void* const* arguments);
+    u64 capability;  // of an NVIDIA GPU, such as 90
     void* const* arguments;
     Span* spans;
     const SiteFacts* sites;

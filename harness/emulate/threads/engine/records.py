@@ -49,6 +49,7 @@ class FaultKind(IntEnum):
     LOCKSTEP = auto()
     DIVERGENT_BARRIER = auto()
     DIVERGENT_LANES = auto()
+    PARTIAL_WARP = auto()
     STUCK_AT_BARRIER = auto()
     WAITS_FOREVER = auto()
     TRAP = auto()
@@ -80,6 +81,7 @@ class SiteFacts(Structure):
 class Settings(Structure):
     _fields_ = (
         ("entry", c_void_p),
+        ("capability", c_uint64),
         ("arguments", POINTER(c_void_p)),
         ("spans", POINTER(Span)),
         ("sites", POINTER(SiteFacts)),

@@ -19,6 +19,10 @@ enum class Element : u32 {
     S32,
     UE4M3,
     UE8M0,
+    // Only `mma.sync` has these, and kettle_multiply does not.
+    S4,
+    U4,
+    F64,
 };
 
 enum class TensorCore : u32 { AMPERE, ADA, HOPPER, BLACKWELL };

@@ -30,6 +30,7 @@ from harness.emulate.threads.ptx.table import form_of
 from harness.gpus import KIB, MOST_THREADS
 
 _FLAGS = ("-std=c++20", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=off")
+_HEADERS = ("warp", "floats", "matrices")
 _MOST_OPTIMISED = 4000
 """Instructions. A longer kernel, such as cub's sort, would take longer to optimise than to run."""
 
@@ -102,7 +103,7 @@ class PtxModule(DeviceModule):
         addresses = {x.symbol: f"addresses[{index}]" for index, x in enumerate(variables)}
         addresses |= {x.symbol: f"in_own_block({x.address % 2**32})" for x in shared.values()}
         heads = {x: f'extern "C" void {names[x]}(void* const* arguments)' for x in functions}
-        text = ['#include "ptx/warp.h"', '#include "ptx/floats.h"', "using namespace ptx;"]
+        text = [*(f'#include "ptx/{name}.h"' for name in _HEADERS), "using namespace ptx;"]
         text += [f"u64 addresses[{len(variables) + 1}];", *(f"{head};" for head in heads.values())]
         sites, length = [Site()], 0
         for name, function in functions.items():

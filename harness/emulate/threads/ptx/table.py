@@ -9,6 +9,7 @@ from harness.emulate.threads.ptx import (
     conversions,
     floats,
     integers,
+    matrices,
     memory,
     sync,
     warp,
@@ -16,7 +17,7 @@ from harness.emulate.threads.ptx import (
 from harness.emulate.threads.ptx.forms import Form
 
 ON_REGISTERS = [*integers.FORMS, *floats.FORMS, *comparisons.FORMS, *conversions.FORMS]
-FORMS = [*ON_REGISTERS, *memory.FORMS, *warp.FORMS, *sync.FORMS, *control.FORMS]
+FORMS = [*ON_REGISTERS, *memory.FORMS, *warp.FORMS, *sync.FORMS, *control.FORMS, *matrices.FORMS]
 
 
 def form_of(instruction: Instruction) -> Form | None:
