@@ -1,4 +1,4 @@
-"""`torch.cuda._compile_kernel` with no GPU: the real NVRTC, and then the thread engine."""
+"""torch's own wrapper of NVRTC with no GPU: the real compiler, and then the thread engine."""
 
 import ctypes
 from typing import Any
