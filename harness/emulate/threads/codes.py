@@ -26,6 +26,12 @@ DIVERGENT = Code(
     "Threads of one warp wait at different barriers, or a mask names a lane that does not come.",
     "Move the barrier or the shuffle out of the branch.",
 )
+ILLEGAL = Code(
+    "illegal-operation",
+    Severity.ERROR,
+    "A kernel gives an mbarrier, a bulk copy or a tensor core what the hardware does not take.",
+    "Fix the line that the message names.",
+)
 TRAP = Code(
     "kernel-trap",
     Severity.ERROR,

@@ -35,6 +35,8 @@ class KernelCall:
     """Of each parameter."""
     is_trusted: bool = False
     """A library's kernel, whose accesses are only checked for bounds."""
+    overlaps_last: bool = False
+    """It may start as soon as the engine's last launch lets it."""
 
 
 @dataclass
@@ -66,7 +68,7 @@ def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
     settings.arguments = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in arguments))
     settings.grid_workspace = workspace.ctypes.data * call.launch.is_cooperative
     settings.order, settings.prints = list(Order).index(order), prints
-    settings.is_trusted = call.is_trusted
+    settings.is_trusted, settings.overlaps_last = call.is_trusted, call.overlaps_last
     with _one_at_a_time:
         pace = Pace(call.launch.name, settings.grid, "block")
         ending = engine.run(settings, pace)
@@ -103,6 +105,7 @@ def _settings(launch: Launch, runnable: Runnable, regions: Sequence[Region], gpu
         cluster=cluster,
         dynamic_shared=launch.dynamic_shared,
         resident_blocks=limits.resident_blocks(gpu, launch),
+        multiprocessors=gpu.compute_units,
         warp_size=gpu.wave_size,
         far_bytes=faults.FAR_BYTES,
         garbage=garbage.byte(),

@@ -44,6 +44,7 @@ class Site:
     operation: str = ""
     """Of an atomic."""
     is_in_pure_wait: bool = False
+    is_asynchronous: bool = False
     is_unmodelled: bool = False
 
 
@@ -82,7 +83,7 @@ class Runnable:
         facts = [
             SiteFacts(
                 *(x.rank, x.space, x.scope, x.acquires, x.releases, x.uses_result),
-                *(operations.index(x.operation), x.is_in_pure_wait),
+                *(operations.index(x.operation), x.is_in_pure_wait, x.is_asynchronous),
             )
             for x in self.sites
         ]
@@ -124,12 +125,12 @@ def same_symbol(wanted: str, symbols: Sequence[str]) -> str | None:
 
 
 def lay_out_shared(
-    arrays: Iterable[tuple[str, int | None, int]], start: int
+    arrays: Iterable[tuple[str, int | None, int]], start: int, numbered: bool = True
 ) -> dict[str, DeviceVariable]:
     """Give addresses to shared arrays, from the symbol, size and alignment of each.
 
     As on a GPU they are packed in order from `start`, and all dynamic ones are the same memory
-    after those. Each also gets a number, in the bits above its offset.
+    after those. Each may also get a number, in the bits above its offset.
     """
     placed: dict[str, DeviceVariable] = {}
     offset, number = 0, 1
@@ -137,7 +138,8 @@ def lay_out_shared(
         arrays, key=lambda x: (x[1] is None, x[1] is None and -x[2])
     ):
         offset += -offset % alignment
-        placed[symbol] = DeviceVariable(symbol, start + (number << ARRAY_SHIFT) + offset, size)
+        address = start + (number * numbered << ARRAY_SHIFT) + offset
+        placed[symbol] = DeviceVariable(symbol, address, size)
         if size is not None:
             offset, number = offset + size, min(number + 1, _MOST_NUMBERED_ARRAYS)
     return placed

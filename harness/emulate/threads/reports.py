@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from harness.emulate.checks import faults
 from harness.emulate.threads import codes
 from harness.emulate.threads.engine.records import (
+    AGENT_SHIFT,
     CLUSTER_BARRIER,
     FORGOTTEN_BLOCK,
     RANK_SHIFT,
     SHARED_WINDOW,
+    TENSOR_WINDOW,
     Access,
     Accessor,
+    Agent,
     Fault,
     FaultKind,
     Space,
@@ -29,8 +32,12 @@ _VERBS = {
     Access.STRONG_READ: "reads",
     Access.STRONG_WRITE: "writes",
 }
-_SUSPECTS = (FaultKind.RACE, FaultKind.TURNS, FaultKind.EARLY_EXIT)
-_GAPS = (FaultKind.UNMODELLED, FaultKind.NO_MEMORY, FaultKind.LOCKSTEP)
+_SUSPECTS = (
+    *(FaultKind.RACE, FaultKind.TURNS, FaultKind.EARLY_EXIT),
+    *(FaultKind.UNFENCED, FaultKind.READ_BEFORE_WAIT),
+)
+_GAPS = (FaultKind.UNMODELLED, FaultKind.NO_MEMORY, FaultKind.LOCKSTEP, FaultKind.WRITE_BEFORE_WAIT)
+_MOST_WAITERS = 4
 _AN_OFFSET = 4096
 """A pointer this close to a tensor was made from it."""
 LAUNCH_RECORD = "the launch's record"
@@ -84,9 +91,10 @@ class Scene:
         if any(fault.kind == FaultKind.LOCKSTEP for fault in kept):
             # Lanes out of lockstep may have caused the other faults, and spoil a run in any order.
             return races, [], None if races else gap
-        findings = [
-            self._finding(x) for x in kept if x.kind not in _SUSPECTS + _GAPS and not self._gap(x)
-        ]
+        waits = [fault for fault in seen if fault.kind == FaultKind.STUCK_AT_MBARRIER]
+        apart = (*_SUSPECTS, *_GAPS, FaultKind.STUCK_AT_MBARRIER)
+        findings = [self._finding(x) for x in kept if x.kind not in apart and not self._gap(x)]
+        findings += [self._hang(waits)] if waits else []
         return findings, [self._suspect(fault) for fault in kept if fault.kind in _SUSPECTS], gap
 
     def _gap(self, fault: Fault) -> Gap | None:
@@ -98,8 +106,11 @@ class Scene:
                 return Gap(
                     f"at {place} it counts on a wave's lockstep to order plain accesses", place
                 )
+            case FaultKind.WRITE_BEFORE_WAIT:
+                used = f"{self._describe(fault.address)}, which the kernel before it may still use"
+                return Gap(f"at {place}, before griddepcontrol.wait, it writes {used}", place)
             case FaultKind.UNMODELLED:
-                reached = self.sites[fault.party.site].instruction
+                reached = (fault.reason or b"").decode() or self.sites[fault.party.site].instruction
                 unknown = dict.fromkeys(x.instruction for x in self.sites if x.is_unmodelled)
                 others = [name for name in unknown if name != reached]
                 also = f". It also has {shortlist(others)}" if others else ""
@@ -148,6 +159,16 @@ class Scene:
                 return self._stuck(fault)
             case FaultKind.WAITS_FOREVER:
                 return self._waiting(party, *fault.figures[:2])
+            case FaultKind.ILLEGAL:
+                return self._at(party, codes.ILLEGAL, fault.reason.decode().format(*fault.figures))
+            case FaultKind.NO_MBARRIER:
+                text = (
+                    f"uses {what} as an mbarrier, and nothing makes sure that it is set up by then"
+                )
+                return self._at(party, faults.RACE, text)
+            case FaultKind.FOREIGN_COLUMNS:
+                text = "uses tensor memory that it has not allocated, and another block may hold"
+                return self._at(party, faults.STRAY_WRITE, text)
             case FaultKind.TRAP:
                 return self._at(party, codes.TRAP, "fails an assertion or traps")
         return self._stray(fault)
@@ -184,6 +205,28 @@ class Scene:
         other = f"{self._who(fault.other)} waits at {self._place(fault.other)}"
         return self._at(fault.party, faults.DEADLOCK, f"{text}, and {other}", fault.other)
 
+    def _hang(self, waits: Sequence[Fault]) -> Finding:
+        """Name first the wait that is likeliest to hold up the others: one for bytes."""
+
+        def remoteness(wait: Fault) -> tuple[bool, bool]:
+            _, lacking, expected, bytes = wait.figures
+            return not bytes, lacking == expected
+
+        def awaited(wait: Fault) -> str:
+            phase, lacking, expected, bytes = wait.figures
+            wanted = [f"{lacking:,} of {expected:,} arrivals"] * bool(lacking)
+            wanted += [f"{bytes:,} bytes"] * (bytes > 0)
+            state = [f"lacks {' and '.join(wanted)}"] * bool(wanted)
+            state += [f"has had {-bytes:,} bytes more than it expects"] * (bytes < 0)
+            barrier = f"the mbarrier at {self._describe(wait.address)}"
+            return f"for phase {phase:,} of {barrier}, which {' and '.join(state)}"
+
+        first, *others = sorted(waits, key=remoteness)[:_MOST_WAITERS]
+        text = f"waits for ever {awaited(first)}" + "".join(
+            f". At {self._place(x.party)}, {self._who(x.party)} waits {awaited(x)}" for x in others
+        )
+        return self._at(first.party, faults.DEADLOCK, text, *(x.party for x in others))
+
     def _waiting(self, party: Accessor, resident: int, unstarted: int) -> Finding:
         if not unstarted:
             return self._at(party, faults.DEADLOCK, "waits for a value that it will never read")
@@ -195,11 +238,19 @@ class Scene:
         if fault.kind == FaultKind.EARLY_EXIT:
             text = f"uses the shared memory of {self._block(fault.other)}, which may have ended"
             finding = self._at(fault.party, faults.RACE, text)
+        elif fault.kind == FaultKind.READ_BEFORE_WAIT:
+            what = f"{self._describe(fault.address)}, which the kernel before it may still write"
+            finding = self._at(
+                fault.party, faults.RACE, f"reads {what}. Call griddepcontrol.wait first"
+            )
         else:
             finding = self._race(fault)
         lines = " ".join(sorted(f"{self._place(x)} {_verb(x)}" for x in (fault.party, fault.other)))
-        is_one_block = fault.party.block == fault.other.block
-        return Suspect(finding, lines, fault.kind == FaultKind.TURNS, is_one_block)
+        keeps_pace = fault.party.block == fault.other.block or self._is_asynchronous(fault)
+        return Suspect(finding, lines, fault.kind == FaultKind.TURNS, keeps_pace)
+
+    def _is_asynchronous(self, fault: Fault) -> bool:
+        return any(self.sites[party.site].is_asynchronous for party in (fault.party, fault.other))
 
     def _race(self, fault: Fault) -> Finding:
         first, second = (
@@ -207,6 +258,10 @@ class Scene:
         )
         if fault.kind == FaultKind.TURNS:
             why = "Either may come first."
+        elif fault.kind == FaultKind.UNFENCED:
+            why = "No fence.proxy.async lies between them."
+        elif self._is_asynchronous(fault):
+            why = "Asynchronous work owns its memory until it is awaited, and no wait lies between."
         elif fault.party.block == fault.other.block:
             why = "No barrier lies between them."
         else:
@@ -229,6 +284,8 @@ class Scene:
         return min(self.regions, key=remoteness, default=None)
 
     def _describe(self, address: int) -> str:
+        if address >> 32 == TENSOR_WINDOW >> 32:
+            return f"lane {address >> 16 & 0xFFFF}, column {address & 0xFFFF} of tensor memory"
         region = self._nearest(address := _without_rank(address))
         return (
             region.describe(address) if region and not region.distance_to(address) else "an address"
@@ -240,13 +297,18 @@ class Scene:
     def _who(self, party: Accessor) -> str:
         if party.block == FORGOTTEN_BLOCK:
             return "a much earlier thread"
-        return f"{self._thread(party)} of {self._block(party)}"
+        agent = {
+            Agent.THREAD: self._thread(party),
+            Agent.MBARRIER: "a copy",
+            Agent.TENSOR_CORE: "the tensor core",
+        }[Agent(party.block >> AGENT_SHIFT)]
+        return f"{agent} of {self._block(party)}"
 
     def _thread(self, party: Accessor) -> str:
         return f"thread {_position(party.thread, self.launch.block or ())}"
 
     def _block(self, party: Accessor) -> str:
-        return f"block {_position(party.block, self.launch.grid or ())}"
+        return f"block {_position(party.block % (1 << AGENT_SHIFT), self.launch.grid or ())}"
 
 
 def _verb(party: Accessor) -> str:

@@ -152,6 +152,10 @@ class Timeline:
             self._in_hosts_reach.append((stream, number, work))
         return clash
 
+    def latest(self, stream: Stream) -> Work | None:
+        """Return a stream's last work, unless the host has waited for it."""
+        return self._busy[stream][-1][1] if stream in self._busy else None
+
     def host_uses(self, use: Use) -> Clash | None:
         pending = (work for *_, work in self._in_hosts_reach)
         return _worst_clash([use], [replace(x, uses=x.in_hosts_reach) for x in pending])

@@ -62,8 +62,6 @@ class ThreadKernel:
 
     def launch(self, described: trace.Launch, values: Sequence[Any], scratch: Any) -> None:
         metadata = self._kernel.metadata
-        if metadata.launch_pdl:
-            raise Unmodelled("a dependent launch")
         described = replace(
             described,
             block=(metadata.num_warps * metadata.target.warp_size, 1, 1),
@@ -71,7 +69,7 @@ class ThreadKernel:
             cluster=(metadata.num_ctas, 1, 1),
         )
         call = KernelCall(self._module, metadata.name, described, self._packed(values, scratch))
-        kernels.emulate(call)
+        kernels.emulate(replace(call, overlaps_last=metadata.launch_pdl))
 
     def _packed(self, values: Sequence[Any], scratch: Any) -> list[bytes]:
         """Return each parameter's bytes. The last two are the scratch, and the profiler's."""

@@ -1,6 +1,6 @@
 // From an address to its region, and what happens to an access that has none.
 #pragma once
-#include "races.h"
+#include "dependent_launches.h"
 #include "stacks.h"
 
 namespace kettle {
@@ -27,7 +27,10 @@ inline void require_alignment(u64 address, u32 bytes, Access access, Site site) 
         owner = &blocks[u32(address) >> RANK_SHIFT];
     }
     Region* region = region_among(is_shared(address) ? owner->arrays : regions, address, bytes);
-    if (owner == own_block) {
+    if (region && region->is_in_earlier_use) {
+        if (has_waited_for_launches(self->knowledge.observed)) return region;
+        return before_the_wait(region, address, bytes, access, site);
+    } else if (owner == own_block) {
         if (region) region_of_site[site] = region;
     } else if (owner->living_warps) {
         owner->last_visits[own_block->rank] = stamp_here(access, site);

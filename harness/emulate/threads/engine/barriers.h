@@ -8,9 +8,12 @@ namespace kettle {
 inline void pass(Warp& warp, const Barrier& barrier) {
     warp.ready |= std::exchange(warp.at_barrier, 0);
     warp.awaited = nullptr, warp.votes = barrier.votes;
-    if (!barrier.gathered.observed && !warp.block->has_knowledge) return;
-    warp.block->has_knowledge = true;
-    for_each_lane(warp.alive, [&](u32 lane) { warp.lanes[lane].knowledge.add(barrier.gathered); });
+    Block& block = *warp.block;
+    Knowledge news = barrier.gathered;
+    if (&barrier == &block.cluster->barrier) news.add({block.relaxed_past});
+    if (!news.observed && !block.has_knowledge) return;
+    block.has_knowledge = true;
+    for_each_lane(warp.alive, [&](u32 lane) { warp.lanes[lane].knowledge.add(news); });
 }
 
 // Ends the barrier's phase if enough warps have arrived. Threads that have ended count only where
@@ -22,7 +25,7 @@ inline void open_if_complete(Barrier& barrier, Block& block) {
     const bool has_all = (living & ~barrier.arrived).none();
     if (barrier.expected ? barrier.arrivals < barrier.expected : !has_all) return;
     ++now;
-    if (!barrier.expected && &barrier != &cluster.barrier) block.last_barrier = now;
+    if (!barrier.expected) (&barrier == &cluster.barrier ? cluster.last_barrier : block.last_barrier) = now;
     barrier.gathered = std::exchange(barrier.gathering, {});
     for (Warp* warp : cluster.warps)
         if (warp->awaited == &barrier) pass(*warp, barrier);
@@ -43,7 +46,10 @@ inline void arrive(Warp& warp, Barrier& barrier, const Arrival& arrival) {
             // A relaxed arrival still passes on what a fence before it has released.
             const VectorClock fenced = joined(known.released[0], known.released[1]);
             barrier.gathering.add(arrival.releases ? known : Knowledge{fenced, fenced});
+            if (!arrival.releases) block.relaxed_past = joined(block.relaxed_past, known.observed);
         });
+    // An SM keeps its own accesses in order, even around a relaxed arrival.
+    if (!arrival.releases) block.relaxed_past = joined(block.relaxed_past, past_of(warp, now));
     // The usual barrier, for the whole block, needs no clock: its time says it all.
     if (arrival.releases && (arrival.threads || arrival.barrier == CLUSTER_BARRIER)) {
         const VectorClock past = past_of(warp, now);

@@ -7,14 +7,11 @@
 
 #include "barriers.h"
 #include "collectives.h"
-#include "addresses.h"
-#include "waiting.h"
+#include "tensor_memory.h"
 
 namespace kettle {
 
 inline std::minstd_rand chance;
-
-inline u64 volume(const u64 (&sizes)[3]) { return sizes[0] * sizes[1] * sizes[2]; }
 
 inline void unflatten(u64 index, const u64 (&sizes)[3], u32 (&id)[3]) {
     id[0] = index % sizes[0], id[1] = index / sizes[0] % sizes[1], id[2] = index / sizes[0] / sizes[1];
@@ -69,23 +66,31 @@ inline void reset(Barrier& barrier) {
     if (barrier.arrivals || barrier.phase) barrier = {barrier.members};
 }
 
-inline void move_in(Cluster& cluster, u64 index) {
+inline void find_first_block(u64 cluster, u32 (&id)[3]) {
     u64 clusters[3];
-    u32 cluster_id[3];
     for (int axis = 0; axis < 3; ++axis) clusters[axis] = settings.grid[axis] / settings.cluster[axis];
-    unflatten(index, clusters, cluster_id);
-    ++now;
+    unflatten(cluster, clusters, id);
+    for (int axis = 0; axis < 3; ++axis) id[axis] *= settings.cluster[axis];
+}
+
+inline void move_in(Cluster& cluster, u64 index) {
+    u32 first[3];
+    find_first_block(index, first);
+    cluster.last_barrier = ++now, cluster.tensor_issuers.clear();
     cluster.alive = cluster.barrier.members;
     reset(cluster.barrier);
     order_warps(cluster, settings.order == Order::REVERSED);
     for (Block& block : cluster.blocks) {
         unflatten(block.rank, settings.cluster, block.id);
-        for (int axis = 0; axis < 3; ++axis) block.id[axis] += cluster_id[axis] * settings.cluster[axis];
+        for (int axis = 0; axis < 3; ++axis) block.id[axis] += first[axis];
         block.index = (block.id[2] * settings.grid[1] + block.id[1]) * settings.grid[0] + block.id[0];
         block.living_warps = block.warps.size(), block.last_barrier = now;
         if (std::exchange(block.has_knowledge, false))
             for (Thread& thread : block.threads) thread.knowledge = {};
         for (Barrier& barrier : block.barriers) reset(barrier);
+        block.relaxed_past = {}, block.mbarriers.clear();
+        if (TensorMemory& old = block.tensor_memory; old.since || old.has_given_up)
+            old = {std::move(old.cells), std::move(old.histories)};
         std::ranges::fill(block.shared_memory, settings.garbage);
         for (Region& array : block.arrays) array.since = now;
         for (Warp& warp : block.warps) {
@@ -93,12 +98,6 @@ inline void move_in(Cluster& cluster, u64 index) {
             warp.met = now, warp.cluster_phase = ~0u;
         }
     }
-}
-
-inline void switch_to(Block& block) {
-    own_block = &block, region_of_site = block.region_of_site.data();
-    memcpy(kettle_position.block, block.id, sizeof block.id);
-    kettle_position.rank = block.rank;
 }
 
 // Makes the warp's next ready lane the running thread. Returns whether it has yet to start.
@@ -114,12 +113,12 @@ inline bool take_next_lane(Warp& warp) {
     // NaN, a large number and a large negative one: a sum, a maximum or a minimum shows one of them.
     static constexpr u64 UNSET[] = {~0ul, 0x5A5A5A5A5A5A5A5A, 0xDADADADADADADADA, ~0ul};
     kettle_position.unset = UNSET[(self->index + own_block->index + (settings.garbage != 0xFF)) % 4];
-    self->turns_given = 0;
+    self->turns_given = 0, self->awaited = nullptr;
     return true;
 }
 
 inline void end_thread() {
-    self->operations.clear();
+    if (!self->queues.empty()) own_block->cluster->ended_with_queues.push_back(self);
     self->warp->alive ^= 1ul << self->lane;
     self->stack->owner = nullptr;
     ++progress;
@@ -154,7 +153,9 @@ inline void end_warp(Warp& warp) {
     block.cluster->alive[warp.index_in_cluster] = false;
     for (Barrier& barrier : block.barriers) open_if_complete(barrier, block);
     open_if_complete(block.cluster->barrier, block);
-    if (!--block.living_warps && block.cluster->blocks.size() > 1) check_visits(block);
+    if (--block.living_warps) return;
+    if (block.cluster->blocks.size() > 1) check_visits(block);
+    if (block.tensor_memory.since) check_all_columns_freed(block);
 }
 
 // Returns whether any of its lanes ran.
@@ -187,13 +188,27 @@ inline bool has_lanes(const Cluster& cluster, u64 Warp::* lanes) {
     return std::ranges::any_of(cluster.warps, [=](Warp* warp) { return warp->*lanes; });
 }
 
+// Runs the warps that an mbarrier has let go, and in the late order all that they have started.
+inline void hurry(Cluster& cluster) {
+    do {
+        while (!cluster.woken.empty()) {
+            Warp& warp = *cluster.woken.back();
+            cluster.woken.pop_back();
+            run(warp);
+        }
+    } while (settings.order == Order::LATE && finish_one(cluster));
+}
+
 inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
     if (settings.order == Order::INTERLEAVED) std::ranges::shuffle(cluster.warps, chance);
     for (Warp* warp : cluster.warps) warp->ready |= std::exchange(warp->*lanes, 0);
     for (bool has_moved = true; has_moved && cluster.alive.any();) {
         has_moved = false;
-        for (Warp* warp : cluster.warps) has_moved |= run(*warp);
-        has_moved = has_moved || (kettle_position.runs_in_step && take_step(cluster));
+        for (Warp* warp : cluster.warps)
+            if (run(*warp)) has_moved = true, hurry(cluster);
+        // Asynchronous work ends only when no thread can go on, but for those that gave way to it.
+        has_moved = has_moved || (is_lucky() && take_step(cluster)) || finish_one(cluster) ||
+                    (hurries_waiters() && take_step(cluster));
     }
 }
 
@@ -234,7 +249,7 @@ inline Outcome run(Cluster& cluster) {
             if (settings.order == Order::OVERTAKING) order_warps(cluster, true);
             wake_and_run(cluster, &Warp::giving_way);
         }
-        if (cluster.alive.none()) return Outcome::ENDED;
+        if (cluster.alive.none()) return finish_all(cluster), cluster.woken.clear(), Outcome::ENDED;
         if (has_lanes(cluster, &Warp::giving_way)) return ++progress, Outcome::GAVE_WAY;
         if (!has_lanes(cluster, &Warp::polling)) stop_stuck(cluster);
         if (progress == before) break;

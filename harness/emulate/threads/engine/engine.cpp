@@ -1,15 +1,14 @@
 // Runs translated GPU kernels on the CPU. __init__.py drives it.
 #include <time.h>
 
-#include <optional>
-
 #include "../amdgpu/intrinsics.h"
 #include "../amdgpu/matrix.h"
 #include "../ptx/rounding.h"
-#include "async_operations.h"
+#include "bulk_copies.h"
 #include "host.h"
 #include "printing.h"
 #include "scheduler.h"
+#include "tensor_core.h"
 #include "warp_products.h"
 
 Position kettle_position;
@@ -45,6 +44,8 @@ extern "C" void kettle_start(const kettle::Settings* given) {
     faults.clear(), noted.clear(), polled.reset(), idleness = {};
     last_rival.assign(settings.site_count, 0);
     set_regions();
+    find_earlier_uses();
+    may_follow_another = false;
     launch.emplace();
 
     std::copy_n(settings.block, 3, kettle_position.block_size);
@@ -64,6 +65,19 @@ extern "C" bool kettle_run(double seconds) {
     const double deadline = seconds_now() + seconds;
     while (!launch->has_ended() && seconds_now() < deadline) launch->take_turn();
     return true;
+}
+
+extern "C" u128 kettle_cancel_cluster() {
+    u32 answer[4] = {};
+    if (const auto cancelled = kettle::launch->cancel_one())
+        kettle::find_first_block(*cancelled, reinterpret_cast<u32(&)[3]>(answer)), answer[3] = 1;
+    return std::bit_cast<u128>(answer);
+}
+
+// It is slow beside any watchdog's limit, so that a kernel's own timeout is not taken for a fault.
+extern "C" u64 kettle_clock() {
+    static u64 ticks;
+    return ++ticks;
 }
 
 extern "C" bool kettle_has_ended() { return kettle::launch->has_ended(); }
@@ -87,6 +101,7 @@ extern "C" void kettle_finish() {
     for (Span& span : std::span(settings.spans, settings.span_count))
         if (const Region* region = region_among(regions, span.address, 1))
             span = *region;
+    keep_uses_for_dependents();
     if (!launch->has_ended())
         for (Stack& stack : stacks) stack.owner = nullptr;
     small_regions_arena.take_back_all(), large_regions_arena.take_back_all();

@@ -34,6 +34,16 @@ inline Fault fault_here(FaultKind kind, Site site, u64 address = 0, Access acces
     _longjmp(end_of_launch, 1);
 }
 
+// Ends the launch for what a GPU does not allow. The reason follows the words for the thread.
+[[noreturn, gnu::cold]] inline void refuse(Site site, const char* reason, long a = 0, long b = 0, long c = 0) {
+    stop({ILLEGAL, 0, party_of(*self, site), {}, {u64(a), u64(b), u64(c)}, reason});
+}
+
+// Ends it for what the engine cannot do.
+[[noreturn, gnu::cold]] inline void give_up(Site site, const char* what) {
+    stop({.kind = UNMODELLED, .party = party_of(*self, site), .reason = what});
+}
+
 inline void run_out_of_memory() { stop({NO_MEMORY}); }
 
 }  // namespace kettle

@@ -17,11 +17,19 @@ namespace kettle {
 
 [[noreturn]] void run_out_of_memory();
 
+// What made an access: a thread, a copy that signals an mbarrier, or the tensor core.
+enum Agent : u32 { THREAD, MBARRIER, TENSOR_CORE };
+constexpr u32 AGENT_SHIFT = 28;
+
 // One access, and who made it.
 struct Stamp {
     Time time;
-    u32 block;
+    u32 block;  // with the agent above it. For a copy, `thread` is the number of its mbarrier.
     u32 thread : 10, access : 3, site : 19;
+
+    Agent agent() const { return Agent(block >> AGENT_SHIFT); }
+    u32 own_block() const { return block % (1 << AGENT_SHIFT); }
+    bool operator==(const Stamp& other) const { return !memcmp(this, &other, sizeof other); }
 };
 
 // The block of an access whose page has shrunk. Nothing is known to follow that access.

@@ -23,6 +23,9 @@ enum Access : u32 {
 
 enum Scope : u32 { BLOCK, CLUSTER, GPU };
 
+// The operations that a thread commits in groups and waits for.
+enum Queue : u32 { COPIES, BULK_READS, BULK_WRITES, WARPGROUP, TENSOR_STORES, QUEUES };
+
 enum FaultKind : u32 {
     NEAR_READ,
     FAR_READ,
@@ -43,6 +46,13 @@ enum FaultKind : u32 {
     PARTIAL_WARP,
     STUCK_AT_BARRIER,
     WAITS_FOREVER,
+    NO_MBARRIER,
+    STUCK_AT_MBARRIER,
+    UNFENCED,
+    FOREIGN_COLUMNS,
+    READ_BEFORE_WAIT,
+    WRITE_BEFORE_WAIT,
+    ILLEGAL,
     TRAP,
     UNMODELLED,
     NO_MEMORY,
@@ -92,6 +102,8 @@ struct Arrival {
 constexpr u32 ARRAY_SHIFT = 18, RANK_SHIFT = 24;
 // Added to one of those, it gives an NVIDIA GPU's generic address. No process has memory there.
 constexpr u64 SHARED_WINDOW = 1ul << 60;
+// Faults give an address in tensor memory with this added.
+constexpr u64 TENSOR_WINDOW = 1ul << 61;
 
 extern "C" {
 extern Position kettle_position;
@@ -111,8 +123,10 @@ void kettle_fence(Scope scope, bool acquires, bool releases);
 bool kettle_is_local(u64 address);
 
 void kettle_copy_later(u64 to, u64 from, u32 bytes, u32 bytes_read, Site site);
-void kettle_commit_operations();
-void kettle_await_operations(u32 groups_left);
+void kettle_commit_operations(Queue queue);
+void kettle_await_operations(Queue queue, u32 groups_left);
+void kettle_let_dependents_start();
+void kettle_wait_for_launches();
 
 // With a mask of 0 the lanes meet as in lockstep: whichever come to this instruction.
 const Collective& kettle_meet(u64 mask, const void* operand, u32 bytes, Site site);
@@ -122,6 +136,7 @@ u32 kettle_absent_lane(Site site);
 void kettle_spin(Site site);
 void kettle_keep_in_step(Site site);
 
+u64 kettle_clock();
 void kettle_print(u64 format, u64 arguments, Site site);
 [[noreturn]] void kettle_exit();
 [[noreturn]] void kettle_stop(FaultKind kind, Site site);

@@ -31,6 +31,7 @@ struct SiteFacts {
     u64 scope, acquires, releases, uses_result;
     u64 operation;  // two atomics with the same number do the same
     u64 is_in_pure_wait;  // it lies in a loop that only a change of memory can end
+    u64 is_asynchronous;
 };
 
 struct Settings {
@@ -44,7 +45,8 @@ struct Settings {
     Order order;
     u64 is_amd;      // waves run in lockstep, and accesses need no alignment
     u64 is_trusted;  // a library's kernel, whose accesses are only checked for bounds
-    u64 prints;
+    u64 prints, multiprocessors;
+    u64 overlaps_last;  // it may start as soon as the engine's last launch lets it
 };
 
 struct Party {
@@ -54,11 +56,18 @@ struct Party {
 struct Fault {
     u64 kind, address;
     Party party, other;
-    u64 figures[3];  // what these count depends on the kind
+    u64 figures[4];  // what these count depends on the kind
+    const char* reason;  // for some kinds a Python format string, which takes the figures
 };
 
 inline Settings settings;
 
 inline bool is_forward() { return settings.order == Order::FORWARD || settings.order == Order::LATE; }
+// Asynchronous work reads its sources at once, and spoils nothing: the luck that a GPU usually has.
+inline bool is_lucky() { return settings.order == Order::IN_STEP; }
+// The threads that an mbarrier lets go run before all others.
+inline bool hurries_waiters() { return settings.order != Order::FORWARD && !is_lucky(); }
+
+inline u64 volume(const u64 (&sizes)[3]) { return sizes[0] * sizes[1] * sizes[2]; }
 
 }  // namespace kettle

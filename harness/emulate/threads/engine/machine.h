@@ -1,6 +1,8 @@
 // The parts of a running launch: its resident clusters, and their blocks, warps and threads.
 #pragma once
 #include <bitset>
+#include <functional>
+#include <map>
 #include <vector>
 
 #include "knowledge.h"
@@ -9,6 +11,7 @@
 namespace kettle {
 
 struct Stack;
+struct Thread;
 struct Warp;
 struct Block;
 struct Cluster;
@@ -16,12 +19,44 @@ struct Cluster;
 constexpr u32 MOST_LANES = 64, LARGEST_CLUSTER = 16;
 using WarpSet = std::bitset<LARGEST_CLUSTER * 32>;
 
-// Work that goes on beside its thread. It owns its destination until the thread waits for it.
+// Work that goes on beside the thread that started it.
 struct AsyncOperation {
-    u64 to;
-    u32 bytes, age;  // in groups committed since
-    Site site;
-    u8 value[16];
+    u64 place;  // the group that it is committed in, or the line that it stands in
+    Thread* thread;
+    std::function<void()> finish;
+};
+
+// One of a thread's queues.
+struct OwnOperations {
+    std::vector<AsyncOperation> pending;
+    u64 groups, finished;
+};
+
+struct MBarrier {
+    Block* block;
+    u64 address;
+    u32 number;
+    Stamp set_up;
+    u32 expected, lacking, phase;  // the first two count arrivals
+    int bytes;                     // that the phase still expects
+    VectorClock gathering, gathered;
+};
+
+struct TensorMemory {
+    static constexpr u32 COLUMNS = 512;
+    static constexpr u32 PITCH = COLUMNS + 16;  // or all lanes would share a set of the cache
+    using Columns = std::bitset<COLUMNS>;
+
+    std::vector<u32> cells;
+    std::vector<History> histories;
+    Time since;  // when its block first allocated, or 0
+    Columns allocated;
+    Party allocated_at;
+    bool has_given_up;
+    u32 meetings;  // with its pair's other block
+    VectorClock past;
+
+    u32* cell(u32 lane, u32 column) { return &cells[lane * PITCH + column]; }
 };
 
 struct Thread {
@@ -43,7 +78,9 @@ struct Thread {
     Time fenced_for_block;
     u64 recent_reads[4];
     u32 strong_reads, turns_given;
-    std::vector<AsyncOperation> operations;
+    std::vector<OwnOperations> queues;  // none until it starts an operation
+    const MBarrier* awaited;
+    Site awaited_at;
 };
 
 // Warps arrive at it until it has enough, and then all that wait for it go on.
@@ -81,6 +118,9 @@ struct Block {
     std::vector<Region> arrays;
     std::vector<Region*> region_of_site;
     Stamp last_visits[LARGEST_CLUSTER];  // to its shared memory, by each other block
+    VectorClock relaxed_past;            // of its warps that have come to the cluster's barrier
+    std::map<u32, MBarrier> mbarriers;   // by offset
+    TensorMemory tensor_memory;
 };
 
 struct Cluster {
@@ -89,6 +129,10 @@ struct Cluster {
     bool descends;             // and their lanes from the highest
     WarpSet alive;
     Barrier barrier;
+    Time last_barrier, proxies_fenced;
+    std::deque<AsyncOperation> operations;  // that end by themselves
+    std::vector<Thread*> ended_with_queues, tensor_issuers;
+    std::vector<Warp*> woken;
 };
 
 inline Thread* self;
@@ -105,6 +149,15 @@ template <class Visit>
 void for_each_lane(u64 lanes, Visit visit) {
     for (; lanes; lanes &= lanes - 1) visit(u32(__builtin_ctzl(lanes)));
 }
+
+inline void switch_to(Block& block) {
+    own_block = &block, region_of_site = block.region_of_site.data();
+    memcpy(kettle_position.block, block.id, sizeof block.id);
+    kettle_position.rank = block.rank;
+}
+
+// Lets an operation be carried out in a thread's name, while that thread does not run.
+inline void act_for(Thread& thread) { self = &thread, switch_to(*thread.warp->block); }
 
 inline u64 rank_of(const Thread& thread) { return settings.sites[thread.site].rank; }
 

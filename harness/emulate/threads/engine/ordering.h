@@ -27,7 +27,14 @@ inline bool has_met_since(Stamp earlier) {
            (!warp.pairs.empty() && earlier.time < warp.pairs[self->lane][earlier.thread % 32]);
 }
 
+// Returns the time before which a clock knows all of a thread's accesses.
+inline Time known_until(u32 block, u32 thread, const VectorClock& clock) {
+    const auto time = [&](u64 part) { return time_of(clock, actor(block, part)); };
+    return std::max({time(WHOLE_BLOCK), time(FIRST_WARP + (thread >> warp_shift)), time(thread)});
+}
+
 inline bool is_known(Stamp earlier, const VectorClock& clock) {
+    if (earlier.agent() != THREAD) return earlier.time < time_of(clock, actor(earlier.block, earlier.thread));
     for (u64 part : {WHOLE_BLOCK, FIRST_WARP + (earlier.thread >> warp_shift), u64(earlier.thread)})
         if (earlier.time < time_of(clock, actor(earlier.block, part))) return true;
     return false;

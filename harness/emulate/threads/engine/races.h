@@ -16,6 +16,11 @@ inline Stamp stamp_here(Access access, Site site) {
     return {now, own_block->index, self->index, access, site};
 }
 
+inline bool commutes(u32 access, Site site, Stamp earlier) {
+    return access == REDUCE && earlier.access == REDUCE &&
+           settings.sites[site].operation == settings.sites[earlier.site].operation;
+}
+
 // By site, the site with which it was last reported. That spares a hot loop the search.
 inline std::vector<Site> last_rival;
 
@@ -62,13 +67,8 @@ private:
     }
 
     [[gnu::always_inline]] bool check(Stamp earlier) const {
-        return is_current(earlier) && clashes_with(earlier.access) && !commutes_with(earlier) &&
+        return is_current(earlier) && clashes_with(earlier.access) && !commutes(access, site, earlier) &&
                !has_met_since(earlier) && check_order(earlier);
-    }
-
-    bool commutes_with(Stamp earlier) const {
-        return access == REDUCE && earlier.access == REDUCE &&
-               settings.sites[site].operation == settings.sites[earlier.site].operation;
     }
 
     [[gnu::noinline]] bool check_order(Stamp earlier) const {

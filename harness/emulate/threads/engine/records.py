@@ -1,11 +1,18 @@
 """The enums and structs of kernel.h and launch.h, for Python."""
 
-from ctypes import POINTER, Structure, c_uint64, c_void_p
+from ctypes import POINTER, Structure, c_char_p, c_int64, c_uint64, c_void_p
 from enum import IntEnum, auto
 
 ARRAY_SHIFT, RANK_SHIFT, SHARED_WINDOW, CLUSTER_BARRIER = 18, 24, 1 << 60, 16
 FORGOTTEN_BLOCK = (1 << 28) - 1
 """No launch has a block of this number, or of a higher one."""
+TENSOR_WINDOW, AGENT_SHIFT = 1 << 61, 28
+
+
+class Agent(IntEnum):
+    THREAD = 0
+    MBARRIER = auto()
+    TENSOR_CORE = auto()
 
 
 class Access(IntEnum):
@@ -52,6 +59,13 @@ class FaultKind(IntEnum):
     PARTIAL_WARP = auto()
     STUCK_AT_BARRIER = auto()
     WAITS_FOREVER = auto()
+    NO_MBARRIER = auto()
+    STUCK_AT_MBARRIER = auto()
+    UNFENCED = auto()
+    FOREIGN_COLUMNS = auto()
+    READ_BEFORE_WAIT = auto()
+    WRITE_BEFORE_WAIT = auto()
+    ILLEGAL = auto()
     TRAP = auto()
     UNMODELLED = auto()
     NO_MEMORY = auto()
@@ -75,7 +89,9 @@ class Span(Structure):
 
 
 class SiteFacts(Structure):
-    _fields_ = _words("rank space scope acquires releases uses_result operation is_in_pure_wait")
+    _fields_ = _words(
+        "rank space scope acquires releases uses_result operation is_in_pure_wait is_asynchronous"
+    )
 
 
 class Settings(Structure):
@@ -88,7 +104,7 @@ class Settings(Structure):
         *_words("span_count site_count"),
         *((name, c_uint64 * 3) for name in ("grid", "block", "cluster")),
         *_words("dynamic_shared grid_workspace resident_blocks warp_size far_bytes garbage"),
-        *_words("order is_amd is_trusted prints"),
+        *_words("order is_amd is_trusted prints multiprocessors overlaps_last"),
     )
 
 
@@ -103,5 +119,6 @@ class Fault(Structure):
         *_words("kind address"),
         ("party", Accessor),
         ("other", Accessor),
-        ("figures", c_uint64 * 3),
+        ("figures", c_int64 * 4),
+        ("reason", c_char_p),
     )

@@ -17,6 +17,7 @@ struct Region : Span {
     // need no histories. Should it be written after all, they count as forgotten ones.
     u32 reads_to_watch = is_watched << 20;
     Site last_watched_read;
+    bool is_in_earlier_use;  // by a launch that may not have ended
     std::vector<u8> before;  // in the late order, each byte as it was before its last change
     std::unique_ptr<Page[], decltype([](Page* pages) { free(pages); })> pages;
 

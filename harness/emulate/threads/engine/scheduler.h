@@ -5,6 +5,7 @@
 #pragma once
 #include <deque>
 #include <numeric>
+#include <optional>
 
 #include "clusters.h"
 
@@ -13,7 +14,7 @@ namespace kettle {
 class Launch {
     std::vector<u32> sequence;  // in which clusters start, unless that is simply ascending
     std::vector<bool> has_started;
-    u64 count, room, next_in_sequence = 0, next_lowest = 0;
+    u64 count, room, next_in_sequence = 0, next_lowest = 0, next_to_cancel = 0;
     std::deque<std::unique_ptr<Cluster>> resident, vacant;
     u64 idle_turns = 0;
     bool has_just_ended = false, is_sample = false;
@@ -39,6 +40,15 @@ public:
         count = started + sequence.size();
     }
 
+    // As on a GPU, only a cluster that has found no room can be taken.
+    std::optional<u64> cancel_one() {
+        next_to_cancel = std::max(next_to_cancel, room_on_the_gpu());
+        while (next_to_cancel < count && has_started[next_to_cancel]) ++next_to_cancel;
+        if (next_to_cancel >= count || is_sample) return {};
+        has_started[next_to_cancel] = true, ++started, ++ended;
+        return next_to_cancel;
+    }
+
     void take_turn() {
         const u64 before = progress;
         if (!start_another()) bring_to_front();
@@ -56,11 +66,12 @@ public:
 private:
     static bool is_as_on_a_gpu() { return is_forward() || settings.order == Order::IN_STEP; }
 
+    static u64 room_on_the_gpu() { return std::max(1ul, settings.resident_blocks / volume(settings.cluster)); }
+
     // The other orders need only enough to take turns.
     static u64 room_for_clusters() {
         const u64 threads = volume(settings.block) * volume(settings.cluster);
-        return is_as_on_a_gpu() ? std::max(1ul, settings.resident_blocks / volume(settings.cluster))
-                                : std::clamp(16384 / threads, 2ul, 64ul);
+        return is_as_on_a_gpu() ? room_on_the_gpu() : std::clamp(16384 / threads, 2ul, 64ul);
     }
 
     bool start_another() {
@@ -112,11 +123,15 @@ private:
     [[noreturn]] void stop_waiting() const {
         const auto first_block = [](auto& cluster) { return cluster->blocks[0].index; };
         const Cluster& lowest = **std::ranges::min_element(resident, {}, first_block);
-        const Warp& warp = **std::ranges::find_if(lowest.warps, &Warp::polling);
-        const Thread& thread = warp.lanes[__builtin_ctzl(warp.polling)];
         const u64 size = volume(settings.cluster);
-        stop({WAITS_FOREVER, 0, party_of(thread, thread.site), {},
-              {resident.size() * size, (count - started) * size}});
+        // One that polls memory holds up those at mbarriers, more often than the other way round.
+        for (const Warp* warp : lowest.warps)
+            for_each_lane(warp->polling, [&](u32 lane) {
+                if (const Thread& thread = warp->lanes[lane]; !thread.awaited)
+                    stop({WAITS_FOREVER, 0, party_of(thread, thread.site), {},
+                          {resident.size() * size, (count - started) * size}});
+            });
+        stop_at_mbarriers(lowest);
     }
 };
 

@@ -37,14 +37,15 @@ inline bool pause_if_waiting(const u8* place, const u8* value, u32 bytes, Site s
     seen = (seen * 0x9E3779B97F4A7C15 + u64(place)) * 0xC2B2AE3D27D4EB4F + actor(own_block->index, site);
     const bool repeats = std::exchange(self->recent_reads[site % 4], seen) == seen;
     if (!has_had_its_turn() && !repeats) return false;
-    polled[slot_of(place)] = true;
+    polled[slot_of(place)] = true, self->awaited = nullptr;
     poll(site, settings.sites[site].is_in_pure_wait);
     return true;
 }
 
+constexpr u32 MOST_TURNS_GIVEN = 64;
+
 // After a strong access, the other orders let others run where that is the most likely to do harm.
 inline void give_way_after(Access access, const u8* place, bool has_changed, Site site) {
-    constexpr u32 MOST_TURNS_GIVEN = 64;
     const Order order = settings.order;
     if (is_forward() || order == Order::IN_STEP) return;
     const bool ends_a_wait = has_changed && polled[slot_of(place)];

@@ -165,6 +165,11 @@ class Operation:
         return self.context.add_site(facts or Site())
 
 
+def nothing(_: Operation) -> str:
+    """Write an instruction that changes no result."""
+    return ""
+
+
 @cache
 def split_opcode(opcode: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return an opcode's modifiers and its types."""

@@ -38,6 +38,7 @@ SPECIAL_REGISTERS = {
     # Cooperative groups find their grid's barrier through these two.
     "%envreg1": "it.grid_workspace >> 32",
     "%envreg2": "u32(it.grid_workspace)",
+    **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "kettle_clock()"),
     "WARP_SZ": "32",
 }
 

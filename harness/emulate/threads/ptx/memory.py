@@ -1,11 +1,12 @@
-"""PTX's loads, stores, atomics and asynchronous copies, and its conversions of addresses."""
+"""PTX's loads, stores and atomics, and its conversions of addresses."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.code.ptx.operands import names_in
 from harness.emulate.threads.engine.records import Scope, Space
 from harness.emulate.threads.program import Site
-from harness.emulate.threads.ptx.forms import Form, Operation, bits_of
+from harness.emulate.threads.ptx.forms import Form, Operation, bits_of, nothing
 from harness.emulate.threads.ptx.integers import BITS, INTEGER
 from harness.emulate.threads.ptx.values import class_of, for_each_half, value_of
 from harness.emulate.threads.ptx.warp import among
@@ -19,7 +20,7 @@ _TYPE = f"b8|u8|s8|{BITS}|{INTEGER}|f32|f64|b128"
 _EVICTION = ["evict_normal", "evict_first", "evict_last", "evict_unchanged"]
 _L1 = "|".join(f"L1::{name}" for name in [*_EVICTION, "no_allocate"])
 _L2 = "|".join(f"L2::{name}" for name in _EVICTION)
-_PREFETCH = "L2::64B|L2::128B|L2::256B"
+PREFETCH = "L2::64B|L2::128B|L2::256B"
 _HINTED = f"{_L1}?.{_L2}?.L2::cache_hint?.v2|v4|v8?.{_TYPE}"
 _STRONG = ("volatile", "relaxed", "acquire", "release")
 
@@ -46,7 +47,7 @@ _REDUCTIONS = (
 )
 
 
-def _address(it: Operation, index: int) -> str:
+def address_of(it: Operation, index: int) -> str:
     return f"in_shared({it.at(index)})" if it.which(_SHARED) else it.at(index)
 
 
@@ -66,7 +67,7 @@ def _in_lockstep(it: Operation) -> str:
 
 def _load(it: Operation) -> str:
     bits, targets = bits_of(it.types[0]), it.elements(0)
-    size, address = bits // 8 * len(targets), _address(it, 1)
+    size, address = bits // 8 * len(targets), address_of(it, 1)
     if it.which(_PARAMETER):
         place = f"(void*){address}"
     elif it.has(*_STRONG, "cg", "cv"):
@@ -79,7 +80,7 @@ def _load(it: Operation) -> str:
 
 
 def _store(it: Operation) -> str:
-    word, parts, address = f"u{bits_of(it.types[0])}", it.elements(1), _address(it, 0)
+    word, parts, address = f"u{bits_of(it.types[0])}", it.elements(1), address_of(it, 0)
     start = f"{_in_lockstep(it)}{word} words[] = {{{', '.join(f'{word}({x})' for x in parts)}}};"
     if it.which(_PARAMETER):
         return f"{start} __builtin_memcpy((void*){address}, words, sizeof words);"
@@ -91,6 +92,16 @@ def _store(it: Operation) -> str:
     return f"{start} kettle_store_{size}({address}, words, {site});"
 
 
+def updated(operation: str, type: str, values: Sequence[str], flags: Sequence[str]) -> str:
+    """Return the bits that an atomic operation leaves, given the old ones and its operands."""
+
+    def compute(half: str, bits: Sequence[str]) -> str:
+        value = _ATOMICS[operation].format(*(value_of(x, half, flags) for x in bits))
+        return f"{class_of(half, flags)}::put({value})"
+
+    return for_each_half(type, values, compute)
+
+
 def _atomic(it: Operation) -> str:
     type, operation = it.types[0], it.which("|".join(_ATOMICS))
     first = int(it.form.name == "atom")
@@ -99,36 +110,20 @@ def _atomic(it: Operation) -> str:
     site = it.site(replace(_site(it), uses_result=uses_result, operation=f"{operation}.{type}"))
     operands = [it.elements(first + 1 + index) for index in range(1 + (operation == "cas"))]
 
-    def updated(values: list[str], flags: list[str]) -> str:
-        def compute(half: str, bits: list[str]) -> str:
-            value = _ATOMICS[operation].format(*(value_of(x, half, flags) for x in bits))
-            return f"{class_of(half, flags)}::put({value})"
-
-        return for_each_half(type, values, compute)  # type: ignore[arg-type]
-
     steps = []
     for index, values in enumerate(zip(*operands, strict=True)):
-        new = updated([f"old[{index}]", *values], [])
+        new = updated(operation, type, [f"old[{index}]", *values], [])
         if type == "f32":  # Global memory adds floats in its cache, which flushes subnormal ones.
-            flushed = updated([f"old[{index}]", *values], ["ftz"])
+            flushed = updated(operation, type, [f"old[{index}]", *values], ["ftz"])
             new = f"is_shared(address) ? {new} : {flushed}"
         steps.append(f"old[{index}] = place[{index}]; place[{index}] = {new};")
     word, access = f"u{bits_of(type)}", "REDUCE" if commutes else "UPDATE"
     begin = f"kettle_begin_atomic(address, sizeof({word}) * {len(steps)}, {access}, {site})"
     results = [f"{x} = old[{index}];" for index, x in enumerate(it.elements(0) if first else [])]
     start = (
-        f"u64 address = {_address(it, first)}, old[{len(steps)}]; auto* place = ({word}*){begin};"
+        f"u64 address = {address_of(it, first)}, old[{len(steps)}]; auto* place = ({word}*){begin};"
     )
     return " ".join([start, *steps, "kettle_end_atomic();", *results])
-
-
-def _copy_later(it: Operation) -> str:
-    to, source, size, *rest = it.sources(0)
-    read = size
-    if len(rest) > it.has("L2::cache_hint"):
-        ignores = it.context.is_predicate(it.operands[3])
-        read = f"({rest[0]} & 1 ? 0 : {size})" if ignores else rest[0]
-    return f"kettle_copy_later(in_shared({to}), {source}, {size}, {read}, {it.site()});"
 
 
 def _convert_address(it: Operation) -> str:
@@ -148,16 +143,12 @@ def _map_address(it: Operation) -> str:
     return f"{it.at(0)} = {it.at(1)} & ~(0xFFul << RANK_SHIFT) | u32({it.at(2)}) << RANK_SHIFT;"
 
 
-def _nothing(_: Operation) -> str:
-    return ""
-
-
 _ATOMIC = f"relaxed|acquire|release|acq_rel?.{SCOPE}?.{_WRITABLE}?.L2::cache_hint?"
 _READABLE = f"{_WRITABLE}|const|local|{_PARAMETER}"
 FORMS = [
-    Form(f"ld.weak?.{_READABLE}?.ca|cg|cs|lu|cv?.nc?.{_PREFETCH}?.{_HINTED}", "w m a?", _load),
-    Form(f"ld.volatile.{_WRITABLE}|local?.{_PREFETCH}?.v2|v4|v8?.{_TYPE}", "w m", _load),
-    Form(f"ld.relaxed|acquire.{SCOPE}.{_WRITABLE}?.{_PREFETCH}?.{_HINTED}", "w m a?", _load),
+    Form(f"ld.weak?.{_READABLE}?.ca|cg|cs|lu|cv?.nc?.{PREFETCH}?.{_HINTED}", "w m a?", _load),
+    Form(f"ld.volatile.{_WRITABLE}|local?.{PREFETCH}?.v2|v4|v8?.{_TYPE}", "w m", _load),
+    Form(f"ld.relaxed|acquire.{SCOPE}.{_WRITABLE}?.{PREFETCH}?.{_HINTED}", "w m a?", _load),
     Form(f"ldu.global?.v2|v4?.{_TYPE}", "w m", _load),
     Form(f"st.weak?.{_WRITABLE}|local|{_PARAMETER}?.wb|cg|cs|wt?.{_HINTED}", "m v a?", _store),
     Form(f"st.volatile.{_WRITABLE}|local?.v2|v4|v8?.{_TYPE}", "m v", _store),
@@ -166,16 +157,6 @@ FORMS = [
     *(Form(f"red.{_ATOMIC}.{opcodes}", "m v a?", _atomic) for opcodes in _REDUCTIONS),
     Form(f"atom.{_ATOMIC}.exch.b32|b64", "d m a a?", _atomic),
     Form(f"atom.{_ATOMIC}.cas.{BITS}", "d m a a", _atomic),
-    Form(
-        f"cp.async.ca|cg.shared|shared::cta.global.L2::cache_hint?.{_PREFETCH}?",
-        "m m i a? a?",
-        _copy_later,
-    ),
-    Form("cp.async.commit_group", "", lambda _: "kettle_commit_operations();"),
-    Form("cp.async.wait_group", "i", lambda it: f"kettle_await_operations({it.at(0)});"),
-    Form(
-        "cp.async.wait_all", "", lambda _: "kettle_commit_operations(); kettle_await_operations(0);"
-    ),
     Form(f"cvta.to?.{_READABLE}.u32|u64", "d a", _convert_address),
     Form(f"isspacep.{_WRITABLE}|local", "d a", _is_in_space),
     Form("mapa.shared::cluster?.u32|u64", "d a a", _map_address),
@@ -185,7 +166,7 @@ FORMS = [
         lambda it: f"{it.at(0)} = u32({it.at(1)}) >> RANK_SHIFT;",
     ),
     # Hints to the caches.
-    Form(f"prefetch.global|local?.L1|L2|{_L2}", "m", _nothing),
-    Form("prefetchu.L1", "m", _nothing),
+    Form(f"prefetch.global|local?.L1|L2|{_L2}", "m", nothing),
+    Form("prefetchu.L1", "m", nothing),
     Form(f"createpolicy.fractional.{_L2}.{_L2}?.b64", "d a:f32?", lambda it: f"{it.at(0)} = 0;"),
 ]

@@ -96,7 +96,9 @@ class PtxModule(DeviceModule):
         arrays = [
             (x.name, x.count and x.bytes, x.alignment) for x in declared if x.space == "shared"
         ]
-        shared = lay_out_shared(arrays, SHARED_WINDOW + KIB)
+        # A matrix descriptor is often made of a whole address, with no bit masked.
+        has_descriptors = any(re.search(r"wgmma\.|tcgen05\.", x.body) for x in functions.values())
+        shared = lay_out_shared(arrays, SHARED_WINDOW + KIB, numbered=not has_descriptors)
         variables = [self.variable(one.name) for one in outer if one.space != "shared"]
 
         names = {name: f"function{index}" for index, name in enumerate(functions)}

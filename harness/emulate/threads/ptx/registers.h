@@ -1,6 +1,6 @@
 // PTX's integer types and addresses, and the instructions on them that take more than an expression.
 #pragma once
-#include "../engine/kernel.h"
+#include "../engine/async_kernel.h"
 
 namespace ptx {
 
@@ -141,6 +141,13 @@ T read(const void* place, u32 index) {
     T value;
     __builtin_memcpy(&value, static_cast<const T*>(place) + index, sizeof value);
     return value;
+}
+
+// Sets a field of a tensor map. No field crosses a multiple of 64 bits.
+inline void replace_bits(u64 map, u32 start, u32 width, u64 value, Site site) {
+    const u64 address = map + start / 64 * 8, old = read<u64>(kettle_load_8(address, site), 0);
+    const u64 word = insert<U64>(value, old, start % 64, width);
+    kettle_store_8(address, &word, site);
 }
 
 }  // namespace ptx

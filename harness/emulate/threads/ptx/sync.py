@@ -1,7 +1,7 @@
 """PTX's barriers and fences."""
 
 from harness.emulate.threads.engine.records import Scope
-from harness.emulate.threads.ptx.forms import Form, Operation
+from harness.emulate.threads.ptx.forms import Form, Operation, nothing
 from harness.emulate.threads.ptx.memory import SCOPE, SCOPES
 
 _VOTES = {"popc": "votes.yes", "and": "votes.yes == votes.threads", "or": "votes.yes > 0"}
@@ -35,6 +35,11 @@ def _fence(it: Operation) -> str:
     return f"kettle_fence({scope.name}, {', '.join(directions)});"
 
 
+def _proxy_fence(it: Operation) -> str:
+    return "" if it.has("global") else "kettle_fence_proxies();"
+
+
+_RESTRICTED = "sync_restrict::shared::cta|sync_restrict::shared::cluster"
 FORMS = [
     *(
         form
@@ -52,7 +57,15 @@ FORMS = [
     ),
     Form(f"fence.sc|acq_rel|acquire|release?.{SCOPE}", "", _fence),
     Form("membar.cta|gl|sys", "", _fence),
-    # A hint, and a wait for launches that have always ended here.
-    Form("nanosleep.u32", "a", lambda _: ""),
-    Form("griddepcontrol.launch_dependents|wait", "", lambda _: ""),
+    Form(f"fence.acquire|release.{_RESTRICTED}.cluster", "", _fence),
+    Form(f"fence.proxy.tensormap::generic.acquire|release.{SCOPE}", "m? a?", _fence),
+    Form("fence.proxy.async.global|shared::cta|shared::cluster?", "", _proxy_fence),
+    Form(f"fence.proxy.async::generic.acquire|release.{_RESTRICTED}.cluster", "", _proxy_fence),
+    # A cluster's barrier makes an mbarrier's set-up known here, with or without this.
+    Form("fence.mbarrier_init.release.cluster", "", nothing),
+    Form("griddepcontrol.launch_dependents", "", lambda _: "kettle_let_dependents_start();"),
+    Form("griddepcontrol.wait", "", lambda _: "kettle_wait_for_launches();"),
+    # Hints.
+    Form("nanosleep.u32", "a", nothing),
+    Form("setmaxnreg.inc|dec.sync.aligned.u32", "i", nothing),
 ]

@@ -10,14 +10,18 @@ from harness.emulate.threads.ptx import (
     floats,
     integers,
     matrices,
+    mbarriers,
     memory,
     sync,
+    tcgen05,
+    tma,
     warp,
 )
 from harness.emulate.threads.ptx.forms import Form
 
 ON_REGISTERS = [*integers.FORMS, *floats.FORMS, *comparisons.FORMS, *conversions.FORMS]
-FORMS = [*ON_REGISTERS, *memory.FORMS, *warp.FORMS, *sync.FORMS, *control.FORMS, *matrices.FORMS]
+_OTHERS = (memory, warp, sync, control, matrices, mbarriers, tma, tcgen05)
+FORMS = [*ON_REGISTERS, *(form for family in _OTHERS for form in family.FORMS)]
 
 
 def form_of(instruction: Instruction) -> Form | None:

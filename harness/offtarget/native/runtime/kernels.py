@@ -36,6 +36,7 @@ _STATUSES = {
     Limit.COOPERATIVE: Status.TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH,
 }
 _has_read_garbage: trace.Trace | None = None
+_last_uses: object = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Shape:
     dynamic_shared: int
     cluster: tuple[int, ...] | None = None
     is_cooperative: bool = False
+    overlaps_last: bool = False
 
 
 @dataclass
@@ -139,7 +141,7 @@ def start(kernel: HostKernel, shape: Shape, values: Sequence[bytes], stream: int
     described = describe(kernel, shape, values)
     bounds = None if _has_read_garbage is trace.current else kernel.bounds
     call = launches.KernelCall(
-        kernel.module, kernel.symbol, described, values, kernel.is_a_librarys
+        kernel.module, kernel.symbol, described, values, kernel.is_a_librarys, shape.overlaps_last
     )
     trace.report(*filter(None, [kernel.refusal]))
     graph_memory.hold_addresses(values, DEVICE.stream_at(stream))
@@ -166,8 +168,12 @@ def _refused(refusal: Refusal) -> Refused:
 @as_the_runtime()
 def emulate(call: launches.KernelCall) -> None:
     """Run a launch that the GPU takes, and report what it shows."""
+    global _last_uses
     if launch.was_skipped():
         return  # It would work on garbage, and seem to be at fault.
+    # Only a kernel that the engine has run can have let this one start early.
+    if not (last := DEVICE.timeline.latest(DEVICE.stream)) or last.uses is not _last_uses:
+        call = replace(call, overlaps_last=False)
     alternative, name = launch.alternative(), call.launch.name
     is_first_run = alternative == trace.Alternative() and garbage.byte() == garbage.POISON
     outcome = launches.run(call, devices.target(), alternative.order, prints=is_first_run)
@@ -178,7 +184,7 @@ def emulate(call: launches.KernelCall) -> None:
         launch.abandon(codes.not_run(outcome.gap.reason, [name], outcome.gap.place))
     elif not outcome.has_ended:
         launch.note_skipped()
-    enqueue(name, outcome.uses)
+    enqueue(name, _last_uses := outcome.uses)
 
 
 def describe(kernel: HostKernel, shape: Shape, values: Sequence[bytes]) -> trace.Launch:

@@ -50,14 +50,11 @@ def with_attributes(shape: Shape, kernel: HostKernel, attributes: list[int]) -> 
             shape = replace(shape, cluster=tuple(words))
         elif number == _COOPERATIVE:
             shape = replace(shape, is_cooperative=bool(words[0]))
-        # With an overlap, the result depends on where the kernel waits. A library's does it right.
-        elif number == _OVERLAPS_LAST_KERNEL and (kernel.is_a_librarys or not words[0]):
-            continue
+        elif number == _OVERLAPS_LAST_KERNEL:
+            # A library's kernel waits where it must.
+            shape = replace(shape, overlaps_last=bool(words[0]) and not kernel.is_a_librarys)
         elif number not in _ONLY_HINTS or devices.target().vendor == "amd":
-            is_overlap = number == _OVERLAPS_LAST_KERNEL
-            raise Unmodelled(
-                "a dependent launch" if is_overlap else f"the launch attribute {number}"
-            )
+            raise Unmodelled(f"the launch attribute {number}")
     return shape
 
 

@@ -30,13 +30,14 @@ from harness.offtarget.native.runtime.signatures import (
     read_text,
     write,
 )
+from harness.offtarget.native.runtime.tensor_maps import TensorMapCalls
 
 _CHANGES_NOTHING = re.compile(
     r"RegisterFatBinaryEnd|UnregisterFatBinary|(Func|Device)Set(CacheConfig|SharedMemConfig)"
     r"|Init|Profiler(Start|Stop)"
 )
 _ONLY_ASKS = re.compile(r"Register|Configuration|Error|GetDevice|Occupancy|Attribute")
-_AS_THE_DRIVERS = ("module_", "mem_", "ctx_", "stream_synchronize", "event_")
+_AS_THE_DRIVERS = ("module_", "mem_", "ctx_", "stream_synchronize", "event_", "tensor_map_")
 """The driver's calls that have the runtime's or HIP's arguments under the same name."""
 _DRIVERS_NAMES = {
     "launch_kernel": "module_launch_kernel",
@@ -94,6 +95,7 @@ class Runtime:
             self,
             KernelCalls(device_code),
             MemoryCalls(),
+            TensorMapCalls(),
             StreamCalls(),
             _code_objects,
             _hiprtc,
