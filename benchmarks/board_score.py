@@ -136,7 +136,8 @@ def problem_of(file: File, problems: Path) -> FolderProblem:
 def start(stack: ExitStack, file: File, problems: Path, gpu: str, runs: int) -> Entry:
     problem, board_runs = problem_of(file, problems), []
     timer = problem.rules.timer
-    is_slow = timer.clock is Clock.GRAPH or timer.flush is Flush.LONG_RANDOM  # 5 s for each run
+    is_batched = problem.rules.batch > 1
+    is_slow = is_batched or timer.clock is Clock.GRAPH or timer.flush is Flush.LONG_RANDOM
     for _ in range(min(runs, 2) if is_slow else runs):
         folder = Path(tempfile.mkdtemp())
         stack.callback(shutil.rmtree, folder)

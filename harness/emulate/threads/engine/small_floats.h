@@ -2,6 +2,9 @@
 #pragma once
 #include "kernel.h"
 
+// Inlined at each of its uses, such a function makes a kernel five times as slow to compile.
+#define OUT_OF_LINE [[gnu::noinline, gnu::const]]
+
 enum Rounding { NEAREST, TOWARD_ZERO, DOWN, UP };
 enum class Specials { IEEE, ONE_NAN, NONE };
 
@@ -17,7 +20,7 @@ struct SmallFloat {
                                    : SPECIALS == Specials::ONE_NAN ? SIGN - 2
                                                                    : SIGN - 1;
 
-    static float decode(u64 bits) {
+    OUT_OF_LINE static float decode(u64 bits) {
         const u32 code = bits & (SIGN - 1);
         const int exponent = code >> FRACTION_BITS;
         const u32 digits = exponent ? ONE | (code & (ONE - 1)) : code;
@@ -28,7 +31,8 @@ struct SmallFloat {
         return bits & SIGN ? -size : size;
     }
 
-    static u32 encode(double value, Rounding rounding = NEAREST, bool saturates = false) {
+    OUT_OF_LINE static u32 encode(double value, Rounding rounding = NEAREST,
+                                  bool saturates = false) {
         if (value != value) return SIGN - 1;
         const u64 bits = __builtin_bit_cast(u64, value);
         const u32 sign = bits >> 63 ? SIGN : 0;

@@ -70,7 +70,7 @@ T saturate(T x) {
 inline Small relu(Small x) { return {relu(x.value)}; }
 
 // For operands whose product a double holds exactly.
-inline double fused_to_odd(double a, double b, double c, Rounding rounding) {
+OUT_OF_LINE inline double fused_to_odd(double a, double b, double c, Rounding rounding) {
     const double product = a * b, sum = product + c;
     if (sum == 0) return rounding == DOWN ? -(-product - c) : sum;
     const double part = sum - product, error = (product - (sum - part)) + (c - part);
