@@ -64,6 +64,8 @@ def _keeping_ptx(run_passes: Callable) -> Callable:
         def compile_into(folder: Path) -> None:
             dumping = pipeline.replace("{", f"{{dump-ptx-path='{folder}/code' ", 1)
             run_passes(unhooked, module, dumping, *args, **kwargs)
+            # The host code needs no lines, and LLVM refuses some that it is given.
+            run_passes(unhooked, module, "builtin.module(strip-debuginfo)")
             module.operation.write_bytecode(written := io.BytesIO())
             (folder / "module").write_bytes(written.getvalue())
 
@@ -89,7 +91,7 @@ def _key(module: Any, pipeline: str) -> tuple[str, ...]:
     text = module.operation.get_asm(enable_debug_info=True)
     if place := running_place():  # Each run has its copy of the file in a new folder.
         text = text.replace(place.file, Path(place.file).name)
-    return text, pipeline, metadata.version("nvidia-cutlass-dsl")
+    return text, pipeline, metadata.version("nvidia-cutlass-dsl"), Path(__file__).read_text()
 
 
 def _replace_body(module: Any, bytecode: bytes) -> None:
