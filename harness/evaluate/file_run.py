@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from harness.cases import Case, format_spec, reseeded
-from harness.evaluate import codes
+from harness.evaluate import codes, unreached
 from harness.evaluate.case import NOT_RUN
 from harness.evaluate.process.worker import Converse
 from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
@@ -27,6 +27,8 @@ from harness.gpus import nearest_gpu
 from harness.parsing import parse_quietly
 from harness.preflight.syntax import NEWER_SYNTAX
 from harness.targets import Target
+
+_FOR_ANOTHER_CARD = ("cute-not-run", "cuda-needs-card")
 
 Progress = Callable[[int, int, str], None]
 """Told how many cases are done, of how many, and which one is next."""
@@ -63,7 +65,7 @@ def verify(
         results = run.verify(stages)
         left = sum(len(stage.cases) for stage in stages) - len(results)
         notes = [codes.STOPPED_EARLY(f"it stopped there, with {left} of the cases not run.")]
-        return Evaluation(run.machine, notes if left else [], results)
+        return Evaluation(run.machine, notes if left else run.missed_kernels(stages), results)
 
 
 def newer_syntax(target: Target) -> list[Finding]:
@@ -169,6 +171,18 @@ class _Verification(_Run):
         self._second_look.add_findings()
         return results
 
+    def missed_kernels(self, stages: list[Stage]) -> list[Finding]:
+        """Return a note if the board's tests have run, and a ranked case has another kernel."""
+        problem, results = self.target.problem, self._results
+        tests, ranked = results[: len(problem.tests)], results[len(problem.tests) :]
+        if stages[0].cases != problem.tests or stages[0].is_timed:
+            return []
+        if ranked or not unreached.may_hold_others(self.target.source, tests):
+            return unreached.missed_by(tests, ranked, ran=True)
+        ends = problem.ranked[:1] + problem.ranked[1:][-1:]
+        traced = (self._session.trace(self._path, case) for case in ends)
+        return unreached.missed_by(tests, traced, ran=False)
+
     def _start_workers(self) -> None:
         session = self._session
         session.keeps_calls, session.converse = bool(self.saved), self.converse and self._ask
@@ -202,7 +216,9 @@ class _Verification(_Run):
         return result
 
     def _needs_the_cpu(self, result: CaseResult) -> bool:
-        """Whether the file has source for another vendor's card, which only a CPU can run."""
+        """Whether the file has source for another card, which only a CPU can run here."""
+        if any(found.code in _FOR_ANOTHER_CARD for found in result.findings):
+            return (machine := self.machine) is not None and machine.kind != "cpu"
         if not any(found.code in NOT_RUN for found in result.findings):
             return False
         other_kind = "nvidia" if nearest_gpu(self.target.gpu).vendor == "amd" else "rocm"

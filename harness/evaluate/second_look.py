@@ -7,12 +7,20 @@ from functools import partial
 from typing import Self
 
 from harness.cases import Case, format_spec
+from harness.emulate.checks.sampling import SAMPLED
 from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, RACES_NOT_CHECKED, TIMEOUT
 from harness.evaluate.pool import SessionPool
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session, name_the_original
-from harness.findings import Severity, Verdict
+from harness.findings import Code, Severity, Verdict
 from harness.targets import Target
+
+RACES_SAMPLED = Code(
+    "races-sampled",
+    Severity.NOTE,
+    "The results were right on the GPU, and a CPU found no race in a sample of a kernel's blocks.",
+    "For a search of all blocks, evaluate a smaller `--case` that launches the same kernel.",
+)
 
 _MOST_SESSIONS = 4
 _THE_GPU_KNOWS_BETTER = (MISMATCH.name, EXCEPTION.name, CRASH.name, TIMEOUT.name)
@@ -90,6 +98,8 @@ def _merge(on_cpu: CaseResult, result: CaseResult) -> None:
     if faults:
         result.findings += faults
         result.timing = None
+    elif obstacles and all(one.code == SAMPLED.name for one in obstacles):
+        result.findings.append(RACES_SAMPLED(obstacles[0].message, *obstacles[0].places))
     elif gaps := [one for one in obstacles if one.code != MISMATCH.name]:
         result.findings.append(
             RACES_NOT_CHECKED(f"a CPU cannot follow it: {gaps[0].message}", *gaps[0].places)
