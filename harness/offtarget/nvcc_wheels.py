@@ -23,6 +23,9 @@ def nvcc() -> Path:
 
 def install() -> int:
     """Install the wheels with pip, and return its exit status."""
+    return pip_install(folder(), *(f"nvidia-{name}=={RELEASE}.*" for name in _WHEELS))
+
+
+def pip_install(target: Path, *arguments: str) -> int:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    wheels = [f"nvidia-{name}=={RELEASE}.*" for name in _WHEELS]
-    return subprocess.call([*pip, "--upgrade", "--target", str(folder()), *wheels], stdout=2)
+    return subprocess.call([*pip, "--upgrade", "--target", str(target), *arguments], stdout=2)

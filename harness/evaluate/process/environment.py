@@ -3,12 +3,13 @@
 import os
 
 from harness import cache, offtarget
+from harness.offtarget import cutlass_headers
 
 
 def worker_env(device: str | None = None, device_index: int | None = None) -> dict[str, str]:
     flags_aside = offtarget.without_library_flags(os.environ)
     env = {name: value for name, value in flags_aside.items() if not name.startswith("POPCORN_")}
-    env |= cache.environment()
+    env |= cache.environment() | cutlass_headers.environment()
     env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
     env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
     env.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors are then aligned, as on a GPU

@@ -7,6 +7,7 @@ import torch
 
 from harness import trace
 from harness.findings import Place
+from harness.offtarget import cutlass_headers
 from harness.offtarget.compat import release_of
 from harness.offtarget.native.build.lines import Line, place_in_file, place_of, text_of
 from harness.offtarget.native.build.units import Unit
@@ -98,6 +99,9 @@ class Rejected(Exception):
         return own[0] if own else None
 
     def _doubt(self) -> str:
+        uses_cutlass = any(name.startswith(("cutlass/", "cute/")) for name in self.unit.includes)
+        if uses_cutlass and cutlass_headers.installed_release() != cutlass_headers.RELEASE:
+            return f"Get the board's CUTLASS {cutlass_headers.RELEASE}: `kettle install-cutlass`."
         is_unexplained = self.is_in_a_library() and not self.library_is_sound
         if is_unexplained or not _ERROR.search(self.log) or _THIS_MACHINE.search(self.reason):
             return "The board may have what this machine lacks."

@@ -7,7 +7,8 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.offtarget import devices
+from harness.offtarget import cutlass_headers, devices
+from harness.offtarget.cutlass_headers import ON_THE_BOARD
 from harness.offtarget.native.build import tools
 from harness.offtarget.native.build.flags import is_for_linker, normalised, with_variables
 from harness.offtarget.native.build.units import Unit
@@ -41,7 +42,8 @@ def read_unit(file: Path, is_for_gpu: bool, flags: Sequence[str], cwd: Path) -> 
 
 def _is_toolkits(folder: Path) -> bool:
     is_torchs = folder.is_relative_to(tools.TORCH) or folder == Path(sysconfig.get_path("include"))
-    return is_torchs or bool(_TOOLKIT.fullmatch(str(folder)))
+    is_cutlass = any(map(folder.is_relative_to, (cutlass_headers.folder(), ON_THE_BOARD)))
+    return is_torchs or is_cutlass or bool(_TOOLKIT.fullmatch(str(folder)))
 
 
 class _Files:
