@@ -44,7 +44,7 @@ class Pace:
     """Times one launch, and says when it must fall back to a sample, and when that is over."""
 
     def __init__(self, kernel: str, grid: Sequence[int], noun: str) -> None:
-        self._kernel, self._blocks, self._noun = kernel, math.prod(grid), noun
+        self._kernel, self.blocks, self._noun = kernel, math.prod(grid), noun
         self._limit_s = TRIAL_S if trace.mode.only_samples else CALL_S - trace.current.emulated_s
         self._started, self._excused = time.process_time(), time.monotonic()
         self._spent_s = self._needs_s = 0.0
@@ -65,7 +65,7 @@ class Pace:
         """Return True once, if the blocks that have started show that all would take too long."""
         if self.is_sample or self._spent_s < TRIAL_S:
             return False
-        self._needs_s = self._spent_s * self._blocks / started
+        self._needs_s = self._spent_s * self.blocks / started
         if self._needs_s > self._limit_s:
             self._sample_ends_s = self._spent_s + SAMPLE_S
         return self.is_sample
@@ -81,9 +81,9 @@ class Pace:
         """
         seen = trace.current
         seen.emulated_s += self._spent_s
-        if not self.is_sample or self.ended == self._blocks:
+        if not self.is_sample or self.ended == self.blocks:
             return
-        share = f"{self.ended:,} of the {self._blocks:,} {self._noun}s of {self._kernel} ran"
+        share = f"{self.ended:,} of the {self.blocks:,} {self._noun}s of {self._kernel} ran"
         trace.report(SAMPLED(f"{share}. All would take about {self._needs_s:,.0f} s on this CPU."))
         written = [trace.Stored(*piece, checksum(*piece)) for piece in only_stored_to]
         seen.skipped, seen.sample = True, trace.Sample(len(seen.launches), written)

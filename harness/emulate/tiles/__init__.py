@@ -1,4 +1,4 @@
-"""Run a Triton kernel on the CPU, one program at a time.
+"""Run a Triton kernel on the CPU, one program at a time or in batches.
 
 Triton's own interpreter supplies the builder, which this package corrects and extends. The
 kernel's source is walked by the compiler's front end rather than executed by Python, so operators,
@@ -7,10 +7,10 @@ loops, constants and helpers mean exactly what they mean in a compiled kernel.
 
 import math
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,12 @@ import triton.language as tl
 from triton.compiler import CompiledKernel, make_backend
 from triton.runtime.jit import JITFunction
 
-from harness import overtime
-from harness.emulate.checks import faults
-from harness.emulate.tiles import lines
+from harness.emulate.checks import faults, sampling
+from harness.emulate.checks.sampling import Pace
+from harness.emulate.tiles import batches, lines
+from harness.emulate.tiles.batches.builder import BatchBuilder
+from harness.emulate.tiles.batches.memory import BatchMemory
+from harness.emulate.tiles.batches.walker import BatchWalker
 from harness.emulate.tiles.bounds import Guard
 from harness.emulate.tiles.builder import Builder
 from harness.emulate.tiles.internals import normalize_tuple
@@ -47,8 +50,6 @@ MISALIGNED_DESCRIPTOR = Code(
     "A tensor descriptor has a base, stride or offset that is not a multiple of 16 bytes.",
     "Use pointers for such shapes, or pad the rows.",
 )
-_LONGEST_LAUNCH_S = overtime.MOST_S / 3
-_SAMPLE_S = 3
 
 _watchlists: dict[str, Watchlist] = {}
 
@@ -72,6 +73,9 @@ class Interpreter:
         self.options = options
         self._builder = Builder(options, backend.get_module_map())
         self._walker = Walker(Semantic(self._builder), self.barrier_lines)
+        self._batch_builder = BatchBuilder(options, backend.get_module_map())
+        self._batch_walker = BatchWalker(Semantic(self._batch_builder), self.barrier_lines)
+        self._reported: set[tuple[Place, str, str]] = set()
         self.watchlist = watchlist_of(self._function)
 
     @cached_property
@@ -83,11 +87,12 @@ class Interpreter:
 
     def launch(self, grid: tuple[int, ...], values: tuple, order: Order) -> Finding | None:
         """Run a launch and report its faults. Return what kept it from ending, if anything did."""
+        self._reported = set()
         try:
             if self._function.is_gluon():
                 raise NotImplementedError("Gluon")
-            while not self._attempt(grid, values, order):
-                pass
+            if not self._run_in_batches(grid, values):
+                self._until_it_ends(partial(self._run_each, grid, values, order), grid)
         except Deadlock as deadlock:
             return _explain(deadlock, self.gpu)
         except Exception as error:
@@ -95,81 +100,105 @@ class Interpreter:
             where = site.where if site else lines.definition_of(self._function)
             return _finding_for(error, where, self.gpu)
         finally:
-            self._walker.frames = []  # they would keep the last values alive
+            # They would keep the last values alive.
+            self._walker.frames, self._batch_walker.frames = [], []
         return None
 
-    def _attempt(self, grid: tuple[int, ...], values: tuple, order: Order) -> bool:
-        """Run the whole grid and return True, or undo what ran and return False."""
-        builder, walker, function = self._builder, self._walker, self._function
-        named = dict(zip(function.arg_names, values, strict=True))
-        builder.memory = memory = self._memory_for(grid, named, order)
-        builder.grid_dim = grid
-        signature = self.kernel.src.signature
-        arguments = [_argument(walker.semantic, x, signature[x], named[x]) for x in named]
-        memory.watch_known_writes()
-        pace, (width, height, _) = _Pace(math.prod(grid)), grid
+    def _run_in_batches(self, grid: tuple[int, ...], values: tuple) -> bool:
+        """Run the launch and return True, or leave its memory as it was and return False."""
+        count, builder, walker = math.prod(grid), self._batch_builder, self._batch_walker
+        if (
+            count < batches.FEWEST_PROGRAMS
+            or self.watchlist.synchronises
+            or not Walker.uses_replays
+        ):
+            return False
+
+        def attempt(pace: Pace) -> None:
+            builder.memory = BatchMemory(*self._watchers(builder, grid, values), count)
+            with self._running(walker, grid, values, pace) as walk:
+                batches.run(builder, pace, walk)
+
+        try:
+            self._until_it_ends(attempt, grid)
+        except Exception:  # One at a time, its programs either get through or say what stops them.
+            return False
+        return True
+
+    def _until_it_ends(self, attempt: Callable[[Pace], None], grid: tuple[int, ...]) -> None:
+        while True:
+            with suppress(StartOver):
+                return attempt(Pace(self._function.__name__, grid, "program"))
+
+    def _run_each(self, grid: tuple[int, ...], values: tuple, order: Order, pace: Pace) -> None:
+        builder, walker, (width, height, _) = self._builder, self._walker, grid
+        builder.memory = memory = Memory(*self._watchers(builder, grid, values, order))
 
         def run(index: int) -> None:
             builder.grid_idx = index % width, index // width % height, index // (width * height)
-            memory.program, memory.readings, walker.frames = Program(builder.grid_idx), None, []
-            walker.call_JitFunction(function, arguments, {})
+            memory.program, memory.readings = Program(builder.grid_idx), None
+            walk()
             memory.program.barrier()
-            pace.count_program()
+            pace.count(pace.ended + 1)
+            # Where programs take turns, many have done most of their work before the first ends.
+            if pace.falls_back(scheduler.started):
+                scheduler.keep_to(x for x in sampling.blocks_of(grid) if not pace.is_over())
 
         def pause(ready: Callable[[], bool], stuck: bool) -> None:
             walker.recorder.give_up()
             site, state = builder.site, (memory.program, memory.readings, walker.frames)
-            who = f"in {function.__name__}, {memory.detector.name_of(memory.program)}"
+            who = f"in {self._function.__name__}, {memory.detector.name_of(memory.program)}"
             scheduler.pause(ready, Waiter(site.where, who) if stuck else None)
             memory.program, memory.readings, walker.frames = state
             builder.grid_idx, builder.site = memory.program.id, site
 
-        builder.pause = pause
-        scheduler = Scheduler(pace.programs, memory.order, self.resident_programs, run)
-        builder.wake_waiter = scheduler.wake_waiter
-        try:
-            with np.errstate(all="ignore"):
+        scheduler = Scheduler(pace.blocks, order, self.resident_programs, run)
+        builder.pause, builder.wake_waiter = pause, scheduler.wake_waiter
+        with self._running(walker, grid, values, pace) as walk:
+            try:
                 scheduler.run()
-                memory.settle()
-        except StartOver:
+            except Deadlock:
+                if not pace.is_sample:  # in which a program may wait for one that was left out
+                    raise
+            memory.settle()
+
+    @contextmanager
+    def _running(
+        self, walker: Walker, grid: tuple[int, ...], values: tuple, pace: Pace
+    ) -> Iterator[Callable[[], None]]:
+        """Yield a function that walks the kernel once. An attempt that raises is undone."""
+        memory, signature = walker.builder.memory, self.kernel.src.signature
+        walker.builder.grid_dim = grid
+
+        def walk() -> None:
+            walker.frames = []
+            walker.call_JitFunction(self._function, arguments, {})
+
+        try:
+            named = zip(self._function.arg_names, values, strict=True)
+            arguments = [_argument(walker.semantic, x, signature[x], value) for x, value in named]
+            memory.watch_known_writes()
+            with np.errstate(all="ignore"):
+                yield walk
+            pace.finish(memory.only_stored_to())
+        except Exception:
             memory.restore()
-            return False
+            raise
         finally:
             memory.forget()
-        return True
 
-    def _memory_for(self, grid: tuple[int, ...], arguments: dict[str, Any], order: Order) -> Memory:
-        name, builder, metadata = self._function.__name__, self._builder, self.kernel.metadata
+    def _watchers(
+        self, builder: Builder, grid: tuple[int, ...], values: tuple, order: Order = Order.FORWARD
+    ) -> tuple[Guard, Detector, Watchlist]:
+        name, metadata = self._function.__name__, self.kernel.metadata
 
         def is_compiled() -> bool:
             return bool(builder.site.source.lines_of(builder.site.statement) & self.live_lines)
 
-        guard = Guard(name, arguments, lambda: builder.site.where, is_compiled)
+        arguments = dict(zip(self._function.arg_names, values, strict=True))
+        guard = Guard(name, arguments, lambda: builder.site.where, is_compiled, self._reported)
         wave = metadata.target.warp_size if metadata.num_warps > 1 else sys.maxsize
-        return Memory(guard, Detector(name, grid, wave, builder.amd, order), self.watchlist)
-
-
-class _Pace:
-    """Excuses a program's time once it ends, so that a hang still times out."""
-
-    def __init__(self, programs: int) -> None:
-        self.programs, self._ended = programs, 0
-        self._started, self._excused = time.process_time(), time.monotonic()
-        self._first_s = 0.0
-
-    def count_program(self) -> None:
-        now, spent = time.monotonic(), time.process_time() - self._started
-        overtime.add(now - self._excused)
-        self._excused = now
-        # Where programs take turns, many have done most of their work before the first ends.
-        self._first_s = self._first_s or spent
-        each = (spent - self._first_s) / max(self._ended, 1)
-        self._ended += 1
-        if spent > _SAMPLE_S and (needed := each * self.programs) > _LONGEST_LAUNCH_S:
-            raise NotImplementedError(
-                f"{self.programs:,} such programs in under {needed / 60:,.0f} minutes."
-                " Try a smaller case"
-            )
+        return guard, Detector(name, grid, wave, builder.amd, order), self.watchlist
 
 
 def _finding_for(error: Exception, where: Place, gpu: Gpu) -> Finding:

@@ -23,11 +23,12 @@ class Guard:
         arguments: dict[str, Any],
         where: Callable[[], Place],
         is_compiled: Callable[[], bool],
+        reported: set[tuple[Place, str, str]],
     ) -> None:
         """`is_compiled` says whether the compiler has kept the line that is running."""
         self.kernel, self.arguments = kernel, arguments
         self.where, self.is_compiled = where, is_compiled
-        self.reported: set[tuple[Place, str, str]] = set()
+        self.reported = reported
 
     def report(self, name: str, tensor: torch.Tensor, offsets: np.ndarray, writing: bool) -> None:
         """Report accesses at these bytes from the tensor's start, all of which are outside it."""

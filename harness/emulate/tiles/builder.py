@@ -61,6 +61,8 @@ class Builder(Arithmetic):
     pause: Pause
     wake_waiter: Callable[[], bool]
     site: Site
+    leading_axes = 0
+    """How many axes each value has before those of its tile."""
 
     def __init__(self, options: Any, module_map: dict[str, ModuleType]) -> None:
         super().__init__()
@@ -156,6 +158,9 @@ class Builder(Arithmetic):
             self.pause(lambda: True, False)
 
     def create_load(self, pointers: Handle, cache: Any, _evict: Any, volatile: bool) -> Handle:
+        return self._load_all(pointers, cache, volatile)
+
+    def _load_all(self, pointers: Handle, cache: Any, volatile: bool) -> Handle:
         values = self._load(pointers, _addresses(pointers).ravel(), cache, volatile)
         return Handle(values.reshape(pointers.data.shape), pointers.dtype.element_ty)
 
@@ -170,7 +175,7 @@ class Builder(Arithmetic):
     ) -> Handle:
         lanes = _lanes(mask)
         if lanes.all():
-            return self.create_load(pointers, cache_modifier, eviction_policy, is_volatile)
+            return self._load_all(pointers, cache_modifier, is_volatile)
         dtype = pointers.dtype.element_ty
         # Triton leaves lanes with no `other` undefined; both backends in fact give zero.
         values: np.ndarray = np.zeros(pointers.data.shape, storage_of(dtype))

@@ -71,6 +71,13 @@ class Memory:
             if span.at_launch is not None:
                 span.data[:] = span.at_launch
 
+    def only_stored_to(self) -> list[tuple[int, int]]:
+        """Return the spans that it writes, if all were unset and it has read none of them."""
+        written = [x for x in {region.span for region in self.regions} if x.at_launch is not None]
+        if any(x.was_read or not np.array_equal(x.at_launch, [garbage.POISON]) for x in written):
+            return []
+        return [(span.address, span.size) for span in written]
+
     def forget(self) -> None:
         """Let go of the tensors now. The launch's closures are a cycle, which is collected late."""
         self.regions.clear()
@@ -112,8 +119,8 @@ class Memory:
         self, region: Region, offsets: np.ndarray, dtype: type, describe: Callable[[], Access]
     ) -> np.ndarray:
         span = region.span
+        span.was_read = True
         if span.shadow is None:
-            span.was_read = True
             return region.view(dtype)[offsets]
         access = describe()
         access.program.loads_since_barrier = True
@@ -191,6 +198,7 @@ class Memory:
         before = garbage.values(addresses.size, dtype)
         for region, offsets, some in self._resolve(addresses, dtype, writing=True):
             self._watch(region)
+            region.span.was_read = True
             lanes = np.arange(addresses.size) if some is None else some
             if self.order is Order.REVERSED:
                 offsets, lanes = offsets[::-1], lanes[::-1]
@@ -248,7 +256,7 @@ class Memory:
             self.watchlist.writes.add(region.name)
             if span.was_read:
                 raise StartOver
-            span.shadow, span.at_launch = Shadow(span.size), span.data.copy()
+            span.shadow, span.at_launch = Shadow(span.size), _copy_of(span.data)
             polls_late = self.order is Order.REVERSED and self.watchlist.synchronises
             span.earlier = span.data.copy() if self.order is Order.LATE or polls_late else None
 
@@ -309,6 +317,11 @@ class Memory:
             return False
 
         return has_changed
+
+
+def _copy_of(data: np.ndarray) -> np.ndarray:
+    """Return a copy to restore the bytes from. Where all are the same, one stands for them."""
+    return data[:1].copy() if len(data) and data.min() == data.max() else data.copy()
 
 
 def _may_be_delayed(atomic: Access) -> bool:

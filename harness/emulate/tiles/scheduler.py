@@ -9,7 +9,7 @@ import itertools
 import random
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,6 +70,14 @@ class Scheduler:
             thread.join()
         if self._error:
             raise self._error
+
+    @property
+    def started(self) -> int:
+        return len(self._started)
+
+    def keep_to(self, indices: Iterable[int]) -> None:
+        """From now on, start only these programs."""
+        self._in_order, self._lowest_first = self._unstarted(indices), iter(())
 
     def pause(self, ready: Callable[[], bool] = lambda: True, waiter: Waiter | None = None) -> None:
         """Let other programs run, until `ready`."""
@@ -151,7 +159,7 @@ class Scheduler:
         in_turn = reversed(self._paused) if self._last_first else self._paused
         return next((paused for paused in in_turn if paused.ready()), None)
 
-    def _unstarted(self, indices: Sequence[int]) -> Iterator[int]:
+    def _unstarted(self, indices: Iterable[int]) -> Iterator[int]:
         for index in indices:
             if index not in self._started:
                 self._started.add(index)

@@ -68,20 +68,31 @@ class _Combiner:
         return [tl.tensor(result, result.dtype) for result in region.results]
 
 
-def _reduce(combine: _Combiner, axis: int | None, *inputs: Handle) -> list[Handle]:
+def _reduce(combine: _Combiner, axis: int | None, lead: int, *inputs: Handle) -> list[Handle]:
     """Reduce in a tree of neighbours, rounding at every step as a GPU does."""
-    columns = [x.data.ravel() if axis is None else np.moveaxis(x.data, axis, 0) for x in inputs]
+    columns = _arrays_of(inputs)
+    if axis is None:
+        columns = [column.reshape(*column.shape[:lead], -1) for column in columns]
     # With the axis outermost, each step works on long rows.
-    columns = [np.ascontiguousarray(column) for column in columns]
+    columns = [np.ascontiguousarray(_to_front(column, lead + (axis or 0))) for column in columns]
     while len(columns[0]) > 1:
         columns = combine([column[start::2] for start in (0, 1) for column in columns])
-    shape = columns[0].shape[1:] or 1
+    shape = columns[0].shape[1:]
+    shape = shape if len(shape) > lead else (*shape, 1)
     return [Handle(c.reshape(shape), x.dtype) for x, c in zip(inputs, columns, strict=True)]
+
+
+def _arrays_of(inputs: Sequence[Handle]) -> Columns:
+    return list(np.broadcast_arrays(*(x.data for x in inputs))) if inputs[1:] else [inputs[0].data]
+
+
+def _to_front(data: np.ndarray, axis: int) -> np.ndarray:
+    return np.moveaxis(data, axis, 0) if axis else data
 
 
 def _scan(combine: _Combiner, axis: int, reverse: bool, *inputs: Handle) -> list[Handle]:
     order = slice(None, None, -1 if reverse else 1)
-    columns = [np.moveaxis(x.data, axis, 0)[order] for x in inputs]
+    columns = [np.ascontiguousarray(_to_front(x, axis)[order]) for x in _arrays_of(inputs)]
     reach = 1
     while reach < len(columns[0]):
         tails = combine([c[:-reach] for c in columns] + [c[reach:] for c in columns])
@@ -105,15 +116,17 @@ class Semantic(TritonSemantic):
     def reduction(
         self, inputs: Sequence[tl.tensor], axis: int | None, build_region: Callable
     ) -> tuple[tl.tensor, ...]:
-        step = partial(_reduce, _Combiner(self, inputs, build_region), axis)
+        lead = self.builder.leading_axes
+        step = partial(_reduce, _Combiner(self, inputs, build_region), axis, lead)
         results = self.builder.create_step(step, *(x.handle for x in inputs))
-        shape = [] if axis is None else np.delete(inputs[0].handle.data.shape, axis).tolist()
+        shape = [] if axis is None else np.delete(inputs[0].handle.data.shape[lead:], axis).tolist()
         pairs = zip(inputs, results, strict=True)
         return tuple(self.wrap_tensor(result, x.dtype, shape) for x, result in pairs)
 
     def associative_scan(
         self, inputs: Sequence[tl.tensor], axis: int, build_region: Callable, reverse: bool
     ) -> tuple[tl.tensor, ...]:
+        axis = axis % len(inputs[0].shape) + self.builder.leading_axes
         step = partial(_scan, _Combiner(self, inputs, build_region), axis, reverse)
         results = self.builder.create_step(step, *(x.handle for x in inputs))
         return tuple(tl.tensor(result, x.type) for x, result in zip(inputs, results, strict=True))

@@ -2,12 +2,13 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from types import MethodType
 from typing import Any
 
+import numpy as np
 import triton.language as tl
 from triton.compiler.code_generator import BoundJITMethod, CodeGenerator
 from triton.language.core import is_builtin
@@ -15,6 +16,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.runtime.jit import JITFunction
 
 from harness.emulate.tiles import assembly
+from harness.emulate.tiles.floats import Handle
 from harness.emulate.tiles.internals import (
     RETURNS_CONSTANTS,
     apply_binary_method,
@@ -212,10 +214,13 @@ class Walker(CodeGenerator):
         if not isinstance(value, tl.tensor):
             return bool(unwrap_if_constexpr(value))
         self.recorder.give_up()
-        lanes = self.semantic.cast(value, tl.int1).handle.data
+        return bool(self._agreed(self.semantic.cast(value, tl.int1).handle.data))
+
+    def _agreed(self, lanes: np.ndarray) -> Any:
+        """Return the one value that decides a branch."""
         if lanes.size > 1:
             raise NotImplementedError("a branch in the combining function of a reduction or scan")
-        return bool(lanes.item())
+        return lanes.item()
 
     def visit_If(self, node: ast.If) -> None:
         taken = self._holds(self.visit(node.test))
@@ -242,15 +247,13 @@ class Walker(CodeGenerator):
         kwargs = dict(map(self.visit, node.iter.keywords))
         loop = (tl.range if kind is range else kind)(*args, **kwargs)
         bounds = [unwrap_if_constexpr(bound) for bound in (loop.start, loop.end, loop.step)]
-        start, end, step = map(self._integer, bounds)
-        if step < 0 and isinstance(bounds[2], tl.tensor):
-            raise NotImplementedError("a loop whose step is negative but not a constant")
+        indices = self._indices(*bounds)
         first, *rest = map(self._as_variable, bounds)
         for bound in rest:
             first = self.semantic.cast(
                 first, self.semantic.integer_promote_impl(first.dtype, bound.dtype)
             )
-        for index in range(start, end, step):
+        for index in indices:
             if kind is tl.static_range:
                 counter = tl.constexpr(index)
             else:
@@ -261,13 +264,19 @@ class Walker(CodeGenerator):
                 break
             self._enter(self.frames[-1], node)
 
-    def _constant_like(self, value: int, handle: Any) -> Any:
+    def _indices(self, start: Any, end: Any, step: Any) -> Iterable[Any]:
+        first, last, stride = (self._integers(bound).item() for bound in (start, end, step))
+        if stride < 0 and isinstance(step, tl.tensor):
+            raise NotImplementedError("a loop whose step is negative but not a constant")
+        return range(first, last, stride)
+
+    def _constant_like(self, value: Any, handle: Handle) -> Handle:
         return self.builder.constant(value, handle.dtype)
 
-    def _integer(self, value: Any) -> int:
+    def _integers(self, value: Any) -> np.ndarray:
         if isinstance(value, tl.tensor):
-            return int(self.semantic.cast(value, tl.int64).handle.data.item())
-        return int(value)
+            return self.semantic.cast(value, tl.int64).handle.data
+        return np.array([int(value)])
 
     def visit_Return(self, node: ast.Return) -> None:
         frame = self.frames[-1]

@@ -44,7 +44,8 @@ class Memo:
         seconds = time.process_time() - started
         self._allowance_s += _SHARE * seconds
         # The launch that first leaves a view has read memory that its key does not cover.
-        if key and not obstacle and left_views == interpreter.watchlist.leaves_views:
+        is_whole = not obstacle and not trace.current.sample
+        if key and is_whole and left_views == interpreter.watchlist.leaves_views:
             with self._overhead():
                 self._store.write(key.digest, _outcome(key, interpreter, seen, seconds))
         return obstacle
@@ -92,6 +93,8 @@ def interpret(
     interpreter: Interpreter, grid: tuple[int, ...], values: tuple, order: Order
 ) -> Finding | None:
     """Do what `Interpreter.launch` does, from an earlier outcome where there is one."""
+    if trace.current.sample:
+        return None  # It would work on garbage, and seem to be at fault.
     if _memo:
         return _memo.launch(interpreter, grid, values, order)
     return interpreter.launch(grid, values, order)
@@ -100,11 +103,14 @@ def interpret(
 @contextmanager
 def _traced_apart() -> Iterator[trace.Trace]:
     """Collect all that a block reports, even what the call's trace had already."""
-    outer = trace.collect()
+    whole, seen = trace.current, trace.Trace()
+    before = whole.findings, whole.suspects
+    whole.findings, whole.suspects = [], []
     try:
-        yield trace.current
+        yield seen
     finally:
-        seen, trace.current = trace.current, outer
+        seen.findings, seen.suspects = whole.findings, whole.suspects
+        whole.findings, whole.suspects = before
         _report(seen.findings, seen.suspects)
 
 

@@ -1,0 +1,41 @@
+"""Run many programs at once, as one program whose values all have a leading axis.
+
+That is right only while no two lanes meet at an address that is written, so it is watched for. A
+launch in which they do is undone, and run again one program at a time, with the race detector.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from harness.emulate.checks import sampling
+from harness.emulate.checks.sampling import Pace
+from harness.emulate.tiles.batches.builder import BatchBuilder
+from harness.emulate.tiles.batches.walker import Diverged
+
+FEWEST_PROGRAMS = 256
+"""A smaller launch has too little to gain."""
+_LANES = 1 << 15
+"""Of a batch's largest value. With more, its values would not stay in the processor's cache."""
+
+
+def run(builder: BatchBuilder, pace: Pace, walk: Callable[[], object]) -> None:
+    """Run the builder's grid. `walk` takes the kernel from its start to its end."""
+
+    def run_batch(programs: np.ndarray) -> None:
+        groups = [programs]
+        while groups:
+            builder.memory.begin(group := groups.pop())
+            try:
+                walk()
+            except Diverged as diverged:
+                builder.memory.undo_batch()
+                groups += [group[diverged.ways == way] for way in np.unique(diverged.ways)]
+        pace.count(pace.ended + len(programs))
+
+    while pace.ended < pace.blocks and not (pace.ended and pace.falls_back(pace.ended)):
+        size = max(1, _LANES // builder.largest_tile) if pace.ended else 2
+        run_batch(np.arange(pace.ended, min(pace.ended + size, pace.blocks)))
+    for index in [x for x in sampling.blocks_of(builder.grid_dim) if x >= pace.ended]:
+        if not pace.is_over():
+            run_batch(np.array([index]))

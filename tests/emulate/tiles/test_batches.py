@@ -1,0 +1,109 @@
+"""A launch gives the same bits and findings in batches as one program at a time."""
+
+from unittest import mock
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from harness import trace
+from harness.emulate.tiles import Interpreter, batches
+from tests.patched import patched
+
+PROGRAMS = batches.FEWEST_PROGRAMS + 44
+LANES = 256
+
+
+@triton.jit
+def tiles(x, out, me, i):
+    square = tl.load(x + me * 256 + i).reshape(16, 16)
+    left, right = tl.split(tl.trans(square).reshape(16, 8, 2))
+    rows = tl.arange(0, 16)
+    mixed = tl.join(right, tl.cumsum(left, 0, reverse=True) + rows[:, None]).reshape(16, 16)
+    picked = tl.gather(tl.sum(square, 0), (rows + me) % 16, 0)
+    total = tl.dot(mixed, square) + picked[None, :] + tl.argmax(square, 1)[:, None] + tl.max(square)
+    tl.store(out + me * 256 + i, tl.sort(total.reshape(256)) / (me + 1))
+
+
+@triton.jit
+def ways_apart(x, out, me, i):
+    """Each program stores before it turns off, so a batch that splits must be undone."""
+    at = out + tl.multiple_of(me * 256, 256) + i
+    tl.store(at, tl.load(at) + 1)
+    if me % 7 == 3:
+        return
+    for row in range(me, me + me % 3):
+        tl.store(at, tl.load(at) + tl.load(x + row % 9 * 256 + i, i % 5 != me % 5, other=row))
+    size = tl.abs(tl.load(x + me))
+    while size > 0.5:
+        size /= 2
+    tl.store(at, tl.load(at) * size, i < me)
+
+
+@triton.jit
+def counts(x, out, me, i):
+    bins = (tl.abs(tl.load(x + me * 256 + i)) * 3).to(tl.int32) % 16
+    tl.atomic_add(out + tl.arange(0, 16), tl.histogram(bins, 16).to(tl.float32))
+    tl.atomic_add(out + 16, tl.sum(bins) * 0.1)
+
+
+@triton.jit
+def strays(x, out, me, i):
+    tl.store(out + me * 256 + 255 - i, tl.where(i < 9, tl.load(x + me * 256 + i + 1), 0))
+
+
+@triton.jit
+def late_meeting(x, out, me, i):
+    at = out + tl.where(me == 290, 0, me) * 256 + i
+    tl.store(at, tl.load(at) + tl.load(x + me * 256 + i))
+
+
+@triton.jit
+def lanes_meet(x, out, me, i):
+    tl.store(out + me * 256 + i, tl.load(out + me * 256 + 255 - i) + tl.load(x + i))
+
+
+@triton.jit
+def one_cell_for_all(x, out, me, i):
+    tl.store(out, tl.load(x + me))
+
+
+@triton.jit
+def stores_and_adds(x, out, me, i):
+    tl.store(out + me, 1.0)
+    tl.atomic_add(out + me + 1, 2.0)
+
+
+@triton.jit
+def kernel(x, out, BODY: tl.constexpr):
+    BODY(x, out, tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, 256))
+
+
+def outcome(body, fewest_programs):
+    """Return the output, the trace, and whether the programs ran one at a time."""
+    x, out = torch.randn(2, PROGRAMS * LANES, generator=torch.Generator().manual_seed(1)).cuda()
+    x, out = x.clone(), out.clone()
+    with (
+        mock.patch.object(batches, "FEWEST_PROGRAMS", fewest_programs),
+        mock.patch.object(Interpreter, "_run_each", autospec=True) as run_each,
+    ):
+        run_each.side_effect = RUN_EACH
+        kernel[(PROGRAMS // 4, 4)](x, out, globals()[body])
+    return out, trace.collect(), run_each.called
+
+
+RUN_EACH = Interpreter._run_each
+BATCHED = ["tiles", "ways_apart", "counts", "strays"]
+RACY = ["late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"]
+
+
+@pytest.mark.parametrize("body", BATCHED + RACY)
+@patched(gpu="H100")
+def test_batches_change_nothing_and_give_way_where_lanes_meet(body):
+    out, seen, ran_each = outcome(body, batches.FEWEST_PROGRAMS)
+    expected, seen_alone, _ = outcome(body, PROGRAMS + 1)
+    assert ran_each == bool(seen.suspects) == (body in RACY)
+    assert torch.equal(out, expected)
+    assert (seen.findings, seen.suspects) == (seen_alone.findings, seen_alone.suspects)
+    assert [found.code for found in seen.findings] == ["read-outside-tensor"] * (body == "strays")
