@@ -197,7 +197,7 @@ class Scene:
         return _certain(finding) if is_far else finding
 
     def _stuck(self, fault: Fault) -> Finding:
-        number, arrived, expected = fault.figures
+        number, arrived, expected = fault.figures[:3]
         barrier = "its cluster's barrier" if number == CLUSTER_BARRIER else f"barrier {number}"
         text = f"waits at {barrier} for ever: {arrived:,} of {expected:,} threads have come"
         if not fault.other.site:

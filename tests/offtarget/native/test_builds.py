@@ -150,3 +150,8 @@ def test_what_only_nvcc_takes_runs_with_the_check_of_host_code(run):
     reading = start + SOURCE.replace("{ scale<<<", "{ if (*x < 99)\nscale<<<")
     found = message(run(source=reading), "wrong-side-pointer")
     assert f".py:{line_with(run.text, '*x < 99')}: " in found
+
+
+def test_an_error_stays_in_the_runtime_of_a_library_that_nvcc_links(run):
+    empty_tail = SOURCE.replace("(x, y); }", "(x, y); scale<<<0, 1>>>(x, y); }")
+    assert run(nvcc("-arch=sm_90", "-Xcompiler=-fPIC"), source=empty_tail).verdict == "pass"
