@@ -11,6 +11,7 @@ from typing import Any
 
 from harness import trace
 from harness.evaluate.codes import MAYBE_ON_BOARD, NOT_UPLOADED
+from harness.evaluate.runner.installers import refuse_installer
 from harness.findings import Place
 from harness.offtarget import launch
 from harness.offtarget.callers import (
@@ -73,7 +74,11 @@ def has_left_files() -> bool:
 
 
 def _audit(event: str, args: tuple) -> None:
-    if event not in _WATCHED or not launch.is_watched():
+    if event not in _WATCHED:
+        return
+    if event in _COMMANDS:
+        refuse_installer(_command_in(event, args))
+    if not launch.is_watched():
         return
     if event == "kettle.compile":
         _audit_source(args[0].resolve())
@@ -81,7 +86,7 @@ def _audit(event: str, args: tuple) -> None:
         if event == "open":
             _audit_opening(args[0], args[2], place)
         elif event in _COMMANDS:
-            _audit_command(args[1] if event == "subprocess.Popen" else args, place)
+            _audit_command(_command_in(event, args), place)
         else:
             _note_change(args[0])
 
@@ -104,11 +109,16 @@ def _note_change(file: Any) -> None:
     _job.left_files |= is_own and who_asks() is not Caller.TORCH
 
 
-def _audit_command(words: Any, place: Place) -> None:
+def _command_in(event: str, args: tuple) -> str:
+    words = args[1] if event == "subprocess.Popen" else args
+    is_line = isinstance(words, str | bytes | os.PathLike)
+    return " ".join(map(os.fsdecode, [words] if is_line else words))
+
+
+def _audit_command(command: str, place: Place) -> None:
     """Report each file of this machine's that a command names, other than programs."""
     _note_change(None)
-    line = os.fsdecode(words) if isinstance(words, str | bytes | os.PathLike) else None
-    for word in (line or " ".join(map(os.fsdecode, words))).split()[1:]:
+    for word in command.split()[1:]:
         is_data = word.startswith("/") and not os.access(word, os.X_OK)
         if is_data and _is_only_here(path := Path(word)):
             _report(path, place, is_direct=False)

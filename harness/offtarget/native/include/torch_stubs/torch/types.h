@@ -105,7 +105,12 @@ struct Tensor {
     KETTLE_METHOD(unsqueeze) KETTLE_METHOD(slice) KETTLE_METHOD(narrow) KETTLE_METHOD(select)
     KETTLE_METHOD(t) KETTLE_METHOD(transpose) KETTLE_METHOD(permute) KETTLE_METHOD(sum)
     KETTLE_METHOD(zero_) KETTLE_METHOD(fill_) KETTLE_METHOD(copy_) KETTLE_METHOD(new_empty)
-    KETTLE_METHOD(new_zeros)
+    KETTLE_METHOD(new_zeros) KETTLE_METHOD(add_) KETTLE_METHOD(sub_) KETTLE_METHOD(mul_)
+    KETTLE_METHOD(div_) KETTLE_METHOD(baddbmm_) KETTLE_METHOD(addmm_) KETTLE_METHOD(expand)
+    KETTLE_METHOD(as_strided) KETTLE_METHOD(view_as) KETTLE_METHOD(cumsum) KETTLE_METHOD(resize_)
+    KETTLE_METHOD(min) KETTLE_METHOD(max) KETTLE_METHOD(matmul)
+#define KETTLE_OPERATOR(sign) Tensor operator sign(Any) const, &operator sign##=(Any);
+    KETTLE_OPERATOR(+) KETTLE_OPERATOR(-) KETTLE_OPERATOR(*) KETTLE_OPERATOR(/)
 };
 
 #define KETTLE_FUNCTION(name) Tensor name(KETTLE_ANY);
@@ -113,6 +118,9 @@ KETTLE_FUNCTION(empty) KETTLE_FUNCTION(zeros) KETTLE_FUNCTION(ones) KETTLE_FUNCT
 KETTLE_FUNCTION(empty_like) KETTLE_FUNCTION(zeros_like) KETTLE_FUNCTION(ones_like)
 KETTLE_FUNCTION(full_like) KETTLE_FUNCTION(arange) KETTLE_FUNCTION(sum) KETTLE_FUNCTION(matmul)
 KETTLE_FUNCTION(matmul_out) KETTLE_FUNCTION(mm) KETTLE_FUNCTION(conv2d) KETTLE_FUNCTION(cat)
+KETTLE_FUNCTION(mm_out) KETTLE_FUNCTION(bmm) KETTLE_FUNCTION(bmm_out) KETTLE_FUNCTION(baddbmm_out)
+KETTLE_FUNCTION(add) KETTLE_FUNCTION(add_out) KETTLE_FUNCTION(cumsum) KETTLE_FUNCTION(bincount)
+KETTLE_FUNCTION(from_blob) KETTLE_FUNCTION(empty_strided) KETTLE_FUNCTION(eye)
 
 }  // namespace at
 
@@ -130,7 +138,9 @@ struct Library {
 
 #define TORCH_LIBRARY(name, library) void kettle_define_##name(torch::Library& library)
 #define TORCH_LIBRARY_IMPL(name, key, library) void kettle_##key##_##name(torch::Library& library)
+#define TORCH_LIBRARY_FRAGMENT TORCH_LIBRARY
 #define TORCH_CHECK(...)
+#define TORCH_INTERNAL_ASSERT(...)
 #define AT_ASSERTM(...)
 #define AT_ERROR(...) throw 0
 
