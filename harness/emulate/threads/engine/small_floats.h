@@ -14,6 +14,7 @@ inline double power_of_two(int exponent) {
 
 template <int EXPONENT_BITS, int FRACTION_BITS, Specials SPECIALS = Specials::IEEE>
 struct SmallFloat {
+    static constexpr int EXPONENT = EXPONENT_BITS, FRACTION = FRACTION_BITS;
     static constexpr int BIAS = (1 << (EXPONENT_BITS - 1)) - 1;
     static constexpr u32 SIGN = 1 << (EXPONENT_BITS + FRACTION_BITS), ONE = 1 << FRACTION_BITS;
     static constexpr u32 LARGEST = SPECIALS == Specials::IEEE      ? SIGN - ONE - 1
@@ -57,4 +58,6 @@ using BFloat16 = SmallFloat<8, 7>;
 using TensorFloat32 = SmallFloat<8, 10>;
 using E5M2 = SmallFloat<5, 2>;
 using E4M3 = SmallFloat<4, 3, Specials::ONE_NAN>;
+using E3M2 = SmallFloat<3, 2, Specials::NONE>;
+using E2M3 = SmallFloat<2, 3, Specials::NONE>;
 using E2M1 = SmallFloat<2, 1, Specials::NONE>;

@@ -1,5 +1,6 @@
 // Eight numbers at a time, to and from the formats of the tensor cores.
 #pragma once
+#include "small_floats.h"
 #include "tensor_arithmetic.h"
 
 namespace kettle::tensor {
@@ -69,18 +70,23 @@ struct Format {
     int special_codes;  // how many of the highest magnitudes are infinity or NaN
 };
 
+template <class Small>
+constexpr Format stored_in(int bits) {
+    return {bits, Small::EXPONENT, Small::FRACTION, Small::SIGN - 1 - Small::LARGEST};
+}
+
 constexpr Format format_of(Element type) {
     switch (type) {
-        case Element::F16: return {16, 5, 10, 1 << 10};
-        case Element::BF16: return {16, 8, 7, 1 << 7};
-        case Element::TF32: return {32, 8, 10, 1 << 10};
+        case Element::F16: return stored_in<Half>(16);
+        case Element::BF16: return stored_in<BFloat16>(16);
+        case Element::TF32: return stored_in<TensorFloat32>(32);
         case Element::E4M3:
-        case Element::UE4M3: return {8, 4, 3, 1};
-        case Element::E5M2: return {8, 5, 2, 1 << 2};
-        case Element::E2M3: return {8, 2, 3, 0};
-        case Element::E3M2: return {8, 3, 2, 0};
-        case Element::E2M1: return {8, 2, 1, 0};
-        case Element::E2M1_PAIRS: return {4, 2, 1, 0};
+        case Element::UE4M3: return stored_in<E4M3>(8);
+        case Element::E5M2: return stored_in<E5M2>(8);
+        case Element::E2M3: return stored_in<E2M3>(8);
+        case Element::E3M2: return stored_in<E3M2>(8);
+        case Element::E2M1: return stored_in<E2M1>(8);
+        case Element::E2M1_PAIRS: return stored_in<E2M1>(4);
         default: return {8};
     }
 }
