@@ -4,7 +4,8 @@ import json
 import os
 import re
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from harness import cache
@@ -29,6 +30,8 @@ class Outcome:
     ptx: str
     """Empty if nvcc did not get that far."""
     is_refused: bool
+    files: Sequence[str] = ()
+    """The PTX and the cubin, in the cache."""
 
 
 class _MayPassLater(Exception):
@@ -52,6 +55,10 @@ def run(job: Job) -> Outcome:
         (folder / "outcome").write_text(json.dumps(asdict(outcome)))
         # `-MD` would list the same files, but runs the preprocessor a second time.
         names = {x for file in steps.glob("*.ii") for x in _LINE_MARKER.findall(file.read_bytes())}
+        # The cubin is nvcc's output, or else one of its steps.
+        for cubin in [*steps.glob("*.cubin"), *steps.glob("output")][:1]:
+            cubin.rename(folder / "kernel.cubin")
+        (folder / "kernel.ptx").write_text(ptx, "utf-8")
         shutil.rmtree(steps)
         return [Path(os.fsdecode(re.sub(rb"\\(.)", rb"\1", name))) for name in names]
 
@@ -60,7 +67,8 @@ def run(job: Job) -> Outcome:
         folder = cached_from_files((job, version_of(Path(job.command[0]))), compile_into)
     except _MayPassLater as failure:
         return failure.outcome
-    return Outcome(**json.loads((folder / "outcome").read_text()))
+    outcome = Outcome(**json.loads((folder / "outcome").read_text()))
+    return replace(outcome, files=list(map(str, folder.glob("kernel.*"))))
 
 
 def recent_jobs() -> list[Job]:

@@ -1,5 +1,6 @@
 """The code of compiled kernels as files to read. It runs on the host, where the builds are."""
 
+import re
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,24 +16,20 @@ def listings_of(kernels: list[Compiled]) -> list[dict[str, str]]:
 
 
 def _listings(kernel: Compiled) -> dict[str, str]:
-    if not kernel.target.startswith("sm_") or not hasattr(kernel, "files"):
+    if not kernel.target.startswith("sm_"):
         return {".s": kernel.assembly}
-    if not kernel.files:  # Only its cubin was seen.
-        return {".sass": kernel.assembly}
-    files = {path.suffix: path for path in map(Path, kernel.files) if path.is_file()}
-    texts = {".ptx": files[".ptx"].read_text("utf-8", "replace")} if ".ptx" in files else {}
-    return texts | ({".sass": _sass(files[".cubin"], kernel.symbol)} if ".cubin" in files else {})
+    files = {path.suffix: path for path in map(Path, kernel.files)}
+    texts = {x: files[x].read_text("utf-8", "replace") for x in SUFFIXES if x in files}
+    if ".cubin" in files:
+        [symbol, *_] = re.findall(r"\.entry\s+([\w$]+)", kernel.assembly)
+        texts[".sass"] = _sass(files[".cubin"], symbol)
+    return texts
 
 
 def _sass(cubin: Path, symbol: str) -> str:
     # Triton ships both tools. Importing it to ask where they are would bring in torch.
     triton = find_spec("triton")
     tools = Path((triton and triton.origin) or "").parent / "backends" / "nvidia" / "bin"
-    command: list[str | Path] = [
-        tools / "cuobjdump",
-        "-sass",
-        *(["-fun", symbol] if symbol else []),
-        cubin,
-    ]
+    command = [f"{tools}/cuobjdump", "-sass", "-fun", symbol, str(cubin)]
     done = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tools)})
     return done.stdout if done.returncode == 0 else f"// cuobjdump failed: {done.stderr}"

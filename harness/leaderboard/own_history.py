@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from harness.errors import UsageError
 from harness.leaderboard.answer import BoardAnswer, is_same_code
-from harness.leaderboard.client import PAGE, Client, RequestRefused
+from harness.leaderboard.client import PAGE, Client, RequestRefused, ServerError
 from harness.leaderboard.delivery import OUTAGE_PATIENCE_S, Unfinished, retried
 from harness.leaderboard.importing import uploaded_name
 from harness.leaderboard.recording import Origin, record, stamp
@@ -60,7 +60,7 @@ def fetch_history(
                 fetched.imported.append(row.id)
             if count % 50 == 0:
                 say(f"fetched {count} of {len(new)} submissions")
-    except (Unfinished, RequestRefused) as error:
+    except (Unfinished, ServerError) as error:
         fetched.obstacle = str(error)
     return fetched
 
@@ -69,7 +69,8 @@ def _listed(client: Client, board: str | None, say: Callable[[str], None]) -> It
     seen: set[int] = set()
     offset = 0
     while True:
-        page = retried(partial(client.own_submissions, board, offset), OUTAGE_PATIENCE_S, say)
+        read = partial(client.own_submissions, board, offset)
+        page = retried(read, OUTAGE_PATIENCE_S, say) if offset else read()
         yield from page
         if len(page) < PAGE or seen.issuperset(row.id for row in page):
             return

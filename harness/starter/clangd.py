@@ -9,7 +9,7 @@ import yaml
 from harness.gpus import nearest_gpu
 from harness.offtarget import nvcc_wheels
 
-_OWN_HEADERS = Path(nvcc_wheels.__file__).with_name("native") / "include"
+_CLANGS_HEADERS = Path(nvcc_wheels.__file__).with_name("native") / "include" / "clang"
 
 
 def clangd_settings(gpu: str) -> str:
@@ -31,9 +31,9 @@ def clangd_settings(gpu: str) -> str:
         f"--cuda-path={cuda}",
         *(f"-isystem{folder}" for folder in (cuda / "include", cuda / "include/cccl", *system)),
         # clang's own CUDA headers lack some of nvcc's names, and want two that CUDA 13 dropped.
-        f"--include={_OWN_HEADERS / 'missing_from_clang.h'}",
+        f"--include={_CLANGS_HEADERS / 'missing_from_clang.h'}",
         *(f"-idirafter{root.parent / 'nvidia/cu13/include'}" for root in roots),
-        f"-idirafter{_OWN_HEADERS / 'last'}",
+        f"-idirafter{_CLANGS_HEADERS}",
     ]
     comment = (
         "# For clangd, with this machine's paths. Delete it, and `kettle new` writes it anew.\n"

@@ -1,8 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
+import yaml
 
 from harness import api
+from harness.code.tools import clang, run_tool
+from harness.offtarget.native.build.tools import find_nvcc
 from tests.boards import make_board
 from tests.compilers import needs_nvcc
 
@@ -28,6 +32,11 @@ def test_a_cuda_start_passes_and_a_fault_in_it_names_its_own_line(board):
     made = api.new(board, name="mine", lang="cuda")
     assert "data: (float32[16, 8] with strides [1, 16], float16[8, 16]" in made.to_json()["outline"]
     assert api.evaluate("mine", mode="test").verdict == "pass"
+    ptx, sass = sorted(api.check("mine", cases=[1], asm="asm").written)
+    run_tool(find_nvcc().with_name("ptxas"), "-arch=sm_90", ptx, "-o", "cubin")
+    assert "STG.E" in sass.read_text()
+    flags = yaml.safe_load(Path("src/.clangd").read_text())["CompileFlags"]["Add"]
+    run_tool(clang(), *flags, "--cuda-device-only", "-nocudalib", "-E", "-x", "cuda", os.devnull)
     lines = made.editable.read_text().split("\n")
     number = next(n for n, line in enumerate(lines, 1) if "i < result_1_size" in line)
     lines[number - 1] = lines[number - 1].replace("i <", "i <=")

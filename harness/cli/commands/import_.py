@@ -66,10 +66,11 @@ def command(
 
 
 def _print_fetched(fetched: HistoryImport) -> None:
-    stdout.print(
-        f"Submissions on the server: {fetched.listed}. Imported: {len(fetched.imported)}. "
-        f"Already recorded: {fetched.known}."
-    )
+    if fetched.listed or not fetched.obstacle:
+        stdout.print(
+            f"Submissions on the server: {fetched.listed}. Imported: {len(fetched.imported)}. "
+            f"Already recorded: {fetched.known}."
+        )
     if fetched.running:
         stdout.print(f"Still running, so left out: {shortlist(list(map(str, fetched.running)))}.")
     if fetched.obstacle:

@@ -37,7 +37,7 @@ _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", re.MULTILINE)
 
 
 def read_cubin(cubin: bytes, name: str, threads: int, dynamic_shared: int, gpu: Gpu) -> Compiled:
-    listing = _listing(cubin, name)
+    listing = (file := _listing(cubin, name)).read_text()
     usage = {key: int(value) for key, value in re.findall(r"\b(REG|STACK|SHARED):(\d+)", listing)}
     arch = re.findall(r"code for (sm_\d+)", listing)[0]
     # From sm_90 on, the static figure includes the kibibyte that the driver keeps for itself.
@@ -52,19 +52,20 @@ def read_cubin(cubin: bytes, name: str, threads: int, dynamic_shared: int, gpu: 
         spills=usage["STACK"] // 4,
         shared_bytes=shared,
         occupancy=gpu.blocks_per_sm(-(-threads // 32), usage["REG"], shared) * (threads <= 1024),
+        files=(str(file),),
     )
 
 
-def _listing(cubin: bytes, name: str) -> str:
+def _listing(cubin: bytes, name: str) -> Path:
     def disassemble(folder: Path) -> None:
         (folder / "in").write_bytes(cubin)
         command = [knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", "-fun", name, folder / "in"]
         # cuobjdump looks for nvdisasm, which lies beside it, on the search path.
         tools = {"PATH": knobs.nvidia.nvdisasm.path.removesuffix("nvdisasm")}
-        (folder / "listing").write_bytes(subprocess.check_output(command, env=tools))
+        (folder / "kernel.sass").write_bytes(subprocess.check_output(command, env=tools))
 
-    key = content_hash(cubin), name, triton.__version__
-    return (cached(key, disassemble) / "listing").read_text()
+    key = "sass", content_hash(cubin), name, triton.__version__
+    return cached(key, disassemble) / "kernel.sass"
 
 
 def cubin_findings(name: str, compiled: Compiled, gpu: Gpu) -> Iterator[Finding]:

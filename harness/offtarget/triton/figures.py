@@ -45,6 +45,7 @@ def read_figures(kernel: CompiledKernel, gpu: Gpu) -> Compiled:
         inlines_stand_in=bool(_STAND_IN_FILE.search(kernel.asm["source"])),
         threads=warps * gpu.wave_size,
         scalar_ir=scalar_part(kernel.asm["ttgir"]),
+        files=tuple(x for x in kernel.metadata_group.values() if x.endswith((".ptx", ".cubin"))),
     )
 
 

@@ -45,7 +45,7 @@ def compile_device(unit: Unit, stubs_torch: bool) -> DeviceCode:
     for other in {one.source: one for one in built if one.source != used.source}.values():
         _compile(unit, other, stubs_torch)
     outcome = _compile(unit, used, stubs_torch)
-    kernels = _read_kernels(outcome.ptx, outcome.log, unit)
+    kernels = _read_kernels(outcome, unit)
     names = ", ".join(dict.fromkeys(f"sm_{one.source}" for one in built))
     refusal = WRONG_GPU(f"nvcc builds for {names}, and the {gpu.name} is {gpu.arch}.")
     return DeviceCode(unit, outcome.ptx, kernels, None if loaded else refusal)
@@ -150,10 +150,10 @@ def _compile(unit: Unit, architecture: Architecture, stubs_torch: bool) -> nvcc.
     return outcome
 
 
-def _read_kernels(text: str, log: str, unit: Unit) -> dict[str, Kernel]:
-    module, kernels = ptx.Module(text), {}
+def _read_kernels(outcome: nvcc.Outcome, unit: Unit) -> dict[str, Kernel]:
+    module, kernels = ptx.Module(outcome.ptx), {}
     ptxas_flags = [flag for flag in unit.flags if not flag.startswith(("-D", "-U"))]
-    for symbol, stack, registers, rest in _ENTRY.findall(log):
+    for symbol, stack, registers, rest in _ENTRY.findall(outcome.log):
         code = module.plain_code(symbol)
         shared = re.search(r"(\d+) bytes smem", rest)
         figures = Compiled(
@@ -164,6 +164,7 @@ def _read_kernels(text: str, log: str, unit: Unit) -> dict[str, Kernel]:
             spills=int(stack) // 4,
             shared_bytes=int(shared[1]) if shared else 0,
             fp4_matrix="kind::mxf4" in code,
+            files=tuple(outcome.files),
         )
         kernels[symbol] = Kernel(figures)
     return kernels

@@ -1,13 +1,13 @@
 """A module that a file hands to the driver: PTX, or a cubin whose PTX is known."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triton import knobs
 
 from harness.code.lines import Line
-from harness.code.tools import ToolFailed, run_tool
+from harness.code.tools import ToolFailed, cached, run_tool
 from harness.emulate.threads.program import SourceMap
 from harness.emulate.threads.ptx.program import PtxModule
 from harness.files import content_hash
@@ -41,6 +41,7 @@ class _NoLines:
 class LoadedImage:
     module: PtxModule
     cubin: bytes
+    text: str
 
     @classmethod
     def of(cls, image: bytes) -> "LoadedImage | None":
@@ -50,7 +51,7 @@ class LoadedImage:
         ptx, sources = _known.get(content_hash(image.rstrip(b"\0")), unknown)
         text = ptx.decode(errors="replace").rstrip("\0")
         cubin = _assembled(text) if is_text else image
-        return cls(PtxModule(text, sources), cubin) if text and cubin else None
+        return cls(PtxModule(text, sources), cubin, text) if text and cubin else None
 
     @property
     def symbols(self) -> list[str]:
@@ -58,6 +59,10 @@ class LoadedImage:
 
     def kernel(self, symbol: str) -> HostKernel:
         figures = read_cubin(self.cubin, symbol, 1, 0, devices.target())
+        kept = cached(
+            self.text, lambda folder: (folder / "kernel.ptx").write_text(self.text, "utf-8")
+        )
+        figures = replace(figures, files=(*figures.files, str(kept / "kernel.ptx")))
         kernel = HostKernel.of_ptx(self.module, symbol, figures)
         kernel.source_hash = content_hash(self.cubin)[:6]
         return kernel
