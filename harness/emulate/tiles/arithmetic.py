@@ -32,7 +32,7 @@ def keeping_constants(method: Operation) -> Operation:
 
     def apply(builder: Any, *arguments: Any) -> Handle:
         result = method(builder, *arguments)
-        if any(getattr(argument, "is_constant", False) for argument in arguments):
+        if any(isinstance(argument, Handle) and argument.is_constant for argument in arguments):
             result.is_constant = True
         return result
 
