@@ -10,6 +10,7 @@ from types import ModuleType
 
 import torch
 
+from harness.files import content_hash
 from harness.offtarget import compat
 from harness.offtarget.native.build.link import Library
 from harness.offtarget.native.codes import BuildError, not_run
@@ -40,11 +41,14 @@ def load(library: Library, name: str | None) -> ModuleType | str:
 
 
 def _import(name: str, file: str) -> ModuleType:
-    loader = ExtensionFileLoader(name, file)
-    spec = ModuleSpec(name, loader, origin=file)
+    # pybind11 keeps each module by its name, and would hand it out again for another file.
+    unique = f"{content_hash(file.encode())}.{name}"
+    loader = ExtensionFileLoader(unique, file)
+    spec = ModuleSpec(unique, loader, origin=file)
     spec.has_location = True
     module = module_from_spec(spec)
     loader.exec_module(module)
+    module.__name__ = name
     for attribute, value in list(vars(module).items()):
         if isinstance(value, type) and not attribute.startswith("__"):
             raise BuildError(not_run(f"it compiles, but its class {attribute} needs a GPU"))
