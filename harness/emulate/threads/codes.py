@@ -32,6 +32,13 @@ ILLEGAL = Code(
     "A kernel gives an mbarrier, a bulk copy or a tensor core what the hardware does not take.",
     "Fix the line that the message names.",
 )
+SUM_BEFORE_WAIT = Code(
+    "wgmma-not-awaited",
+    Severity.WARNING,
+    "A kernel uses the sums of a `wgmma` before it waits for them. ptxas then adds waits of its "
+    "own, often after every `wgmma`, which keeps the result right but costs time.",
+    'Commit and wait first, and then pass the sums through an empty `asm volatile` with `"+f"`.',
+)
 TRAP = Code(
     "kernel-trap",
     Severity.ERROR,

@@ -152,6 +152,9 @@ class Scene:
             case FaultKind.DIVERGENT_BARRIER | FaultKind.DIVERGENT_LANES:
                 whose = f"whose {self._thread(other)} waits at {self._place(other)}"
                 return self._at(party, codes.DIVERGENT, f"waits for its warp, {whose}", other)
+            case FaultKind.SUM_BEFORE_WAIT:
+                text = "uses a sum of a wgmma that it has not waited for"
+                return self._at(party, codes.SUM_BEFORE_WAIT, text)
             case FaultKind.PARTIAL_WARP:
                 text = f"comes to {instruction} without lane {fault.figures[0]} of its warp"
                 return self._at(party, codes.DIVERGENT, f"{text}. It needs all 32 lanes")

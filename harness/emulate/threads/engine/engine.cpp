@@ -9,7 +9,7 @@
 #include "printing.h"
 #include "scheduler.h"
 #include "tensor_core.h"
-#include "warp_products.h"
+#include "warpgroup_products.h"
 
 Position kettle_position;
 

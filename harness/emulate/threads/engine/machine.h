@@ -92,6 +92,17 @@ struct Barrier {
     Knowledge gathering, gathered;
 };
 
+// A warp's parts of its warpgroup's products.
+struct Wgmmas {
+    std::vector<VectorClock> ends;  // for each that it has started, what its end makes known
+    std::vector<u32> groups;        // how many it had started at each commit
+    std::deque<std::function<bool()>> unfinished;  // each says whether its factors are unchanged
+    u32 awaited = 0, unspoiled = ~0u;
+    u64 waiting_lanes = 0;
+
+    u32 finished() const { return ends.size() - unfinished.size(); }
+};
+
 struct Warp {
     Block* block;
     Thread* lanes;
@@ -103,6 +114,7 @@ struct Warp {
     Votes votes;
     Time met;                                  // when all its lanes last met
     std::vector<std::array<Time, 32>> pairs;  // and when each last heard of each other
+    Wgmmas wgmmas;
 };
 
 struct Block {

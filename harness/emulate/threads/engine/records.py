@@ -57,6 +57,7 @@ class FaultKind(IntEnum):
     DIVERGENT_BARRIER = auto()
     DIVERGENT_LANES = auto()
     PARTIAL_WARP = auto()
+    SUM_BEFORE_WAIT = auto()
     STUCK_AT_BARRIER = auto()
     WAITS_FOREVER = auto()
     NO_MBARRIER = auto()

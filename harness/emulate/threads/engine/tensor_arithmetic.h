@@ -2,6 +2,8 @@
 #pragma once
 #include "kernel.h"
 
+// This file is mirrored in products.py.
+//
 // An element of up to 8 bits lies in the low bits of a byte of its own.
 enum class Element : u32 {
     F16,

@@ -36,6 +36,23 @@ void distribute(const WarpRegisters& all, WarpFragment it, const void* matrix) {
     });
 }
 
+// Copies C or D out of the registers, with one word for each element. Returns the next register.
+inline u32 collect_sums(const WarpRegisters& all, u32 first, u32 m, u32 n, Element type,
+                        u32* sums) {
+    if (type != Element::F16) return collect<u64>(all, first, {WarpFragment::SUMS, m, n, 4}, sums);
+    u16 halves[16 * MatrixProduct::MOST_COLUMNS];
+    const u32 next = collect<u32>(all, first, {WarpFragment::SUMS, m, n, 2}, halves);
+    std::copy_n(halves, m * n, sums);
+    return next;
+}
+
+inline void distribute_sums(const WarpRegisters& all, u32 m, u32 n, Element type, const u32* sums) {
+    if (type != Element::F16) return distribute<u64>(all, {WarpFragment::SUMS, m, n, 4}, sums);
+    u16 halves[16 * MatrixProduct::MOST_COLUMNS];
+    std::copy_n(sums, m * n, halves);
+    distribute<u32>(all, {WarpFragment::SUMS, m, n, 2}, halves);
+}
+
 inline float as_float(u32 word, Element type) {
     return type == Element::F16 ? Half::decode(word) : __builtin_bit_cast(float, word);
 }
@@ -105,21 +122,20 @@ inline void multiply_on_tensor_core(const WarpProduct& it, const WarpRegisters& 
     using enum Element;
     static FactorRows a, b;
     static u32 sums[16 * 16], products[16 * 8];
-    static u16 halves[16 * 16];
     const u32 count = it.m * it.n;
     a.type = it.a, a.count = it.m, b.type = it.b, b.count = it.n;
     a.row_bytes = b.row_bytes = it.k * element_bits(it.a) / 8;
     const u32 next =
         b.collect_from(all, a.collect_from(all, 0, WarpFragment::LEFT), WarpFragment::RIGHT);
-    if (it.c == F16) {
-        collect<u32>(all, next, {WarpFragment::SUMS, it.m, it.n, 2}, halves);
-        for (u32 at = 0; at < count; ++at)
-            sums[at] = it.d == F16 ? halves[at] : as_word(as_float(halves[at], F16), F32);
-    } else {
-        collect<u64>(all, next, {WarpFragment::SUMS, it.m, it.n, 4}, sums);
-    }
-
+    collect_sums(all, next, it.m, it.n, it.c, sums);
+    // Where C and D differ in type, the product is summed in fp32.
     const Element type = it.c == it.d ? it.d : F32;
+    const auto convert = [&](Element from, Element to) {
+        for (u32 at = 0; from != to && at < count; ++at)
+            sums[at] = as_word(as_float(sums[at], from), to);
+    };
+
+    convert(it.c, type);
     if (it.a == S4 || it.a == U4) a.widen_nibbles(), b.widen_nibbles();
     if ((it.a == E4M3 || it.a == E5M2) && tensor_core() != TensorCore::ADA) {
         // Only Ada has this instruction. For later GPUs ptxas writes two in fp16, and an addition.
@@ -132,11 +148,8 @@ inline void multiply_on_tensor_core(const WarpProduct& it, const WarpRegisters& 
     } else {
         multiply_in_steps(it, a, b, type, sums, it.step);
     }
-
-    if (it.d != F16) return distribute<u64>(all, {WarpFragment::SUMS, it.m, it.n, 4}, sums);
-    for (u32 at = 0; at < count; ++at)
-        halves[at] = type == F16 ? sums[at] : as_word(as_float(sums[at], F32), F16);
-    distribute<u32>(all, {WarpFragment::SUMS, it.m, it.n, 2}, halves);
+    convert(type, it.d);
+    distribute_sums(all, it.m, it.n, it.d, sums);
 }
 
 }  // namespace kettle

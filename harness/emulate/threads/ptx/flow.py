@@ -9,7 +9,7 @@ from itertools import pairwise
 from harness.code import ptx
 from harness.code.lines import Line
 from harness.code.ptx.module import LineTracker
-from harness.code.ptx.operands import Number, names_in
+from harness.code.ptx.operands import Name, Number, names_in
 from harness.code.ptx.statements import Brace, BranchTargets, Label, Registers, SourceLine
 from harness.emulate.threads.ptx.control import ENDS_BLOCK
 from harness.emulate.threads.ptx.forms import Form
@@ -57,6 +57,13 @@ class Step:
     def writes(self) -> list[Register]:
         return self._registers(list(self._names(results=True)))
 
+    @property
+    def is_plain_move(self) -> bool:
+        """Whether it copies one register, which is then the first that it reads."""
+        operands = self.instruction.operands
+        is_move = self.instruction.name == "mov" and all(isinstance(x, Name) for x in operands)
+        return is_move and bool(self.reads and self.writes)
+
     def blocks_at(self, label: str) -> list[str]:
         target = self.names[label]
         assert isinstance(target, Target)
@@ -94,6 +101,7 @@ class Flow:
             if step.instruction.name == "mov" and isinstance(step.instruction.operands[1], Number)
             if len(step.writes) == 1 and writes[step.writes[0]] == 1
         }
+        self.wgmma_sums = _wgmma_sums(steps)
 
     @cached_property
     def waits(self) -> dict[str, set[str]]:
@@ -152,3 +160,12 @@ class Flow:
                 following = targets + (following if last.guard else [])
             successors[block] = following
         return successors
+
+
+def _wgmma_sums(steps: list[Step]) -> set[Register]:
+    """Return the registers that a wgmma sets, and those into which they are moved."""
+    sums = {x for step in steps if step.instruction.name == "wgmma" for x in step.writes}
+    moves = [(step.reads[0], step.writes[0]) for step in steps if sums and step.is_plain_move]
+    while more := {to for source, to in moves if source in sums} - sums:
+        sums |= more
+    return sums

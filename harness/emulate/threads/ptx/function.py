@@ -138,12 +138,20 @@ class FunctionWriter:
                 site = self.add_site(Site(instruction=str(gap), is_unmodelled=True))
                 code = f"kettle_stop(UNMODELLED, {site});"
             guard = f"if ({self.bits(instruction.guard, 'pred')} & 1) " if instruction.guard else ""
-            written.append(f"{guard}{{ {code} }}")
+            written.append(f"{guard}{{ {self._use_sums()}{code} }}")
         # A loop may also go round by falling into its head.
         following = self._flow.following.get(block, "")
         if written and block in self._flow.waits.get(following, ()):
             written.append(self._spin())
         return written
+
+    def _use_sums(self) -> str:
+        used = [x.name for x in self._step.reads if x in self._flow.wgmma_sums]
+        if not used or self._step.is_plain_move:
+            return ""
+        self._registers.update(self._step.reads)
+        site = self.add_site(Site())
+        return "".join(f"use_sum({name}, {site}); " for name in used)
 
     def _spin(self) -> str:
         return f"kettle_spin({self.add_site(Site())}); "

@@ -29,6 +29,23 @@ struct StoredMatrix {
 // How `ldmatrix` and `stmatrix` deal rows of 16 bytes out to the lanes.
 enum class Dealing : u32 { STRAIGHT, TRANSPOSED, BYTES_TRANSPOSED };
 
+struct WarpgroupFactor {
+    Element type;
+    u64 descriptor;
+    bool is_negated, is_transposed;
+};
+
+// `wgmma.mma_async`.
+struct WarpgroupProduct {
+    u32 n;
+    WarpgroupFactor a, b;
+    Element d;
+    bool has_a_in_registers, accumulates, saturates;
+};
+
+// A register that a wgmma has set has this above its 32 bits, and the product's number in its warp.
+constexpr u64 WGMMA_MARK = 0x7Bul << 56;
+
 extern "C" {
 // `registers` holds A, B and C, and gets D at its start.
 void kettle_multiply_in_warp(const WarpProduct& product, u32* registers, u32 count, Site site);
@@ -37,4 +54,15 @@ void kettle_store_matrices(u64 row, Dealing dealing, u32* registers, u32 count, 
 void kettle_transpose_matrices(u32* registers, u32 count, Site site);
 void kettle_load_fragment(WarpFragment fragment, StoredMatrix matrix, u32* registers, Site site);
 void kettle_store_fragment(WarpFragment fragment, StoredMatrix matrix, u32* registers, Site site);
+
+// `registers` holds D and then any A. Returns the upper half for the registers of D.
+u64 kettle_start_wgmma(const WarpgroupProduct& product, u32* registers, u32 count, Site site);
+void kettle_commit_wgmmas();
+void kettle_await_wgmmas(u32 groups_left, Site site);
+u32 kettle_use_sum(u64 marked, Site site);
+}
+
+// Comes before any use of a register that a wgmma may have set, but for a move or another wgmma.
+inline void use_sum(u64& bits, Site site) {
+    if (bits >> 56 == WGMMA_MARK >> 56) bits = kettle_use_sum(bits, site);
 }

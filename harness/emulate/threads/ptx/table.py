@@ -16,11 +16,12 @@ from harness.emulate.threads.ptx import (
     tcgen05,
     tma,
     warp,
+    wgmma,
 )
 from harness.emulate.threads.ptx.forms import Form
 
 ON_REGISTERS = [*integers.FORMS, *floats.FORMS, *comparisons.FORMS, *conversions.FORMS]
-_OTHERS = (memory, warp, sync, control, matrices, mbarriers, tma, tcgen05)
+_OTHERS = (memory, warp, sync, control, matrices, wgmma, mbarriers, tma, tcgen05)
 FORMS = [*ON_REGISTERS, *(form for family in _OTHERS for form in family.FORMS)]
 
 
