@@ -151,6 +151,8 @@ class Trace:
     """A Triton kernel was defined, launched or not."""
     used_tf32: bool = False
     """A CPU rounded the factors of a torch operator to TF32, as the GPU would."""
+    summed_in_own_order: bool = False
+    """A CPU did a product of torch's, so the result's last bits may not be the GPU's."""
     unset_integers: bool = False
     """An integer tensor was made and not initialised."""
     suspects: list[Suspect] = field(default_factory=list)
@@ -174,6 +176,8 @@ class HookSettings:
     observe: bool = True
     """False while timing: no recording, compiling, poisoning or bounds checks."""
     alternative: Alternative = field(default_factory=Alternative)
+    needs_exact_bits: bool = False
+    """Plain Triton runs on the thread engine too, which has the tensor cores' own rounding."""
     only_samples: bool = False
     """The result cannot be judged, so a long launch is worth no more than a sample."""
 

@@ -76,7 +76,8 @@ CANNOT_SETTLE = Code(
     "cannot-settle",
     Severity.UNCHECKED,
     "The output is right but for rounding, on a board that wants the very bits that cuBLAS gives.",
-    "Evaluate it on the board's GPU, or spend a test run on it.",
+    "Evaluate it on the board's GPU, or spend a test run on it. For the H100 a CPU settles the "
+    "listed shapes, if the product is the file's own kernel.",
 )
 LATE_CALLS = Code(
     "late-calls",

@@ -13,6 +13,7 @@ from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity, Verdict
 from harness.gpus import nearest_gpu
 from harness.problems.judgement import Judgement
+from harness.problems.rules import has_known_cublas_bits
 from harness.trace import TensorType
 
 _REFERENCE_S = 600
@@ -43,10 +44,11 @@ class Judging:
         judgement = judge.judge(case, self.output_file)
         if not self.calls or judgement.findings:
             judgement = self._as_left(case)
-        self._keep(case, is_wrong=bool(judgement.findings))
-        if (judgement.is_near or not judgement.findings) and self._cannot_be_settled(call):
-            doubt = f"only the {self._workers.gpu} can tell whether it has cuBLAS's very bits"
-            raise CallFailed(codes.CANNOT_SETTLE(f"it is right but for rounding, and {doubt}."))
+        try:
+            if (judgement.is_near or not judgement.findings) and self._needs_cublas_bits(call):
+                judgement = self._by_cublas_bits(case, call)
+        finally:
+            self._keep(case, is_wrong=bool(judgement.findings))
         if any(finding.code == codes.MISMATCH.name for finding in judgement.findings):
             with contextlib.suppress(CallFailed):  # the mismatch stands with no explanation
                 judgement.findings += judge.explain(case, self.output_file).findings
@@ -86,12 +88,22 @@ class Judging:
             raise CallFailed(trouble)
         return self._workers.judge.judge_as_left(case, self.output_file, left_file, error)
 
-    def _cannot_be_settled(self, call: Call) -> bool:
+    def _needs_cublas_bits(self, call: Call) -> bool:
         """Whether the board wants cuBLAS's bits, and neither cuBLAS nor its GPU gave these."""
         workers = self._workers
         if not workers.problem.rules.needs_cublas_bits or _is_the_references_product(call):
             return False
         return nearest_gpu(workers.gpu).name not in workers.machine.device
+
+    def _by_cublas_bits(self, case: Case, call: Call) -> Judgement:
+        """Settle an output that is right but for rounding, if a CPU has the bits of both sides."""
+        workers = self._workers
+        is_exact = workers.on_cpu and not call.trace.summed_in_own_order
+        is_known = is_exact and has_known_cublas_bits(workers.problem.rules, workers.gpu)
+        if is_known and (judgement := workers.judge.judge_by_cublas_bits(case, self.output_file)):
+            return judgement
+        doubt = f"only the {workers.gpu} can tell whether it has cuBLAS's very bits"
+        raise CallFailed(codes.CANNOT_SETTLE(f"it is right but for rounding, and {doubt}."))
 
     def _in_context(self, judgement: Judgement, on_same_tensors: bool) -> list[Finding]:
         """Say which call the findings are about, and that a fallback's result proves nothing."""

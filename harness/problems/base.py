@@ -84,7 +84,9 @@ class Problem(ABC):
         known = {
             self.rules.unsupported or "": self.rules.unsupported,
             "its eval.py is not one that Kettle knows": self.has_unknown_evaluator,
-            "own kernels need its GPU, to match cuBLAS bit for bit": self.rules.needs_cublas_bits,
+            "own kernels need cuBLAS's bits, which a CPU knows only for the H100": (
+                self.rules.needs_cublas_bits
+            ),
         }
         return [limit for limit, applies in known.items() if applies]
 

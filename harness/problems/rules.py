@@ -80,6 +80,11 @@ NEED_CUBLAS_BITS = ("matmul", "matmul_v2")
 """These boards compare fp16 products at a relative tolerance of 1e-5."""
 
 
+def has_known_cublas_bits(rules: Rules, gpu: str) -> bool:
+    """Whether the board wants cuBLAS's bits, and a CPU knows them for this GPU."""
+    return rules.needs_cublas_bits and gpu == "H100"
+
+
 def fingerprint(evaluator: bytes) -> str:
     """Identify an eval.py, whatever line endings it was checked out with."""
     return content_hash(b" ".join(evaluator.split()))[:16]

@@ -7,13 +7,15 @@ ordinary numbers, a wide range of them, tiny ones, and any bits at all.
 import hashlib
 import itertools
 import random
+from pathlib import Path
 
 import numpy as np
 
 from harness.code import ptx
-from harness.emulate.threads.ptx import matrices
+from harness.emulate.threads.ptx import matrices, wgmma
 from harness.emulate.threads.ptx.forms import bits_of, split_opcode
 
+RECORD = Path(__file__).with_name("h100_matrices.json")
 BLOCKS = 4
 TABLE_BYTES = 8192
 RESULT_BYTES = 2048
@@ -186,8 +188,93 @@ def warp_ptx(opcodes, target="sm_90a"):
     return kernel(setup, cases, 32, RESULT_BYTES, target)
 
 
+def warpgroup_cases():
+    """Return each opcode of `wgmma` in a few of its widths, with a seed for its options."""
+    cases = []
+    for form in wgmma.FORMS[:5]:
+        places = [[*choice.words, *[""] * choice.is_optional] for choice in form.choices]
+        shapes = places[3]
+        for types in itertools.product(*places[4:]):
+            for variant in range(16 if "k16" in shapes[0] else 6 if "tf32" in types else 2):
+                shape = shapes[
+                    31 if len(cases) % 19 == 0 and "s32" not in types else len(cases) % 4
+                ]
+                opcode = ".".join(filter(None, ["wgmma.mma_async.sync.aligned", shape, *types]))
+                cases.append(f"{opcode} {variant}")
+    return cases
+
+
+def _descriptor(name, start, rows, is_transposed, chance):
+    span = chance.choice([16, 32, 64, 128] if rows <= 64 else [16, 32])
+    if span == 16:
+        leading, stride = chance.choice([(128, 256), (rows * 16, 128)])
+    else:
+        leading, stride = (16 * span, 8 * span) if is_transposed else (16, 8 * span)
+    # A step along k stays within the swizzle's span. The pattern may start on any line.
+    line = chance.choice([0, 0, 0, 1, 6]) * (span > 16)
+    start += line * 128 + (0 if is_transposed else chance.randrange(0, span, 32))
+    mode = {16: 0, 128: 1, 64: 2, 32: 3}[span]
+    bits = start // 16 | leading // 16 << 16 | stride // 16 << 32 | line << 49 | mode << 62
+    return [f"cvt.u64.u32 {name}, row", f"add.u64 {name}, {name}, {bits}"]
+
+
+def _warpgroup_product(case):
+    opcode, chance = case.split()[0], random.Random(case)
+    (d, a, b), shape = split_opcode(opcode)[1], matrices.shape_of(opcode.split("."))
+    in_registers, count = chance.random() < 0.3, shape.n * bits_of(d) // 64
+    transposes = [shape.k == 16 and chance.random() < 0.5 for _ in "ab"]
+    steps = ["bar.sync 0"]
+    for part, at in itertools.product(range(3), range(0, 64, 16)):
+        steps += [f"ld.global.v4.b32 {vector('c', 4)}, [own+{table_at((a, b, b)[part]) + at}]"]
+        steps += [f"st.shared.v4.b32 [mine+{part * TABLE_BYTES + at}], {vector('c', 4)}"]
+    steps += ["fence.proxy.async", "bar.sync 0", *_fetch("a", 4 * in_registers, a, 0)]
+    steps += _fetch("d", min(count, 16), d, 0) + [
+        f"mov.b32 d{i}, d{i % 15}" for i in range(16, count)
+    ]
+    steps += _descriptor("A0", 0, 64, transposes[0], chance)
+    steps += _descriptor("B0", TABLE_BYTES, shape.n, transposes[1], chance)
+    options = [chance.choice([1, 1, 0, "p"])] + [chance.choice([1, 1, -1]) for _ in "ab"] * (
+        d != "s32"
+    )
+    options += [*map(int, transposes[in_registers:])] * (shape.k == 16)
+    operands = [
+        vector("d", count),
+        vector("a", 4) if in_registers else "A0",
+        "B0",
+        *map(str, options),
+    ]
+    steps += ["wgmma.fence.sync.aligned", f"{opcode} {', '.join(operands)}"]
+    steps += ["wgmma.commit_group.sync.aligned", "wgmma.wait_group.sync.aligned 0"]
+    steps += [f"mad.lo.u32 d{i % 16}, d{i % 16}, 3, d{i}" for i in range(16, count)]
+    return steps + keep("d", min(count, 16))
+
+
+def warpgroup_ptx(cases):
+    setup = ["and.b32 row, tile, 0x3FFFF", "shr.u32 row, row, 4", "setp.ne.u32 p, block, 2"]
+    return kernel(setup, map(_warpgroup_product, cases), 128, 4 * RESULT_BYTES)
+
+
+def families():
+    """Return, by its threads, the cases that an H100 can run in one kernel, and its PTX."""
+    warps = [opcode for opcode in warp_cases() if not is_blackwells(opcode)]
+    warpgroups = warpgroup_cases()
+    return {32: (warps, warp_ptx(warps)), 128: (warpgroups, warpgroup_ptx(warpgroups))}
+
+
 def modules():
-    return [ptx.Module(warp_ptx(warp_cases()))]
+    texts = warp_ptx(warp_cases(), "sm_100a"), warpgroup_ptx(warpgroup_cases())
+    return list(map(ptx.Module, texts))
+
+
+def empty_results(cases, threads):
+    return np.zeros((len(cases), BLOCKS, threads, RESULT_BYTES // 32 // 4), np.uint32)
+
+
+def factors(m, n, k):
+    """Return two matrices of fp16 values between 0 and 1, as `matmul_v2` has them."""
+    streams = hashlib.shake_128(b"a").digest(2 * m * k), hashlib.shake_128(b"b").digest(2 * k * n)
+    a, b = ((np.frombuffer(stream, np.uint16) / 2**16).astype(np.float16) for stream in streams)
+    return a.reshape(m, k), b.reshape(k, n)
 
 
 def digest(results):

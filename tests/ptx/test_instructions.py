@@ -42,8 +42,19 @@ class NoLines:
         return Place("a test", 1)
 
 
-def run(module, kernel, rows, grid=(1, 1, 1), block=(cases.THREADS, 1, 1), order=Order.FORWARD):
-    arrays = cases.operands(), np.zeros((rows, cases.THREADS), np.uint64)
+def run(
+    module,
+    kernel,
+    rows,
+    grid=(1, 1, 1),
+    block=(cases.THREADS, 1, 1),
+    order=Order.FORWARD,
+    operands=None,
+):
+    arrays = (
+        cases.operands() if operands is None else operands,
+        np.zeros((rows, cases.THREADS), np.uint64),
+    )
     addresses = [DEVICE.memory.allocate(array.nbytes, "gpu") for array in arrays]
     views = [
         np.ctypeslib.as_array((np.ctypeslib.as_ctypes_type(np.uint64) * x.size).from_address(at))

@@ -87,6 +87,12 @@ class Judge(JudgeCalls):
         )
         return self._last
 
+    def judge_by_cublas_bits(self, case: Case, output_file: Path) -> Judgement | None:
+        from harness.problems.checks import cublas_bits
+
+        a, b = self._inputs(case)[:2]
+        return cublas_bits.judge(a, b, outputs.load(output_file))
+
     def judge_as_left(
         self, case: Case, output_file: Path, left_file: Path, error: str | None
     ) -> Judgement:

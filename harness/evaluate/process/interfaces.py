@@ -110,6 +110,9 @@ class JudgeCalls(Protocol):
     def judge(self, case: Case, output_file: Path) -> Judgement:
         """Judge an output by an untouched reference."""
 
+    def judge_by_cublas_bits(self, case: Case, output_file: Path) -> Judgement | None:
+        """Judge a product by the bits that an H100's cuBLAS gives, if those are known."""
+
     def judge_as_left(
         self, case: Case, output_file: Path, left_file: Path, error: str | None
     ) -> Judgement:

@@ -43,6 +43,7 @@ from harness.offtarget.native import on_card
 from harness.offtarget.stray_reads import confirm_stray_reads
 from harness.offtarget.torch import capture, hollow, poison
 from harness.problems.base import Problem
+from harness.problems.rules import has_known_cublas_bits
 from harness.problems.timers import Timer
 from harness.runners import image_of
 
@@ -59,6 +60,7 @@ class Runner(RunnerCalls, SubmissionCalls):
         watch_threads()
         self._device = local_device()
         trace.mode = trace.HookSettings(self._device, gpu, observe=False)
+        trace.mode.needs_exact_bits = has_known_cublas_bits(problem.rules, gpu)
         self._hot_hooks = HotHooks()
         offtarget.install()
         compile_time.install()

@@ -68,6 +68,7 @@ def result_of(operator: Any, args: tuple, kwargs: dict) -> Tensor | None:
     name = operator.overloadpacket.__name__.removesuffix("_")
     if name not in _ALL:
         return None
+    trace.current.summed_in_own_order = True
     operands = [arg for arg in args if isinstance(arg, Tensor)]
     dtype = operands[0].dtype
     if any(x.dtype != dtype or x.layout != torch.strided for x in operands):

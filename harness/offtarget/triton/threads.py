@@ -20,9 +20,6 @@ from harness.emulate.tiles.arithmetic import library_function
 from harness.findings import Place
 from harness.offtarget.native.runtime import host_memory, kernels
 
-takes_plain_triton = False
-"""Tests set this, to hold the two engines against each other."""
-
 _BEYOND_TILES = re.compile(r'tt\.elementwise_inline_asm "(?!griddepcontrol)|tt\.map_elementwise')
 _LIBRARY_CALL = re.compile(r'tt\.extern_elementwise .*symbol = "(\w+)"')
 _FLOATS = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
@@ -32,7 +29,7 @@ def is_for_threads(kernel: CompiledKernel) -> bool:
     """Whether it is for an NVIDIA GPU, and has something that the interpreter lacks."""
     if kernel.metadata.target.backend != "cuda":
         return False
-    if takes_plain_triton or kernel.src.fn.is_gluon():
+    if trace.mode.needs_exact_bits or kernel.src.fn.is_gluon():
         return True
     code = kernel.asm["ttir"]
     has_functions = all(map(library_function, _LIBRARY_CALL.findall(code)))

@@ -32,6 +32,18 @@ WRONG = {
     "memset_past_end": "write-outside-tensor",
     "host_array": "wrong-side-pointer",
     "host_reads_gpu_memory": "wrong-side-pointer",
+    "mma_with_swapped_registers": "mismatch",
+    "mma_after_lanes_have_left": "divergent-barrier",
+    "ldmatrix_misaligned": "misaligned-access",
+    "ldmatrix_without_barrier": "race",
+    "wmma_padded_by_four": "misaligned-access",
+    "wmma_store_past_end": "write-outside-tensor",
+    "wgmma_without_proxy_fence": "race",
+    "wgmma_without_barrier": "race",
+    "wgmma_stage_reused_early": "race",
+    "wgmma_without_swizzle": "mismatch",
+    "wgmma_in_a_small_block": "illegal-operation",
+    "wgmma_in_two_warps": "illegal-operation",
 }
 NOT_MODELLED = {
     "reads_the_clock": "%clock64",
@@ -106,6 +118,11 @@ def fp4_product(size):
     return product
 
 
+def two_products(x):
+    a = (2 * x).round().view(64, 16)
+    return a @ (a[:16] + a[16:32]).T
+
+
 COPIES = "copy ragged_copy vector_copy local_array return_before_barrier within_launch_bounds"
 RIGHT = {
     **dict.fromkeys([*COPIES.split(), "asks_about_the_gpu", "grid_barrier"], torch.clone),
@@ -160,7 +177,8 @@ def generate_input(kernel: str, seed: int) -> input_t:
 
 def ref_kernel(data: input_t) -> output_t:
     kernel, x = data
-    return (RIGHT | MEANT).get(kernel, torch.clone)(x.cpu()).float().flatten().to(x.device)
+    usual = two_products if "mma_" in kernel or "ldmatrix" in kernel else torch.clone
+    return (RIGHT | MEANT).get(kernel, usual)(x.cpu()).float().flatten().to(x.device)
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:

@@ -30,7 +30,7 @@ def custom_kernel(data):
     return out
 '''
 _COMMANDS = {
-    ".cu": ["nvcc", "-arch=sm_90", "-std=c++17", "-Xcompiler=-fPIC"],
+    ".cu": ["nvcc", "-gencode=arch=compute_90a,code=sm_90a", "-std=c++17", "-Xcompiler=-fPIC"],
     ".hip": ["hipcc", "--offload-arch=gfx950", "-fPIC"],
 }
 

@@ -9,7 +9,6 @@ from triton.experimental.gluon import language as gl
 from triton.language.extra import libdevice
 
 from harness import trace
-from harness.offtarget.triton import threads
 from tests.offtarget.triton.judging import judged
 from tests.patched import findings, line_of, patched
 
@@ -121,10 +120,10 @@ def test_both_engines_agree_on_plain_triton(name):
     x = torch.randn(1024, generator=torch.Generator().manual_seed(0))
     outputs = torch.zeros(2, 1024)
     try:
-        for threads.takes_plain_triton, out in zip((False, True), outputs, strict=True):
+        for trace.mode.needs_exact_bits, out in zip((False, True), outputs, strict=True):
             kernel = globals()[name][(3,)](x, out, 200)
     finally:
-        threads.takes_plain_triton = False
+        trace.mode.needs_exact_bits = False
     assert {"interpreter", "on_threads"} <= set(vars(kernel)) and not trace.current.suspects
     assert outputs[0].any()
     torch.testing.assert_close(*outputs, rtol=1e-5, atol=1e-4)
