@@ -20,12 +20,13 @@ import torch
 
 from harness import trace
 from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.tensor_maps import Tiling
 from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
 from harness.offtarget.native.driver_queries import queries
-from harness.offtarget.native.runtime import kernels
+from harness.offtarget.native.runtime import kernels, tensor_maps
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.images import LoadedImage
 from harness.offtarget.native.runtime.kernels import HostKernel, Shape
@@ -89,6 +90,7 @@ class _Hooks:
                     setattr(driver, name, _refusing(name))
             vars(driver).update(
                 {name: self._answering(query) for name, query in queries(driver).items()},
+                cuTensorMapEncodeTiled=partial(self._encode_tiled, driver.CUtensorMap),
                 cuCtxSynchronize=lambda: self._status_of(lambda: wait_for(None)),
                 cuStreamSynchronize=lambda stream: self._status_of(
                     lambda: wait_for(DEVICE.stream_at(int(stream or 0)))
@@ -110,6 +112,18 @@ class _Hooks:
                 _refusing(str(gap))()
 
         return answer
+
+    def _encode_tiled(self, new_map: type, *arguments: Any) -> tuple[Any, Any]:
+        type, rank, address, *arrays = arguments[:7]
+        sizes, strides, box, steps = (tuple(map(int, array or ()))[: int(rank)] for array in arrays)
+        arrays = [sizes, strides[: len(sizes) - 1], box, steps]
+        tiling, made = Tiling(int(type), int(address), *arrays, *map(int, arguments[7:])), new_map()
+
+        def write() -> None:
+            ctypes.memmove(made.getPtr(), encoded := tensor_maps.encode(tiling), len(encoded))
+
+        (status,) = self._status_of(write)
+        return status, None if status else made
 
     def _load(self, image: Any) -> tuple[Any, Any]:
         module: Any = None

@@ -13,7 +13,6 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from harness import overtime, trace
-from harness.code.tools import ToolFailed
 from harness.emulate.checks import limits
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.tiles import Interpreter, memo
@@ -21,7 +20,8 @@ from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
-from harness.offtarget.native.codes import not_run
+from harness.offtarget.native.runtime.answers import as_the_runtime
+from harness.offtarget.native.runtime.signatures import Refused
 from harness.offtarget.torch import graph_memory, host_tensors, transfers
 from harness.offtarget.triton import reuse, threads
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
@@ -201,9 +201,10 @@ class _Launcher:
             if "on_threads" not in vars(kernel):
                 kernel.on_threads = threads.ThreadKernel(kernel)
             try:
-                kernel.on_threads.launch(self._describe(grid, values), values, scratch)
-            except (NotImplementedError, ToolFailed) as gap:
-                launch.abandon(not_run(f"a CPU lacks what it needs: {gap}", [kernel.name]))
+                with as_the_runtime():
+                    kernel.on_threads.launch(self._describe(grid, values), values, scratch)
+            except Refused as refused:
+                launch.refuse(refused.finding, RuntimeError(f"Triton Error: {refused.status.text}"))
 
     def _interpret(self, grid: tuple[int, ...], values: tuple) -> None:
         order = launch.alternative().order

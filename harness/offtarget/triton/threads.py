@@ -15,13 +15,16 @@ from harness.code.lines import Line
 from harness.emulate.threads.launches import KernelCall
 from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.ptx.program import PtxModule
+from harness.emulate.threads.tensor_maps import Tiling
 from harness.emulate.tiles import lines
 from harness.emulate.tiles.arithmetic import library_function
 from harness.findings import Place
-from harness.offtarget.native.runtime import host_memory, kernels
+from harness.offtarget.native.runtime import host_memory, kernels, tensor_maps
 
 _BEYOND_TILES = re.compile(r'tt\.elementwise_inline_asm "(?!griddepcontrol)|tt\.map_elementwise')
 _LIBRARY_CALL = re.compile(r'tt\.extern_elementwise .*symbol = "(\w+)"')
+_DRIVERS_TYPES = {8: 10, 9: 8, 10: 9}
+"""The driver numbers these types of a tensor map's elements otherwise than PTX does."""
 _FLOATS = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 
 
@@ -116,4 +119,16 @@ def _address_of(pointer: Any) -> int:
 
 
 def _tensor_map(descriptor: Any, layout: dict[str, Any]) -> bytes:
-    raise Unmodelled("a tensor descriptor from the host")
+    if getattr(descriptor, "round_f32_to_tf32", False) or layout.get("is_im2col"):
+        raise Unmodelled("a descriptor that rounds to TF32, or is for im2col")
+    sizes = [*descriptor.shape[:-1], descriptor.shape[-1] * (1 + layout["fp4_padded"])]
+    strides = [stride * layout["elem_size"] for stride in descriptor.strides[:-1]]
+    tiling = Tiling(
+        _DRIVERS_TYPES.get(layout["elem_type"], layout["elem_type"]),
+        _address_of(descriptor.base),
+        *(tuple(reversed(axes)) for axes in (sizes, strides, layout["block_size"])),
+        steps=(1,) * len(sizes),
+        swizzle=layout["swizzle"],
+        fill=int(descriptor.padding == "nan"),
+    )
+    return tensor_maps.encode(tiling)

@@ -1,7 +1,11 @@
+import ctypes
+
 import pytest
 
+from harness.emulate.threads.tensor_maps import Tiling
 from harness.evaluate.session import Session
 from harness.problems import find_problem
+from tests.patched import patched
 from tests.paths import ROW_NORM
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="comes with torch's CUDA build")
@@ -75,3 +79,18 @@ def test_a_kernel_runs_and_its_faults_name_the_files_lines(way):
     assert right.verdict == "pass" and not right.findings, right.findings
     (stray,) = (found for found in wrong.findings if found.code == "write-outside-tensor")
     assert "*= factors" in source.split("\n")[stray.places[0].line - 1]
+
+
+@patched(gpu="H100")
+def test_the_bindings_make_a_tensor_map_or_refuse_it():
+    from cuda.bindings import driver
+
+    def encode(stride):
+        sizes = [driver.cuuint64_t(64), driver.cuuint64_t(8)], [driver.cuuint64_t(stride)]
+        box = [driver.cuuint32_t(16), driver.cuuint32_t(4)], [driver.cuuint32_t(1)] * 2
+        return driver.cuTensorMapEncodeTiled(0, 2, 4096, *sizes, *box, 0, 0, 0, 0)
+
+    status, made = encode(64)
+    wanted = Tiling(0, 4096, (64, 8), (64,), (16, 4), (1, 1), 0, 0, 0, 0).encoded()
+    assert not status and ctypes.string_at(made.getPtr(), 128) == wanted
+    assert encode(72) == (driver.CUresult.CUDA_ERROR_INVALID_VALUE, None)
