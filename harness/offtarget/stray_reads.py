@@ -12,6 +12,9 @@ from harness.findings import Finding
 from harness.offtarget import launch
 from harness.offtarget.compat import pytree
 
+_ROUNDINGS = 8
+"""Of the largest value."""
+
 
 def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
     """Turn the current trace's stray reads into errors if other garbage gives another output.
@@ -24,7 +27,8 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
     tensors = _tensors_in(output)
     saved, seen = [tensor.clone() for tensor in tensors], trace.current
     with garbage.other_garbage(), launch.recording():
-        same = list(map(_bytes_of, _tensors_in(call_again()))) == list(map(_bytes_of, saved))
+        again = _tensors_in(call_again())
+        same = len(again) == len(saved) and all(map(_are_alike, again, saved))
     # The submission may return one buffer every time.
     for tensor, values in zip(tensors, saved, strict=True):
         tensor.copy_(values)
@@ -34,6 +38,18 @@ def confirm_stray_reads(output: Any, call_again: Callable[[], Any]) -> None:
 
 def _tensors_in(output: Any) -> list[torch.Tensor]:
     return [leaf.detach() for leaf in pytree.tree_leaves(output) if isinstance(leaf, torch.Tensor)]
+
+
+def _are_alike(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Where threads take turns, two runs may add their atomics in different orders."""
+    if _bytes_of(one) == _bytes_of(other):
+        return True
+    takes_turns = launch.alternative().order not in (trace.Order.FORWARD, trace.Order.LATE)
+    if not (takes_turns and one.is_floating_point() and one.shape == other.shape):
+        return False
+    rounding = _ROUNDINGS * torch.finfo(one.dtype).eps
+    one, other = one.double(), other.double()
+    return bool((one - other).abs().max() <= rounding * min(one.abs().max(), other.abs().max()))
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:
