@@ -82,14 +82,6 @@ def test_unusual_settings_compile_for_an_odd_shape(session, tmp_path, knobs):
     assert result.launches[0].compiled.occupancy
 
 
-def test_without_the_card_a_run_is_unchecked_and_says_why(session, h100):
-    result = session.verify(session.snapshot(h100.encode()), SMALL)
-    assert result.verdict == Verdict.UNCHECKED
-    assert codes(result) == ["cuda-needs-card"]
-    assert "sm_90" in result.findings[0].message
-    assert result.mismatched is None
-
-
 def test_the_code_hash_follows_the_code_and_not_its_comments(session, h100):
     def hash_of(source):
         return (

@@ -199,7 +199,7 @@ PROGRAM(barriers) {
 PROGRAM(fences_and_hints) {
     if (t.in_block == 0) {
         global[1] = t.integer(0) + 5;
-        DO("membar.gl; fence.sc.cta; fence.acq_rel.gpu; nanosleep.u32 20;");
+        DO("membar.gl; fence.sc.cta; fence.acq_rel.gpu; nanosleep.u32 4 * 5; pmevent 0;");
         DO("griddepcontrol.wait; griddepcontrol.launch_dependents;");
         *(volatile u64*)global = 0x600D;
     } else if (t.in_block == 32) {

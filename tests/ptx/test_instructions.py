@@ -174,3 +174,8 @@ def test_the_rough_quotient_is_the_same_for_arrays(results):
 def test_as_many_whole_numbers_over_themselves_miss_one_as_on_an_h100():
     numbers = np.arange(1, 4097, dtype=np.float32)
     assert np.count_nonzero(approximate.quotient(numbers, numbers).astype(int) != 1) == 465
+
+
+@pytest.mark.parametrize(("text", "value"), [("~0", -1), ("1<<4|3", 19), ("2*0x10-1", 31)])
+def test_arithmetic_on_constants_is_a_number(text, value):
+    assert parse_statement(f"mov.b32 %r1, {text}").operands[1].value == value

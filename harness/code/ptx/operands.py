@@ -1,8 +1,11 @@
 """The operands of a PTX instruction."""
 
+import ast
+import operator
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -64,7 +67,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Expression:
-    """Anything else that PTX allows, such as arithmetic on constants."""
+    """Anything else that PTX allows, such as a comparison of constants."""
 
     text: str
 
@@ -73,6 +76,11 @@ Operand = Name | Number | Address | Vector | Pair | Arguments | Expression
 
 _INTEGER = r"-?(?:0[xX][\da-fA-F]+|0[bB][01]+|0|[1-9]\d*)"
 _NAME = re.compile(rf"(!?)([%$a-zA-Z_][\w$.]*)((?:\+{_INTEGER})*)")
+_OPERATORS: dict[type, Callable[..., int]] = {
+    **{ast.Invert: operator.invert, ast.USub: operator.neg, ast.Add: operator.add},
+    **{ast.Sub: operator.sub, ast.Mult: operator.mul, ast.LShift: lambda a, b: a << b % 64},
+    **{ast.BitOr: operator.or_, ast.BitAnd: operator.and_, ast.BitXor: operator.xor},
+}
 
 
 def parse_operands(text: str) -> tuple[Operand, ...]:
@@ -97,7 +105,27 @@ def parse_operand(text: str) -> Operand:
         return Address(base, tuple(rest))
     if group := {"{}": Vector, "()": Arguments}.get(text[:1] + text[-1:]):
         return group(parse_operands(inner))
+    if (value := _constant(text)) is not None:
+        return Number(value)
     return Pair(tuple(map(parse_operand, text.split("|")))) if "|" in text else Expression(text)
+
+
+def _constant(text: str) -> int | None:
+    """Work out arithmetic on whole numbers, as inline assembly has it: `~0` or `1<<4`."""
+
+    def value_of(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(value)):
+                return value
+            case ast.UnaryOp(sign, operand):
+                return _OPERATORS[type(sign)](value_of(operand))
+            case ast.BinOp(left, sign, right):
+                return _OPERATORS[type(sign)](value_of(left), value_of(right))
+        raise ValueError(text)
+
+    with suppress(SyntaxError, ValueError, KeyError):
+        return value_of(ast.parse(text, mode="eval").body)
+    return None
 
 
 def names_in(operand: Operand) -> Iterator[str]:

@@ -67,5 +67,6 @@ FORMS = [
     Form("griddepcontrol.wait", "", lambda _: "kettle_wait_for_launches();"),
     # Hints.
     Form("nanosleep.u32", "a", nothing),
+    Form("pmevent.mask?", "i", nothing),
     Form("setmaxnreg.inc|dec.sync.aligned.u32", "i", nothing),
 ]
