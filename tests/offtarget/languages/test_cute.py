@@ -106,3 +106,58 @@ def test_a_race_fails_at_the_files_own_lines(run):
 )
 def test_what_the_board_would_refuse_fails(run, old, new):
     assert run(old, new).verdict == "fail"
+
+
+THROUGH_TMA = """
+import cutlass
+import cutlass.cute as cute
+from cutlass.cute.nvgpu import cpasync
+from cutlass.cute.runtime import from_dlpack
+
+TILE = (4, 32)
+
+def partition(atom, shared, tensor):
+    tile = cute.local_tile(tensor, TILE, (0, cute.arch.block_idx()[0]))
+    sides = (cute.group_modes(shared, 0, 2), cute.group_modes(tile, 0, 2))
+    return cpasync.tma_partition(atom, 0, cute.make_layout(1), *sides)
+
+@cute.kernel
+def copy(load: cute.CopyAtom, x: cute.Tensor, store: cute.CopyAtom, out: cute.Tensor):
+    memory = cutlass.utils.SmemAllocator()
+    tile = memory.allocate_tensor(cutlass.Float32, cute.make_layout(TILE, stride=(32, 1)), 128)
+    full = memory.allocate_array(cutlass.Int64, 1)
+    with cute.arch.elect_one():
+        cute.arch.mbarrier_init(full, 1)
+        cute.arch.mbarrier_arrive_and_expect_tx(full, 512)
+    cute.arch.barrier()
+    shared, source = partition(load, tile, x)
+    cute.copy(load, source, shared, tma_bar_ptr=full)
+    cute.arch.mbarrier_wait(full, 0)
+    cute.copy(store, *partition(store, tile, out))
+    cute.arch.cp_async_bulk_commit_group()
+    cute.arch.cp_async_bulk_wait_group(0)
+
+@cute.jit
+def start(x: cute.Tensor, out: cute.Tensor):
+    layout = cute.make_layout(TILE, stride=(32, 1))
+    load = cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileG2SOp(), x, layout, TILE)
+    store = cpasync.make_tiled_tma_atom(cpasync.CopyBulkTensorTileS2GOp(), out, layout, TILE)
+    copy(load[0], load[1], store[0], store[1]).launch(grid=(2, 1, 1), block=(32, 1, 1))
+
+def custom_kernel(data):
+    x = data * data.square().mean(1, keepdim=True).rsqrt()
+    out = x.new_empty(x.shape)
+    start(from_dlpack(x, assumed_align=16), from_dlpack(out, assumed_align=16))
+    return out
+"""
+
+
+def test_tma_works_from_the_maps_that_the_host_code_builds(run):
+    result = run(SOURCE, THROUGH_TMA)
+    assert result.verdict == "pass" and not result.findings, result.findings
+
+
+def test_a_wait_for_too_many_bytes_is_a_deadlock_at_its_line(run):
+    (hang,) = run(SOURCE, THROUGH_TMA.replace("full, 512", "full, 1024")).findings
+    assert hang.code == "deadlock"
+    assert "mbarrier_wait" in THROUGH_TMA.split("\n")[hang.places[0].line - 1]

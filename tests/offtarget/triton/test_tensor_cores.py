@@ -13,7 +13,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness import trace
 from harness.mxfp4.quantisers import E2M1_VALUES
-from harness.offtarget.triton import threads
 from tests.patched import patched
 
 M, N, K = 256, 128, 256
@@ -59,11 +58,11 @@ def scaled_product(a, a_scales, b, b_scales, out, FORMAT: tl.constexpr, GROUP: t
 def on_threads(instruction):
     """Send plain Triton to the engine, and require that it has used this and raced nowhere."""
     torch.manual_seed(0)
-    threads.takes_plain_triton = True
+    trace.mode.needs_exact_bits = True
     try:
         yield
     finally:
-        threads.takes_plain_triton = False
+        trace.mode.needs_exact_bits = False
     assert not trace.current.findings, trace.current.findings
     assert not trace.current.suspects, trace.current.suspects
     assert instruction in trace.current.launches[-1].compiled.assembly

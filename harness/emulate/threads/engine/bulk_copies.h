@@ -135,6 +135,25 @@ inline void load_in_bulk(const BulkCopy& copy, const Box& box, const Origin& ori
         });
 }
 
+inline std::function<void()> once(std::function<void()> step) {
+    return [left = std::make_shared<decltype(step)>(std::move(step))] {
+        if (*left) std::exchange(*left, nullptr)();
+    };
+}
+
+// CuTe DSL has all lanes of a warp issue the same store. That is no race, and takes one copy.
+inline const RepeatedStore& as_one_store(RepeatedStore mine) {
+    constexpr u32 MOST_KEPT = 32;
+    std::vector<RepeatedStore>& stores = self->warp->stores;
+    for (const RepeatedStore& other : stores)
+        if (other.issued.site == mine.issued.site && other.to == mine.to &&
+            other.from == mine.from && other.coordinates == mine.coordinates &&
+            !follows(other.issued, false))
+            return other;
+    if (stores.size() == MOST_KEPT) stores.erase(stores.begin());
+    return stores.emplace_back(std::move(mine));
+}
+
 inline void store_in_bulk(const BulkCopy& copy, const Box& box, const Origin& origin) {
     const auto values = std::make_shared<Bytes>();
     const auto read = [=, block = &block_at(copy.from, origin.site), offset = offset_of(copy.from)] {
@@ -147,9 +166,12 @@ inline void store_in_bulk(const BulkCopy& copy, const Box& box, const Origin& or
                 combine(reduction, box, to, &(*values)[place], bytes);
         });
     };
-    if (is_lucky()) return read(), write();
-    start(BULK_READS, read);
-    start(BULK_WRITES, write);
+    RepeatedStore store{origin.stamp_at_wait(), copy.to, copy.from, std::to_array(copy.coordinates),
+                        once(read), once(write)};
+    if (copy.rank && !copy.reduction) store = as_one_store(std::move(store));
+    if (is_lucky()) return store.read(), store.write();
+    start(BULK_READS, store.read);
+    start(BULK_WRITES, store.write);
 }
 
 }  // namespace kettle

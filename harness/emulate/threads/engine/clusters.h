@@ -97,6 +97,7 @@ inline void move_in(Cluster& cluster, u64 index) {
             warp.alive = warp.unstarted = warp.ready = ~0ul >> (64 - warp.size);
             warp.met = now, warp.cluster_phase = ~0u;
             if (warp.wgmmas.ends.size() || warp.wgmmas.groups.size()) warp.wgmmas = {};
+            warp.stores.clear();
         }
     }
 }

@@ -1,5 +1,6 @@
 // The parts of a running launch: its resident clusters, and their blocks, warps and threads.
 #pragma once
+#include <array>
 #include <bitset>
 #include <functional>
 #include <map>
@@ -103,6 +104,14 @@ struct Wgmmas {
     u32 finished() const { return ends.size() - unfinished.size(); }
 };
 
+// A store by TMA that other lanes of the warp may yet issue too. Each step acts only once.
+struct RepeatedStore {
+    Stamp issued;
+    u64 to, from;
+    std::array<int, 5> coordinates;
+    std::function<void()> read, write;
+};
+
 struct Warp {
     Block* block;
     Thread* lanes;
@@ -115,6 +124,7 @@ struct Warp {
     Time met;                                  // when all its lanes last met
     std::vector<std::array<Time, 32>> pairs;  // and when each last heard of each other
     Wgmmas wgmmas;
+    std::vector<RepeatedStore> stores;
 };
 
 struct Block {

@@ -139,8 +139,9 @@ def _publish_map(it: Operation) -> str:
     """Each lane of the warp copies a word."""
     meet, lane = f"{among(it, '~0u')}.meet();", "it.lane * 4"
     word = f"kettle_load_4(in_shared({it.at(1)}) + {lane}, {it.site()})"
-    store = f"kettle_store_4({it.at(0)} + {lane}, {word}, {it.site()});"
-    return f"{meet} {store} {meet} kettle_fence(GPU, false, true);"
+    # A tiled map has 16 words, and CuTe DSL leaves the rest unset.
+    store = f"kettle_store_4({it.at(0)} + {lane}, it.lane < 16 ? {word} : &none, {it.site()});"
+    return f"const u32 none = 0; {meet} {store} {meet} kettle_fence(GPU, false, true);"
 
 
 def _commit(*queues: str) -> str:
