@@ -29,6 +29,29 @@ def launch(a, b, out, scale=1):
     add[(triton.cdiv(a.numel(), 2048),)](a, b, out, a.numel(), scale)
     return out
 """
+_ADD_IN_CUDA = '''
+import ctypes, pathlib, subprocess, tempfile
+
+folder = pathlib.Path(tempfile.mkdtemp())
+(folder / "add.cu").write_text("""
+#include <cuda_fp16.h>
+__global__ void add(const half2* a, const half2* b, half2* out) {
+    const int at = blockIdx.x * 512 + threadIdx.x;
+    out[at] = a[at] + b[at];
+}
+extern "C" void run(half2* a, half2* b, half2* out, int size) {
+    add<<<size / 1024, 512>>>(a, b, out);
+}
+""")
+command = "nvcc -shared -arch=sm_90 -Xcompiler=-fPIC add.cu -o add.so"
+subprocess.run(command.split(), cwd=folder, check=True)
+run = ctypes.CDLL(str(folder / "add.so")).run
+run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int]
+
+def launch(a, b, out):
+    run(a.data_ptr(), b.data_ptr(), out.data_ptr(), a.numel())
+    return out
+'''
 _BUSY = """
 import time
 
@@ -115,6 +138,8 @@ GROUPS = [
         File("bioml/trimul", "torch, long", _source("trimul(*data)", _TRIMUL), _trimul(256)),
     ],
     [
+        File("pmpp/vectoradd_py", "CUDA, short",
+             _source("launch(*data, torch.empty_like(data[0]))", _ADD_IN_CUDA), _size(1024)),
         File("pmpp/vectoradd_py", "Triton, short",
              _source("launch(*data, torch.empty_like(data[0]))", _ADD), _size(1024)),
         File("pmpp/vectorsum_py", "torch", _source("data.double().sum().float()"), _size(52428800)),
