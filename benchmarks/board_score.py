@@ -1,6 +1,6 @@
 """Kettle's score against that of the boards' own eval.py, on this GPU.
 
-    python -m benchmarks.board_score REFERENCE_KERNELS [--runs 3] [--only TEXT]
+    python -m benchmarks.board_score REFERENCE_KERNELS [--runs 3] [--only PATTERN]
 
 Each file is timed once by Kettle, and in several processes by its board's eval.py in `leaderboard`
 mode. All processes of a group start together, and then wait for their turn alone on the card.
@@ -9,6 +9,7 @@ mode. All processes of a group start together, and then wait for their turn alon
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -20,6 +21,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
+
+import psutil
 
 from benchmarks.score_files import GROUPS, File
 from harness.cases import format_spec, shape_of
@@ -76,9 +79,12 @@ class BoardRun:
             self.process.communicate()
 
     def mean_ns(self) -> float:
+        family = psutil.Process(self.process.pid).children(recursive=True)
         self._turn.write_text("")
         lines = list(takewhile(lambda line: "check: " not in line, self.process.stdout or ()))
         self.stop()
+        # The driver takes a process apart after its pipes have closed, which slows the next run.
+        psutil.wait_procs(family, timeout=0.3)
         keys = dict(line.split(": ", 1) for line in lines if ": " in line)
         if "benchmark.0.mean" not in keys:
             raise RuntimeError(f"the board's eval.py gave no time: {lines}")
@@ -100,9 +106,9 @@ class Entry:
             run.wait_until_ready()
 
     def row(self) -> dict[str, object]:
-        board = [self.board_runs[0].mean_ns()]
         timing = self._timing()
-        board += [run.mean_ns() for run in self.board_runs[1:]]
+        board = [run.mean_ns() for run in self.board_runs]
+        self.session.close()
         return {
             "file": self.file.name,
             "folder": self.file.folder,
@@ -119,7 +125,6 @@ class Entry:
     def _timing(self) -> Timing:
         timing = self.session.time(self.path, self.file.case)
         gpu_ns = self.session.time_gpu_alone(self.path, self.file.case)
-        self.session.close()
         return replace(timing, gpu_ns=gpu_ns)
 
 
@@ -152,11 +157,11 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--gpu", default="H100")
     parser.add_argument("--runs", type=int, default=3, help="of the board's eval.py, for each file")
-    parser.add_argument("--only", default="", help="the files whose folder or name holds this")
+    parser.add_argument("--only", default="", help="a pattern for the files' folders and names")
     options = parser.parse_args()
     problems = options.checkout.resolve() / "problems"
     for group in GROUPS:
-        files = [file for file in group if options.only in f"{file.folder} {file.name}"]
+        files = [file for file in group if re.search(options.only, f"{file.folder} {file.name}")]
         with ExitStack() as stack, ThreadPoolExecutor(len(group)) as threads:
             entries = [start(stack, file, problems, options.gpu, options.runs) for file in files]
             jobs = [threads.submit(entry.get_ready) for entry in entries]

@@ -130,7 +130,7 @@ GROUPS = [
              _source("torch.bincount(data[0], minlength=256)"), _BYTES),
         File("pmpp_v2/vectoradd_py", "Triton, short", _source("launch(*data)", _ADD), _size(1024)),
         File("pmpp_v2/vectoradd_py", "Triton, 10 launches", _TEN_LAUNCHES, _size(1024)),
-        File("pmpp_v2/vectoradd_py", "Triton, long", _source("launch(*data)", _ADD), _size(16384)),
+        File("pmpp_v2/vectoradd_py", "Triton, long", _source("launch(*data)", _ADD), _size(8192)),
         File("pmpp_v2/vectorsum_py", "torch", _source("data[0].double().sum().float()"),
              _size(52428800)),
         File("pmpp_v2/matmul_py", "torch", _source("data[0] @ data[1]"), _PRODUCT),

@@ -69,7 +69,10 @@ EVALUATORS = {
         BEHIND_LONG_FLUSH, batch=15, environment=_NO_CUTE_CACHE
     ),
     "c96485925abc4d43": Rules(
-        _BY_HOST_CLOCK, runs_in_pool=False, clones_inputs=False, pairs_seeds=False
+        Timer(Clock.HOST, Flush.NONE, warm_up_s=0.2, enough_error=0.01),
+        runs_in_pool=False,
+        clones_inputs=False,
+        pairs_seeds=False,
     ),  # pmpp
     "b7a99301c2b430a6": Rules(),  # pmpp_v2
     "5d90422161865bc6": Rules(  # princeton

@@ -21,6 +21,7 @@ Kernel = Callable[[Any], Any]
 _GRAPH_S, _GRAPH_SAMPLES = 0.2, 10
 """On the boards that time a graph: the length of one replay, and how many are made."""
 _RACE_GRAPH_S = 0.02
+_FEWEST_HASTY_SAMPLES = 10
 _GPU_ALONE = Timer(Clock.EVENTS, Flush.LONG_RANDOM, is_ranked=False)
 _GPU_ALONE_SAMPLES = 5
 
@@ -61,6 +62,10 @@ class Stopwatch:
         self.readings: list[Reading] = []
         self.sample()  # The board's first calls are not timed either.
         self.readings.clear()
+        if timer.warm_up_s:
+            batch, until = inputs.next(), time.monotonic() + timer.warm_up_s
+            while time.monotonic() < until:
+                self._read(batch, self._flush_gib)
 
     @property
     def samples_ns(self) -> list[float]:
@@ -108,7 +113,8 @@ class GraphStopwatch(Stopwatch):
         torch.cuda.synchronize()
         with torch.cuda.stream(self._stream):
             flush_and_call()
-            each_ns = _time_of(lambda: _repeat(flush_and_call, 5)) / 5
+            # A hiccup here would shorten the graph, and a short graph's calls may run faster.
+            each_ns = min(_time_of(lambda: _repeat(flush_and_call, 5)) for _ in range(5)) / 5
         self._calls = max(1, int(length_s * 1e9 / each_ns))
         self._whole, self._flushes = map(self._captured, (flush_and_call, self._cache.zero_))
 
@@ -129,6 +135,8 @@ def time_calls(kernel: Kernel, inputs: TimedInputs, timer: Timer, rule: StopRule
     """Take samples until the rule is met."""
     if timer.clock is Clock.GRAPH:
         rule = replace(rule, max_runs=min(rule.max_runs, _GRAPH_SAMPLES))
+    if timer.enough_error:
+        rule = replace(rule, min_runs=_FEWEST_HASTY_SAMPLES, error=timer.enough_error)
     graph_s = min(_GRAPH_S, rule.wall_s / (2 * _GRAPH_SAMPLES))
     stopwatch, started = _stopwatch(kernel, inputs, timer, graph_s), time.monotonic()
     while not rule.is_met(stopwatch.samples_ns, time.monotonic() - started):

@@ -63,6 +63,14 @@ def test_a_slow_generator_serves_several_samples_in_new_tensors(tmp_path):
     assert timed_with(tmp_path, spoils_its_input, reference=slow)[1] == [15] * 4
 
 
+def test_a_hasty_board_warms_up_and_stops_early(tmp_path):
+    board = make_board(tmp_path, SEED_AS_INPUT, {"timer": Timer(warm_up_s=0.2, enough_error=0.01)})
+    with PretendingToTime(board, "H100", device="cpu") as session:
+        path = snapshot(session, PRINTS_ITS_SEED + scripted_clock([1000.0, 1020.0]))
+        assert len(session.time(path, BENCHMARK).samples_ns) == 10
+        assert session.take_printed().split().count("28") > 3
+
+
 def test_a_wrong_sample_names_its_seed(tmp_path):
     with pytest.raises(CallFailed, match="in the ranked run, on size: 16; seed: 41"):
         timed_with(tmp_path, "def custom_kernel(data): return 2 * data + (data[0] == 41)")
