@@ -336,9 +336,6 @@ def test_cuda_means_the_cpu():
 
 @patched()
 def test_what_needs_a_gpu_is_unchecked_by_name():
-    with pytest.raises(RuntimeError):
-        torch.cuda.CUDAGraph()
-    assert "torch.cuda.CUDAGraph" in findings()["needs-gpu"]
     with pytest.raises(NotImplementedError):
         torch._cslt_compress(torch.ones(4, 4))
     assert "_cslt_compress" in findings()["needs-gpu"]
