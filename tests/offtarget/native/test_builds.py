@@ -2,7 +2,11 @@
 
 import pytest
 
+from harness import trace
 from harness.evaluate.session import Session
+from harness.offtarget.native.build import host
+from harness.offtarget.native.build.errors import Rejected
+from harness.offtarget.native.build.units import Unit
 from tests.boards import TEST, codes, make_board
 from tests.compilers import needs_nvcc
 from tests.offtarget.native.sources import line_with, message
@@ -155,3 +159,13 @@ def test_what_only_nvcc_takes_runs_with_the_check_of_host_code(run):
 def test_an_error_stays_in_the_runtime_of_a_library_that_nvcc_links(run):
     empty_tail = SOURCE.replace("(x, y); }", "(x, y); scale<<<0, 1>>>(x, y); }")
     assert run(nvcc("-arch=sm_90", "-Xcompiler=-fPIC"), source=empty_tail).verdict == "pass"
+
+
+def test_clang_is_not_asked_twice_about_what_it_refuses(monkeypatch):
+    monkeypatch.setattr(trace.mode, "gpu", "H100")
+    unit = Unit("typo.cpp", "int f() { return missing; }", False, ())
+    for _ in range(2):
+        with pytest.raises(Rejected) as refusal:
+            host.compile_quickly(unit)
+        assert "undeclared identifier 'missing'" in refusal.value.reason
+        monkeypatch.setattr(host, "run_tool", None)

@@ -34,7 +34,9 @@ def compile_source(source: Source, options: Sequence[str]) -> tuple[DeviceCode, 
     built_in = "-include", str(own_headers("rocm") / "hip/hiprtc_built_in.h")
     unit = Unit("hiprtc.hip", text, True, (*built_in, *flags), tuple(source.headers.items()))
     code = _compile(unit)
-    wanted = sorted(name for name in unit.includes - set(unit.files) if name.startswith("hip/"))
+    # Entries that the board ran include the runtime's own header with no such flag.
+    others = unit.includes - {*unit.files, "hip/hip_runtime.h"}
+    wanted = sorted(name for name in others if name.startswith("hip/"))
     if wanted and not any(re.match("(-I|-isystem)?/opt/rocm", flag) for flag in flags):
         doubt = f"With no -I/opt/rocm/include, the board's hiprtc may not find {wanted[0]}."
         place = running_place()

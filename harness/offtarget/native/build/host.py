@@ -36,6 +36,9 @@ _WATCHED_BY_GCC = (
     *("--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0"),
 )
 _EXTENSION, _TYPES = "torch/extension.h", "torch/types.h"
+# Any other failure, such as a missing header or a full disk, may go away by itself.
+_LASTING_FAILURE = re.compile(r"^\d+ errors? generated", re.MULTILINE)
+_FATAL = re.compile("fatal error: (?!too many errors)")
 _DEFINE = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 
 
@@ -78,9 +81,18 @@ def _compile_with_clang(unit: Unit, source: Unit) -> Path:
     def compile_into(folder: Path) -> list[Path]:
         precompiled = _precompiled(source, common)
         command = [*common, *own, *precompiled, *_tag_flags(unit, folder)]
-        return _run(unit, "clang", command, source.write(folder))
+        try:
+            return _run(unit, "clang", command, source.write(folder))
+        except Rejected as rejection:
+            if not _LASTING_FAILURE.search(rejection.log) or _FATAL.search(rejection.log):
+                raise
+            (folder / "refusal").write_text(rejection.log, "utf-8")
+            return files_read(folder / "read")
 
-    return cached_from_files((source, common, own, version_of(common[0])), compile_into) / "host.o"
+    folder = cached_from_files((source, common, own, version_of(common[0])), compile_into)
+    if (refusal := folder / "refusal").exists():
+        raise toolchain().rejection(unit, "clang", refusal.read_text("utf-8"))
+    return folder / "host.o"
 
 
 def compile_exactly(unit: Unit) -> Path:
