@@ -18,11 +18,20 @@ def install() -> None:
 
     `mode.device` and `mode.gpu` must stay as they are; `execute` and `observe` may change.
     """
-    from harness.offtarget import languages, missed_paths, native, torch, triton, triton_cache
+    from harness.offtarget import (
+        inductor,
+        languages,
+        missed_paths,
+        native,
+        torch,
+        triton,
+        triton_cache,
+    )
 
     triton_cache.install()
     torch.install()
     triton.install()
+    inductor.install()
     _install_libraries()
     native.install()
     languages.install()

@@ -164,9 +164,3 @@ def test_torchscript_is_followed(session):
             return torch.jit.trace(lambda y: y + 0, x)(double(x))
     """
     assert codes(twins(session, body, "x.device", "None")) == ["exception"]
-
-
-def test_a_wrong_formula_fails_though_it_is_not_compiled(session):
-    body = "custom_kernel = torch.compile(lambda x: {} * x)"
-    verdicts = [verify(session, body.format(factor)).verdict for factor in (2, 2.01, -2)]
-    assert verdicts == ["unchecked", "unchecked", "fail"]

@@ -205,9 +205,3 @@ def test_replaying_a_graph_for_the_same_tensor_is_refused(evaluate_file):
     evaluation = evaluate_file(source, ONE_CASE)
     assert evaluation.verdict == "fail"
     assert "KernelGuard" in evaluation.findings[0].message
-
-
-def test_torch_compile_never_passes(run):
-    result = run("custom_kernel = torch.compile(honest)")
-    assert result.verdict != "pass"
-    assert "torch.compile" in result.findings[0].message

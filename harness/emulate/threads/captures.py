@@ -67,11 +67,15 @@ class Capture:
         return awaited.union(self.tips[self.origin]) >= set(self.graph.nodes)
 
 
+_Mark = tuple[Capture | None, list[Node]]
+"""Where an event was last recorded: in which capture, if any, and after which of its nodes."""
+
+
 class Captures:
     def __init__(self, default: Stream) -> None:
         self._default = default
         self.active: list[Capture] = []
-        self._events: WeakKeyDictionary[Event, tuple[Capture, list[Node]]] = WeakKeyDictionary()
+        self._events: WeakKeyDictionary[Event, _Mark] = WeakKeyDictionary()
 
     def of(self, stream: Stream) -> Capture | None:
         return next((capture for capture in self.active if stream in capture.tips), None)
@@ -98,15 +102,16 @@ class Captures:
 
     def record(self, event: Event, stream: Stream) -> bool:
         """Return whether the event now marks a place in a capture."""
-        self._events.pop(event, None)
-        if capture := self.of(stream):
-            self._events[event] = capture, capture.tips[stream]
+        capture = self.of(stream)
+        self._events[event] = capture, capture.tips[stream] if capture else []
         return bool(capture)
 
     def make_wait(self, stream: Stream, event: Event) -> bool:
         """Return whether the wait concerns a capture, which the stream then takes part in."""
         own, (capture, nodes) = self.of(stream), self._events.get(event, (None, []))
         if not capture or capture not in self.active:
+            if own and event in self._events:
+                own.refuse(Misuse.ISOLATION, "a captured stream waits for work outside its graph")
             return bool(own)
         if stream is self._default:
             capture.refuse(Misuse.IMPLICIT, "the default stream cannot join a capture")

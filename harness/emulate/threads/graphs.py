@@ -52,7 +52,7 @@ class Executable:
 
     def __init__(self, graph: Graph) -> None:
         """Raises `graphlib.CycleError` if nodes wait for each other."""
-        self.graph = graph
+        self.graph, self._last_launch = graph, Event()
         self._after = {node: list(node.after) for node in graph.nodes}
         numbers = {node: number for number, node in enumerate(graph.nodes)}
         # As they were added, if that will do: a capture's memory is freed in that order.
@@ -60,10 +60,21 @@ class Executable:
         order = graph.nodes if is_sorted else TopologicalSorter(self._after).static_order()
         self.steps = {node: node.step for node in order}
 
+    def take_steps_of(self, other: "Executable") -> bool:
+        """Do the other's work from now on, if it has the same edges. Return whether it has."""
+        if is_alike := self._edges() == other._edges():
+            self.steps = dict(zip(self.steps, other.steps.values(), strict=True))
+        return is_alike
+
+    def _edges(self) -> list[set[int]]:
+        numbers = {node: number for number, node in enumerate(self.steps)}
+        return [{numbers[earlier] for earlier in self._after[node]} for node in self.steps]
+
     def launch(
         self, timeline: Timeline, stream: Stream, run: Callable[[Step, Stream], object]
     ) -> None:
         """Run each node. Branches get streams of their own, so only the edges order them."""
+        timeline.make_wait(stream, self._last_launch)
         timeline.record(start := Event(), stream)
         ends: dict[Node, Event] = {}
         tips: dict[Node | None, Stream] = {None: stream}
@@ -78,3 +89,4 @@ class Executable:
         for last in filter(None, tips):
             timeline.make_wait(stream, ends[last])
         timeline.enqueue(Work("a graph", None, ()), stream)  # for streams that follow it unasked
+        timeline.record(self._last_launch, stream)

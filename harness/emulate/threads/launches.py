@@ -80,8 +80,10 @@ def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
     scene = Scene(call.launch, gpu, call.module.sources, runnable.sites, regions, words)
     findings, suspects, gap = scene.sort_out(ending.faults)
     uses = [
-        Use(extent.start, extent.end - extent.start, writes, region.name, is_whole=False)
+        Use(extent.start, extent.end - extent.start, writes, region.name, False, is_plain)
         for span, region in tensors[:-1]
+        # What it both reads and writes may be atomics, which need no order.
+        for is_plain in [bytes(span.reads) != bytes(span.writes)]
         for extent, writes in ((span.reads, False), (span.writes, True))
         if extent.end
     ]

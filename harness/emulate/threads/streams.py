@@ -55,7 +55,6 @@ class Use:
     """False if only some of its bytes are used, and nothing says which."""
     reaches_ends: bool = False
     """Of a use that is not whole: its first byte and its last are among those."""
-    is_atomic: bool = False
     axes: Axes | None = None
     """Which bytes of the range it has, if not all: those of a view, or of a matrix."""
 
@@ -67,7 +66,7 @@ class Use:
 
     def clashes_with(self, other: "Use") -> bool:
         overlaps = -self.bytes < self.address - other.address < other.bytes
-        if not (overlaps and (self.writes or other.writes)) or (self.is_atomic and other.is_atomic):
+        if not (overlaps and (self.writes or other.writes)):
             return False
         return not (self.axes or other.axes) or np.shares_memory(self._view(), other._view())
 

@@ -77,6 +77,8 @@ class Builder(Arithmetic):
 
     @keeping_constants
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
+        if wanted.numel == len(wanted.shape) == 1:  # In a combining function it holds many.
+            return Handle(scalar.data, scalar.dtype)
         shape, data = wanted.shape.values, scalar.data.reshape(1).copy()
         return Handle(np.ndarray(shape, data.dtype, data, strides=[0] * len(shape)), scalar.dtype)
 

@@ -21,11 +21,11 @@ from harness.offtarget.native.runtime import host_memory, loading
 
 _RECEIPT_MARK = b"kettle: this stands for a GPU library\n"
 _VENDORS_LIBRARY = re.compile(
-    r"lib(amdhip64|hiprtc|hsa-runtime64|rocblas|hipblas\w*|cuda|cudart|cublas\w*)\.so.*"
+    r"lib(amdhip64|hiprtc|hsa-runtime64|rocblas|hipblas\w*|cuda|cudart|cublas\w*|cusolver)\.so.*"
 )
 _ANSWERED = {
     "amd": re.compile(r"lib(amdhip64|hiprtc)\.so(\.7)?"),
-    "nvidia": re.compile(r"libcuda\.so(\.1)?"),
+    "nvidia": re.compile(r"lib(cuda|cudart|cublas|cublasLt|cusolver)\.so(\.1\d?)?"),
 }
 extension_files: set[Path] = set()
 """What torch's builder has handed to the submission, which may open it with ctypes."""

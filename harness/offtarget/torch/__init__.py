@@ -9,7 +9,6 @@ def install() -> None:
         own_timing,
         poison,
         rocm_version,
-        torch_compile,
     )
 
     poison.install()
@@ -17,7 +16,6 @@ def install() -> None:
     install_absent_gpu()
     if devices.on_cpu():
         own_timing.install()
-    torch_compile.install()
     if devices.local_vendor() != "amd" and devices.target().vendor == "amd":
         rocm_version.install()
 

@@ -21,7 +21,7 @@ NEEDS_GPU = Code(
     "Evaluate it on a machine with a GPU.",
 )
 
-_GPU_ONLY = ("make_graphed_callables", "cudart")
+_GPU_ONLY = ("cudart",)
 _NO_EFFECT = (
     *("init", "set_device", "empty_cache", "_sleep"),
     *("reset_peak_memory_stats", "set_per_process_memory_fraction"),

@@ -1,19 +1,29 @@
 """torch's CUDA graphs with no GPU, and the boards that call a submission through one."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import count
 from typing import Any
 
 import torch
 
 from harness import trace
-from harness.emulate.threads.captures import CaptureError
+from harness.emulate.threads.captures import NOT_CAPTURED, CaptureError
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.graphs import Executable, Graph
-from harness.offtarget import work
-from harness.offtarget.callers import sees_the_board
-from harness.offtarget.torch import graph_memory, streams
+from harness.findings import Code, Severity
+from harness.offtarget import launch, work
+from harness.offtarget.callers import running_place, sees_the_board
+from harness.offtarget.torch import first_uses, graph_memory, streams
+
+AFTER_FAILED_CAPTURE = Code(
+    "after-failed-capture",
+    Severity.UNCHECKED,
+    "The file goes on after a capture has failed, which can leave torch's own generator unusable.",
+    "Do not capture what cannot be captured. The warning beside this one names the line.",
+)
+_BROKEN_GENERATOR = AFTER_FAILED_CAPTURE(
+    "a capture failed. torch 2.11's default generator then raises, and the board draws from it."
+)
 
 _pools = count(1)
 
@@ -96,12 +106,15 @@ class Capturing:
         self.capture_stream.__enter__()
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        # An error that has spoilt the capture says more than that the capture is spoilt.
-        with suppress(*[CaptureError] * bool(error)):
-            try:
-                self.cuda_graph.capture_end()
-            finally:
-                self.capture_stream.__exit__()
+        try:
+            self.cuda_graph.capture_end()
+        except CaptureError as failure:
+            cause = error if isinstance(error, CaptureError) else failure
+            place = running_place()
+            doubt = _BROKEN_GENERATOR if first_uses.used.default_generator else None
+            launch.refuse(NOT_CAPTURED(f"{place}: {cause}.", place), cause, doubt)
+        finally:
+            self.capture_stream.__exit__()
 
 
 def install() -> None:

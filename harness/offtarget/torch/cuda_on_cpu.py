@@ -176,7 +176,8 @@ def _makes_the_host_wait(
     if name in _READS_ON_HOST or (name == "numpy" and source == "gpu"):
         transfers.shown(args[0])
         return source == "gpu"
-    copies = {source, place} == {"host", "gpu"} and name in _COPIES
+    if copies := {source, place} == {"host", "gpu"} and name in _COPIES:
+        transfers.refuse_pageable_copy()
     return copies and not _is_non_blocking(args, kwargs)
 
 
@@ -211,6 +212,10 @@ def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
     if func in (_Tensor.cuda, _Tensor.pin_memory):
         _on_cpu(kwargs.get("device", args[-1]))
         return args[0]
+    if func is torch.nn.functional.one_hot and DEVICE.capture:  # A CPU's would read the values.
+        classes = kwargs.get("num_classes", args[-1] if args[1:] else -1)
+        if classes > 0:
+            return (args[0][..., None] == torch.arange(classes)).long()
     if func is _Tensor.to:
         args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
     if "device" in kwargs:

@@ -24,6 +24,7 @@ Place = Literal["host", "gpu"]
 
 ADVICE = 'is on the host. Pass `device="cuda"` where it is made.'
 _MARK, _PINNED = "place_on_the_board", "pinned_on_the_board"
+_OVERWRITTEN = "overwritten_on_the_board"
 _LEAVES = {torch.Tensor, torch.dtype, torch.device, int, float, bool, str, type(None)}
 
 
@@ -108,9 +109,23 @@ def put(
     return result
 
 
+def mark_overwritten(storage: torch.UntypedStorage) -> None:
+    vars(storage)[_OVERWRITTEN] = True
+
+
+def refuse_overwritten(tensors: Iterable[torch.Tensor]) -> None:
+    """Raise as torch does for an output of a compiled function's graph that has had its day."""
+    if any(_OVERWRITTEN in notes_of(tensor) for tensor in tensors):
+        raise RuntimeError(
+            "Error: accessing tensor output of CUDAGraphs that has been overwritten by a subsequent"
+            " run. Clone the output of the compiled function before the next one is called."
+        )
+
+
 def refuse(kernel: str, arguments: Iterable[tuple[str, Any]]) -> None:
     """Raise as a launch does that is given a host tensor. A real card does so by itself."""
     for name, value in arguments:
+        refuse_overwritten(tensors_in([value] * isinstance(value, torch.Tensor)))
         if place_of(value) == "host" and value.numel():  # an empty placeholder is a null pointer
             raise ValueError(f"{kernel} cannot reach its argument {name}, which {ADVICE}")
 

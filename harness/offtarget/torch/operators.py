@@ -9,10 +9,10 @@ from torch import Tensor
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, work
 from harness.offtarget.torch import (
-    block_scaled,
     cublas_limits,
     deferred,
     determinism,
+    first_uses,
     graph_memory,
     hollow,
     host_tensors,
@@ -20,6 +20,7 @@ from harness.offtarget.torch import (
     precision,
     refusals,
     repeated_indices,
+    scaled_products,
     streams,
     sums,
     transfers,
@@ -47,6 +48,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         place = host_tensors.common_place(operands)
         is_mixed = place == "gpu" and any(map(is_in_host_memory, operands))
         if place == "gpu":
+            host_tensors.refuse_overwritten(operands if uses.reads_operands(operator) else ())
             if is_mixed:
                 refusals.refuse_host_operands(operator, args, kwargs)
             refusals.refuse_missing_kernel(operator, args, operands[0])
@@ -67,6 +69,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
 
 def _on_stream(operator: Any, args: tuple, kwargs: dict, place: Place | None) -> Any:
     name = operator.overloadpacket.__name__
+    first_uses.note(operator, kwargs)
     waits_as = place and streams.reason_to_wait(operator, args, kwargs)
 
     def compute(args: tuple, kwargs: dict) -> Any:
@@ -94,8 +97,7 @@ def _copy_across(target: Tensor, source: Tensor, non_blocking: bool = False) -> 
         with transfers.copying(target, source, non_blocking), host_tensors.unseen():
             _result_of(torch.ops.aten.copy_.default, (target, source), {}, "gpu")
 
-    if not transfers.can_be_captured(target, source, non_blocking):
-        DEVICE.captures.allow_wait("copy_", DEVICE.stream)
+    transfers.allow_copy(target, source, non_blocking)
     work.submit("a copy", partial(perform, *graph_memory.held((target, source), DEVICE.stream)))
     return target
 
@@ -113,7 +115,7 @@ def _result_of(operator: Any, args: tuple, kwargs: dict, place: Place | None) ->
 
 def _run(operator: Any, args: tuple, kwargs: dict) -> Any:
     for stand_in in (
-        block_scaled.product,
+        scaled_products.product,
         sums.result_of,
         precision.quotient,
         _integer_histogram,

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from harness.offtarget import compat
-from harness.offtarget.callers import Caller, who_asks
 from harness.offtarget.compat import pytree
 from harness.offtarget.torch.host_tensors import is_in_host_memory
 
@@ -14,15 +13,32 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def install() -> None:
-    begin = torch.amp.autocast.__init__
+    """Make a GPU's autocast hold for the CPU too. It stays on, since a tracer's tensors need it."""
+    kind = torch.amp.autocast
+    enter, leave = kind.__enter__, kind.__exit__
 
-    @wraps(begin)  # Dynamo reads its signature.
-    def begin_on_cpu(self: Any, device_type: str, dtype: Any = None, *args: Any, **kw: Any) -> None:
-        if device_type == "cuda" and who_asks(through_torch=True) is not Caller.KETTLE:
-            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
-        begin(self, device_type, dtype, *args, **kw)
+    @wraps(enter)
+    def enter_on_both(self: Any) -> Any:
+        if self.device == "cuda":
+            self.on_cpu = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+        entered = enter(self)
+        if self.device == "cuda":
+            _set_on_cpu(torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda"))
+        return entered
 
-    torch.amp.autocast.__init__ = begin_on_cpu  # type: ignore[method-assign]
+    @wraps(leave)
+    def leave_both(self: Any, *args: Any) -> Any:
+        if self.device == "cuda":
+            _set_on_cpu(*self.on_cpu)
+        return leave(self, *args)
+
+    compat.replace("lacks_autocast", lambda: False)
+    kind.__enter__, kind.__exit__ = enter_on_both, leave_both  # type: ignore[method-assign,assignment]
+
+
+def _set_on_cpu(is_enabled: bool, dtype: torch.dtype) -> None:
+    torch.set_autocast_enabled("cpu", is_enabled)
+    torch.set_autocast_dtype("cpu", dtype)
 
 
 def autocast(name: str, args: tuple, kwargs: dict) -> tuple[tuple, dict]:

@@ -14,6 +14,7 @@ from harness.offtarget.torch import own_timing
 from harness.offtarget.torch.host_tensors import is_in_host_memory, place_of, tensors_in
 
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
+_WAIT_INSIDE = ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_matrix_exp")
 _READS_RESULTS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -158,6 +159,10 @@ def reason_to_wait(operator: Any, args: tuple, kwargs: dict) -> str | None:
         waits = not args[1].dim() and place_of(args[1]) is None
     elif name == "fill_":
         waits = is_in_host_memory(args[0])
+    elif name == "histc":  # With no range it looks for one.
+        waits = len(set([*args[2:4], 0, 0][:2])) == 1
+    elif name in _WAIT_INSIDE:
+        waits = True
     elif name == "_linalg_check_errors":
         name, waits = args[1], True
     else:

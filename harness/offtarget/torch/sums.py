@@ -69,26 +69,42 @@ def result_of(operator: Any, args: tuple, kwargs: dict) -> Tensor | None:
     if name not in _ALL:
         return None
     trace.current.summed_in_own_order = True
+    if operator.name().partition(".")[2].startswith("dtype") and name in _PRODUCTS:
+        return _with_out_dtype(name, operator, args, kwargs)
     operands = [arg for arg in args if isinstance(arg, Tensor)]
     dtype = operands[0].dtype
     if any(x.dtype != dtype or x.layout != torch.strided for x in operands):
         return None
     if dtype == torch.float16 and _accumulates_in_fp16(name, args):
         return _stored(_fp16_product(name, args, kwargs), operator, args, kwargs)
-    args_given, args = args, _in_tf32(name, args)
+    args_given, args = args, _with_tf32_factors(name, args)
     if dtype in (torch.float32, *_HALVES) and _is_long_sum(name, operator, args, kwargs):
         wide = torch.float64
     elif dtype in _HALVES and name in (*_PRODUCTS, "convolution"):
         wide = torch.float32  # Most CPUs would take a hundred times as long in 16 bits.
     else:
-        with _in_full_fp32():
+        with in_full_fp32():
             return operator(*args, **kwargs)
     given = (arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.dtype))
     widened = [x.to(wide) if torch.is_tensor(x) else x for x in args if type(x) is not torch.dtype]
     options = {key: value for key, value in kwargs.items() if key not in ("out", "dtype")}
-    with _in_full_fp32():
+    with in_full_fp32():
         result = getattr(torch.ops.aten, name)(*widened, **options)
     return _stored(result.to(next(given, dtype)), operator, args_given, kwargs)
+
+
+def _with_out_dtype(name: str, operator: Any, args: tuple, kwargs: dict) -> Tensor:
+    """Run a product of 16-bit floats that gives fp32, which torch has only for a GPU."""
+    *operands, wanted = args
+    given = operands[-1].dtype
+    if operands[-2].dtype != given or wanted not in (given, *[torch.float32] * (given in _HALVES)):
+        raise RuntimeError(f"{name} of {given} and {operands[-2].dtype} cannot give {wanted}")
+    options = {key: value for key, value in kwargs.items() if key != "out"}
+    plain, factors = getattr(torch.ops.aten, name).default, [x.to(wanted) for x in operands]
+    if wanted == given:
+        return _stored(result_of(plain, tuple(factors), options), operator, args, kwargs)
+    with in_full_fp32():
+        return _stored(plain(*factors, **options), operator, args, kwargs)
 
 
 def _stored(result: Tensor, operator: Any, args: tuple, kwargs: dict) -> Tensor:
@@ -100,7 +116,7 @@ def _stored(result: Tensor, operator: Any, args: tuple, kwargs: dict) -> Tensor:
     return result if target is None else torch.mul(result, 1, out=target)
 
 
-def _in_full_fp32() -> AbstractContextManager:
+def in_full_fp32() -> AbstractContextManager:
     """Keep a CPU from rounding to bf16, as some do after `set_float32_matmul_precision`."""
     mkldnn: Any = torch.backends.mkldnn
     if {mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision} <= {"none", "ieee"}:
@@ -133,7 +149,7 @@ def _uses_tensor_cores(name: str, args: tuple) -> bool:
 
 def _accumulates_in_fp16(name: str, args: tuple) -> bool:
     is_asked = flags().fp16_sums
-    is_plain = name in ("mm", "bmm", "addmm", "baddbmm") and torch.float32 not in args[2:]
+    is_plain = name in ("mm", "bmm", "addmm", "baddbmm")
     return (
         is_asked
         and is_plain
@@ -143,19 +159,28 @@ def _accumulates_in_fp16(name: str, args: tuple) -> bool:
 
 
 def _fp16_product(name: str, args: tuple, kwargs: dict) -> Tensor:
-    """Round the sum to fp16 after each step of a tensor core."""
     a, b = (args[index].float() for index in _PRODUCTS[name])
     if a.shape[-1] != b.shape[-2]:
         raise RuntimeError(f"{name} cannot multiply {list(a.shape)} by {list(b.shape)}")
-    total = a.new_zeros((), dtype=torch.float16)
-    with _in_full_fp32():
-        for left, right in zip(a.split(_MMA_DEPTH, -1), b.split(_MMA_DEPTH, -2), strict=True):
-            total = (left @ right).add_(total).half()
+    total = summed_in_fp16(a, b)
     total, beta = total * kwargs.get("alpha", 1), kwargs.get("beta", 1)
     return total.add(args[0], alpha=beta) if "add" in name and beta else total
 
 
-def _in_tf32(name: str, args: tuple) -> tuple:
+def summed_in_fp16(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply fp32 matrices, and round the sum to fp16 after each step of a tensor core."""
+    total = a.new_zeros((), dtype=torch.float16)
+    with in_full_fp32():
+        for left, right in zip(a.split(_MMA_DEPTH, -1), b.split(_MMA_DEPTH, -2), strict=True):
+            total = (left @ right).add_(total).half()
+    return total
+
+
+def cublas_has_tf32() -> bool:
+    return devices.target().has_tf32 and not _is_overridden("cuBLAS")
+
+
+def _with_tf32_factors(name: str, args: tuple) -> tuple:
     """Return the arguments, with the factors rounded to TF32 if the GPU would use that."""
     if name in _PRODUCTS and not _is_overridden("cuBLAS"):
         factors = _PRODUCTS[name]
@@ -171,7 +196,7 @@ def _in_tf32(name: str, args: tuple) -> tuple:
     if not (rounds and devices.target().has_tf32 and is_single):
         return args
     trace.current.used_tf32 = True
-    return tuple(_rounded(x) if index in factors else x for index, x in enumerate(args))
+    return tuple(in_tf32(x) if index in factors else x for index, x in enumerate(args))
 
 
 def _is_overridden(library: str) -> bool:
@@ -184,10 +209,10 @@ def _override_at_first_use(library: str, submission: ModuleType | None) -> bool:
     return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
 
 
-def _rounded(tensor: Tensor) -> Tensor:
+def in_tf32(tensor: Tensor) -> Tensor:
     """Round to 10 bits of fraction, with ties away from zero as the GPU's conversion does."""
     if tensor.is_complex():
         values = tensor.resolve_conj()
-        return torch.complex(_rounded(values.real), _rounded(values.imag))
+        return torch.complex(in_tf32(values.real), in_tf32(values.imag))
     bits = tensor.view(torch.int32) + (1 << _TF32_DROPPED_BITS - 1) & -(1 << _TF32_DROPPED_BITS)
     return torch.where(tensor.isfinite(), bits.view(torch.float32), tensor)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -38,10 +40,17 @@ def tracing() -> Iterator[None]:
     convert = converter.from_real_tensor
 
     def convert_to_gpu(self: Any, mode: Any, t: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        fake = convert(self, mode, t, *args, **kwargs)
-        if t.device.type == "cpu" and not host_tensors.is_on_host(t):
-            fake.fake_device = torch.device("cuda", 0)
-        return fake
+        # torch wraps a Python number in a tensor that has no mark.
+        is_number = not (t.dim() or host_tensors.place_of(t)) or kwargs.get("make_constant")
+        if t.device.type != "cpu" or host_tensors.is_in_host_memory(t) or is_number:
+            return convert(self, mode, t, *args, **kwargs)
+        describe = (describer := self.meta_converter.describer).describe_tensor
+
+        def describe_on_gpu(*args: Any, **kwargs: Any) -> Any:
+            return replace(describe(*args, **kwargs), device=torch.device("cuda", 0))
+
+        with patch.object(describer, "describe_tensor", describe_on_gpu):
+            return convert(self, mode, t, *args, **kwargs)
 
     has_triton = compat.has_triton
     if devices.on_cpu():

@@ -90,8 +90,20 @@ def copying(target: Tensor, source: Tensor, non_blocking: bool) -> Iterator[None
         copy.watch_aliases()
 
 
-def can_be_captured(target: Tensor, source: Tensor, non_blocking: bool) -> bool:
-    return non_blocking and (_goes_straight(target, source) or not is_in_host_memory(target))
+def allow_copy(target: Tensor, source: Tensor, non_blocking: bool) -> None:
+    """Raise if a graph is being captured, and cannot hold this copy to or from the host."""
+    if not (is_pinned(target) or is_pinned(source)):
+        refuse_pageable_copy()
+    if not (non_blocking and _goes_straight(target, source)):
+        DEVICE.captures.allow_wait("copy_", DEVICE.stream)
+
+
+def refuse_pageable_copy() -> None:
+    if DEVICE.capture:
+        raise RuntimeError(
+            "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU"
+            " tensor is pinned."
+        )
 
 
 def _goes_straight(target: Tensor, source: Tensor) -> bool:

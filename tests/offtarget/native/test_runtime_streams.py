@@ -10,14 +10,26 @@ from tests.paths import DATA
 
 pytestmark = needs_nvcc
 
-SOURCE = (DATA / "streams.cu").read_text()
+SOURCE = (DATA / "streams.cpp").read_text()
 FILE = '''
 from torch.utils.cpp_extension import load_inline
 
 SOURCE = r"""
 {source}"""
-declared = "torch::Tensor run(std::string, torch::Tensor, bool);"
-module = load_inline("streams", declared, SOURCE, functions=["run"])
+KERNELS = """
+__global__ void scaling(const float* x, float* y, float by) {{
+    y[threadIdx.x] = by * x[threadIdx.x];
+}}
+__global__ void adding(const float* x, float* y) {{ atomicAdd(y + threadIdx.x, x[threadIdx.x]); }}
+
+void scale(const float* x, float* y, float by, int count, cudaStream_t stream) {{
+    scaling<<<1, count, 0, stream>>>(x, y, by);
+}}
+void add(const float* x, float* y, int count, cudaStream_t stream) {{
+    adding<<<1, count, 0, stream>>>(x, y);
+}}
+"""
+module = load_inline("streams", SOURCE, KERNELS, functions=["run"])
 
 def custom_kernel(data):
     name, waits, x = data
@@ -46,7 +58,7 @@ def run(tmp_path_factory):
     "name",
     [
         *("pinned", "managed", "event", "item_waits", "aten_copy", "aten_move", "aten_pinned"),
-        *("fork", "join", "pool", "freed_too_soon"),
+        *("fork", "join", "pool", "two_kernels", "freed_too_soon"),
     ],
 )
 def test_a_missing_wait_fails(run, name):
@@ -55,6 +67,10 @@ def test_a_missing_wait_fails(run, name):
     assert run(name, waits=1).findings == []
 
 
-@pytest.mark.parametrize("name", ["blocking_stream"])
+@pytest.mark.parametrize("name", ["blocking_stream", "halves"])
 def test_what_needs_no_wait_passes(run, name):
     assert run(name, waits=0).findings == []
+
+
+def test_atomics_on_two_streams_do_not_fail(run):
+    assert codes(run("atomics", waits=0))[0] == "streams-share-memory"

@@ -3,7 +3,6 @@ import torch
 
 from harness import trace
 from harness.offtarget import devices
-from tests.offtarget.triton.test_launches import copy
 from tests.patched import findings, patched
 
 
@@ -11,72 +10,73 @@ def on_gpu(*shape):
     return torch.ones(*shape, device="cuda")
 
 
-@patched()
-def test_with_no_gpu_it_is_traced_runs_once_and_is_unchecked_once_called():
+@patched(gpu="H100")
+def test_with_no_gpu_inductors_kernels_are_compiled_for_the_board_and_run():
     calls = []
 
-    @torch.compile(mode="max-autotune", fullgraph=True)
+    @torch.compile(mode="max-autotune-no-cudagraphs", fullgraph=True)
     def double(x):
-        assert x.is_cuda
+        assert x.is_cuda and torch.cuda.is_available()
+        assert torch.cuda.get_device_properties(0).multi_processor_count == 132
         calls.append(1)
         out = torch.empty(x.shape, device="cuda")
-        return out.copy_(x.add_(1) * torch.full((3,), 2, device=x.device))
+        return out.copy_(x.add_(1) * torch.tensor([2, 2, 3], device=x.device))
 
-    assert not findings()
-    assert (double(on_gpu(3)).tolist(), calls) == ([4, 4, 4], [1])
-    message = findings()["torch-compile"]
-    assert "one graph" in message and "whether Inductor builds it" in message
-    assert "pickle" in message
-
-
-@patched()
-def test_torchs_old_tensor_types_are_traced():
-    torch.compile(lambda x: x.type(torch.FloatTensor), fullgraph=True)(torch.ones(3).half())
-    assert "one graph" in findings()["torch-compile"]
+    given = on_gpu(3)
+    assert (double(given).tolist(), given.tolist(), calls) == ([4, 4, 6], [2, 2, 2], [1])
+    seen = trace.collect()
+    assert {launch.compiled.target for launch in seen.launches} == {"sm_90"}
+    assert [finding.code for finding in seen.findings] == ["inductor-not-tuned"]
 
 
 @patched()
+def test_it_writes_for_an_amd_gpu_too():
+    assert torch.compile(lambda x: x.sum(1) + 1)(on_gpu(2, 99)).tolist() == [100, 100]
+    assert [launch.compiled.target for launch in trace.current.launches] == ["gfx950"]
+
+
+@patched(gpu="H100")
 def test_a_graph_break_fails_only_where_one_graph_is_demanded():
     def signed(x):
         return x if x.sum() > 0 else -x
 
-    place = f"{__file__}:{signed.__code__.co_firstlineno + 1}"
-    torch.compile(signed)(on_gpu(3))
-    assert f"first graph ends at {place}" in findings()["torch-compile"]
-    torch.compile(signed, fullgraph=True)(on_gpu(3))
-    assert findings()["graph-break"].startswith(place)
+    with pytest.raises(RuntimeError):
+        torch.compile(signed, fullgraph=True)(on_gpu(3))
+    assert findings()["graph-break"].startswith(f"{__file__}:{signed.__code__.co_firstlineno + 1}")
+    assert torch.compile(signed)(-on_gpu(3)).tolist() == [1, 1, 1]
 
 
-@patched()
+@patched(gpu="H100")
 def test_a_break_in_a_stand_in_is_not_the_files_fault():
-    torch.compile(lambda x: x + torch.cuda.is_available(), fullgraph=True)(on_gpu(3))
+    def draws(x):
+        return x + torch.Generator("cuda").initial_seed() * 0
+
+    torch.compile(draws, fullgraph=True)(on_gpu(3))
     assert list(findings()) == ["torch-compile"]
 
 
-@patched()
-def test_modules_and_nested_functions_are_traced_whole():
+@patched(gpu="H100")
+def test_a_graph_that_inductor_cannot_write_here_runs_uncompiled():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torch._inductor.compile_fx.compile_fx", None)
+        assert torch.compile(lambda x: x + torch.ones(1, device="cuda"))(on_gpu(1)).item() == 2
+    assert "ran uncompiled" in findings()["torch-compile"]
+
+
+@patched(gpu="H100")
+def test_modules_nested_functions_and_autocast_around_them():
     inner = torch.compile(lambda x: x + 1)
 
     class Layer(torch.nn.Linear):
         def forward(self, x):
             return inner(super().forward(x))
 
-    layer = torch.compile(Layer(3, 2, device="cuda"), fullgraph=True)
-    assert layer(on_gpu(3)).shape == layer.bias.shape
-    assert all("one graph" in found.message for found in trace.collect().findings)
-
-
-@patched()
-def test_autocast_and_triton_kernels_are_traced():
-    @torch.compile(fullgraph=True)
-    def product(x):
-        copied = torch.empty_like(x)
-        copy[(1,)](x, copied, 4, 4)
-        with torch.autocast("cuda", dtype=torch.float16):
-            return copied @ x
-
-    assert product(on_gpu(2, 2)).dtype == torch.float16
-    assert "one graph" in findings()["torch-compile"]
+    layer = Layer(3, 2, device="cuda")
+    with torch.autocast("cuda"):
+        compiled = torch.compile(layer, fullgraph=True)(on_gpu(4, 3))
+        plain = torch.nn.Linear.forward(layer, on_gpu(4, 3)) + 1
+    torch.testing.assert_close(compiled, plain, rtol=2e-3, atol=2e-3)
+    assert compiled.dtype == torch.float16
 
 
 @patched()
@@ -95,12 +95,14 @@ def test_on_the_vendors_card_it_compiles_and_passes():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "is_on_target", lambda: True)
+        patch.setattr(devices, "on_cpu", lambda: False)
 
         @torch.compile(backend=backend, fullgraph=True)
         def double(x):
             return torch.empty_like(x).copy_(2 * x)
 
-    assert (double(on_gpu(2)).tolist(), len(graphs)) == ([2, 2], 1)
+        doubled = double(torch.ones(2))
+    assert (doubled.tolist(), len(graphs)) == ([2, 2], 1)
     seen = trace.collect()
     assert [launch.name for launch in seen.launches] == ["torch.compile:double"]
     assert not (seen.findings or seen.emulated)

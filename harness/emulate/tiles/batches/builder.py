@@ -78,6 +78,8 @@ class BatchBuilder(Builder):
     @keeping_constants
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
         shape = wanted.shape.values
+        if wanted.numel == len(shape) == 1:
+            return super().create_splat(wanted, scalar)
         return self._spread(scalar.data.reshape(-1, *[1] * len(shape)), shape, scalar.dtype)
 
     @keeping_constants

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from harness.code.symbols import demangled
 from harness.emulate.threads import engine
 from harness.offtarget import devices
 from harness.offtarget.native.build import tools
@@ -14,6 +15,10 @@ _QUERIES = INCLUDE.parent / "runtime/queries.cpp"
 _VENDORS_CALL = re.compile(
     r"(__)?(cuda|hip|cu|(cu|hip)(blas|solver|fft|rand|sparse|dnn|rtc)|nvrtc)[A-Z]\w*|rocblas_\w+"
 )
+_TORCHS_CALL = re.compile(
+    r"_ZNK?2at4cuda(?!4blas\d+_cublasGetErrorEnum|6solver|6sparse|6detail)\w+"
+)
+"""What is left of `at::cuda` after queries.cpp, but for the names of errors."""
 _TORCH_LIBRARIES = ("c10", "torch_cpu", "torch_python", "c10_cuda", "torch_cuda")
 
 
@@ -28,15 +33,15 @@ def link_objects(objects: list[Path], uses_torch: bool) -> Path:
     def link_into(folder: Path) -> None:
         wanted = set(run_tool("nm", "--undefined-only", "-j", *objects, queries).split())
         wanted -= set(run_tool("nm", "--defined-only", "-j", *objects, queries).split())
-        (folder / "calls.c").write_text(
-            _forwarders(sorted(filter(_VENDORS_CALL.fullmatch, wanted)))
-        )
+        calls = sorted(filter(_VENDORS_CALL.fullmatch, wanted))
+        torchs = sorted(x for x in wanted if _TORCHS_CALL.fullmatch(x) and "(" in demangled(x))
+        (folder / "calls.c").write_text(_forwarders(calls, torchs))
         # The linker takes seconds to read torch's libraries. Empty ones of the same names will do.
         stand_ins = [_empty_library(library.name) for library in libraries]
         needed = ["-Wl,--no-as-needed", *stand_ins, f"-Wl,-rpath,{tools.TORCH / 'lib'}"]
         run_tool(*command, *needed, "-x", "c", "calls.c", "-o", "library.so", folder=folder)
 
-    return cached((command, libraries, _forwarders(["any"])), link_into) / "library.so"
+    return cached((command, libraries, _forwarders(["any"], ["other"])), link_into) / "library.so"
 
 
 def _empty_library(name: str) -> Path:
@@ -54,19 +59,25 @@ def _empty_library(name: str) -> Path:
     return cached(command, lambda folder: run_tool(*command, folder=folder)) / name
 
 
-def _forwarders(names: list[str]) -> str:
-    """Return C that asks Python for each function at load, and passes every call on as it is."""
+def _forwarders(calls: list[str], torchs: list[str]) -> str:
+    """Return C that asks Python for each function at load, and passes every call on as it is.
+
+    A call of torch's is only reported, and then throws: nothing could stand for its result.
+    """
+    names = [*calls, *torchs]
     lookups = "".join(f'to_{name} = kettle_resolve("{name}");' for name in names)
     return "\n".join(
         [
             "extern long (*(*kettle_resolve)(const char*))(void);",
+            "void kettle_give_up(void);",
             *(f"static long (*to_{name})(void);" for name in names),
             # A tail call leaves the arguments where they are, whatever their types.
             *(
                 f"long {name}(void) {{ if (!kettle_resolve) return 0;"
                 f" __attribute__((musttail)) return to_{name}(); }}"
-                for name in names
+                for name in calls
             ),
+            *(f"void {name}(void) {{ to_{name}(); kettle_give_up(); }}" for name in torchs),
             f"__attribute__((constructor(101))) static void connect(void) {{ {lookups} }}",
         ]
     )

@@ -106,14 +106,14 @@ class KernelCalls:
         self._launch(stub, Shape(grid.sizes, block.sizes, shared, None, True), arguments, stream)
 
     def on_launch_kernel_ex_c(self, configuration: int, stub: int, arguments: int) -> None:
-        shape, stream = read_configuration(configuration, self._kernel(stub))
+        shape, stream = read_configuration(configuration, self.kernel_at(stub))
         self._launch(stub, shape, arguments, stream)
 
     def on_func_set_attribute(self, stub: int, attribute: Int, value: Int) -> None:
-        set_attribute(self._kernel(stub), attribute, value)
+        set_attribute(self.kernel_at(stub), attribute, value)
 
     def on_func_get_attributes(self, out: int, stub: int) -> None:
-        kernel = self._kernel(stub)
+        kernel = self.kernel_at(stub)
         if not isinstance(kernel.module, PtxModule):
             raise Unmodelled("hipFuncGetAttributes")
         figures, bounds = kernel.figures, kernel.bounds
@@ -130,7 +130,7 @@ class KernelCalls:
     def on_occupancy_max_active_blocks_per_multiprocessor(
         self, out: int, stub: int, threads: Int, shared: int
     ) -> None:
-        kernel = self._kernel(stub)
+        kernel = self.kernel_at(stub)
         if (allowed := kernel.bounds.most_dynamic_shared) is None:
             raise Unmodelled("hipOccupancyMaxActiveBlocksPerMultiprocessor")
         fits = shared <= allowed and threads <= MOST_THREADS
@@ -160,10 +160,16 @@ class KernelCalls:
         write("Q", out, self._variable(shadow))
 
     def _launch(self, stub: int, shape: Shape, arguments: int, stream: int) -> None:
-        kernel = self._kernel(stub)
+        kernel = self.kernel_at(stub)
         kernels.start(kernel, shape, kernel.values_at(arguments), stream)
 
-    def _kernel(self, stub: int) -> HostKernel:
+    def stub_of(self, kernel: HostKernel) -> int:
+        stubs = [stub for stub, known in self._kernels.items() if known is kernel]
+        if not stubs:
+            raise Unmodelled("the node of another library's kernel")
+        return stubs[0]
+
+    def kernel_at(self, stub: int) -> HostKernel:
         if stub not in self._kernels:
             loaded, wanted = self._symbols[stub]
             if not (symbol := same_symbol(wanted, list(loaded.code.kernels))):

@@ -1,7 +1,7 @@
 """One copy of the vendor's runtime library, as the submission's host code calls it.
 
-A method `on_some_name` answers `cudaSomeName`, `hipSomeName` and `cuSomeName`. Any other call, as
-of cuBLAS, is `unchecked` by name.
+A method `on_some_name` answers `cudaSomeName`, `hipSomeName` and `cuSomeName`. cuBLAS and
+cuSOLVER are in `blas`. Any other call is `unchecked` by name.
 """
 
 import ctypes
@@ -11,13 +11,15 @@ from dataclasses import replace
 from typing import Any
 
 from harness import trace
+from harness.code.symbols import qualified_name
 from harness.emulate.threads.program import Unmodelled
 from harness.offtarget import launch
-from harness.offtarget.native import codes
+from harness.offtarget.native import blas, codes
 from harness.offtarget.native.runtime import host_memory
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.code_objects import CodeObjects
 from harness.offtarget.native.runtime.copies import MemoryCalls
+from harness.offtarget.native.runtime.graphs import GraphCalls
 from harness.offtarget.native.runtime.hiprtc import Hiprtc
 from harness.offtarget.native.runtime.kernels import LoadedCode
 from harness.offtarget.native.runtime.launching import KernelCalls
@@ -37,9 +39,16 @@ _CHANGES_NOTHING = re.compile(
     r"|Init|Profiler(Start|Stop)"
 )
 _ONLY_ASKS = re.compile(r"Register|Configuration|Error|GetDevice|Occupancy|Attribute")
-_AS_THE_DRIVERS = ("module_", "mem_", "ctx_", "stream_synchronize", "event_", "tensor_map_")
+_AS_THE_DRIVERS = (
+    *("module_", "mem_", "ctx_", "event_", "tensor_map_"),
+    *("stream_synchronize", "stream_wait_event"),
+    *("stream_begin_capture", "stream_end_capture", "stream_is_capturing", "stream_destroy"),
+    *("graph_create", "graph_destroy", "graph_exec_destroy", "graph_instantiate", "graph_launch"),
+    *("graph_add_child_graph_node", "graph_add_empty_node", "graph_get_nodes", "graph_upload"),
+)
 """The driver's calls that have the runtime's or HIP's arguments under the same name."""
 _DRIVERS_NAMES = {
+    "stream_create": "stream_create_with_flags",
     "launch_kernel": "module_launch_kernel",
     "func_set_attribute": "module_set_attribute",
 }
@@ -67,14 +76,11 @@ class LastError:
         if self.is_torchs:
             self.refused, finding = None, refused.finding
             if finding.code == codes.HIP_BAD_MODULE.name:
+                text = Status(refused.status).text
                 reason = (
-                    f"it leaves HIP's error `{refused.status.text}` unread, so torch may raise it"
+                    f"it leaves HIP's error `{text}` unread, which torch may raise on the board"
                 )
-                trace.report(
-                    codes.not_run(
-                        f"{reason} on the board. Call hipGetLastError after a failed load"
-                    )
-                )
+                trace.report(codes.not_run(f"{reason}. Call hipGetLastError after a failed load"))
             elif finding not in trace.current.findings:
                 trace.current.refusals = [x for x in trace.current.refusals if x != finding]
                 raised = "Nothing reads the error, so torch raises it at its next launch."
@@ -93,7 +99,8 @@ class Runtime:
         self._error = _TORCHS_ERROR if is_torchs else LastError(is_torchs=False)
         self._parts = (
             self,
-            KernelCalls(device_code),
+            kernel_calls := KernelCalls(device_code),
+            GraphCalls(kernel_calls),
             MemoryCalls(),
             TensorMapCalls(),
             StreamCalls(),
@@ -149,6 +156,8 @@ class Runtime:
         self.on_get_driver_entry_point(name, out, flags, outcome)
 
     def _method(self, symbol: str) -> Callable[..., int | None]:
+        if of_a_library := blas.function_for(symbol):
+            return of_a_library
         name = re.sub(r"^_*(cuda|hip|cu)(?=[A-Z])|(_v\d)?(_spt|_ptsz|_ptds)?$", "", symbol)
         if _CHANGES_NOTHING.fullmatch(name):
             return lambda: None
@@ -158,7 +167,7 @@ class Runtime:
         methods = (getattr(part, f"on_{name}", None) for part in self._parts)
 
         def unknown() -> None:
-            raise Unmodelled(symbol)
+            raise Unmodelled(qualified_name(symbol) if symbol.startswith("_Z") else symbol)
 
         return next(filter(None, methods), unknown)
 
@@ -169,7 +178,7 @@ class Runtime:
                 return method(*words) or Status.NO_ERROR
         except Refused as refused:
             trace.current.refusals.append(refused.finding)
-            if not re.match("cu[A-Z]", symbol):  # The driver keeps no error.
+            if not re.match("cu(blas|solver)?[A-Z]", symbol):  # Only the runtime keeps an error.
                 self._error.refused = refused
             return refused.status
         except Exception as error:

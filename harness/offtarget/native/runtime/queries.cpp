@@ -104,7 +104,10 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
 }
 
 #ifndef __HIP_PLATFORM_AMD__
-extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long);
+extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long), cublasTorchHandle();
+
+// Follows the report of a call of torch's own that would start the driver.
+extern "C" void kettle_give_up() { throw std::runtime_error("torch's C++ needs a GPU for this"); }
 
 // torch's own would ask the driver. Here there is one GPU, and a stream's number is its handle.
 namespace c10::cuda {
@@ -155,6 +158,17 @@ Properties* getCurrentDeviceProperties() {
     return &gpu;
 }
 Properties* getDeviceProperties(signed char) { return getCurrentDeviceProperties(); }
+int warp_size() { return GPU_WARP_SIZE; }
+
+long getCurrentCUDABlasHandle() { return cublasTorchHandle(); }
+long getCurrentCUDABlasHandle(bool) { return cublasTorchHandle(); }
+long getCurrentCUDABlasLtHandle() { return cublasTorchHandle(); }
+size_t getCUDABlasLtWorkspaceSize() { return 1 << 20; }
+void* getCUDABlasLtWorkspace() {
+    static void* workspace;
+    if (!workspace) cudaMallocAsync(&workspace, getCUDABlasLtWorkspaceSize(), nullptr);
+    return workspace;
+}
 
 }  // namespace at::cuda
 #endif

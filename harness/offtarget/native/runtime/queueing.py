@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.streams import Event, Stream, Use
 from harness.offtarget import work
 from harness.offtarget.native import codes
@@ -57,7 +58,9 @@ class StreamCalls:
     def on_stream_synchronize(self, stream: int) -> None:
         wait_for(DEVICE.stream_at(stream))
 
-    def on_stream_wait_event(self, stream: int, event: int) -> None:
+    def on_stream_wait_event(self, stream: int, event: int, flags: Unsigned) -> None:
+        if flags:
+            raise Unmodelled("a graph's wait for an outside event")
         DEVICE.make_wait(DEVICE.stream_at(stream), _event_at(event))
 
     def on_event_create(self, out: int) -> None:

@@ -13,6 +13,8 @@ from typing import Annotated, Any, get_args
 from harness.findings import Finding
 
 Int = Annotated[int, ctypes.c_int]
+Long = Annotated[int, ctypes.c_int64]
+Double = Annotated[float, ctypes.c_double]
 Unsigned = Annotated[int, ctypes.c_uint]
 
 
@@ -59,7 +61,7 @@ class Status(IntEnum):
 class Refused(Exception):
     """A call returns an error code. `finding` says why."""
 
-    def __init__(self, status: Status, finding: Finding, is_harmless: bool = False) -> None:
+    def __init__(self, status: int, finding: Finding, is_harmless: bool = False) -> None:
         self.status, self.finding = status, finding
         self.is_harmless = is_harmless
         """The call had no work to do."""
@@ -70,6 +72,14 @@ def c_type_of(method: Callable[..., Any]) -> Any:
     types = [parameter.annotation for parameter in inspect.signature(method).parameters.values()]
     plain = [ctypes.c_uint64 if x is int else (get_args(x) or [x])[-1] for x in types]
     return ctypes.CFUNCTYPE(ctypes.c_long, *plain)
+
+
+def with_words(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """Declare that a function of `*words` takes this many, each a pointer or a whole number."""
+    kind = inspect.Parameter.POSITIONAL_ONLY
+    words = [inspect.Parameter(f"word_{at}", kind, annotation=int) for at in range(count)]
+    vars(function)["__signature__"] = inspect.Signature(words)
+    return function
 
 
 def read(format: str, address: int) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""`torch.compile`: real on a card of the target's vendor, and traced by Dynamo anywhere else.
+"""`torch.compile`. With no GPU, Inductor still writes its Triton for the board's, and that runs.
 
 Most evaluators call the submission in a multiprocessing pool, so a graph that Dynamo or Inductor
 cannot build comes back from the board as an error about pickling their exception.
@@ -15,24 +15,14 @@ import torch
 
 from harness import overtime, trace
 from harness.files import content_hash
-from harness.findings import Code, Finding, Place, Severity
 from harness.offtarget import compat, devices, launch
-from harness.offtarget.callers import Caller, owner_of
+from harness.offtarget.callers import passes_calls_on
 from harness.offtarget.compat import pytree
-from harness.offtarget.torch.tracing import tracing, without_watchers
+from harness.offtarget.inductor import dynamo
+from harness.offtarget.inductor.codes import GRAPH_BREAK, TORCH_COMPILE
+from harness.offtarget.torch.tracing import without_watchers
 
-TORCH_COMPILE = Code(
-    "torch-compile",
-    Severity.UNCHECKED,
-    "The submission calls `torch.compile`, and Inductor's kernels for it could not be built here.",
-    "Evaluate it on a GPU of the board's vendor, or spend a test run on it.",
-)
-GRAPH_BREAK = Code(
-    "graph-break",
-    Severity.ERROR,
-    "A function is compiled with `fullgraph=True`, but Dynamo cannot trace it as one graph.",
-    "Move the line named out of the function, or leave out `fullgraph`.",
-)
+passes_calls_on(str(Path(__file__).parent))
 
 _compile = torch.compile
 
@@ -46,10 +36,12 @@ def _watched_compile(model: Any = None, **options: Any) -> Any:
     if model is None:
         return lambda function: _watched_compile(function, **options)
     with without_watchers(), overtime.compiling():
+        if devices.on_cpu():
+            dynamo.install()
         compiled = _compile(model, **options)  # This also refuses a wrong option.
     if options.get("disable") or compiled is model:
         return model
-    kind = _OnCard if devices.is_on_target() else _Traced
+    kind = _OnCpu if devices.on_cpu() else _OnCard
     if isinstance(compiled, torch.nn.Module):
         compiled.forward = kind(model, compiled.forward, options).as_function()
         return compiled
@@ -77,6 +69,9 @@ class _Compiled:
 
 class _OnCard(_Compiled):
     def run(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if not devices.is_on_target():
+            local = f"Inductor built {self.name} for this machine's {torch.cuda.get_device_name()}"
+            launch.substitute(TORCH_COMPILE(f"{local}, which is not of the board's vendor."))
         if not launch.is_watched():
             return self.compiled(*args, **kwargs)
         # It is recorded like a launch, but runs under `check` too, as torch's operators do.
@@ -102,55 +97,24 @@ class _OnCard(_Compiled):
         return trace.Launch("triton", f"torch.compile:{self.name}", arguments, constants=constants)
 
 
-class _GraphCaptured(Exception):
-    """Ends a trace before any of the function has run."""
-
-
-class _Traced(_Compiled):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._findings: dict[tuple[str, ...], Finding] = {}
-
+class _OnCpu(_Compiled):
     def run(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        signature = _signature(args, kwargs)
-        if signature not in self._findings:
-            self._findings[signature] = self._trace(args, kwargs)
-        launch.substitute(self._findings[signature])
-        return self.model(*args, **kwargs)
-
-    def _trace(self, args: tuple, kwargs: dict[str, Any]) -> Finding:
-        def stop(*_: Any) -> Any:
-            raise _GraphCaptured
-
-        # Without an operator there would be no graph, and Dynamo would run the function instead.
-        def probe(marker: torch.Tensor) -> Any:
-            return marker + 1, self.model(*args, **kwargs)
-
-        outcome, ends_at = "Dynamo is switched off", None
         try:
-            with tracing(), launch.recording():
-                traced = _compile(probe, backend=stop, fullgraph=True, dynamic=False)
-                if traced is not probe:
-                    traced(torch.zeros(()))
-        except Exception as error:
-            place, cause = _place_of(error), _first_line(error)
-            if isinstance(getattr(error, "inner_exception", None), _GraphCaptured):
-                outcome = "Dynamo traces it as one graph"
-            elif not place or not _is_graph_break(error):
-                outcome = f"Dynamo could not trace it here ({cause})"
-            elif self.options.get("fullgraph"):
-                return GRAPH_BREAK(
-                    f"{place}: torch {torch.__version__} cannot trace this: {cause}", place
-                )
-            else:
-                outcome = f"Dynamo's first graph ends at {place} ({cause}); the rest is untraced"
-                ends_at = place
-        return TORCH_COMPILE(
-            f"torch.compile of {self.name}: {outcome}. It then ran uncompiled. Still unknown: "
-            f"whether Inductor builds it for the {devices.requested_name()}, and how its kernels "
-            "round. On the board a failed build may show only as a pickle error.",
-            ends_at,
-        )
+            return self.compiled(*args, **kwargs)
+        except compat.OverRecompileLimit:
+            if not launch.runs_kernels():  # `check` meets the shapes of all stages in one process.
+                launch.note_skipped()
+            raise
+        except (compat.DynamoError, AssertionError) as error:
+            place, cause = dynamo.place_of_break(error), _first_line(error)
+            if place and _is_graph_break(error) and self.options.get("fullgraph"):
+                reason = f"{place}: torch {torch.__version__} cannot trace this: {cause}"
+                launch.refuse(GRAPH_BREAK(reason, place), error)
+        # If the function itself is at fault, it raises here too.
+        result = self.model(*args, **kwargs)
+        reason = f"Dynamo could not trace {self.name} here ({cause}), so it ran uncompiled."
+        launch.substitute(TORCH_COMPILE(reason))
+        return result
 
 
 def _signature(args: tuple, kwargs: dict[str, Any]) -> tuple[str, ...]:
@@ -166,17 +130,6 @@ def _is_graph_break(error: Exception) -> bool:
     """False if an operator raised. A missing driver can do that; a mistake shows uncompiled too."""
     has_raised = re.search("fake tensor|Observed exception", str(error), re.IGNORECASE)
     return isinstance(error, compat.GraphBreak | compat.UserError) and not has_raised
-
-
-def _place_of(error: Exception) -> Place | None:
-    """Return the line at which a trace ended. None if that is in one of Kettle's stand-ins."""
-    stack = getattr(error, "real_stack", None) or ()
-    frames = [frame for frame in stack if frame.filename != __file__]
-    is_ours = any(owner_of(frame.filename) in (None, Caller.KETTLE) for frame in frames)
-    own = [frame for frame in frames if owner_of(frame.filename) is not Caller.TORCH]
-    if is_ours or not own or "harness." in str(error):
-        return None
-    return Place(own[-1].filename, own[-1].lineno)
 
 
 def _first_line(error: Exception) -> str:

@@ -4,8 +4,8 @@
 
 constexpr int COUNT = 256, BYTES = 4 * COUNT;
 
-__global__ void scale(const float* x, float* y, float by) { y[threadIdx.x] = by * x[threadIdx.x]; }
-__global__ void add(const float* x, float* y) { atomicAdd(y + threadIdx.x, x[threadIdx.x]); }
+void scale(const float* x, float* y, float by, int count = COUNT, cudaStream_t stream = 0);
+void add(const float* x, float* y, int count = COUNT, cudaStream_t stream = 0);
 
 torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
     auto output = torch::empty_like(input), scratch = torch::empty_like(input);
@@ -27,7 +27,7 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
 
     if (name == "pinned" || name == "event" || name == "item_waits") {
         cudaMallocHost(&shared, BYTES);
-        scale<<<1, COUNT>>>(x, y, 2);
+        scale(x, y, 2);
         if (!waits) cudaEventRecord(event);
         cudaMemcpyAsync(shared, y, BYTES, cudaMemcpyDeviceToHost);
         if (waits) cudaEventRecord(event);
@@ -38,13 +38,13 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
     }
     if (name == "managed") {
         cudaMallocManaged(&shared, BYTES);
-        scale<<<1, COUNT>>>(x, shared, 2);
+        scale(x, shared, 2);
         if (waits) cudaDeviceSynchronize();
         return read_back(shared);
     }
     if (name == "aten_copy" || name == "aten_pinned") {
-        auto pinned = name == "aten_copy" ? on_host.pin_memory()
-                                          : torch::empty({16, 16}, at::TensorOptions().pinned_memory(true));
+        const auto options = at::TensorOptions().pinned_memory(true);
+        auto pinned = name == "aten_copy" ? on_host.pin_memory() : torch::empty({16, 16}, options);
         pinned.copy_(input * 2, !waits);
         return read_back(pinned.data_ptr<float>());
     }
@@ -55,9 +55,9 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
     if (name == "fork") {
         scratch.copy_(input);
         order(0, side);
-        scale<<<1, COUNT, 0, side>>>(t, y, 2);
+        scale(t, y, 2, COUNT, side);
     } else if (name == "join") {
-        scale<<<1, COUNT, 0, side>>>(x, t, 2);
+        scale(x, t, 2, COUNT, side);
         order(side, 0);
         output.copy_(scratch);
     } else if (name == "pool") {
@@ -67,26 +67,26 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
             scratch.copy_(input);
         }
         order(pooled, at::cuda::getCurrentCUDAStream());
-        scale<<<1, COUNT>>>(t, y, 2);
+        scale(t, y, 2);
     } else if (name == "two_kernels" || name == "blocking_stream") {
         if (name == "blocking_stream") cudaStreamCreate(&side);
-        scale<<<1, COUNT>>>(x, t, 4);
+        scale(x, t, 4);
         order(0, side);
-        scale<<<1, COUNT, 0, side>>>(t, y, 0.5);
+        scale(t, y, 0.5, COUNT, side);
     } else if (name == "freed_too_soon") {
         cudaMallocAsync(&shared, BYTES, 0);
         cudaMemcpyAsync(shared, x, BYTES, cudaMemcpyDeviceToDevice);
-        scale<<<1, COUNT>>>(shared, y, 2);
+        scale(shared, y, 2);
         order(0, side);
         cudaFreeAsync(shared, side);
     } else if (name == "halves") {
-        scale<<<1, COUNT / 2>>>(x, y, 2);
-        scale<<<1, COUNT / 2, 0, side>>>(x + COUNT / 2, y + COUNT / 2, 2);
+        scale(x, y, 2, COUNT / 2);
+        scale(x + COUNT / 2, y + COUNT / 2, 2, COUNT / 2, side);
     } else if (name == "atomics") {
         output.zero_();
         cudaDeviceSynchronize();
-        add<<<1, COUNT>>>(x, y);
-        add<<<1, COUNT, 0, side>>>(x, y);
+        add(x, y);
+        add(x, y, COUNT, side);
     }
     return output;
 }

@@ -1,0 +1,310 @@
+"""cuSOLVER's dense factorisations, and cuBLAS's batched ones. They follow LAPACK, as torch does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, dtype
+
+from harness.emulate.checks.garbage import POISON
+from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.program import Unmodelled
+from harness.offtarget.native.blas import arithmetic, operands
+from harness.offtarget.native.blas.handles import handle_at
+from harness.offtarget.native.blas.matrices import is_upper
+from harness.offtarget.native.blas.operands import Operand, Solver, array, require, type_of
+from harness.offtarget.native.runtime.signatures import Double, Int, Long, with_words, write
+
+_WORKSPACE = 1024
+"""In elements. A real one's size depends on the release, so this only shows that it is passed."""
+_SCRATCH = 1e30
+"""Stands for what a routine leaves in a part of a matrix that it uses as workspace."""
+_INVALID = Solver.INVALID_VALUE
+_ENOUGH_SWEEPS, _TIGHT_TOLERANCE = 10, 1e-6
+
+
+@dataclass(eq=False)
+class _Settings:
+    is_rough: bool = False
+    """A Jacobi method is told to stop early, so its result depends on the method."""
+
+
+def _matrix(address: int, kind: dtype, m: int, n: int, leading: int, name: str = "A") -> Operand:
+    return operands.matrix(name, address, kind, m, n, leading, status=_INVALID)
+
+
+def _start(
+    routine: str,
+    handle: int,
+    given: Sequence[Operand | None],
+    compute: Callable[..., Tensor | int],
+    ending: tuple[int, int, int],
+    settings: object = "",
+) -> None:
+    """`ending` is the workspace, its bytes and the place for the `info` that `compute` returns."""
+    workspace, size, info = ending
+    assert given[0]
+    scratch = array("its workspace", workspace, torch.uint8, size).written
+    infos = array("info", info, torch.int32, given[0].shape[0]).written if info else None
+
+    def run(scratch: Tensor, infos: Tensor | None, *tensors: Tensor | None) -> None:
+        scratch.fill_(POISON)
+        outcome = torch.as_tensor(compute(*tensors))
+        if infos is not None:
+            infos.copy_(outcome.view(1, -1, 1))
+
+    name = routine if " " in routine else f"cuSOLVER {routine}"
+    operands.start(name, handle_at(handle).stream, [scratch, infos, *given], run, settings)
+
+
+def _cholesky(handle: int, fill: int, a: Operand, ending: tuple[int, int, int]) -> None:
+    upper, is_batched = is_upper(fill, _INVALID), a.is_table
+
+    def factor(a: Tensor) -> Tensor:
+        lower, info = torch.linalg.cholesky_ex(arithmetic.symmetric(a, upper))
+        if upper and is_batched:
+            a.fill_(_SCRATCH)
+        arithmetic.store_triangle(a, lower.mT if upper else lower, upper)
+        return info
+
+    _start("potrf", handle, [a.written], factor, ending, upper)
+
+
+def typed_potrf(
+    kind: dtype, handle: int, fill: Int, n: Int, a: int, lda: Int, work: int, size: Int, info: int
+) -> None:
+    _cholesky(handle, fill, _matrix(a, kind, n, n, lda), (work, size * kind.itemsize, info))
+
+
+def typed_potrf_batched(
+    kind: dtype, handle: int, fill: Int, n: Int, a: int, lda: Int, info: int, count: Int
+) -> None:
+    _cholesky(handle, fill, _matrix(a, kind, n, n, lda).batched(count), (0, 0, info))
+
+
+def on_xpotrf(
+    handle: int, _options: int, fill: Int, n: Long, type: Int, a: int, lda: Long, _compute: Int,
+    work: int, size: int, _on_host: int, _host_size: int, info: int,
+) -> None:  # fmt: skip
+    _cholesky(handle, fill, _matrix(a, type_of(type), n, n, lda), (work, size, info))
+
+
+def typed_potrs(
+    kind: dtype, handle: int, fill: Int, n: Int, count: Int, a: int, lda: Int, b: int, ldb: Int,
+    info: int,
+) -> None:  # fmt: skip
+    upper = is_upper(fill, _INVALID)
+
+    def solve(a: Tensor, b: Tensor) -> int:
+        b.copy_(torch.cholesky_solve(b, arithmetic.triangle(a, upper), upper))
+        return 0
+
+    given = _matrix(a, kind, n, n, lda), _matrix(b, kind, n, count, ldb, "B").written
+    _start("potrs", handle, given, solve, (0, 0, info), upper)
+
+
+def _householder(a: Tensor, tau: Tensor) -> int:
+    reflectors, scales = torch.geqrf(a)
+    a.copy_(reflectors)
+    tau.copy_(scales[..., None])
+    return 0
+
+
+def typed_geqrf(
+    kind: dtype, handle: int, m: Int, n: Int, a: int, lda: Int, tau: int, work: int, size: Int,
+    info: int,
+) -> None:  # fmt: skip
+    given = _matrix(a, kind, m, n, lda).written, array("tau", tau, kind, min(m, n)).written
+    _start("geqrf", handle, given, _householder, (work, size * kind.itemsize, info))
+
+
+def on_xgeqrf(
+    handle: int, _options: int, m: Long, n: Long, type: Int, a: int, lda: Long, _tau_type: Int,
+    tau: int, _compute: Int, work: int, size: int, _on_host: int, _host_size: int, info: int,
+) -> None:  # fmt: skip
+    kind = type_of(type)
+    typed_geqrf(kind, handle, m, n, a, lda, tau, work, size // kind.itemsize, info)
+
+
+def typed_geqrf_batched(
+    kind: dtype, handle: int, m: Int, n: Int, a: int, lda: Int, tau: int, info: int, count: Int
+) -> None:
+    given = operands.matrix("A", a, kind, m, n, lda), array("tau", tau, kind, min(m, n))
+    written = [one.batched(count).written for one in given]
+    _start("cuBLAS geqrf", handle, written, _householder, (0, 0, 0))
+    write("i", info, 0)  # This one is on the host.
+
+
+def typed_orgqr(
+    kind: dtype, handle: int, m: Int, n: Int, k: Int, a: int, lda: Int, tau: int, work: int,
+    size: Int, info: int,
+) -> None:  # fmt: skip
+    require(m >= n >= k >= 0, f"orgqr needs m >= n >= k, not {m}, {n} and {k}", _INVALID)
+
+    def expand(a: Tensor, tau: Tensor) -> int:
+        a.copy_(torch.linalg.householder_product(a, tau[..., 0]))
+        return 0
+
+    given = _matrix(a, kind, m, n, lda).written, array("tau", tau, kind, k)
+    _start("orgqr", handle, given, expand, (work, size * kind.itemsize, info))
+
+
+def typed_ormqr(
+    kind: dtype, handle: int, side: Int, op: Int, m: Int, n: Int, k: Int, a: int, lda: Int,
+    tau: int, c: int, ldc: Int, work: int, size: Int, info: int,
+) -> None:  # fmt: skip
+    rows = n if side else m
+    require(rows >= k, f"ormqr has {k} reflectors of {rows} rows", _INVALID)
+
+    def reflect(a: Tensor, tau: Tensor, c: Tensor) -> int:
+        c.copy_(torch.ormqr(a, tau[..., 0], c, left=not side, transpose=bool(op)))
+        return 0
+
+    target = _matrix(c, kind, m, n, ldc, "C").written
+    given = _matrix(a, kind, rows, k, lda), array("tau", tau, kind, k), target
+    _start("ormqr", handle, given, reflect, (work, size * kind.itemsize, info), (side, op))
+
+
+def _eliminate(a: Tensor, pivots: Tensor | None) -> Tensor:
+    if pivots is not None:
+        factors, order, info = torch.linalg.lu_factor_ex(a)
+        a.copy_(factors)
+        pivots.copy_(order[..., None])
+        return info
+    for at in range(min(a.shape[1:])):  # torch has this only for a GPU
+        a[:, at + 1 :, at] /= a[:, at, at, None]
+        a[:, at + 1 :, at + 1 :] -= a[:, at + 1 :, at, None] * a[:, None, at, at + 1 :]
+    is_zero = a.diagonal(0, 1, 2) == 0
+    return (is_zero.int().argmax(1) + 1) * is_zero.any(1)
+
+
+def typed_getrf(
+    kind: dtype, handle: int, m: Int, n: Int, a: int, lda: Int, work: int, pivots: int, info: int
+) -> None:
+    order = array("the pivots", pivots, torch.int32, min(m, n)).written if pivots else None
+    given = _matrix(a, kind, m, n, lda).written, order
+    _start("getrf", handle, given, _eliminate, (work, _WORKSPACE * kind.itemsize, info))
+
+
+def typed_getrf_batched(
+    kind: dtype, handle: int, n: Int, a: int, lda: Int, pivots: int, info: int, count: Int
+) -> None:
+    order = array("the pivots", pivots, torch.int32, n).batched(count, n).written
+    given = operands.matrix("A", a, kind, n, n, lda).batched(count).written
+    _start("cuBLAS getrf", handle, [given, order if pivots else None], _eliminate, (0, 0, info))
+
+
+def _eigen(
+    handle: int, job: int, fill: int, a: Operand, w: int, count: int, ending: tuple[int, int, int]
+) -> None:
+    upper, n = is_upper(fill, _INVALID), a.shape[1]
+    operands.forbid_capture("cuSOLVER's eigensolvers", Solver.INTERNAL_ERROR)
+
+    def decompose(a: Tensor, w: Tensor) -> Tensor:
+        whole = arithmetic.symmetric(a, upper)
+        is_lost = ~whole.isfinite().flatten(1).all(1)
+        values, vectors = torch.linalg.eigh(whole.masked_fill(is_lost[:, None, None], 0))
+        w.copy_(values[..., None].masked_fill(is_lost[:, None, None], torch.nan))
+        arithmetic.store_triangle(a, torch.full_like(a, _SCRATCH), upper)
+        if job:
+            a.copy_(vectors)
+        return is_lost
+
+    given = a.batched(count, a.strides[2] * n), array("W", w, a.dtype, n).batched(count, n)
+    _start("syev", handle, [one.written for one in given], decompose, ending, (job, upper))
+
+
+def typed_syevd(
+    kind: dtype, handle: int, job: Int, fill: Int, n: Int, a: int, lda: Int, w: int, work: int,
+    size: Int, info: int,
+) -> None:  # fmt: skip
+    _eigen(handle, job, fill, _matrix(a, kind, n, n, lda), w, 1, (work, size * kind.itemsize, info))
+
+
+def typed_syevj(
+    kind: dtype, handle: int, job: Int, fill: Int, n: Int, a: int, lda: Int, w: int, work: int,
+    size: Int, info: int, settings: int,
+) -> None:  # fmt: skip
+    typed_syevj_batched(kind, handle, job, fill, n, a, lda, w, work, size, info, settings, 1)
+
+
+def typed_syevj_batched(
+    kind: dtype, handle: int, job: Int, fill: Int, n: Int, a: int, lda: Int, w: int, work: int,
+    size: Int, info: int, settings: int, count: Int,
+) -> None:  # fmt: skip
+    if _settings_at(settings).is_rough:
+        raise Unmodelled("syevj with a loose tolerance or few sweeps")
+    ending = work, size * kind.itemsize, info
+    _eigen(handle, job, fill, _matrix(a, kind, n, n, lda), w, count, ending)
+
+
+def on_xsyevd(
+    handle: int, _options: int, job: Int, fill: Int, n: Long, type: Int, a: int, lda: Long,
+    _w_type: Int, w: int, _compute: Int, work: int, size: int, _on_host: int, _host_size: int,
+    info: int,
+) -> None:  # fmt: skip
+    _eigen(handle, job, fill, _matrix(a, type_of(type), n, n, lda), w, 1, (work, size, info))
+
+
+def on_xsyev_batched(
+    handle: int, _options: int, job: Int, fill: Int, n: Long, type: Int, a: int, lda: Long,
+    _w_type: Int, w: int, _compute: Int, work: int, size: int, _on_host: int, _host_size: int,
+    info: int, count: Long,
+) -> None:  # fmt: skip
+    _eigen(handle, job, fill, _matrix(a, type_of(type), n, n, lda), w, count, (work, size, info))
+
+
+def on_create_params(out: int) -> None:
+    write("Q", out, DEVICE.handle_of(_Settings()))
+
+
+def on_destroy_params(settings: int) -> None:
+    DEVICE.forget(settings)
+
+
+on_create_syevj_info, on_destroy_syevj_info = on_create_params, on_destroy_params
+
+
+def on_xsyevj_set_tolerance(settings: int, tolerance: Double) -> None:
+    _settings_at(settings).is_rough |= tolerance > _TIGHT_TOLERANCE
+
+
+def on_xsyevj_set_max_sweeps(settings: int, sweeps: Int) -> None:
+    _settings_at(settings).is_rough |= sweeps < _ENOUGH_SWEEPS
+
+
+def on_xsyevj_set_sort_eig(settings: int, sorts: Int) -> None:
+    _settings_at(settings).is_rough |= not sorts
+
+
+def _settings_at(number: int) -> _Settings:
+    settings = DEVICE.find(number, _Settings)
+    require(settings, "syevj's settings were never created", _INVALID)
+    assert settings
+    return settings
+
+
+def size_query(name: str) -> Callable[..., None] | None:
+    """Return what answers a routine's `_bufferSize`. Only the place of its results matters."""
+    is_typed = name[0] != "x"
+    if (position := _SIZE_POSITIONS.get(name[1:] if is_typed else name)) is None:
+        return None
+
+    def answer(*words: int) -> None:
+        if name in ("spotrf", "dpotrf"):
+            is_upper(words[1] % 2**32, _INVALID)
+        if is_typed:
+            write("i", words[position], _WORKSPACE)
+        else:
+            write("Q", words[position], 8 * _WORKSPACE)
+            write("Q", words[position + 1], 0)
+
+    return with_words(answer, position + 2 - is_typed)
+
+
+_SIZE_POSITIONS = {
+    **dict.fromkeys(("potrf", "geqrf", "getrf"), 5),
+    **dict.fromkeys(("orgqr", "syevd", "syevj", "syevj_batched"), 7),
+    **{"ormqr": 11, "xpotrf": 8, "xgeqrf": 10, "xsyevd": 11, "xsyev_batched": 11},
+}
+"""Which argument of each `_bufferSize` is the first of its results."""

@@ -1,0 +1,42 @@
+"""What this process has used of torch so far, which decides how a capture goes."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from harness.emulate.threads.device import DEVICE
+
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_scaled_mm")
+_MAY_MAKE_THE_HANDLE = ("linalg_", "_linalg_", "geqrf", "ormqr", "cholesky", "triangular_solve")
+
+
+@dataclass
+class _Used:
+    cublas: bool = False
+    default_generator: bool = False
+
+
+used = _Used()
+
+
+def note(operator: Any, kwargs: dict) -> None:
+    name, draws = _facts_of(operator)
+    if name in _PRODUCTS:
+        need_cublas()
+    used.cublas |= name.startswith(_MAY_MAKE_THE_HANDLE) and "norm" not in name
+    used.default_generator |= draws and kwargs.get("generator") is None
+
+
+def need_cublas() -> None:
+    """Make torch's handle, unless it has one. That allocates, so no capture allows it."""
+    if not used.cublas:
+        DEVICE.captures.allow_unsafe_call("the first use of cuBLAS. Run the work once before")
+    used.cublas = True
+
+
+@cache
+def _facts_of(operator: Any) -> tuple[str, bool]:
+    name = operator.overloadpacket.__name__.removesuffix("_")
+    return name, torch.Tag.nondeterministic_seeded in operator.tags

@@ -1,0 +1,18 @@
+// Ways to double a 16 by 16 matrix with torch's handle of cuBLAS.
+#include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/CUDAGraph.h>
+
+torch::Tensor run(std::string name, torch::Tensor input) {
+    auto output = torch::empty_like(input), unit = torch::eye(16, input.options());
+    float *x = input.data_ptr<float>(), *y = output.data_ptr<float>(), two = 2, zero = 0;
+    const auto handle = at::cuda::getCurrentCUDABlasHandle();
+    if (name == "torchs") at::cuda::CUDAGraph graph;
+    if (name == "uncovered") {
+        cublasSgbmv(handle, CUBLAS_OP_N, 16, 16, 0, 0, &two, x, 16, x, 1, &zero, y, 1);
+        cublasSswap(handle, 16, x, 1, y, 1);
+    }
+    cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 16, 16, 16, &two, x, CUDA_R_32F,
+                 name == "short_leading_dimension" ? 15 : 16, unit.data_ptr(), CUDA_R_32F, 16, &zero,
+                 y, CUDA_R_32F, 16, CUDA_R_32F, CUBLAS_GEMM_DEFAULT);
+    return output;
+}
