@@ -30,9 +30,12 @@ _HOW = {
 _WITH_LEFTOVERS = "When `torch.empty` gives back integers as the last call left them, as a GPU does"
 
 
-def faults(traces: list[Trace], attempt: Attempt) -> list[Finding]:
-    """Return what goes wrong first, given the traces of a case's calls, which were right."""
-    gaps = _in_other_orders({}, traces, attempt)
+def faults(traces: list[Trace], attempt: Attempt, smaller: Attempt | None = None) -> list[Finding]:
+    """Return what goes wrong first, given the traces of a case's calls, which were right.
+
+    `smaller` judges calls on a smaller case, which can clear this one's suspects but not fail it.
+    """
+    gaps = [] if smaller and _clears(traces, smaller) else _in_other_orders({}, traces, attempt)
     for configs in _untried(traces):
         if verdict_of(gaps) == Verdict.FAIL:
             break
@@ -60,6 +63,21 @@ def explained(
         if verdict_of(in_step) == Verdict.PASS or fail_kind(in_step) == FailKind.LUCK:
             findings = [replace(one, by_luck=one.severity == Severity.ERROR) for one in findings]
     return list(dict.fromkeys([*findings, *causes]))
+
+
+def _clears(traces: list[Trace], smaller: Attempt) -> bool:
+    """Whether a smaller case has the same code and all the same suspects, and is always right."""
+
+    def code_and_suspects(of: list[Trace]) -> set[object]:
+        launches = [launch for seen in of for launch in seen.launches]
+        code = {(x.name, x.compiled and x.compiled.code_hash, x.block, x.cluster) for x in launches}
+        return code | {(x.lines, x.atomic) for seen in of for x in seen.suspects}
+
+    its_own: list[Trace] = []
+    if not any(seen.suspects for seen in traces) or _obstacles(smaller([Alternative()], its_own)):
+        return False
+    is_alike = code_and_suspects(traces) <= code_and_suspects(its_own)
+    return is_alike and not _in_other_orders({}, its_own, smaller)
 
 
 def _untried(traces: list[Trace]) -> list[dict[str, str]]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from harness.evaluate import alternatives, codes
 from harness.evaluate.judging import Judging
 from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, Rehearsal, SeedEffect
+from harness.evaluate.records import MOST_OPERATIONS, Call, CaseResult, Rehearsal, SeedEffect
 from harness.evaluate.trouble import excused
 from harness.findings import Finding, Severity, Verdict, verdict_of
 from harness.trace import Alternative, Trace
@@ -24,6 +23,10 @@ _DOUBTFUL_BUILDS = ("sought-on-board", "cuda-ptx-only", "build-needs-unknown")
 _FAILED_BUILDS = (*NOT_RUN, *_DOUBTFUL_BUILDS, codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 INTERPRETER_BYTES = 32 << 20
+LARGE_BYTES = 256 << 20
+"""Of a case's inputs. A call on more takes a CPU many seconds."""
+_TIMES_SMALLER = 64
+_ENGINE_BYTES = 1 << 30
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
 _REHEARSAL_S = 60
 _MOST_PRINTED = 4 << 20
@@ -41,7 +44,7 @@ class CaseRun:
         self._workers, self._path, self._case = workers, path, case
         self._problem = workers.problem
         self._traces: list[Trace] = []
-        self._is_verifying = False
+        self._is_verifying = self._is_large = False
         self.result = CaseResult(case)
         self._judging = Judging(workers, self.result)
 
@@ -59,7 +62,7 @@ class CaseRun:
             )
         return isinstance(error, CallFailed | _Settled)
 
-    def trace(self) -> None:
+    def trace(self) -> Call:
         """Call the submission once, recording and compiling its launches but running none."""
         case, problem = self._case, self._problem
         # A built-in board's outline has real memory, which is little only on its own shapes.
@@ -68,7 +71,8 @@ class CaseRun:
             raise CallFailed(excess)
         self._import(execute=False)
         self._workers.runner.prepare(self._case, outline=True)
-        self._account_for(self._workers.submission().dry_run(self._path))
+        self._account_for(call := self._workers.submission().dry_run(self._path))
+        return call
 
     def verify(self, calls: int, ranked: bool) -> None:
         """Judge `calls` calls, each on new inputs, then any later ones that could differ.
@@ -78,11 +82,13 @@ class CaseRun:
         self._is_verifying = True
         self._workers.runner.release()
         self.result.emulated = self._workers.on_cpu
+        self._size = self._workers.judge.size_of(self._case)
         self._require_room()
         self._require_interpretable()
         cases = [reseeded(self._case, step) for step in range(calls)]
         self._workers.judge_meanwhile.expect(cases[:1])
         self._import(execute=True)
+        self._is_large = self._size.bytes >= LARGE_BYTES
         checked = [self._checked_call(cases[0])]
         if calls > 1:
             effect = self._effect_of_secret_seed() if ranked else SeedEffect.UNUSABLE
@@ -93,7 +99,7 @@ class CaseRun:
             self._check_later_calls(*checked[-2:])
             if effect is SeedEffect.OTHER_VALUES:
                 self._check_secret_seed()
-        self.result.add(*alternatives.faults(self._traces, self._attempt))
+        self.result.add(*alternatives.faults(self._traces, self._attempt, self._on_smaller_case()))
 
     def _effect_of_secret_seed(self) -> SeedEffect:
         seed, workers = self._case.get("seed"), self._workers
@@ -115,6 +121,10 @@ class CaseRun:
     def _add_failure(self, failure: CallFailed) -> None:
         """Add a lost call. A crash or a hang after a part that did not run is no fault."""
         self.result.add(*failure.gaps)
+        if failure.finding.code == codes.TIMEOUT.name and self._is_large and self.result.emulated:
+            reason = "a CPU cannot tell a block that is slow at this size from one that hangs."
+            self.result.add(codes.TOO_LARGE(f"{failure.finding.message[:-1]}, and {reason}"))
+            return
         is_lost = failure.finding.code in (codes.CRASH.name, codes.TIMEOUT.name)
         if is_lost and any(map(_is_gap, self.result.findings)):
             self.result.add(replace(failure.finding, severity=Severity.NOTE))
@@ -132,8 +142,23 @@ class CaseRun:
         """Stop before a case takes more than the machine has. Its launches are still checked."""
         if excess := self._workers.judge.why_too_large(self._case):
             self.result.add(excess)
-            self.trace()
+            self._sample_if_possible(self.trace())
             raise _Settled
+
+    def _sample_if_possible(self, dry: Call) -> None:
+        """Look for faults in the kernels of a case that cannot be judged, if its inputs fit."""
+        has_room = dry.torch_bytes + _ENGINE_BYTES < self._size.spare_bytes
+        is_quick = dry.torch_operations < MOST_OPERATIONS / 10
+        has_kernels = any(launch.compiled for launch in dry.trace.launches)
+        if not (has_room and is_quick and has_kernels) or self.result.verdict == Verdict.FAIL:
+            return
+        self._is_large = True
+        self._workers.runner.prepare(self._case)
+        # The dry run has left garbage in whatever the file keeps.
+        self._workers.submission().vary(self._path, Alternative(), afresh=True)
+        self._account_for(self._workers.submission().sample(self._path))
+        self._workers.submission().restore(self._path)
+        self._workers.runner.release()
 
     def _require_interpretable(self) -> None:
         """Stop before the inputs are made, if the file's own kernels would take hours here."""
@@ -170,7 +195,7 @@ class CaseRun:
 
     def _checked_call(self, case: Case, on_same_tensors: bool = False) -> Call:
         """Call the submission once on the inputs of `case`, and go on only if it is right."""
-        started = time.monotonic()
+        started = self._workers.clock_s()
         if not on_same_tensors:
             self._workers.runner.prepare(case)
         in_graph = self._problem.rules.captures_graph and self._judging.calls > 0
@@ -181,6 +206,8 @@ class CaseRun:
             when = self._judging.calls_so_far(on_same_tensors).capitalize()
             call.raised = replace(call.raised, message=f"{call.raised.message} ({when} it raised.)")
         self._account_for(call)
+        if call.stored_outputs and not call.raised:
+            self._judging.judge_stored(case, call)
         if call.raised or call.trace.skipped:
             raise _Settled
         if call.reuses_output and self._is_batched():
@@ -192,7 +219,7 @@ class CaseRun:
             raise _Settled
         self._last, self._last_case = call, case
         # Later calls are planned by this time, and they may find nothing to reuse.
-        self._last_s = time.monotonic() - started + sum(call.reused_s)
+        self._last_s = self._workers.clock_s() - started + sum(call.reused_s)
         return call
 
     def _take_printed(self, heading: str = "", text: str | None = None) -> None:
@@ -244,9 +271,8 @@ class CaseRun:
 
     def _check_later_calls(self, first: Call, second: Call) -> None:
         covered = self._workers.covered_habits.setdefault(self._path, set())
-        later = LaterCalls(
-            self._on_new_inputs, self._on_same_inputs, self._rehearse, self._workers.on_cpu, covered
-        )
+        calls, workers = (self._on_new_inputs, self._on_same_inputs, self._rehearse), self._workers
+        later = LaterCalls(*calls, workers.on_cpu, covered, workers.clock_s)
         must_repeat = second.changed_inputs and self._is_batched()
         self._captured = second.signature if self._problem.rules.captures_graph else None
         later.check(first, second, self._last_s, must_repeat)
@@ -277,6 +303,27 @@ class CaseRun:
         """Whether the board would call this case in batches. It does not do so with its tests."""
         case, problem = self._case, self._problem
         return problem.rules.batch > 1 and (case in problem.ranked or case not in problem.tests)
+
+    def _on_smaller_case(self) -> alternatives.Attempt | None:
+        """Return a way to try other orders at a fraction of a large case's cost."""
+        if not (self._is_large and any(seen.suspects for seen in self._traces)):
+            return None
+        workers, path = self._workers, self._path
+        sizes = ((workers.judge.size_of(case).bytes, case) for case in self._problem.cases)
+        fitting = [pair for pair in sizes if pair[0] * _TIMES_SMALLER <= self._size.bytes]
+        if not fitting:
+            return None
+        run = CaseRun(workers, path, max(fitting, key=lambda pair: pair[0])[1])
+
+        def attempt(ways: Iterable[Alternative], traces: list[Trace]) -> list[Finding]:
+            # The board may never run that case, so nothing that goes wrong in it may last.
+            lasting = list(workers.lasting_findings.get(path, []))
+            found = run._attempt(ways, traces)
+            workers.load(path)
+            workers.lasting_findings[path] = lasting
+            return found
+
+        return attempt
 
     def _attempt(self, ways: Iterable[Alternative], traces: list[Trace]) -> list[Finding]:
         """Judge a call in each of these ways, on a new import and on two inputs in turn."""

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 
 from harness.cases import Case
+from harness.emulate.checks.sampling import SAMPLED
 from harness.evaluate import codes
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import Call, CaseResult, KeptCall
@@ -66,6 +67,15 @@ class Judging:
             result.tolerance_used = max(judgement.tolerance_used, result.tolerance_used or 0)
         result.add(*self._in_context(judgement, on_same_tensors))
         self.calls += 1
+
+    def judge_stored(self, case: Case, call: Call) -> None:
+        """Judge what a sample of the last launch has stored, if all before it did run."""
+        gaps = {one.code for one in self._result.findings if one.severity == Severity.UNCHECKED}
+        if gaps != {SAMPLED.name}:
+            return
+        judgement = self._workers.judge.judge_stored(case, self.output_file, call.stored_outputs)
+        if judgement.is_far or not self._workers.problem.rules.needs_cublas_bits:
+            self._result.add(*judgement.findings)
 
     def calls_so_far(self, on_same_tensors: bool) -> str:
         """Begin a sentence about a fault in a call after the first."""

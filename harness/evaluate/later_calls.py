@@ -36,6 +36,7 @@ class LaterCalls:
     on_cpu: bool
     covered: set[Habit]
     """The habits of this file that have been followed to their end, on some shape."""
+    clock_s: Callable[[], float] = time.monotonic
     findings: list[Finding] = field(default_factory=list)
     uncovered: Habit | None = None
 
@@ -46,7 +47,7 @@ class LaterCalls:
         moving = (*counters, *second.state.memory_changed_since(first.state))
         habit = moving, tuple(sorted({launch.name for launch in second.trace.launches}))
         budget_s = _BUDGET_ONCE_COVERED_S if habit in self.covered else _BUDGET_S
-        self._deadline = time.monotonic() + budget_s
+        self._deadline = self.clock_s() + budget_s
         try:
             if moving and not counters and not self.on_cpu:
                 # On a GPU a rehearsal really runs, and would move that memory on unjudged.
@@ -98,7 +99,7 @@ class LaterCalls:
 
     def _next(self, call: Callable[[], Call]) -> Call:
         """Make one more call, and return the one before it."""
-        if self._made > 4 and time.monotonic() > self._deadline:
+        if self._made > 4 and self.clock_s() > self._deadline:
             raise _OutOfTime
         before, self._last = self._last, call()
         self._made += 1

@@ -16,6 +16,8 @@ from harness.findings import Finding, Verdict, verdict_of, worst
 from harness.problems.judgement import ErrorMap
 from harness.trace import Argument, Launch, Trace
 
+MOST_OPERATIONS = 1e12
+"""Of one reference on a CPU: about half a minute, and a case takes several."""
 _EVENT_NOISE_NS = 2000
 
 
@@ -136,6 +138,16 @@ class State:
         return [name for name, now in self.memory.items() if now != earlier.memory.get(name)]
 
 
+@dataclass(frozen=True)
+class Size:
+    """A case's inputs on a CPU."""
+
+    bytes: int
+    """0 if that is not known, as on a GPU."""
+    spare_bytes: int
+    """The memory that they would leave free. 0 if they cannot be made here."""
+
+
 class SeedEffect(StrEnum):
     """What a seed as large as the secret run's does to a problem's inputs."""
 
@@ -186,6 +198,11 @@ class Call:
     changed_inputs: bool = False
     reuses_output: bool = False
     """It returned memory that an earlier output of the board's batch still lies in."""
+    stored_outputs: list[int] = field(default_factory=list)
+    """The leaves of its output that hold only what a sample of a launch stored there."""
+    torch_bytes: int = 0
+    torch_operations: float = 0
+    """What the torch operators that a dry run left out would take."""
 
     @property
     def signature(self) -> str:

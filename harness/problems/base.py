@@ -156,6 +156,10 @@ class Problem(ABC):
         """Return the bytes that an evaluation holds at its peak, or 0 if that is not known."""
         return 0
 
+    def results_held(self) -> int:
+        """Return how many times the result's size a check needs, beside the reference's work."""
+        return 10
+
     def smaller_case(self, case: Case) -> Case | None:
         """Return a case to try instead, if Triton's interpreter would need hours for this one."""
         return None
@@ -194,6 +198,13 @@ class Problem(ABC):
     @abstractmethod
     def judge(self, output: Any, answer: Any) -> Judgement:
         """Say whether the board would accept this output."""
+
+    def judge_stored(self, output: Any, stored: Sequence[Any], answer: Any) -> Judgement:
+        """Judge only what has been set in `stored`, which are tensors of the output.
+
+        A problem that can judge only whole outputs finds nothing.
+        """
+        return Judgement([])
 
     def explain(
         self, output: Any, answer: Any, draw: Draw, earlier: Iterable[Any]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -89,11 +89,25 @@ class FolderProblem(Problem):
 
         return own_check.judge(_reference().check_implementation, answer(), output)
 
+    def judge_stored(self, output: Any, stored: Sequence[Any], answer: Draw) -> Judgement:
+        from harness.problems.checks import own_check
+
+        return own_check.judge_stored(_reference().check_implementation, answer(), output, stored)
+
+    def results_held(self) -> int:
+        from harness.problems.checks import own_check
+
+        is_lean = own_check.compares_in_pieces(_reference().check_implementation)
+        return 2 if is_lean else super().results_held()
+
     def complaint(self, data: Any, output: Any) -> str | None:
         return complaint_of(_reference().check_implementation, data, output)
 
     def as_left(self, data: Any, output: Callable[[], Any]) -> bool:
-        return not self.complaint(data, output())
+        from harness.problems.checks import own_check
+
+        with own_check.in_pieces(_reference().check_implementation):
+            return not self.complaint(data, output())
 
     def judge_as_left(self, output: Any, answer: Draw, left: bool, draw: Draw | None) -> Judgement:
         from harness.problems.checks import own_check

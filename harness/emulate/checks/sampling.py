@@ -46,7 +46,7 @@ class Pace:
     def __init__(self, kernel: str, grid: Sequence[int], noun: str) -> None:
         self._kernel, self.blocks, self._noun = kernel, math.prod(grid), noun
         self._limit_s = TRIAL_S if trace.mode.only_samples else CALL_S - trace.current.emulated_s
-        self._started, self._excused = time.process_time(), time.monotonic()
+        self._started, self._excused = time.process_time(), overtime.clock_s()
         self._spent_s = self._needs_s = 0.0
         self._sample_ends_s = math.inf
         self.ended = 0
@@ -57,7 +57,7 @@ class Pace:
 
     def count(self, ended: int) -> None:
         """Note how many blocks have ended. Only now is their time excused, so a hang times out."""
-        now = time.monotonic()
+        now = overtime.clock_s()
         overtime.add(now - self._excused)
         self.ended, self._excused, self._spent_s = ended, now, time.process_time() - self._started
 
@@ -82,6 +82,8 @@ class Pace:
         seen = trace.current
         seen.emulated_s += self._spent_s
         if not self.is_sample or self.ended == self.blocks:
+            if trace.mode.only_samples and seen.emulated_s > SAMPLE_S:
+                seen.skipped, seen.sample = True, trace.Sample(len(seen.launches), [])
             return
         share = f"{self.ended:,} of the {self.blocks:,} {self._noun}s of {self._kernel} ran"
         trace.report(SAMPLED(f"{share}. All would take about {self._needs_s:,.0f} s on this CPU."))

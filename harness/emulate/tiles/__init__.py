@@ -18,6 +18,7 @@ import triton.language as tl
 from triton.compiler import CompiledKernel, make_backend
 from triton.runtime.jit import JITFunction
 
+from harness import trace
 from harness.emulate.checks import faults, sampling
 from harness.emulate.checks.sampling import Pace
 from harness.emulate.tiles import batches, lines
@@ -91,7 +92,7 @@ class Interpreter:
         try:
             if self._function.is_gluon():
                 raise NotImplementedError("Gluon")
-            if not self._run_in_batches(grid, values):
+            if not self._run_in_batches(grid, values, order):
                 self._until_it_ends(partial(self._run_each, grid, values, order), grid)
         except Deadlock as deadlock:
             return _explain(deadlock, self.gpu)
@@ -104,24 +105,22 @@ class Interpreter:
             self._walker.frames, self._batch_walker.frames = [], []
         return None
 
-    def _run_in_batches(self, grid: tuple[int, ...], values: tuple) -> bool:
+    def _run_in_batches(self, grid: tuple[int, ...], values: tuple, order: Order) -> bool:
         """Run the launch and return True, or leave its memory as it was and return False."""
-        count, builder, walker = math.prod(grid), self._batch_builder, self._batch_walker
-        if (
-            count < batches.FEWEST_PROGRAMS
-            or self.watchlist.synchronises
-            or not Walker.uses_replays
-        ):
+        builder, walker = self._batch_builder, self._batch_walker
+        if math.prod(grid) < batches.FEWEST_PROGRAMS or not Walker.uses_replays:
             return False
 
         def attempt(pace: Pace) -> None:
-            builder.memory = BatchMemory(*self._watchers(builder, grid, values), count)
+            builder.memory = BatchMemory(*self._watchers(builder, grid, values, order), grid)
             with self._running(walker, grid, values, pace) as walk:
-                batches.run(builder, pace, walk)
+                batches.run(builder, pace, self.resident_programs, walk)
 
+        known = len(trace.current.suspects)
         try:
             self._until_it_ends(attempt, grid)
         except Exception:  # One at a time, its programs either get through or say what stops them.
+            del trace.current.suspects[known:]
             return False
         return True
 
@@ -188,7 +187,7 @@ class Interpreter:
             memory.forget()
 
     def _watchers(
-        self, builder: Builder, grid: tuple[int, ...], values: tuple, order: Order = Order.FORWARD
+        self, builder: Builder, grid: tuple[int, ...], values: tuple, order: Order
     ) -> tuple[Guard, Detector, Watchlist]:
         name, metadata = self._function.__name__, self.kernel.metadata
 

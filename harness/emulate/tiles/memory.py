@@ -270,9 +270,12 @@ class Memory:
         changed: np.ndarray | None = None,
     ) -> np.ndarray | None:
         """Take an access through a step of the detector, and return the lanes that raced."""
+        at = 0
+        self.detector.place = lambda: region.element(int(offsets[at]))
 
         def step_at(past: History, changes: bool, lane: int) -> tuple[History, bool]:
-            self.detector.place = partial(region.element, int(offsets[lane]))
+            nonlocal at
+            at = lane
             return step(past, access, changes)
 
         shadow = region.span.shadow

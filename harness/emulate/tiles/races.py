@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from harness import trace
 from harness.emulate.checks import faults
@@ -48,13 +48,22 @@ class Access:
 class Chain:
     """Accesses to an address, the latest first."""
 
-    __slots__ = ("access", "rest", "stretches")
+    __slots__ = ("_stretches", "access", "rest")
 
     def __init__(self, access: Access, rest: "Chain | None") -> None:
         self.access, self.rest = access, rest
-        self.stretches: Stretches = (
-            Stretches(access.stretch, rest.stretches) if rest else access.stretch
-        )
+        self._stretches: Stretches | None = None
+
+    def stretches(self) -> Stretches:
+        """Return those of all its accesses. Few chains are asked, so none works them out ahead."""
+        unknown, link = [], cast("Chain | None", self)
+        while link and not link._stretches:
+            unknown.append(link)
+            link = link.rest
+        known = link._stretches or NOTHING if link else NOTHING
+        for link in reversed(unknown):
+            link._stretches = known = Stretches(link.access.stretch, known)
+        return known
 
     def __iter__(self) -> Iterator[Access]:
         link: Chain | None = self
@@ -90,6 +99,7 @@ class Detector:
         self.place: Callable[[], str] = str
         """Names the address that the current step is about."""
         self._numbers = itertools.count()
+        self._suspected: set[tuple] = set()
 
     def load(self, past: History, load: Access, _changed: bool) -> tuple[History, bool]:
         other = self._rival(past.atomics, load) or self.unseen_store(past, load)
@@ -99,12 +109,15 @@ class Detector:
         return past if loads is past.loads else past._replace(loads=loads), other is not None
 
     def poll(self, past: History, poll: Access, _changed: bool) -> tuple[History, bool]:
-        if other := self.unseen_store(past, poll):
+        stores, loads, polls, atomics, _, as_at_launch, contested = past
+        if other := stores and self.unseen_store(past, poll):
             self.suspect(other, poll)
-        self._note_turns(past.atomics, poll)
+        self._note_turns(atomics, poll)
         self._learn(past, poll)
-        published = self._published(past, poll)
-        return past._replace(polls=Chain(poll, past.polls), published=published), bool(other)
+        polls, published = Chain(poll, polls), self._published(past, poll)
+        return History(stores, loads, polls, atomics, published, as_at_launch, contested), bool(
+            other
+        )
 
     def store(self, past: History, store: Access, changed: bool) -> tuple[History, bool]:
         """It counts as racing if an earlier store is to land after it."""
@@ -168,7 +181,7 @@ class Detector:
             return None
         if access.program.observed is not NOTHING:
             known = access.program.knows(self._numbers, access.cached)
-            if not chain.stretches.bits(self._numbers) & ~known:
+            if not chain.stretches().bits(self._numbers) & ~known:
                 return None
         return next((other for other in chain if not self.comes_before(other, access)), None)
 
@@ -209,8 +222,10 @@ class Detector:
         """Suspect atomics whose outcome may depend on which goes first."""
         if chain is None:
             return
-        recent = itertools.islice(chain, _RECENT)
-        other = next((one for one in recent if one.program is not access.program), None)
+        other: Access | None = chain.access
+        if chain.access.program is access.program:
+            recent = itertools.islice(chain, _RECENT)
+            other = next((one for one in recent if one.program is not access.program), None)
         if other and (
             other.returns
             or access.returns
@@ -221,6 +236,11 @@ class Detector:
 
     def suspect(self, first: Access, second: Access, atomic: bool = False) -> None:
         """Record the first pair of each two lines. With `first is second`, two lanes collide."""
+        if (
+            pair := (first.where, first.kind, second.where, second.kind, atomic)
+        ) in self._suspected:
+            return
+        self._suspected.add(pair)
         lines = " ".join(sorted([f"{x.where} {x.kind}" for x in (first, second)]))
         kept = trace.current.suspects
         if any(one.lines == lines and one.atomic == atomic for one in kept):

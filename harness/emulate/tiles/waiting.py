@@ -40,7 +40,7 @@ class Loop:
         self._idle_rounds = self._idle_rounds + 1 if idle else 0
         if self._idle_rounds > _MOST_IDLE_ROUNDS:
             raise NotImplementedError("a loop that counts while it waits, and goes on so long")
-        stuck = idle and all(_same(x, self._variables.get(name)) for name, x in variables.items())
+        stuck = idle and are_as_before(variables, self._variables)
         # A loop that counts its rounds may be waiting too, and so may one that changes memory.
         may_wait = self._idle_rounds % _PATIENCE == 0 if idle else self._rounds % _FAIRNESS == 0
         if self._sight.held:
@@ -71,6 +71,10 @@ class Loop:
         if self._outer is not None:
             self._outer += self._memory.readings or []
         self._memory.readings = self._outer
+
+
+def are_as_before(variables: dict[str, Any], before: dict[str, Any]) -> bool:
+    return all(_same(value, before.get(name)) for name, value in variables.items())
 
 
 def _same_readings(these: list[Reading], those: list[Reading]) -> bool:

@@ -1,5 +1,6 @@
 """The worker that holds the right answers. No submission ever runs in it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -19,19 +20,22 @@ from harness.evaluate.judge import seeds
 from harness.evaluate.judge.demand import Demand, estimate
 from harness.evaluate.process import outputs
 from harness.evaluate.process.interfaces import JobState, JudgeCalls
-from harness.evaluate.process.machine import describe_machine, local_device, memory_size
+from harness.evaluate.process.machine import (
+    both_shares_of_cores,
+    describe_machine,
+    local_device,
+    memory_size,
+)
 from harness.evaluate.process.setting import generate, set_up
-from harness.evaluate.records import Machine, SeedEffect
+from harness.evaluate.records import MOST_OPERATIONS, Machine, SeedEffect, Size
 from harness.findings import Finding
 from harness.forms import Form
+from harness.offtarget.compat import pytree
 from harness.offtarget.torch import hollow
 from harness.offtarget.torch.host_tensors import tensors_in
-from harness.problems.base import Problem
+from harness.problems.base import Draw, Problem
 from harness.problems.checks.comparison import rough_error_map
 from harness.problems.judgement import Judgement
-
-_MOST_OPERATIONS = 1e12
-"""Of one reference on a CPU: about half a minute, and a case takes several."""
 
 
 class Judge(JudgeCalls):
@@ -49,18 +53,24 @@ class Judge(JudgeCalls):
         return describe_machine(self._device)
 
     def why_too_large(self, case: Case) -> Finding | None:
-        shape = format_spec(shape_of(case))
-        if shape not in self._demands:
-            self._demands[shape] = self._demand(case)
-        demand, free = self._demands[shape], memory_size(self._device)
+        demand = self._demand(case)
+        if demand.bytes_held > memory_size(self._device):
+            self._answers = {}
+        free = memory_size(self._device)
         if demand.bytes_held > free:
             amounts = (
                 f"{demand.bytes_held / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
             )
             return OUT_OF_MEMORY(f"the case needs {amounts}.")
-        if demand.operations > _MOST_OPERATIONS:
+        if demand.operations > MOST_OPERATIONS:
             return TOO_LARGE(f"its reference takes {demand.operations / 1e12:,.1f} TFLOP.")
         return None
+
+    def size_of(self, case: Case) -> Size:
+        demand = self._demand(case)
+        can_draw = demand.to_draw and demand.to_draw.operations < MOST_OPERATIONS / 10
+        to_draw = demand.to_draw.bytes_held if demand.to_draw and can_draw else math.inf
+        return Size(demand.input_bytes, int(max(0, memory_size(self._device) - to_draw)))
 
     def effect_of_secret_seed(self, case: Case) -> SeedEffect:
         return seeds.effect_of_secret_seed(case, self._inputs)
@@ -77,14 +87,14 @@ class Judge(JudgeCalls):
         self._answers = {spec: self._answers[spec] for spec in wanted.keys() & self._answers}
         for spec, case in wanted.items():
             if spec not in self._answers:
-                draw = partial(self._inputs, case)
+                draw = self._drawn_ahead(case)
                 self._answers[spec] = self._problem.answer(draw, offtarget.has_boards_libraries())
 
     def judge(self, case: Case, output_file: Path) -> Judgement:
         self._seen.setdefault(format_spec(case), case)
-        self._last = self._problem.judge(
-            outputs.load(output_file), self._answers[format_spec(case)]
-        )
+        with both_shares_of_cores(output_file):
+            answer = self._answers[format_spec(case)]
+            self._last = self._problem.judge(outputs.load(output_file), answer)
         return self._last
 
     def judge_by_cublas_bits(self, case: Case, output_file: Path) -> Judgement | None:
@@ -92,6 +102,12 @@ class Judge(JudgeCalls):
 
         a, b = self._inputs(case)[:2]
         return cublas_bits.judge(a, b, outputs.load(output_file))
+
+    def judge_stored(self, case: Case, output_file: Path, tensors: list[int]) -> Judgement:
+        output, answer = outputs.load(output_file), self._answers[format_spec(case)]
+        stored = [pytree.tree_leaves(output)[index] for index in tensors]
+        with both_shares_of_cores(output_file):
+            return self._problem.judge_stored(output, stored, answer)
 
     def judge_as_left(
         self, case: Case, output_file: Path, left_file: Path, error: str | None
@@ -141,9 +157,19 @@ class Judge(JudgeCalls):
         return Judgement([], error_map=errors or None)
 
     def _demand(self, case: Case) -> Demand:
+        shape = format_spec(shape_of(case))
         if known := self._problem.memory_needed(case):
             return Demand(known)
-        return estimate(lambda: self._problem.result_outline(self._inputs(case)))
+        if shape not in self._demands:
+            self._demands[shape] = estimate(self._problem, partial(self._inputs, case))
+        return self._demands[shape]
+
+    def _drawn_ahead(self, case: Case) -> Draw:
+        """Make the first draw now, while the runner works, if a CPU has room for both."""
+        demand = self._demand(case)
+        has_room = demand.input_bytes and demand.bytes_held < memory_size(self._device)
+        ahead = [self._inputs(case)] if has_room else []
+        return lambda: ahead.pop() if ahead else self._inputs(case)
 
     def _inputs(self, case: Case) -> Any:
         return generate(self._problem, case, self._device)

@@ -14,6 +14,7 @@ from harness.evaluate.records import (
     Machine,
     Rehearsal,
     SeedEffect,
+    Size,
     StopRule,
     Timed,
 )
@@ -63,6 +64,9 @@ class SubmissionCalls(Protocol):
     def dry_run(self, path: Path) -> Call:
         """Call the submission with its launches skipped, and check its output's form."""
 
+    def sample(self, path: Path) -> Call:
+        """Call the submission for its kernels' faults alone: a long launch runs only a sample."""
+
     def rehearse(self, path: Path, calls: int, limit_s: float) -> Rehearsal:
         """Call again on the same tensors, to see whether later calls do other work."""
 
@@ -98,6 +102,9 @@ class JudgeCalls(Protocol):
     def why_too_large(self, case: Case) -> Finding | None:
         """Say whether the case needs more memory or time than this machine has."""
 
+    def size_of(self, case: Case) -> Size:
+        """Describe the memory that the case's inputs take."""
+
     def effect_of_secret_seed(self, case: Case) -> SeedEffect:
         """Say whether a seed of the secret run's size gives inputs of another kind."""
 
@@ -112,6 +119,9 @@ class JudgeCalls(Protocol):
 
     def judge_by_cublas_bits(self, case: Case, output_file: Path) -> Judgement | None:
         """Judge a product by the bits that an H100's cuBLAS gives, if those are known."""
+
+    def judge_stored(self, case: Case, output_file: Path, tensors: list[int]) -> Judgement:
+        """Judge only what a sample of a launch has stored in these leaves of an output."""
 
     def judge_as_left(
         self, case: Case, output_file: Path, left_file: Path, error: str | None

@@ -1,6 +1,8 @@
 """The device that a worker runs on."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Literal
@@ -10,6 +12,9 @@ import torch
 
 from harness.evaluate.records import Machine
 
+SET_ASIDE_BYTES = 2 << 30
+"""A runner on a CPU lets go of inputs this large while the judge has its own."""
+_LARGE_OUTPUT_BYTES = 64 << 20
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -36,3 +41,17 @@ def memory_size(device: str) -> int:
     available = psutil.virtual_memory().available
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     return min(available, int(limit)) if limit.isdigit() else available
+
+
+@contextmanager
+def both_shares_of_cores(output_file: Path) -> Iterator[None]:
+    """While a large output is checked the other worker waits, so use its half of the cores too."""
+    own = torch.get_num_threads()
+    if output_file.stat().st_size < _LARGE_OUTPUT_BYTES:
+        yield
+        return
+    torch.set_num_threads(min(2 * own, len(psutil.Process().cpu_affinity())))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(own)

@@ -11,14 +11,17 @@ from harness.offtarget.compat import pytree
 from harness.offtarget.torch import host_tensors
 
 _PLAIN = (bool, int, float, complex, str, type(None))
+_WORTH_SHARING = 64 << 20
+"""A tensor of this many bytes is saved with no copy."""
 
 
 def save(output: Any, file: Path) -> None:
+    file.unlink(missing_ok=True)  # what was loaded from it may still be mapped
     torch.save(_packed(output), file)
 
 
 def load(file: Path) -> Any:
-    return _unpacked(*torch.load(file, weights_only=True))
+    return _unpacked(*torch.load(file, weights_only=True, mmap=True))
 
 
 def save_for_user(value: Any, file: Path) -> None:
@@ -30,11 +33,17 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().cpu()
 
 
+def _is_all_of_its_storage(tensor: torch.Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and tensor.is_contiguous()
+    return is_dense and _WORTH_SHARING <= tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
 def _packed(value: Any) -> tuple[str, Any]:
     """Return the kind of a value, and its contents as lists, tuples and plain tensors."""
     if isinstance(value, torch.Tensor):
         place = "host" if host_tensors.is_on_host(value) else "gpu"
-        return place, value.detach().as_subclass(torch.Tensor).clone()
+        plain = value.detach().as_subclass(torch.Tensor)
+        return place, plain if _is_all_of_its_storage(plain) else plain.clone()
     if fields := isinstance(value, tuple) and getattr(value, "__match_args__", None):
         return "fields", list(zip(fields, map(_packed, value), strict=False))
     if isinstance(value, tuple | list):

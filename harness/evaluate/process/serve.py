@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import traceback
 from contextlib import suppress
 from dataclasses import asdict
@@ -60,11 +61,12 @@ def _become_worker(channel: int, lifeline: int, output: int) -> NoReturn:
 
 def _serve(channel: socket.socket, lifeline: int) -> None:
     # Bound now, since a submission may replace what is in a module.
-    load, dumps = pickle.load, json.dumps
+    load, dumps, cpu_s = pickle.load, json.dumps, time.process_time
     served, requests = None, channel.makefile("rb")
     _move_to(*load(requests))
     fork_worker(lifeline, channel.fileno())
     faulthandler.enable()
+    process = os.getpid()
 
     def read_line() -> str:
         channel.sendall(b'{"asks": true}\n')
@@ -83,6 +85,7 @@ def _serve(channel: socket.socket, lifeline: int) -> None:
         except Exception as error:
             traceback.print_exc()
             reply = {"error": f"{type(error).__name__}: {error}"}
+        reply |= {"process": process, "cpu_s": cpu_s()}
         channel.sendall(dumps(reply, default=asdict).encode() + b"\n")
 
 

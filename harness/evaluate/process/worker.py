@@ -69,6 +69,9 @@ class Worker:
         self.alive = True
         self.is_ready = False
         self.folder = folder
+        self.cpu_s = 0.0
+        """What it had used by its last reply."""
+        self._process = 0
         self._printed, self._converse = Printed(), converse
         self._request: Request | None = None
         self.send(Request(service, arguments, {}, TypeAdapter(None)))
@@ -94,6 +97,7 @@ class Worker:
             if isinstance(error, ValueError):
                 raise WorkerDied("wrote into the evaluator's own channel") from None
             raise
+        self._process, self.cpu_s = int(reply.get("process", 0)), float(reply.get("cpu_s", 0))
         if "error" in reply:
             if not self.is_ready:
                 self.close()
@@ -120,7 +124,7 @@ class Worker:
         os.close(self._output)
 
     def _read_line(self, timeout: float | None) -> bytes:
-        started = time.monotonic()
+        started = self._clock_s()
         line = b""
         sources = [self._channel.fileno(), self._output]
         while not line.endswith(b"\n"):
@@ -151,8 +155,11 @@ class Worker:
             )
         return WorkerDied(_describe_exit(status))
 
+    def _clock_s(self) -> float:
+        return time.monotonic() - overtime.waited_s(self._process)
+
     def _is_late(self, deadline: float) -> bool:
-        late_s = time.monotonic() - deadline
+        late_s = self._clock_s() - deadline
         if not 0 < late_s < overtime.MOST_S:
             return late_s > 0
         return late_s > overtime.read(self.folder) - self._overtime_before

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import time
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,7 +36,7 @@ class CallFailed(Exception):
         super().__init__(finding.message)
         self.finding = finding
         self.gaps = gaps
-        """What the call had met that cannot run here, before its runner was lost."""
+        """The gaps and the kernels' faults that the call had met before its runner was lost."""
 
 
 class Workers:
@@ -116,6 +117,10 @@ class Workers:
     @cached_property
     def on_cpu(self) -> bool:
         return self.runner.device() == "cpu"
+
+    def clock_s(self) -> float:
+        """Return a clock for the cost of calls. On a CPU it counts only the workers' CPU time."""
+        return sum(x.cpu_s for x in self._workers.values()) if self.on_cpu else time.monotonic()
 
     def has_loaded(self, path: Path) -> bool:
         return path in self._imports and self._workers["runner"].alive

@@ -4,11 +4,14 @@ import gc
 import sys
 import weakref
 import zlib
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from harness.evaluate.process.machine import SET_ASIDE_BYTES
+from harness.evaluate.runner import pages
 from harness.offtarget.compat import pytree, storage_id, storage_use_count
 
 _ROW_WORDS = 4099
@@ -17,10 +20,14 @@ _ROW_WORDS = 4099
 def checksums(data: Any) -> dict[str, int]:
     """Return a checksum of each tensor, by the submission's name for it, such as `data[0]`."""
     return {
-        f"data{pytree.keystr(path)}": checksum(leaf)
+        _name_of(path): checksum(leaf)
         for path, leaf in pytree.tree_leaves_with_path(data)
         if isinstance(leaf, Tensor)
     }
+
+
+def _name_of(path: Any) -> str:
+    return f"data{pytree.keystr(path)}"
 
 
 def is_opaque(data: Any) -> bool:
@@ -62,16 +69,47 @@ class Inputs:
         self._leaves, self._structure = pytree.tree_flatten(data)
         self._holders_at_first: list[Any] | None = None
         self._data = None
+        self._set_aside: list[int] = []
+        self._draw_again: Callable[[], Any] = lambda: None
+
+    @property
+    def is_huge(self) -> bool:
+        tensors = [x for x in self._leaves if isinstance(x, Tensor) and not x.is_cuda]
+        return sum(x.nbytes for x in tensors) >= SET_ASIDE_BYTES
+
+    def set_aside(self, unchanged: Container[str], draw_again: Callable[[], Any]) -> None:
+        """Free the memory of the tensors with these names, until they are next handed out."""
+        paths = [path for path, _ in pytree.tree_leaves_with_path(self._data)]
+        holders = self._count_holders()
+        self._draw_again, self._set_aside = (
+            draw_again,
+            [
+                index
+                for index, path in enumerate(paths)
+                if _name_of(path) in unchanged and holders[index] == self._holders_when_out[index]
+            ],
+        )
+        for index in self._set_aside:
+            pages.give_back(_bytes_of(self._leaves[index]))
 
     def hand_out(self) -> Any:
         """Return the inputs: the same objects until the next `refill`."""
+        if self._set_aside:
+            leaves, indices, self._set_aside = (
+                pytree.tree_leaves(self._draw_again()),
+                self._set_aside,
+                [],
+            )
+            for index in indices:
+                pages.move(_bytes_of(self._leaves[index]), _bytes_of(leaves[index]))
         if self._holders_at_first is None:
             self._holders_at_first = self._count_holders()
             self._data = pytree.tree_unflatten(self._leaves, self._structure)
+            self._holders_when_out = self._count_holders()
         return self._data
 
     def refill(self, data: Any) -> None:
-        self._data = None
+        self._data, set_aside, self._set_aside = None, self._set_aside, []
         leaves, structure = pytree.tree_flatten(data)
         if structure == self._structure and self._holders_at_first is not None:
             gc.collect()
@@ -79,7 +117,8 @@ class Inputs:
             for index, old in enumerate(self._leaves):
                 let_go = holders[index] == self._holders_at_first[index]
                 if let_go and _same_layout(old, leaves[index]):
-                    _bytes_of(old).copy_(_bytes_of(leaves[index]))
+                    put = pages.move if index in set_aside else Tensor.copy_
+                    put(_bytes_of(old), _bytes_of(leaves[index]))
                     leaves[index] = old
         self._leaves, self._structure, self._holders_at_first = leaves, structure, None
 

@@ -20,10 +20,11 @@ import torch
 
 from harness import offtarget, overtime, trace
 from harness.cases import Case, format_spec, shape_of
+from harness.emulate.checks import sampling
 from harness.evaluate.codes import CHANGED_INPUTS, MISMATCH, WRONG_FORM
 from harness.evaluate.process import journal, outputs
 from harness.evaluate.process.interfaces import JobState, RunnerCalls, SubmissionCalls
-from harness.evaluate.process.machine import describe_machine, local_device
+from harness.evaluate.process.machine import both_shares_of_cores, describe_machine, local_device
 from harness.evaluate.process.setting import generate, set_up
 from harness.evaluate.records import Breakdown, Call, Machine, Rehearsal, StopRule, Timed, Timing
 from harness.evaluate.runner import breakdown, compile_time, local_files, local_modules, timing
@@ -39,6 +40,7 @@ from harness.evaluate.runner.torch_calls import TorchCalls, blas_flags
 from harness.findings import Verdict, verdict_of
 from harness.offtarget import launch, native
 from harness.offtarget.callers import Caller, claim
+from harness.offtarget.compat import pytree
 from harness.offtarget.native import on_card
 from harness.offtarget.stray_reads import confirm_stray_reads
 from harness.offtarget.torch import capture, hollow, poison
@@ -123,9 +125,12 @@ class Runner(RunnerCalls, SubmissionCalls):
         self._generation += 1
         self._draws += 1
         poison.begin_inputs(with_large_floats=self._draws == 2)
+        self._inputs.refill(self._draw(case, outline))
+
+    def _draw(self, case: Case, outline: bool = False) -> Any:
         # Watching poisons an input that is a buffer for the result.
         with launch.recording(not outline, observe=self._rules.passes_buffers), _hollow_if(outline):
-            self._inputs.refill(generate(self._problem, case, self._device, outline))
+            return generate(self._problem, case, self._device, outline)
 
     def release(self) -> None:
         self._inputs, self._case, self._batch = Inputs(None), {}, Batch(self._rules)
@@ -139,12 +144,16 @@ class Runner(RunnerCalls, SubmissionCalls):
                 partial(capture.replayed, kernel) if in_graph else kernel, call
             )
             call.env = self._flags_set()
-            self._compare_inputs(before, checksums(data))
+            self._compare_inputs(before, after := checksums(data))
             call.changed_inputs = self._inputs_changed or is_opaque(data)
             call.reuses_output = self._batch.overwrites_earlier(output, data, self._generation)
+            call.stored_outputs = _stored_by_sample(output, call.trace)
             outputs.save(output, output_file)
             confirm_stray_reads(output, kernel)
             call.state = state_of(self._modules[path], data, self._generation)
+        if not call.raised and self._inputs.is_huge:
+            unchanged = {name for name, _ in before.items() & after.items()}
+            self._inputs.set_aside(unchanged, partial(self._draw, self._case))
         return call
 
     def vary(self, path: Path, alternative: trace.Alternative, afresh: bool) -> None:
@@ -166,15 +175,22 @@ class Runner(RunnerCalls, SubmissionCalls):
                 trace.report(WRONG_FORM(complaint))
         return call
 
+    def sample(self, path: Path) -> Call:
+        trace.mode.only_samples = True
+        with self._watching(path, execute=True) as call:
+            self._output_of(self._bound(path), call)
+        trace.mode.only_samples = False
+        return call
+
     def rehearse(self, path: Path, calls: int, limit_s: float) -> Rehearsal:
         on_cpu = self._device == "cpu"
+        clock = time.process_time if on_cpu else time.monotonic
+        self._inputs.hand_out()  # Any that were set aside come back before the clock starts.
 
         def rehearsal() -> Rehearsal:
-            seen, deadline = Rehearsal([]), time.monotonic() + limit_s
+            seen, deadline = Rehearsal([]), clock() + limit_s
             kept = KeptMemory(kept_tensors(self._modules[path], self._inputs.hand_out()))
-            while len(seen.signatures) < calls and (
-                not seen.signatures or time.monotonic() < deadline
-            ):
+            while len(seen.signatures) < calls and (not seen.signatures or clock() < deadline):
                 with self._watching(path, execute=not on_cpu) as call, kept:
                     self._output_of(self._bound(path), call)
                 if call.raised or verdict_of(call.trace.findings) != Verdict.PASS:
@@ -189,10 +205,12 @@ class Runner(RunnerCalls, SubmissionCalls):
             return in_a_copy(rehearsal, limit_s=30 + int(limit_s)) or Rehearsal([None])
 
     def as_left(self, output_file: Path, left_file: Path) -> str | None:
-        with launch.recording():
-            data, rules = self._inputs.hand_out(), self._rules
+        rules = self._rules
+        with launch.recording(), both_shares_of_cores(output_file):
             if rules.clones_inputs and (self._inputs_changed or rules.passes_buffers):
                 data = generate(self._problem, self._case, self._device)
+            else:
+                data = self._inputs.hand_out()
             try:
                 left = self._problem.as_left(data, partial(outputs.load, output_file))
             except Exception as error:
@@ -254,9 +272,11 @@ class Runner(RunnerCalls, SubmissionCalls):
     def _output_of(self, kernel: Callable[[], Any], call: Call) -> Any:
         watcher = TorchCalls()
         call.torch_calls = watcher.calls
-        with _on_the_clock(call), _hollow_if(not launch.runs_kernels()), watcher:
+        with _on_the_clock(call), _hollow_if(not launch.runs_kernels()) as left_out, watcher:
             output = kernel()
             self.synchronise()
+        if left_out:
+            call.torch_bytes, call.torch_operations = left_out.peak_bytes, left_out.operations
         call.blas_flags = blas_flags()
         return output
 
@@ -283,6 +303,18 @@ class Runner(RunnerCalls, SubmissionCalls):
         self._inputs_changed = bool(changed)
         if changed and not self._rules.passes_buffers:
             trace.report(CHANGED_INPUTS(f"the call changed {', '.join(changed)}."))
+
+
+def _stored_by_sample(output: Any, seen: trace.Trace) -> list[int]:
+    """Return the output's leaves that lie in what the call's last launch, a sample, stored."""
+    if not seen.sample or seen.sample.launches != len(seen.launches):
+        return []
+    intact = [x for x in seen.sample.stored if x.checksum == sampling.checksum(x.address, x.bytes)]
+    return [
+        index
+        for index, leaf in enumerate(pytree.tree_leaves(output))
+        if torch.is_tensor(leaf) and any(0 <= leaf.data_ptr() - x.address < x.bytes for x in intact)
+    ]
 
 
 def _timed(measure: Callable[[], list[Timing]]) -> Timed:

@@ -12,6 +12,7 @@ from harness.findings import Finding
 from harness.mxfp4 import POISON
 from harness.problems.checks.comparison import describe_region, outside_tolerance, paired_tensors
 from harness.problems.checks.internals import pytree
+from harness.problems.checks.pieces import pieces_of
 from harness.problems.judgement import LIKELY_CAUSE
 
 SEARCH_SECONDS = 20
@@ -58,13 +59,23 @@ def likely_cause(
 
 def unwritten(output: Tensor, wrong: Tensor) -> Finding | None:
     """Return a finding if all the wrong values are still as their buffer was filled."""
-    raw = output[wrong].view(-1, 1).view(torch.uint8)
-    poison = (raw == POISON).all(1)
-    if not wrong.any() or not (poison | (output[wrong] == 0)).all():
+    if not wrong.any():
         return None
-    state = "still hold" if poison.any() else "are all zero, as if they still held"
+    has_poison = False
+    for given, is_wrong in pieces_of(output, wrong):
+        poison = is_unset(given)
+        if (is_wrong & ~(poison | (given == 0))).any():
+            return None
+        has_poison = has_poison or bool((is_wrong & poison).any())
+    state = "still hold" if has_poison else "are all zero, as if they still held"
     where = describe_region(wrong, ", ")
     return LIKELY_CAUSE(f"unwritten output in {where}: these {state} the buffer's filling.")
+
+
+def is_unset(values: Tensor) -> Tensor:
+    """Mark the values whose bytes are all as `torch.empty` first fills them."""
+    raw = values.contiguous().view(-1).view(torch.uint8)
+    return (raw.view(*values.shape, values.itemsize).amin(-1) == POISON).view(values.shape)
 
 
 def _stale_suspects(problem: Reference, data: Any, old: Any) -> Iterator[tuple[str, Any]]:

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from harness.problems.checks.error_map import error_map
 from harness.problems.checks.internals import is_on_host, pytree
+from harness.problems.checks.pieces import mapped, pieces_of
 from harness.problems.judgement import MISMATCH, WRONG_FORM, ErrorMap, Judgement
 from harness.trace import describe_tensor
 
@@ -24,25 +26,49 @@ def compare(output: Any, expected: Any, rtol: float, atol: float) -> Judgement:
 
 
 def compare_values(
-    output: Tensor, expected: Tensor, rtol: float, atol: float, lead: str = ""
+    output: Tensor,
+    expected: Tensor,
+    rtol: float,
+    atol: float,
+    lead: str = "",
+    counted: Tensor | None = None,
 ) -> Judgement:
-    """Compare two tensors of one shape."""
+    """Compare two tensors of one shape. Only the `counted` elements can be wrong."""
+    has_tolerance = bool((rtol or atol) and expected.numel())
+
+    def shares_of(errors: Tensor, right: Tensor) -> Tensor:
+        return (errors / (_allowance(right, rtol, atol) if has_tolerance else 1)).nan_to_num_(0)
+
+    judgement = Judgement([], 0, expected.numel(), 0, tolerance_used=0 if has_tolerance else None)
+    is_right = True
+    for given, right in pieces_of(output, expected):
+        if not given.numel() or (given.dtype == right.dtype and _is_equal(given, right)):
+            continue
+        is_right = is_right and not outside_tolerance(given, right, rtol, atol).any()
+        errors = _errors(given, right)
+        judgement.max_error = max(judgement.max_error or 0, errors.max().item())
+        if has_tolerance:
+            share = shares_of(errors, right).max().item()
+            judgement.tolerance_used = max(judgement.tolerance_used or 0, share)
+    if is_right:
+        return judgement
     wrong = outside_tolerance(output, expected, rtol, atol)
-    errors = _distance(output, expected).nan_to_num(0, 0, 0)
-    findings = [MISMATCH(lead + _describe(output, expected, wrong, errors))] if wrong.any() else []
-    largest = errors.max().item() if errors.numel() else 0
-    is_far = bool(findings) and _is_far(errors, expected)
-    judgement = Judgement(findings, int(wrong.sum()), expected.numel(), largest, is_far=is_far)
-    has_tolerance = (rtol or atol) and expected.numel()
-    if has_tolerance or findings:
-        allowed = _allowance(expected, rtol, atol) if has_tolerance else 1
-        shares = (errors / allowed).nan_to_num_(0)
-        judgement.tolerance_used = shares.max().item() if has_tolerance else None
-    if findings:
+    wrong = wrong if counted is None else wrong.logical_and_(counted)
+    judgement.mismatched = int(wrong.count_nonzero())
+    if not judgement.mismatched:
+        return judgement
+
+    def shown(given: Tensor, right: Tensor, is_wrong: Tensor) -> Tensor:
         # Rounding must not make a wrong output look as if it were within the limit.
-        shares = torch.where(wrong, shares.clamp(1.001, 1e30), 0)
-        shares.masked_fill_(wrong & ~_widened(output).isfinite(), torch.inf)
-        judgement.error_map = error_map(shares, "the tolerance" if has_tolerance else "one")
+        shares = shares_of(_errors(given, right), right).clamp(1.001, 1e30).float()
+        return shares.masked_fill_(~_widened(given).isfinite(), torch.inf).masked_fill_(
+            ~is_wrong, 0
+        )
+
+    judgement.findings = [MISMATCH(lead + _describe(output, expected, wrong))]
+    judgement.is_far = _is_far(output, expected, wrong)
+    limit = "the tolerance" if has_tolerance else "one"
+    judgement.error_map = error_map(mapped(shown, output, expected, wrong), limit)
     return judgement
 
 
@@ -57,10 +83,22 @@ def rough_error_map(output: Any, expected: Any) -> ErrorMap | None:
     return None
 
 
-def _is_far(errors: Tensor, expected: Tensor) -> bool:
+def _is_equal(output: Tensor, expected: Tensor) -> bool:
+    # Some floats of one byte have no comparison.
+    return output.itemsize > 1 and torch.equal(output, expected)
+
+
+def _is_far(output: Tensor, expected: Tensor, wrong: Tensor) -> bool:
     """Whether an error is over a quarter of its value and of the mean value together."""
-    sizes = _widened(expected).abs().nan_to_num(0, 0, 0)
-    return bool((4 * errors > sizes + sizes.mean()).any())
+
+    def sizes(right: Tensor) -> Tensor:
+        return _widened(right).abs().nan_to_num(0, 0, 0)
+
+    mean = sum(float(sizes(right).sum()) for (right,) in pieces_of(expected)) / expected.numel()
+    return any(
+        (is_wrong & (4 * _errors(given, right) > sizes(right) + mean)).any()
+        for given, right, is_wrong in pieces_of(output, expected, wrong)
+    )
 
 
 def wrong_form(output: Any, expected: Any) -> str | None:
@@ -79,9 +117,12 @@ def paired_tensors(output: Any, expected: Any) -> list[tuple[str, Tensor, Tensor
 
 
 def outside_tolerance(output: Tensor, expected: Tensor, rtol: float, atol: float) -> Tensor:
-    close = _distance(output, expected) <= _allowance(expected, rtol, atol)
-    right = _widened(expected)
-    return ~((close & right.isfinite()) | (_widened(output) == right))
+    def is_outside(given: Tensor, right: Tensor) -> Tensor:
+        close = _distance(given, right) <= _allowance(right, rtol, atol)
+        right = _widened(right)
+        return ~((close & right.isfinite()) | (_widened(given) == right))
+
+    return mapped(is_outside, output, expected)
 
 
 def _allowance(expected: Tensor, rtol: float, atol: float) -> Tensor:
@@ -127,13 +168,20 @@ def _distance(output: Tensor, expected: Tensor) -> Tensor:
     return (_widened(output) - _widened(expected)).abs()
 
 
-def _describe(output: Tensor, expected: Tensor, wrong: Tensor, errors: Tensor) -> str:
-    count = int(wrong.sum())
-    not_finite = int((wrong & ~_widened(output).isfinite()).sum())
-    worst = torch.where(wrong, errors + 1, 0).argmax()
-    place = tuple(int(index) for index in torch.unravel_index(worst, wrong.shape))
+def _errors(output: Tensor, expected: Tensor) -> Tensor:
+    return _distance(output, expected).nan_to_num(0, 0, 0)
+
+
+def _describe(output: Tensor, expected: Tensor, wrong: Tensor) -> str:
+    count, not_finite, passed, worst = int(wrong.count_nonzero()), 0, 0, (-1.0, 0)
+    for given, right, is_wrong in pieces_of(output, expected, wrong):
+        not_finite += int((is_wrong & ~_widened(given).isfinite()).count_nonzero())
+        error, index = torch.where(is_wrong, _errors(given, right), -1).flatten().max(0)
+        worst = max(worst, (float(error), passed + int(index)), key=lambda found: found[0])
+        passed += given.numel()
+    place = tuple(map(int, np.unravel_index(worst[1], tuple(wrong.shape))))
     size = [f"{not_finite:,} are NaN or infinite"] if not_finite else []
-    size += [f"the largest error is {errors[place]:.4g}"] if count > not_finite else []
+    size += [f"the largest error is {worst[0]:.4g}"] if count > not_finite else []
     return (
         f"{count:,} of {wrong.numel():,} outputs ({count / wrong.numel():.1%}) are wrong, in "
         f"{describe_region(wrong)}; {' and '.join(size)}. At {list(place)} it gave "
@@ -142,12 +190,13 @@ def _describe(output: Tensor, expected: Tensor, wrong: Tensor, errors: Tensor) -
 
 
 def _describe_span(noun: str, marked: Tensor) -> str:
-    indices = marked.nonzero().flatten()
-    first, last = int(indices[0]), int(indices[-1])
+    places = marked.cpu().numpy()
+    first, last = int(places.argmax()), len(places) - 1 - int(places[::-1].argmax())
+    count = np.count_nonzero(places)
     if first == last:
         return f"{noun} {first}"
-    if len(indices) == len(marked):
+    if count == len(marked):
         return f"every {noun}"
-    if len(indices) == last - first + 1:
+    if count == last - first + 1:
         return f"{noun}s {first} to {last}"
-    return f"{len(indices):,} {noun}s from {first} to {last}"
+    return f"{count:,} {noun}s from {first} to {last}"

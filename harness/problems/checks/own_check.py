@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -10,13 +11,15 @@ from typing import Any
 
 import torch
 
-from harness.problems.checks.causes import unwritten
+from harness.problems.checks.causes import is_unset, unwritten
 from harness.problems.checks.comparison import compare_values, form_of, outside_tolerance
 from harness.problems.checks.internals import is_on_host, pytree
 from harness.problems.checks.margins import Margins
+from harness.problems.checks.pieces import PIECE, mapped, pieces_of
 from harness.problems.judgement import MISMATCH, WRONG_FORM, Judgement, complaint_of
 
-_COMPARISONS = ("verbose_allclose", "verbose_allequal", "assert_close")
+_ELEMENTWISE = ("verbose_allclose", "verbose_allequal")
+_COMPARISONS = (*_ELEMENTWISE, "assert_close")
 """What the boards' checks call. Each takes the output, then the reference, and tolerances."""
 _TWO_ROUNDINGS = 2**-9
 """Of fp16."""
@@ -55,6 +58,63 @@ def judge(check: Callable[[Any, Any], Any], data: Any, output: Any) -> Judgement
     return judgement
 
 
+def judge_stored(
+    check: Callable[[Any, Any], Any], data: Any, output: Any, stored: Sequence[Any]
+) -> Judgement:
+    """Judge the elements of `stored` that are set, if the check compares each on its own."""
+    seen: list[_Comparison] = []
+    complaint_of(partial(_watched, check, seen), data, output)
+    lead = "of what those blocks stored, "
+    return Judgement.of_all(
+        compare_values(x.output, x.expected, x.rtol, x.atol, lead, ~mapped(is_unset, x.output))
+        for x in seen
+        if any(x.output is tensor for tensor in stored) and not _is_misfit(x)
+    )
+
+
+def compares_in_pieces(check: Callable) -> bool:
+    """Whether a check comes with one of the comparisons that `in_pieces` can divide."""
+    return bool(_elementwise_in(_namespaces_of(check)))
+
+
+@contextmanager
+def in_pieces(check: Callable, seen: list[_Comparison] | None = None) -> Iterator[None]:
+    """Have the boards' usual comparisons take a large pair of tensors a piece at a time."""
+
+    def divided(compare: Callable, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(compare).bind(*args, **kwargs)
+        given.apply_defaults()
+        whole = _comparison_of(given.arguments)
+        if len(args) < 2 or _is_misfit(whole) or whole.output.numel() <= PIECE:
+            return compare(*args, **kwargs)
+        if seen is not None:
+            seen.append(whole)
+        with _tracing(None):
+            for pair in pieces_of(*args[:2]):
+                answer = compare(*pair, *args[2:], **kwargs)
+                # It is a list of complaints, with or without a verdict before it.
+                if not (answer[0] if isinstance(answer, tuple) else not answer):
+                    break
+        return answer
+
+    with ExitStack() as stack:
+        for names, name in _elementwise_in(_namespaces_of(check)):
+            stack.callback(names.__setitem__, name, names[name])
+            names[name] = partial(divided, names[name])
+        yield
+
+
+def _namespaces_of(check: Callable) -> list[dict[str, Any]]:
+    """Return the globals of the check, and of the `match_reference` that it may call."""
+    own = getattr(check, "__globals__", {})
+    other = getattr(own.get("match_reference"), "__globals__", own)
+    return [own] if other is own else [own, other]
+
+
+def _elementwise_in(namespaces: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
+    return [(names, name) for names in namespaces for name in _ELEMENTWISE if name in names]
+
+
 def verdict_only(passed: bool) -> Judgement:
     return Judgement([] if passed else [MISMATCH("the problem's check refused the output.")])
 
@@ -72,15 +132,25 @@ def _watched(check: Callable, seen: list[_Comparison], data: Any, output: Any) -
     def watch(frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and frame.f_code.co_name in _COMPARISONS:
             names, _, _, values = inspect.getargvalues(frame)
-            tolerances = (values.get(name) or 0 for name in ("rtol", "atol"))
-            seen.append(_Comparison(values[names[0]], values[names[1]], *tolerances))
+            seen.append(_comparison_of({name: values[name] for name in names}))
 
+    with in_pieces(check, seen), _tracing(watch):
+        return check(data, output)
+
+
+@contextmanager
+def _tracing(watch: Any) -> Iterator[None]:
     before = sys.gettrace()
     sys.settrace(watch)
     try:
-        return check(data, output)
+        yield
     finally:
         sys.settrace(before)
+
+
+def _comparison_of(arguments: dict[str, Any]) -> _Comparison:
+    output, expected, *_ = arguments.values()
+    return _Comparison(output, expected, arguments.get("rtol") or 0, arguments.get("atol") or 0)
 
 
 def _is_misfit(one: _Comparison) -> bool:

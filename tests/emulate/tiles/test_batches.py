@@ -54,6 +54,21 @@ def strays(x, out, me, i):
 
 
 @triton.jit
+def looks_back(x, out, me, i):
+    """Each program raises a flag, and then waits for that of the one before it."""
+    tl.atomic_xchg(out + me, 100.0, sem="relaxed")
+    while tl.load(out + me - 1, me > 0, other=100.0, volatile=True) != 100.0:
+        pass
+
+
+@triton.jit
+def looks_ahead(x, out, me, i):
+    tl.atomic_xchg(out + me, 100.0, sem="relaxed")
+    while tl.load(out + me + 1, me < 299, other=100.0, volatile=True) != 100.0:
+        pass
+
+
+@triton.jit
 def late_meeting(x, out, me, i):
     at = out + tl.where(me == 290, 0, me) * 256 + i
     tl.store(at, tl.load(at) + tl.load(x + me * 256 + i))
@@ -94,16 +109,17 @@ def outcome(body, fewest_programs):
 
 
 RUN_EACH = Interpreter._run_each
-BATCHED = ["tiles", "ways_apart", "counts", "strays"]
-RACY = ["late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"]
+BATCHED = ["tiles", "ways_apart", "counts", "strays", "looks_back"]
+ONE_AT_A_TIME = ["looks_ahead", "late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"]
 
 
-@pytest.mark.parametrize("body", BATCHED + RACY)
+@pytest.mark.parametrize("body", BATCHED + ONE_AT_A_TIME)
 @patched(gpu="H100")
 def test_batches_change_nothing_and_give_way_where_lanes_meet(body):
     out, seen, ran_each = outcome(body, batches.FEWEST_PROGRAMS)
     expected, seen_alone, _ = outcome(body, PROGRAMS + 1)
-    assert ran_each == bool(seen.suspects) == (body in RACY)
+    assert ran_each == (body in ONE_AT_A_TIME)
+    assert bool(seen.suspects) == (ran_each or body == "looks_back")
     assert torch.equal(out, expected)
     assert (seen.findings, seen.suspects) == (seen_alone.findings, seen_alone.suspects)
     assert [found.code for found in seen.findings] == ["read-outside-tensor"] * (body == "strays")

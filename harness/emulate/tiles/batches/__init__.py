@@ -19,8 +19,8 @@ _LANES = 1 << 15
 """Of a batch's largest value. With more, its values would not stay in the processor's cache."""
 
 
-def run(builder: BatchBuilder, pace: Pace, walk: Callable[[], object]) -> None:
-    """Run the builder's grid. `walk` takes the kernel from its start to its end."""
+def run(builder: BatchBuilder, pace: Pace, resident: int, walk: Callable[[], object]) -> None:
+    """Run the builder's grid, of which a GPU holds `resident` programs. `walk` runs the kernel."""
 
     def run_batch(programs: np.ndarray) -> None:
         groups = [programs]
@@ -30,11 +30,12 @@ def run(builder: BatchBuilder, pace: Pace, walk: Callable[[], object]) -> None:
                 walk()
             except Diverged as diverged:
                 builder.memory.undo_batch()
-                groups += [group[diverged.ways == way] for way in np.unique(diverged.ways)]
+                parts = (group[diverged.ways == way] for way in np.unique(diverged.ways))
+                groups = sorted([*groups, *parts], key=lambda part: -part[0])
         pace.count(pace.ended + len(programs))
 
     while pace.ended < pace.blocks and not (pace.ended and pace.falls_back(pace.ended)):
-        size = max(1, _LANES // builder.largest_tile) if pace.ended else 2
+        size = min(max(1, _LANES // builder.largest_tile) if pace.ended else 2, resident)
         run_batch(np.arange(pace.ended, min(pace.ended + size, pace.blocks)))
     for index in [x for x in sampling.blocks_of(builder.grid_dim) if x >= pace.ended]:
         if not pace.is_over():

@@ -16,7 +16,7 @@ from harness.emulate.tiles.batches.memory import BatchMemory, NotBatchable
 from harness.emulate.tiles.builder import Builder
 from harness.emulate.tiles.floats import Handle
 from harness.emulate.tiles.memory import Change
-from harness.emulate.tiles.races import COMMUTING, Access, Kind
+from harness.emulate.tiles.races import Access, Kind
 
 _NO_MASK = Handle(np.ones(1, bool), tl.int1)
 
@@ -118,8 +118,6 @@ class BatchBuilder(Builder):
         return self.create_masked_load(pointers, _NO_MASK, None, cache, evict, volatile)
 
     def create_masked_load(self, pointers: Handle, mask: Any, other: Any, *hints: Any) -> Handle:
-        if hints[-1]:  # a volatile load
-            raise NotBatchable
         pointers, mask, *_ = _alike(pointers, mask, *[other] * (other is not None))
         self.memory.mask = mask.data
         return super().create_masked_load(pointers, mask, other, *hints)
@@ -135,9 +133,10 @@ class BatchBuilder(Builder):
     def create_atomic_rmw(
         self, kind: Any, pointers: Handle, values: Handle, mask: Handle, order: Any, scope: Any
     ) -> Handle:
-        if self.site.result_is_used or kind.name not in COMMUTING or scope.name == "CTA":
+        if scope.name == "CTA":
             raise NotBatchable
         operands = _alike(pointers, values, mask, rows=len(self.memory.programs))
+        self.memory.mask = operands[-1].data
         return super().create_atomic_rmw(kind, *operands, order, scope)
 
     def _atomic(
@@ -150,7 +149,11 @@ class BatchBuilder(Builder):
         *_: str,
     ) -> np.ndarray:
         access = self._access(Kind.ATOMIC, pointers, addresses.size, operation=operation)
+        access.returns = self.site.result_is_used
         return self.memory.update(addresses, dtype, change, access)
+
+    def _release(self, access: Access, pointers: Handle) -> None:
+        """Publish nothing: a batch gives way wherever one access relies on following another."""
 
     def _access(self, kind: Kind, pointers: Handle, active: int, **traits: Any) -> Access:
         access = super()._access(kind, pointers, active, **traits)

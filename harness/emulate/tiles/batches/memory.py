@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from harness.emulate.checks import garbage
+from harness.emulate.tiles.batches.turns import Turns
 from harness.emulate.tiles.bounds import Guard
 from harness.emulate.tiles.memory import Change, Memory, Watchlist
 from harness.emulate.tiles.ordering import Program
-from harness.emulate.tiles.races import Access, Detector
+from harness.emulate.tiles.races import COMMUTING, Access, Detector, Kind
 from harness.emulate.tiles.regions import Region, Span
+from harness.trace import Order
 
 Index = np.ndarray | slice
 _Piece = tuple[Region, Index, np.ndarray | None]
@@ -28,22 +31,28 @@ class _Use:
 
     width: int
     operation: str
-    """Of its atomics. Empty for loads and stores."""
+    """Of atomics that commute, or one of the two below."""
+
+
+_PLAIN, _IN_TURNS = "loads and stores", "polls and other atomics"
 
 
 class BatchMemory(Memory):
     """Each element of a written tensor belongs to the first lane that touches it."""
 
-    def __init__(self, guard: Guard, detector: Detector, watchlist: Watchlist, count: int) -> None:
+    def __init__(
+        self, guard: Guard, detector: Detector, watchlist: Watchlist, grid: tuple[int, ...]
+    ) -> None:
         super().__init__(guard, detector, watchlist)
         self.programs = np.zeros(0, np.int64)
         """The batch, by each one's flat index."""
         self.mask = np.ones((1, 1), bool)
         """Of the access that comes next, in the shape of its pointers."""
-        self._count, self._next_number = count, 1
+        self._grid, self._next_number = grid, 1
         self._first_numbers: dict[int, int] = {}
         self._uses: dict[Span, _Use] = {}
         self._owners: dict[Span, np.ndarray] = {}
+        self._turns: dict[Span, Turns] = {}
         self._overwritten: list[tuple[np.ndarray, Index, np.ndarray]] = []
 
     def begin(self, programs: np.ndarray) -> None:
@@ -56,14 +65,18 @@ class BatchMemory(Memory):
 
     def forget(self) -> None:
         super().forget()
-        self._uses, self._owners, self._overwritten = {}, {}, []
+        self._uses, self._owners, self._turns, self._overwritten = {}, {}, {}, []
 
-    def load(self, addresses: np.ndarray, dtype: type, _: Callable[[], Access]) -> np.ndarray:
-        values = None
+    def load(
+        self, addresses: np.ndarray, dtype: type, describe: Callable[[], Access]
+    ) -> np.ndarray:
+        values, width = None, np.dtype(dtype).itemsize
         for region, index, lanes in self._pieces(addresses, dtype, writing=False):
             region.span.was_read = True
-            if region.span.shadow:
-                self._claim(region, index, lanes, np.dtype(dtype).itemsize)
+            if region.span.shadow and (access := describe()).kind is Kind.POLL:
+                self._take_turns(region, index, lanes, width, access)
+            elif region.span.shadow:
+                self._claim(region, index, lanes, width)
             if lanes is None:
                 return _gathered(region.view(dtype), index)
             values = garbage.values(addresses.size, dtype) if values is None else values
@@ -82,12 +95,16 @@ class BatchMemory(Memory):
     def update(
         self, addresses: np.ndarray, dtype: type, change: Change, atomic: Access
     ) -> np.ndarray:
-        """Carry out atomics of one kind that commutes, whose results are not used."""
         before = garbage.values(addresses.size, dtype)
         for region, offsets, some in self._resolve(addresses, dtype, writing=True):
             self._watch(region)
             region.span.was_read = True
-            self._require(region.span, _Use(before.itemsize, atomic.operation))
+            if atomic.operation in COMMUTING and not atomic.returns:
+                self._require(region.span, _Use(before.itemsize, atomic.operation))
+            elif len(np.unique(offsets)) == len(offsets):
+                self._take_turns(region, offsets, some, before.itemsize, atomic)
+            else:
+                raise NotBatchable
             view = region.view(dtype)
             self._overwritten.append((view, offsets, view[offsets]))
             lanes = np.arange(addresses.size) if some is None else some
@@ -112,7 +129,7 @@ class BatchMemory(Memory):
 
     def _claim(self, region: Region, index: Index, lanes: np.ndarray | None, width: int) -> None:
         span, numbers = region.span, self._numbers()
-        self._require(span, _Use(width, ""))
+        self._require(span, _Use(width, _PLAIN))
         if span not in self._owners:
             self._owners[span] = np.zeros(span.size // width, np.uint32)
         owners, cells = self._owners[span], _cells(index, region.lead, width)
@@ -123,12 +140,37 @@ class BatchMemory(Memory):
         if not isinstance(cells, slice) and (owners[cells] != numbers).any():
             raise NotBatchable
 
+    def _take_turns(
+        self, region: Region, index: Index, lanes: np.ndarray | None, width: int, access: Access
+    ) -> None:
+        span = region.span
+        self._require(span, _Use(width, _IN_TURNS))
+        if self.order is not Order.FORWARD or len(self.mask) != len(self.programs):
+            raise NotBatchable
+        if span not in self._turns:
+            self._turns[span] = Turns(span.size // width, self._grid)
+        offsets = np.r_[index]
+        programs = self.programs[self.mask.nonzero()[0]]
+
+        def suspect(first: Access, second: Access, lane: int) -> None:
+            self.detector.place = partial(region.element, int(offsets[lane]))
+            self.detector.suspect(first, second, atomic=True)
+
+        cells = np.asarray(_cells(offsets, region.lead, width))
+        self._turns[span].take(
+            access, cells, programs if lanes is None else programs[lanes], suspect
+        )
+
+    def _watch(self, region: Region) -> None:
+        super()._watch(region)
+        region.span.earlier = None  # no load gets a stale value here
+
     def _numbers(self) -> np.ndarray:
         """Return a number for each active lane, by its program, its place and its tile's size."""
         size = prod(self.mask.shape[1:])
         if size not in self._first_numbers:
             self._first_numbers[size] = self._next_number
-            self._next_number += self._count * size
+            self._next_number += prod(self._grid) * size
         # One row of addresses stands for all programs, which then all meet.
         if self._next_number >> 32 or len(self.mask) != len(self.programs):
             raise NotBatchable

@@ -9,10 +9,11 @@ import triton.language as tl
 
 from harness.emulate.tiles.batches.memory import NotBatchable
 from harness.emulate.tiles.floats import Handle
+from harness.emulate.tiles.waiting import are_as_before
 from harness.emulate.tiles.walker import Walker
 
 _MOST_ROUNDS = 2000
-"""A longer `while` loop may be waiting for another program."""
+"""A longer `while` loop may wait for another program, as may one that changes no variable."""
 
 
 class Diverged(Exception):
@@ -35,8 +36,11 @@ class BatchWalker(Walker):
         for _ in range(_MOST_ROUNDS):
             if not self._holds(self.visit(node.test)):
                 return
+            before = dict(frame.locals)
             self.visit_compound_statement(node.body)
             self._enter(frame, node)
+            if are_as_before(frame.locals, before):
+                break
         raise NotBatchable
 
     def _indices(self, start: Any, end: Any, step: Any) -> Iterable[Any]:
