@@ -23,8 +23,6 @@ _DOUBTFUL_BUILDS = ("sought-on-board", "cuda-ptx-only", "build-needs-unknown")
 _FAILED_BUILDS = (*NOT_RUN, *_DOUBTFUL_BUILDS, codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 INTERPRETER_BYTES = 32 << 20
-LARGE_BYTES = 256 << 20
-"""Of a case's inputs. A call on more takes a CPU many seconds."""
 _TIMES_SMALLER = 64
 _ENGINE_BYTES = 1 << 30
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
@@ -85,10 +83,11 @@ class CaseRun:
         self._size = self._workers.judge.size_of(self._case)
         self._require_room()
         self._require_interpretable()
+        calls = 1 if self._size.is_large and not self._workers.repeats_large_cases else calls
         cases = [reseeded(self._case, step) for step in range(calls)]
         self._workers.judge_meanwhile.expect(cases[:1])
         self._import(execute=True)
-        self._is_large = self._size.bytes >= LARGE_BYTES
+        self._is_large = self._size.is_large
         checked = [self._checked_call(cases[0])]
         if calls > 1:
             effect = self._effect_of_secret_seed() if ranked else SeedEffect.UNUSABLE

@@ -18,6 +18,8 @@ from harness.trace import Argument, Launch, Trace
 
 MOST_OPERATIONS = 1e12
 """Of one reference on a CPU: about half a minute, and a case takes several."""
+LARGE_BYTES = 256 << 20
+"""Of a case's inputs. A call on more takes a CPU many seconds."""
 _EVENT_NOISE_NS = 2000
 
 
@@ -146,6 +148,10 @@ class Size:
     """0 if that is not known, as on a GPU."""
     spare_bytes: int
     """The memory that they would leave free. 0 if they cannot be made here."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.bytes >= LARGE_BYTES
 
 
 class SeedEffect(StrEnum):

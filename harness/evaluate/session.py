@@ -38,7 +38,11 @@ class Session(Workers):
     def verify(self, path: Path, case: Case, calls: int = 2, ranked: bool = True) -> CaseResult:
         """Run the case, then again on new inputs, and check each output."""
         self.start("judge")
-        with self._card(alone=False), CaseRun(self, path.resolve(), case) as run:
+        with (
+            self._card(alone=False),
+            self._memory(case),
+            CaseRun(self, path.resolve(), case) as run,
+        ):
             run.verify(calls, ranked)
         return run.result
 
@@ -94,6 +98,19 @@ class Session(Workers):
             if not self.on_cpu:
                 return card_lock.holding(card_lock.card_of(self._env), alone)
         return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _memory(self, case: Case) -> Iterator[None]:
+        """Let large cases take turns on a CPU, since each counts on the memory that is free."""
+        is_large = False
+        with contextlib.suppress(CallFailed):  # the step that follows meets it again
+            is_large = self.on_cpu and self.judge.size_of(case).is_large
+        with card_lock.holding("cpu", alone=True) if is_large else contextlib.nullcontext():
+            yield
+            if is_large:
+                with contextlib.suppress(CallFailed):
+                    self.runner.release()
+                    self.judge.expect([])
 
     def _prepare_timing(self, paths: Sequence[Path]) -> None:
         if self.on_cpu:

@@ -99,6 +99,7 @@ def faults_of(results: Sequence[CaseResult]) -> list[Finding]:
 
 def check_source(session: Session, trial: Trial) -> TrialReport:
     """Check the result on each case, up to the first that fails."""
+    session.repeats_large_cases = False  # A candidate is for a benchmark run, which does the same.
     with _trying(session, trial) as (path, report):
         for case in trial.cases:
             report.results.append(session.verify(path, case))

@@ -11,7 +11,7 @@ import torch
 
 from harness import overtime
 from harness.emulate.checks.sampling import blocks_of
-from harness.evaluate import case
+from harness.evaluate import records
 from harness.evaluate.runner.inputs import Inputs
 from harness.evaluate.session import Session
 from tests.boards import codes, make_board, snapshot, verify
@@ -120,14 +120,14 @@ def test_a_large_output_is_compared_in_pieces(session):
     ],
 )
 def test_a_smaller_case_clears_only_its_own_suspects(session, monkeypatch, first, verdict, calls):
-    monkeypatch.setattr(case, "LARGE_BYTES", 1)
+    monkeypatch.setattr(records, "LARGE_BYTES", 1)
     result = verify(session, kernel(f"{first}\n        {RAISES_FLAG}"), LARGE)
     assert result.verdict == verdict and ("race" in codes(result)) == (verdict == "fail")
     assert not calls or result.printed.count("a call on 128") == calls
 
 
 def test_a_wrong_smaller_case_does_not_fail_the_ranked_one(session, monkeypatch):
-    monkeypatch.setattr(case, "LARGE_BYTES", 1)
+    monkeypatch.setattr(records, "LARGE_BYTES", 1)
     body = kernel("tl.atomic_xchg(flags, me)", "assert len(x) == 128")
     assert verify(session, body, LARGE).findings == []
 
@@ -148,7 +148,7 @@ def test_a_large_case_that_times_out_keeps_its_faults(session, monkeypatch):
         session, kernel("i += me == last", "len(x) > 16 and __import__('time').sleep(99)")
     )
     session.verify(path, SMALL)
-    monkeypatch.setattr(case, "LARGE_BYTES", 1)
+    monkeypatch.setattr(records, "LARGE_BYTES", 1)
     monkeypatch.setattr(session, "timeout", 1)
     assert codes(session.verify(path, LARGE)) == ["write-outside-tensor", "too-large"]
 

@@ -67,6 +67,8 @@ class Workers:
         self.uploads: set[Path] = set()
         """Files to run as a script before their next import, as the server does."""
         self.seed_effect: SeedEffect | None = None
+        self.repeats_large_cases = True
+        """False to judge only the first call of a case that is large for a CPU."""
         self.keeps_calls = False
         self.kept_call: KeptCall | None = None
         self.converse: Converse | None = None

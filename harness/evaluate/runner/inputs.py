@@ -13,6 +13,7 @@ from torch import Tensor
 from harness.evaluate.process.machine import SET_ASIDE_BYTES
 from harness.evaluate.runner import pages
 from harness.offtarget.compat import pytree, storage_id, storage_use_count
+from harness.offtarget.torch.huge_zeros import HUGE_BYTES
 
 _ROW_WORDS = 4099
 
@@ -44,7 +45,8 @@ def checksum(tensor: Tensor) -> int:
         words = raw[:whole].view(torch.int64).view(-1, _ROW_WORDS)
         sums = torch.cat([words.sum(0), words.sum(1)])
         raw = torch.cat([sums.view(torch.uint8), raw[whole:]]).cpu()
-    return hash((tensor.shape, tensor.stride(), zlib.crc32(raw.numpy().data)))
+    pieces = pages.touched_pieces(raw) if len(raw) >= HUGE_BYTES else [raw]
+    return hash((tensor.shape, tensor.stride(), *(zlib.crc32(x.numpy().data) for x in pieces)))
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:
