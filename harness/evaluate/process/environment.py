@@ -11,6 +11,7 @@ def worker_env(device: str | None = None, device_index: int | None = None) -> di
     env = {name: value for name, value in flags_aside.items() if not name.startswith("POPCORN_")}
     env |= cache.environment() | cutlass_headers.environment()
     env.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 2) // 2)))
+    env.setdefault("GOMP_SPINCOUNT", "20000")  # on a busy machine, long spins starve the others
     env.setdefault("OPENBLAS_NUM_THREADS", "1")  # the interpreter's products are tiny
     env.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors are then aligned, as on a GPU
     # By default glibc hands each freed tensor back to the system, and the next one faults anew.
