@@ -82,6 +82,7 @@ def warp_cases():
 
 
 def is_blackwells(opcode):
+    """test_byte_matrices.py tries these."""
     return opcode.endswith(".b8")
 
 
