@@ -133,8 +133,8 @@ def _in_other_orders(
     if verdict_of(found) != Verdict.FAIL:
         return found
     races = _suspects(traces + tried, atomic=False) or _suspects(traces, atomic=True)
-    symptom = next(one for one in found if one.severity == Severity.ERROR and one.code != RACE.name)
-    symptom = replace(symptom, by_luck=True)
+    errors = [one for one in found if one.severity == Severity.ERROR]
+    symptom = replace(min(errors, key=lambda one: one.code == RACE.name), by_luck=True)
     way = ways[max(len(tried), 1) - 1]
     if way.leftovers:
         return [UNSET_READ_USED(f"{_WITH_LEFTOVERS}: {symptom.message}", *symptom.places)]
