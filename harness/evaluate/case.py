@@ -104,7 +104,8 @@ class CaseRun:
         seed, workers = self._case.get("seed"), self._workers
         if not (self._problem.rules.pairs_seeds and isinstance(seed, int) and seed < 2**31):
             return SeedEffect.UNUSABLE
-        workers.seed_effect = workers.seed_effect or workers.judge.effect_of_secret_seed(self._case)
+        case = self._problem.cases[0] if self._is_large else self._case
+        workers.seed_effect = workers.seed_effect or workers.judge.effect_of_secret_seed(case)
         return workers.seed_effect
 
     def _check_secret_seed(self) -> None:

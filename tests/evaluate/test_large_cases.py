@@ -153,6 +153,19 @@ def test_a_large_case_that_times_out_keeps_its_faults(session, monkeypatch):
     assert codes(session.verify(path, LARGE)) == ["write-outside-tensor", "too-large"]
 
 
+def test_a_file_may_zero_more_than_this_machine_has(session):
+    slices = """
+        buffer, start = torch.zeros(15 << 30, device="cuda"), 14 << 30
+        halves = torch.randn(1 << 24, device="cuda", dtype=torch.float16)
+        assert halves.dtype == torch.float16 and abs(halves.float().std().item() - 1) < 0.01
+
+        def custom_kernel(x):
+            return buffer[start : start + x.numel()].view_as(x).{method}(2 * x)
+    """
+    assert verify(session, slices.format(method="copy_"), SMALL).findings == []
+    assert codes(verify(session, slices.format(method="add_"), SMALL)) == ["mismatch"]
+
+
 def test_inputs_that_are_set_aside_come_back_at_their_addresses():
     def draw():
         return tuple(torch.arange(1 << 16) + start for start in (1, 2, 3))

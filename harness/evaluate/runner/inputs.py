@@ -13,7 +13,7 @@ from torch import Tensor
 from harness.evaluate.process.machine import SET_ASIDE_BYTES
 from harness.evaluate.runner import pages
 from harness.offtarget.compat import pytree, storage_id, storage_use_count
-from harness.offtarget.torch.huge_zeros import HUGE_BYTES
+from harness.offtarget.torch.large_tensors import HUGE_BYTES
 
 _ROW_WORDS = 4099
 

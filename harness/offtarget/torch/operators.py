@@ -16,6 +16,7 @@ from harness.offtarget.torch import (
     graph_memory,
     hollow,
     host_tensors,
+    large_tensors,
     poison,
     precision,
     refusals,
@@ -104,6 +105,8 @@ def _copy_across(target: Tensor, source: Tensor, non_blocking: bool = False) -> 
 
 def _result_of(operator: Any, args: tuple, kwargs: dict, place: Place | None) -> Any:
     result = hollow.unset_result(operator, args, kwargs)
+    if result is None:
+        result = large_tensors.made_by(operator, args, kwargs)
     if result is None and (poisoned := poison.behind_the_hooks(operator)):
         result = poisoned(*args, **kwargs)
     if result is None:
