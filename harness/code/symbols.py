@@ -4,18 +4,18 @@ import ctypes
 import re
 from functools import cache
 
+from harness.code.tools import run_tool
+
 _LONGEST = 60
+_LONGEST_FOR_LIBSTDCXX = 1024
+"""It gives up on a longer symbol, such as that of a CUTLASS GEMM."""
 
 
 @cache
 def demangled(symbol: str) -> str:
     """Return the C++ declaration, without the namespaces that nvcc makes up for one file."""
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_char_p
-    text = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    return re.sub(
-        r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", text.decode() if text else symbol
-    )
+    text = _demangle(symbol) if symbol.startswith("_Z") else symbol
+    return re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", text)
 
 
 def qualified_name(symbol: str) -> str:
@@ -31,3 +31,11 @@ def qualified_name(symbol: str) -> str:
 def short_name(symbol: str) -> str:
     name = qualified_name(symbol)
     return name if len(name) <= _LONGEST else name.partition("<")[0].rpartition(":")[2]
+
+
+def _demangle(symbol: str) -> str:
+    if len(symbol) > _LONGEST_FOR_LIBSTDCXX:
+        return run_tool("c++filt", "--no-recurse-limit", symbol).strip()
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    return (demangle(symbol.encode(), None, None, None) or symbol.encode()).decode()

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from harness.code.symbols import short_name
+from harness.emulate.threads.program import same_symbol
 from harness.evaluate.session import Session
 from harness.offtarget import cutlass_headers
 from harness.problems import find_problem
@@ -68,3 +70,11 @@ def test_the_tag_is_installed_and_a_failed_download_keeps_it(tmp_path, monkeypat
     assert "--from-pypi" in run_command(capsys, "install-cutlass").stderr
     assert cutlass_headers.installed_release() == "4.5.2"
     assert cutlass_headers.environment()["CUTLASS_PATH"] == str(tmp_path / "kettle/cutlass")
+
+
+@needs_nvcc
+def test_a_kernel_with_a_very_long_symbol_is_found_under_either_spelling():
+    arguments = "I" + "Li7E" * 300 + "EEvv"
+    on_host, on_device = (f"_ZN7cutlass{x}13device_kernel{arguments}" for x in ("L", ""))
+    assert same_symbol(on_host, [on_device, on_device.replace("7E", "8E")]) == on_device
+    assert short_name(on_device) == "device_kernel"
