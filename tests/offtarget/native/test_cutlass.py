@@ -19,13 +19,16 @@ from torch.utils.cpp_extension import load_inline
 
 CODE = """
 #include <cute/layout.hpp>
+#include <cutlass/cluster_launch.hpp>
 #include <cutlass/fast_math.h>
 __global__ void scale(float* x, const float* factors, int rows, int columns) {
     auto layout = cute::make_layout(cute::make_shape(rows, columns), cute::LayoutRight{});
     if (threadIdx.x < columns) x[layout(blockIdx.x, threadIdx.x)] *= factors[blockIdx.x];
 }
 extern "C" void start(float* x, const float* factors, int rows, int columns) {
-    scale<<<rows, cutlass::round_up(columns, 32)>>>(x, factors, rows, columns);
+    void* arguments[] = {&x, &factors, &rows, &columns};
+    const dim3 block(cutlass::round_up(columns, 32));
+    cutlass::ClusterLauncher::launch(rows, dim3(1), block, 0, 0, (void*)scale, arguments);
 }
 """
 import ctypes

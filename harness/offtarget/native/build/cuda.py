@@ -65,8 +65,18 @@ def host_flags(unit: Unit) -> list[str]:
         f"-D__CUDA_ARCH_LIST__={listed}",
         f"--include={tools.own_headers('clang') / 'missing_from_clang.h'}",
         *_cub_flags(unit),
+        *_version_macros(unit),
         *header_flags(),
     ]
+
+
+def _version_macros(unit: Unit) -> list[str]:
+    """Tell source that asks which nvcc this is. With none, CUTLASS launches nothing."""
+    if not (unit.uses_cutlass or any("__CUDACC_VER_" in text for text in unit.files.values())):
+        return []
+    numbers = re.findall(r"V(\d+)\.(\d+)\.(\d+)", version_of(tools.nvcc()))[0]
+    parts = zip(("MAJOR", "MINOR", "BUILD"), numbers, strict=True)
+    return [f"-D__CUDACC_VER_{part}__={number}" for part, number in parts]
 
 
 def _cub_flags(unit: Unit) -> list[str]:

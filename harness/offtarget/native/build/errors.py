@@ -99,8 +99,10 @@ class Rejected(Exception):
         return own[0] if own else None
 
     def _doubt(self) -> str:
-        uses_cutlass = any(name.startswith(("cutlass/", "cute/")) for name in self.unit.includes)
-        if uses_cutlass and cutlass_headers.installed_release() != cutlass_headers.RELEASE:
+        if (
+            self.unit.uses_cutlass
+            and cutlass_headers.installed_release() != cutlass_headers.RELEASE
+        ):
             return f"Get the board's CUTLASS {cutlass_headers.RELEASE}: `kettle install-cutlass`."
         is_unexplained = self.is_in_a_library() and not self.library_is_sound
         if is_unexplained or not _ERROR.search(self.log) or _THIS_MACHINE.search(self.reason):

@@ -53,6 +53,10 @@ class Unit:
         return any(name.startswith(("cub/", "thrust/")) for name in self.includes)
 
     @property
+    def uses_cutlass(self) -> bool:
+        return any(name.startswith(("cutlass/", "cute/")) for name in self.includes)
+
+    @property
     def macros(self) -> list[str]:
         return [flag for flag in self.flags if flag.startswith(("-D", "-U"))]
 
