@@ -101,6 +101,8 @@ def _share(share: float | None) -> str:
         return "-"
     if 0 < share < 0.001:
         return "<0.1%"
+    if share >= 1000:
+        return "over 999×"
     return f"{share:.3g}×" if share > 1 else f"{share:.{1 if 0 < share < 0.1 else 0}%}"
 
 

@@ -80,6 +80,7 @@ PRIVATE_NAMES = {
     "register_script_builtin": "torch.jit._builtins:_register_builtin",
     "registrations_for": "torch._C:_dispatch_get_registrations_for_dispatch_key",
     "run_ninja": "torch.utils.cpp_extension:_run_ninja_build",
+    "set_deterministic": "torch._C:_set_deterministic_algorithms",
     "start_cuda": "torch.cuda:_lazy_init",
     "storage_use_count": "torch._C:_storage_Use_Count",
     "GluonASTSource": "triton.experimental.gluon._runtime:GluonASTSource",

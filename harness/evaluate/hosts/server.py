@@ -20,6 +20,7 @@ from importlib import import_module, metadata
 from harness.evaluate.hosts import boot, visit
 from harness.evaluate.hosts.frames import BEATS, CHUNK_BYTES, HEARTBEAT, FrameReader, frame
 from harness.evaluate.process import fork_server
+from harness.evaluate.process.environment import STAYS_WARM
 
 _IMPORTED_AHEAD = ("harness.evaluate.file_run", "harness.tuning.stations", "harness.tuning.trials")
 
@@ -104,6 +105,7 @@ def _versions() -> dict[str, str]:
 
 
 def main(silence_s: float) -> None:
+    os.environ[STAYS_WARM] = "1"
     fork_server.start()
     for name in _IMPORTED_AHEAD:
         import_module(name)

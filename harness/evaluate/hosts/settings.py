@@ -61,6 +61,8 @@ def specs_of(text: str, workspace: Workspace, gpu: str) -> list[HostSpec | None]
         return [None]
     if not (spec := _parsed(address, gpu)):
         # It is not quoted, as a mistyped address may hold a secret.
+        if name in names:
+            raise UsageError(f"{path}: the address of {name} must be {_FORMS}.")
         advice = f" {suggest(address, names)}" if names and address.isidentifier() else ""
         raise UsageError(f"unknown host. Give {_FORMS}, or a name from {path}.{advice}")
     spec = _with(_with(spec, stored), own)
@@ -132,7 +134,7 @@ def _ssh(address: str) -> HostSpec:
 
 def _exec(line: str) -> HostSpec:
     try:
-        words = shlex.split(line)
+        words = shlex.split(line.replace("\N{NO-BREAK SPACE}", " "))  # as copied from a web page
     except ValueError as error:
         raise UsageError(f"the command after exec: cannot be read: {error}.") from None
     if not words or "=" in words[0]:

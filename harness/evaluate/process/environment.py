@@ -5,6 +5,9 @@ import os
 from harness import cache, offtarget
 from harness.offtarget import cutlass_headers
 
+STAYS_WARM = "KETTLE_STAYS_WARM"
+"""Set on a host, whose fork server outlives a command."""
+
 
 def worker_env(device: str | None = None, device_index: int | None = None) -> dict[str, str]:
     flags_aside = offtarget.without_library_flags(os.environ)

@@ -18,6 +18,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from harness.evaluate.process import terminal
+from harness.evaluate.process.environment import STAYS_WARM
 from harness.evaluate.process.supervisor import fork_worker
 
 _IMPORTED_AHEAD = (
@@ -25,13 +26,15 @@ _IMPORTED_AHEAD = (
     "harness.evaluate.judge.service",
     "harness.offtarget.triton.hook",
 )
+_FOR_EXTENSIONS = ("setuptools.command.build_ext", "torch.utils.hipify.hipify_python")
+"""torch's builder takes most of a second over these. A warm host pays that only once."""
 
 
 def main(descriptor: int) -> None:
     """Fork a worker for each order, until the command closes its end."""
     gc.disable()  # importing torch makes much and frees nothing
     with suppress(Exception):  # A worker will meet the same error, and can report it.
-        for name in _IMPORTED_AHEAD:
+        for name in _IMPORTED_AHEAD + _FOR_EXTENSIONS * (STAYS_WARM in os.environ):
             import_module(name)
     gc.freeze()
     gc.enable()

@@ -11,6 +11,7 @@ import torch
 from harness.cases import Case
 from harness.evaluate.process.board_modules import board_modules
 from harness.offtarget.callers import Caller, claim, passes_calls_on
+from harness.offtarget.torch.determinism import spare_the_compiler
 from harness.offtarget.torch.host_tensors import is_on_host
 from harness.problems.base import BuiltInProblem, Problem
 from harness.problems.checks import margins
@@ -21,6 +22,7 @@ def set_up(problem: Problem) -> None:
     """Make the board's `task`, `utils` and `reference` importable."""
     passes_calls_on(margins.__file__)
     use_placement(is_on_host)
+    spare_the_compiler()
     if isinstance(problem, BuiltInProblem):
         sys.modules.update(board_modules(problem))
     for file in problem.set_up(Path.cwd()):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from triton.runtime.jit import JITFunction
 
 from harness.offtarget import devices
+from harness.offtarget.native import cupti
 
 _HOT = ((builtins, "__import__"), (JITFunction, "run"))
 
@@ -27,6 +28,7 @@ class HotHooks:
     def lifted(self) -> Iterator[None]:
         """Give the libraries their own functions back, but for any that the file has replaced."""
         before = _current()
+        cupti.detach()
         if not devices.on_cpu():
             for (owner, name), now, hook, original in zip(
                 _HOT, before, self._hooks, self._originals, strict=True

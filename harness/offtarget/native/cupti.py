@@ -18,6 +18,7 @@ _KERNEL, _COOPERATIVE, _WITH_CONFIG, _GRAPH = (307, 442), (477, 478), (652, 653)
 _IS_COOPERATIVE, _CLUSTER = 2, 4
 _ATTRIBUTE_BYTES = 72
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint, ctypes.c_void_p)
+_is_attached = False
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,26 @@ def listening(listener: Listener) -> Iterator[bool]:
             except Exception:  # ctypes would drop it, and the launch with it.
                 listener(DriverLaunch("unreadable launch"), is_direct)
 
+    global _is_attached
     library, subscriber, callback = _library(), ctypes.c_void_p(), _Callback(hear)
     if library.cuptiSubscribe(ctypes.byref(subscriber), callback, None):
         yield False
         return
+    _is_attached = True
     try:
         calls = (*_KERNEL, *_COOPERATIVE, *_WITH_CONFIG, *_GRAPH)
         yield not any(library.cuptiEnableCallback(1, subscriber, _DRIVER, x) for x in calls)
     finally:
         library.cuptiUnsubscribe(subscriber)
+
+
+def detach() -> None:
+    """Take CUPTI out of the driver. Even with no listener it adds about 5% to a launch's time."""
+    global _is_attached
+    if _is_attached:
+        torch.cuda.synchronize()
+        _library().cuptiFinalize()
+        _is_attached = False
 
 
 @cache

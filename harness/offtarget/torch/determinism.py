@@ -1,11 +1,14 @@
-"""The operators that refuse to run on a GPU while torch is told to be deterministic."""
+"""torch's deterministic mode: its switch, and the operators that a GPU then refuses to run."""
 
 import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
+from harness.offtarget import compat
+from harness.offtarget.callers import running_place
 from harness.offtarget.compat import arguments_of
 
 _ALWAYS = {
@@ -26,6 +29,25 @@ _SOMETIMES: dict[str, Callable[[dict[str, Any]], bool]] = {
     "scatter_reduce": lambda given: given["reduce"] == "prod",
 }
 """By name, a test of the call's arguments."""
+
+
+def spare_the_compiler() -> None:
+    """Let a board's reference use the switch without importing Inductor, which takes a second."""
+    real, asked = torch.use_deterministic_algorithms, []
+
+    def switch(mode: bool, *, warn_only: bool = False) -> None:
+        if running_place():  # The submission's time must be what it is on the board.
+            return real(mode, warn_only=warn_only)
+        asked[:] = [mode]
+        return compat.set_deterministic(mode, warn_only=warn_only)
+
+    def catch_up(config: ModuleType) -> None:
+        torch.use_deterministic_algorithms = real
+        for mode in asked:
+            config.deterministic = mode  # type: ignore[attr-defined]
+
+    torch.use_deterministic_algorithms = switch
+    compat.on_import("torch._inductor.config", catch_up)
 
 
 def refuse(operator: Any, args: tuple, kwargs: dict) -> None:

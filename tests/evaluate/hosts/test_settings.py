@@ -88,3 +88,12 @@ def test_the_default_host_is_used_only_where_a_card_is_needed(tmp_path, monkeypa
         label("exec:false*2")
     with pytest.raises(UsageError, match="named twice"):
         opened_hosts(["local", "local"], Workspace(tmp_path), "H100").__enter__()
+
+
+def test_a_command_from_a_web_page_has_its_words_and_a_bad_address_names_its_host(tmp_path):
+    hosts = "hosts:\n  cluster: exec:srun\u00a0--gpus\u00a01\n  box: me@box\n"
+    (tmp_path / "hosts.yaml").write_text(hosts, "utf-8")
+    [spec] = specs_of("cluster", Workspace(tmp_path), "H100")
+    assert spec.command == ("srun", "--gpus", "1")
+    with pytest.raises(UsageError, match="the address of box must be"):
+        specs_of("box", Workspace(tmp_path), "H100")

@@ -101,6 +101,7 @@ def driver_call(fake, call, symbol, parameters, module="submission"):
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(cupti, "_library", lambda made=FakeCupti(): made)  # noqa: B008
+    monkeypatch.setattr(cupti, "_is_attached", False)
     monkeypatch.setattr(devices, "local_vendor", lambda: "nvidia")
     monkeypatch.setattr(trace, "mode", trace.HookSettings("cuda", "H100"))
     return cupti._library()
