@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-mxfp4-mm
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 4248a9471f79da30. Change the variant, not this file.
+# Rendered by Kettle, checksum 2d568e099536e030. Change the variant, not this file.
 #
 # One launch a call, tuned on an H100 with a cold cache.
 
@@ -13,14 +13,93 @@ import torch
 from cuda.bindings import driver, nvrtc
 
 HOPPER_FORMATS = r"""
-// Hopper has no FP4 matrix instruction, so both operands become bf16, which holds any MXFP4
-// value exactly. The host defines the shape (M, N, K) and the settings as constants.
+// mbarriers, by which the warps of a Hopper kernel hand each other parts of shared memory.
+
 using u8 = unsigned char;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
-constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
+__host__ __device__ constexpr u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
+
+__device__ inline u32 shared_address(const void *pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+// The block's dynamic shared memory.
+template <class Layout>
+__device__ Layout &shared_memory() {
+  extern __shared__ __align__(1024) u8 bytes[];
+  return *reinterpret_cast<Layout *>(bytes);
+}
+
+// Tells the compiler that a whole warp has the same value.
+__device__ inline u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+// True in one lane of the warp.
+__device__ inline bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// Four warps make a warpgroup. This waits for the warps of that one.
+__device__ inline void sync_warpgroup(u32 group) {
+  asm volatile("bar.sync %0, 128;" :: "r"(1 + group) : "memory");
+}
+
+// Lets wgmma and the copy engine see ordinary stores to shared memory.
+__device__ inline void fence_for_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// A phase ends once all arrivals, and all bytes that they announced, are in. Phase -1 has ended.
+struct Barrier {
+  u64 state;
+  __device__ u32 address() { return shared_address(&state); }
+  __device__ void set_up(u32 arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory");
+  }
+  __device__ void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive();
+  }
+  __device__ void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 :: "r"(address()), "r"(bytes) : "memory");
+  }
+  // Once this thread's cp.async copies have landed.
+  __device__ void arrive_when_copied() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(address()) : "memory");
+  }
+  // At this barrier's twin in a block of the cluster.
+  __device__ void arrive_in(u32 block) {
+    asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
+                 :: "r"(address()), "r"(block) : "memory");
+  }
+  __device__ void wait(u32 phase) {
+    asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
+                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
+  }
+  // Also sees what other blocks of the cluster have written.
+  __device__ void wait_for_cluster(u32 phase) {
+    asm volatile("{ .reg .pred over; AGAIN:"
+                 "mbarrier.try_wait.parity.acquire.cluster.shared.b64 over, [%0], %1;"
+                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
+  }
+};
+
+// Comes after setting up barriers that other blocks, or the copy engine, will signal.
+__device__ inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Hopper has no FP4 matrix instruction, so both operands become bf16, which holds any MXFP4
+// value exactly. The host defines the shape (M, N, K) and the settings as constants.
 constexpr u32 GROUPS = K / 32;  // 32 values share a scale
 
 // Arithmetic on two bf16 values in one register.
@@ -117,13 +196,11 @@ u32 first_tile() { return (M <= BLOCK_M ? blockIdx.x : blockIdx.x % BLOCKS_ALONG
 u32 slice() { return SPLIT_K == 1 ? 0 : blockIdx.y; }
 bool is_in_m(u32 row) { return M % BLOCK_M == 0 || row < M; }
 bool is_in_n(u32 tile) { return N % BLOCK_N == 0 || tile < N / 16; }
-u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
 template <class Layout>
-Layout &shared_memory() {
+Layout &checked_shared_memory() {
   static_assert(sizeof(Layout) <= SHARED_BYTES, "these settings need a larger shared_bytes");
-  extern __shared__ __align__(1024) u8 bytes[];
-  return *reinterpret_cast<Layout *>(bytes);
+  return shared_memory<Layout>();
 }
 
 // Hides from the compiler how an address came about, or it would work it out again for each use.
@@ -159,22 +236,6 @@ void store(u32 *c, u32 row, float4 sum) {
   if (is_in_m(row + 1)) c[N / 2] = lower;
 }
 
-// An mbarrier. Its phase ends once all arrivals, and all bytes that they announced, are in.
-struct Barrier {
-  u64 state;
-  u32 address() { return shared_address(&state); }
-  void set_up(u32 arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory");
-  }
-  void arrive() {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory");
-  }
-  void wait(u32 phase) {
-    asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
-                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
-  }
-};
-
 // Each fragment has an owner in the cluster. The other blocks write their fp32 shares of it
 // straight into the owner's shared memory, and it sums them in a fixed order: no atomics, no
 // second launch. A delivery counts the bytes that have landed.
@@ -186,9 +247,8 @@ struct Delivery {
   // By one thread, before `announce_deliveries`. A share is 512 bytes.
   void expect(u32 shares) {
     landed.set_up(1);
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                 "fence.mbarrier_init.release.cluster;"
-                 :: "r"(landed.address()), "r"(shares * 512) : "memory");
+    landed.arrive_expecting(shares * 512);
+    publish_barriers();
   }
   // `place` lies at the same address in the owner as in this block.
   void send(u32 owner, float4 &place, float4 share) {
@@ -201,11 +261,7 @@ struct Delivery {
         :: "r"(shared_address(&place)), "r"(landed.address()), "r"(owner),
            "f"(share.x), "f"(share.y), "f"(share.z), "f"(share.w) : "memory");
   }
-  void wait() {
-    asm volatile("{ .reg .pred over; AGAIN:"
-                 "mbarrier.try_wait.parity.acquire.cluster.shared.b64 over, [%0], 0;"
-                 "@!over bra AGAIN; }" :: "r"(landed.address()) : "memory");
-  }
+  void wait() { landed.wait_for_cluster(0); }
 };
 
 // Every thread calls the first. A sender calls the second too, while it waits for data anyway.
@@ -357,7 +413,7 @@ bool multiply_step(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales
 // Out of line, so that the usual path has no jump over it.
 __noinline__ void multiply_unfolded(const uint4 *a, const u8 *b, const u8 *scales, u32 step) {
   float4 sums[TILES][BANDS] = {};
-  multiply_step<false>(shared_memory<Shared>(), a, b, scales, step, true, sums);
+  multiply_step<false>(checked_shared_memory<Shared>(), a, b, scales, step, true, sums);
 }
 
 void multiply_slice(Shared &shared, const uint4 *a, const u8 *b, const u8 *scales, u32 warp) {
@@ -423,7 +479,7 @@ void sum_and_store(Shared &shared, u32 *c, u32 me) {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) CLUSTERED
 hopper_mma(const uint4 *a, const u8 *b, const u8 *scales, u32 *c) {
-  Shared &shared = shared_memory<Shared>();
+  Shared &shared = checked_shared_memory<Shared>();
   const u32 warp = threadIdx.x / 32;
   if (SPLIT_K > 1 && threadIdx.x == 32 * WARPS - 1)
     shared.delivery.expect(ceil_div(FRAGMENTS - least(FRAGMENTS, slice()), SPLIT_K) * SPLIT_K);
@@ -480,12 +536,6 @@ constexpr bool TAKE_TURNS = BANDS % SPLIT_K == 0;
 u32 first_row_of(u32 band) {
   if (TAKE_TURNS) band = band / SPLIT_K * SPLIT_K + (band + slice()) % SPLIT_K;
   return first_row() + band * 8;
-}
-
-bool is_elected() {  // one lane of the warp
-  u32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-  return elected;
 }
 
 void meet_after_set_up() {
@@ -590,43 +640,121 @@ void feed(Shared &shared, const u8 *a, const u8 *b, const u8 *scales) {
 
 
 HOPPER_WGMMA = HOPPER_RING + r"""
+#define WGMMA_TYPE "bf16"
+// wgmma, by which four warps multiply 64 rows by 16 of K by any number of bands of 8 columns.
+// Define WGMMA_TYPE as "f16" or "bf16" first. The sums are fp32, a float4 for each band.
+// Lane 4g + t has columns 2t and 2t + 1: as (x, y) in its warp's row g, and as (z, w) in row g + 8.
+
+// Where an operand lies in shared memory. Adding 1 to the result moves it by 16 bytes.
+// `leading` and `stride` are PTX's two byte offsets, and a `swizzled` line has 128 bytes.
+__device__ inline u64 descriptor(const void *start, u32 leading, u32 stride, bool swizzled) {
+  return (shared_address(start) & 0x3FFFF) / 16 | leading / 16 << 16 | u64(stride / 16) << 32
+         | u64(swizzled) << 62;
+}
+
+// A batch of wgmmas goes between these two, and then runs in the background.
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+template <u32 BATCHES_LEFT = 0>
+__device__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(BATCHES_LEFT) : "memory");
+}
+
+// The compiler does not know that wgmma runs on. This keeps other uses of its registers away.
+template <u32 BANDS>
+__device__ void pin(float4 (&sums)[BANDS]) {
+  #pragma unroll
+  for (float4 &s : sums) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w) :: "memory");
+}
+__device__ inline void pin(u32 (&a)[4]) {
+  asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]) :: "memory");
+}
+
+// A warpgroup that only copies can give registers to those that hold sums.
+template <u32 REGISTERS>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}
+template <u32 REGISTERS>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}
+
+// Inline assembly wants every register numbered. BANDS_n lists those of the bands after the first.
+#define BANDS_1(X)
+#define BANDS_2(X) BANDS_1(X) X(1, 4, 5, 6, 7)
+#define BANDS_3(X) BANDS_2(X) X(2, 8, 9, 10, 11)
+#define BANDS_4(X) BANDS_3(X) X(3, 12, 13, 14, 15)
+#define BANDS_5(X) BANDS_4(X) X(4, 16, 17, 18, 19)
+#define BANDS_6(X) BANDS_5(X) X(5, 20, 21, 22, 23)
+#define BANDS_7(X) BANDS_6(X) X(6, 24, 25, 26, 27)
+#define BANDS_8(X) BANDS_7(X) X(7, 28, 29, 30, 31)
+#define BANDS_9(X) BANDS_8(X) X(8, 32, 33, 34, 35)
+#define BANDS_10(X) BANDS_9(X) X(9, 36, 37, 38, 39)
+#define BANDS_11(X) BANDS_10(X) X(10, 40, 41, 42, 43)
+#define BANDS_12(X) BANDS_11(X) X(11, 44, 45, 46, 47)
+#define BANDS_13(X) BANDS_12(X) X(12, 48, 49, 50, 51)
+#define BANDS_14(X) BANDS_13(X) X(13, 52, 53, 54, 55)
+#define BANDS_15(X) BANDS_14(X) X(14, 56, 57, 58, 59)
+#define BANDS_16(X) BANDS_15(X) X(15, 60, 61, 62, 63)
+#define BANDS_32(X) BANDS_16(X) \
+  X(16, 64, 65, 66, 67) X(17, 68, 69, 70, 71) X(18, 72, 73, 74, 75) \
+  X(19, 76, 77, 78, 79) X(20, 80, 81, 82, 83) X(21, 84, 85, 86, 87) \
+  X(22, 88, 89, 90, 91) X(23, 92, 93, 94, 95) X(24, 96, 97, 98, 99) \
+  X(25, 100, 101, 102, 103) X(26, 104, 105, 106, 107) X(27, 108, 109, 110, 111) \
+  X(28, 112, 113, 114, 115) X(29, 116, 117, 118, 119) X(30, 120, 121, 122, 123) \
+  X(31, 124, 125, 126, 127)
+#define BAND_NAMES(band, r0, r1, r2, r3) ", %" #r0 ", %" #r1 ", %" #r2 ", %" #r3
+#define BAND_SUMS(band, ...) , "+f"(d[band].x), "+f"(d[band].y), "+f"(d[band].z), "+f"(d[band].w)
+#define WGMMA(bands, columns, inputs, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." WGMMA_TYPE "." WGMMA_TYPE \
+               "{ %0, %1, %2, %3" BANDS_##bands(BAND_NAMES) " }, " inputs ";" \
+               : "+f"(d->x), "+f"(d->y), "+f"(d->z), "+f"(d->w) BANDS_##bands(BAND_SUMS) \
+               : __VA_ARGS__)
+
+// d = a b, plus d if ADD. `a` is in registers or has a descriptor. B's lines run along K, or with
+// TRANSPOSED, along its columns.
+template <u32 BANDS, bool ADD = true, bool TRANSPOSED = false>
+struct Wgmma;
+#define DEFINE_WGMMA(bands, columns, i0, i1, i2, i3, i4, i5, i6) \
+  template <bool ADD, bool TRANSPOSED> \
+  struct Wgmma<bands, ADD, TRANSPOSED> { \
+    static __device__ void run(float4 *d, const u32 (&a)[4], u64 b) { \
+      WGMMA(bands, columns, \
+            "{ %" #i0 ", %" #i1 ", %" #i2 ", %" #i3 " }, %" #i4 ", %" #i5 ", 1, 1, %" #i6, \
+            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(+ADD), "n"(+TRANSPOSED)); \
+    } \
+    static __device__ void run(float4 *d, u64 a, u64 b) { \
+      WGMMA(bands, columns, "%" #i0 ", %" #i1 ", %" #i2 ", 1, 1, 0, %" #i3, \
+            "l"(a), "l"(b), "n"(+ADD), "n"(+TRANSPOSED)); \
+    } \
+  };
+DEFINE_WGMMA(1, 8, 4, 5, 6, 7, 8, 9, 10)
+DEFINE_WGMMA(2, 16, 8, 9, 10, 11, 12, 13, 14)
+DEFINE_WGMMA(3, 24, 12, 13, 14, 15, 16, 17, 18)
+DEFINE_WGMMA(4, 32, 16, 17, 18, 19, 20, 21, 22)
+DEFINE_WGMMA(5, 40, 20, 21, 22, 23, 24, 25, 26)
+DEFINE_WGMMA(6, 48, 24, 25, 26, 27, 28, 29, 30)
+DEFINE_WGMMA(7, 56, 28, 29, 30, 31, 32, 33, 34)
+DEFINE_WGMMA(8, 64, 32, 33, 34, 35, 36, 37, 38)
+DEFINE_WGMMA(9, 72, 36, 37, 38, 39, 40, 41, 42)
+DEFINE_WGMMA(10, 80, 40, 41, 42, 43, 44, 45, 46)
+DEFINE_WGMMA(11, 88, 44, 45, 46, 47, 48, 49, 50)
+DEFINE_WGMMA(12, 96, 48, 49, 50, 51, 52, 53, 54)
+DEFINE_WGMMA(13, 104, 52, 53, 54, 55, 56, 57, 58)
+DEFINE_WGMMA(14, 112, 56, 57, 58, 59, 60, 61, 62)
+DEFINE_WGMMA(15, 120, 60, 61, 62, 63, 64, 65, 66)
+DEFINE_WGMMA(16, 128, 64, 65, 66, 67, 68, 69, 70)
+DEFINE_WGMMA(32, 256, 128, 129, 130, 131, 132, 133, 134)
+
 // For many rows or a long K. Each warp after the feeders decodes one tile of B from the ring into
 // its registers, and four of those together multiply by the ring's A with wgmma.
 constexpr u32 THREADS = 32 * (QUANT_WARPS + TILES);
 // A lane decodes a whole group of each row before it multiplies, if it has the registers.
 constexpr u32 REGISTERS = 512 / (THREADS / 128) / 8 * 8;
 constexpr u32 WORDS = BLOCK_M / 2 + 64 <= REGISTERS ? 4 : 1;
-
-void wgmma(float4 (&d)[8], const u32 (&b)[4], u64 a) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
-      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-      "}, { %32, %33, %34, %35 }, %36, 1, 1, 1, 1;" :
-      "+f"(d[0].x), "+f"(d[0].y), "+f"(d[0].z), "+f"(d[0].w),
-      "+f"(d[1].x), "+f"(d[1].y), "+f"(d[1].z), "+f"(d[1].w),
-      "+f"(d[2].x), "+f"(d[2].y), "+f"(d[2].z), "+f"(d[2].w),
-      "+f"(d[3].x), "+f"(d[3].y), "+f"(d[3].z), "+f"(d[3].w),
-      "+f"(d[4].x), "+f"(d[4].y), "+f"(d[4].z), "+f"(d[4].w),
-      "+f"(d[5].x), "+f"(d[5].y), "+f"(d[5].z), "+f"(d[5].w),
-      "+f"(d[6].x), "+f"(d[6].y), "+f"(d[6].z), "+f"(d[6].w),
-      "+f"(d[7].x), "+f"(d[7].y), "+f"(d[7].z), "+f"(d[7].w) :
-      "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]), "l"(a));
-}
-
-// Where wgmma finds A, in units of 16 bytes: the address, the way to the odd pair, and a band.
-u64 descriptor(const Stage &stage) {
-  return (shared_address(&stage.a) & 0x3FFFF) / 16 | 1024 / 16 << 16 | u64(2048 / 16) << 32;
-}
-
-void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
-
-// The compiler does not know that wgmma works on in the background, and must not touch the sums.
-void settle(float4 (&sums)[BANDS]) {
-  #pragma unroll
-  for (float4 &sum : sums)
-    asm volatile("" : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w) :: "memory");
-}
 
 // Lane 4g + t takes group t of two neighbouring rows. For its neighbour in g they are in the
 // tile's other half, and so in other banks.
@@ -654,22 +782,24 @@ bool multiply_stage(Shared &shared, u32 step, u32 tile, float4 (&sums)[BANDS]) {
     for (u32 word = 0; word < 4; ++word) words[word / WORDS][i][word % WORDS] = four[word];
   }
   // This lets wgmma see the feeders' stores. In their warps it would wait for every copy under way.
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  fence_for_async();
   if (FOLD && has_large_scale(ours.x | ours.y | ours.z | ours.w, group)) return false;
-  const u64 a = descriptor(shared.stages[0]) + place_in_ring(step) * (sizeof(Stage) / 16);
+  // The odd pair lies 1024 bytes on, and the next band 2048.
+  const u64 a = descriptor(&shared.stages[0].a, 1024, 2048, false)
+                + place_in_ring(step) * (sizeof(Stage) / 16);
   #pragma unroll
   for (u32 first = 0; first < 4; first += WORDS) {
     wait_for_products();
     u32 weights[2 * WORDS][4];
     decode<FOLD, SWAP>(words[first / WORDS], exponents, weights);
     #pragma unroll
-    for (u32(&w)[4] : weights)  // keeps the compiler from moving the decoding in among the wgmmas
-      asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) :: "memory");
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    for (u32(&w)[4] : weights) pin(w);  // or the decoding would move in among the wgmmas
+    begin_products();
     #pragma unroll
     for (u32 i = 0; i < 2 * WORDS; ++i)
-      wgmma(sums, weights[i], a + (i % 2 * 4 + first + i / 2) * sizeof(Line) / 16);
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      Wgmma<BANDS, true, true>::run(sums, weights[i],
+                                    a + (i % 2 * 4 + first + i / 2) * sizeof(Line) / 16);
+    commit_products();
   }
   if (RING < STEPS && step + RING < STEPS) {
     wait_for_products();
@@ -729,7 +859,7 @@ void multiply_tile(Shared &shared, u32 *c, u32 tile) {
   meet_after_set_up();
   wait_for_peers();
   float4 sums[BANDS] = {};
-  settle(sums);
+  pin(sums);
   u32 step = 0;
   #pragma unroll UNROLLED
   for (; step < STEPS; ++step)
@@ -737,17 +867,16 @@ void multiply_tile(Shared &shared, u32 *c, u32 tile) {
   #pragma unroll 1
   for (; step < STEPS; ++step) multiply_stage<false>(shared, step, tile, sums);
   wait_for_products();
-  settle(sums);
+  pin(sums);
   sum_and_store(shared.inbox, c, tile, sums);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERED
 hopper_wgmma(const u8 *a, const u8 *b, const u8 *scales, u32 *c) {
-  Shared &shared = shared_memory<Shared>();
+  Shared &shared = checked_shared_memory<Shared>();
   // The first copies go before all else: cold code runs at half speed, and a far jump is a miss.
   if (threadIdx.x < 32 * QUANT_WARPS) fetch(shared, a, b, scales, 0);
-  // The shuffle tells the compiler that a whole warp takes the same branch.
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const u32 warp = uniform(threadIdx.x / 32);
   if (warp >= QUANT_WARPS) multiply_tile(shared, c, (warp - QUANT_WARPS) % 16);
   else feed(shared, a, b, scales);
 }

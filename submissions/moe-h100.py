@@ -1,7 +1,7 @@
 #!POPCORN leaderboard amd-moe-mxfp4
 #!POPCORN gpu H100
 
-# Rendered by Kettle, checksum 18b0ef5231c05d39. Change the variant, not this file.
+# Rendered by Kettle, checksum 6e726bd881014e30. Change the variant, not this file.
 #
 # Weights decoded to bf16 in registers and multiplied by wgmma, with blocks timed on an H100.
 
@@ -31,13 +31,93 @@ def activation_ties(tokens, topk, experts, hidden, inter):
 
 
 MOE_PREPARE = r"""
-// The first of a call's two launches sorts the pairs into blocks, quantises the tokens and zeroes
-// the result. A pair is a token with one of its experts, numbered token * TOPK + choice.
+// mbarriers, by which the warps of a Hopper kernel hand each other parts of shared memory.
+
 using u8 = unsigned char;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr u32 ceil_div(u32 a, u32 b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr u32 least(u32 a, u32 b) { return a < b ? a : b; }
+
+__device__ inline u32 shared_address(const void *pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+// The block's dynamic shared memory.
+template <class Layout>
+__device__ Layout &shared_memory() {
+  extern __shared__ __align__(1024) u8 bytes[];
+  return *reinterpret_cast<Layout *>(bytes);
+}
+
+// Tells the compiler that a whole warp has the same value.
+__device__ inline u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+// True in one lane of the warp.
+__device__ inline bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// Four warps make a warpgroup. This waits for the warps of that one.
+__device__ inline void sync_warpgroup(u32 group) {
+  asm volatile("bar.sync %0, 128;" :: "r"(1 + group) : "memory");
+}
+
+// Lets wgmma and the copy engine see ordinary stores to shared memory.
+__device__ inline void fence_for_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// A phase ends once all arrivals, and all bytes that they announced, are in. Phase -1 has ended.
+struct Barrier {
+  u64 state;
+  __device__ u32 address() { return shared_address(&state); }
+  __device__ void set_up(u32 arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory");
+  }
+  __device__ void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive();
+  }
+  __device__ void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 :: "r"(address()), "r"(bytes) : "memory");
+  }
+  // Once this thread's cp.async copies have landed.
+  __device__ void arrive_when_copied() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(address()) : "memory");
+  }
+  // At this barrier's twin in a block of the cluster.
+  __device__ void arrive_in(u32 block) {
+    asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
+                 :: "r"(address()), "r"(block) : "memory");
+  }
+  __device__ void wait(u32 phase) {
+    asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
+                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
+  }
+  // Also sees what other blocks of the cluster have written.
+  __device__ void wait_for_cluster(u32 phase) {
+    asm volatile("{ .reg .pred over; AGAIN:"
+                 "mbarrier.try_wait.parity.acquire.cluster.shared.b64 over, [%0], %1;"
+                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
+  }
+};
+
+// Comes after setting up barriers that other blocks, or the copy engine, will signal.
+__device__ inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// The first of a call's two launches sorts the pairs into blocks, quantises the tokens and zeroes
+// the result. A pair is a token with one of its experts, numbered token * TOPK + choice.
 constexpr u32 WIDEST = BLOCK_M + EXTRA_M;
 
 // Some pairs of one expert. `done` counts the groups of 32 columns that its first stage has stored.
@@ -175,29 +255,6 @@ constexpr u32 MULTIPLIERS = 16;
 constexpr u32 UP_ITEMS = INTER / 128, DOWN_ITEMS = ceil_div(HIDDEN / 256, DOWN_TILES);  // a block
 // Decoded weights are this much too small, so that every scale from 2^-100 to 2^33 is exact.
 constexpr float HEADROOM = 0x1p32f;
-
-u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
-
-// An mbarrier. A phase ends when all of its arrivals are in, and phase -1 has always ended.
-struct Barrier {
-  u64 state;
-  u32 address() { return shared_address(&state); }
-  void set_up(u32 arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory");
-  }
-  void arrive_as_warp() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0)
-      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory");
-  }
-  void arrive_when_copied() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(address()) : "memory");
-  }
-  void wait(u32 phase) {
-    asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
-                 "@!over bra AGAIN; }" :: "r"(address()), "r"(phase % 2) : "memory");
-  }
-};
 
 struct alignas(16) Item {
   u32 count, is_up, first_tile, tiles, expert, block;  // a count of 0 ends the program
@@ -376,6 +433,115 @@ void copy_activations(Shared &shared, StagePlace &at, const Item &item, const Pl
 
 
 MOE_PRODUCTS = r"""
+#define WGMMA_TYPE "bf16"
+// wgmma, by which four warps multiply 64 rows by 16 of K by any number of bands of 8 columns.
+// Define WGMMA_TYPE as "f16" or "bf16" first. The sums are fp32, a float4 for each band.
+// Lane 4g + t has columns 2t and 2t + 1: as (x, y) in its warp's row g, and as (z, w) in row g + 8.
+
+// Where an operand lies in shared memory. Adding 1 to the result moves it by 16 bytes.
+// `leading` and `stride` are PTX's two byte offsets, and a `swizzled` line has 128 bytes.
+__device__ inline u64 descriptor(const void *start, u32 leading, u32 stride, bool swizzled) {
+  return (shared_address(start) & 0x3FFFF) / 16 | leading / 16 << 16 | u64(stride / 16) << 32
+         | u64(swizzled) << 62;
+}
+
+// A batch of wgmmas goes between these two, and then runs in the background.
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+template <u32 BATCHES_LEFT = 0>
+__device__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(BATCHES_LEFT) : "memory");
+}
+
+// The compiler does not know that wgmma runs on. This keeps other uses of its registers away.
+template <u32 BANDS>
+__device__ void pin(float4 (&sums)[BANDS]) {
+  #pragma unroll
+  for (float4 &s : sums) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w) :: "memory");
+}
+__device__ inline void pin(u32 (&a)[4]) {
+  asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]) :: "memory");
+}
+
+// A warpgroup that only copies can give registers to those that hold sums.
+template <u32 REGISTERS>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}
+template <u32 REGISTERS>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}
+
+// Inline assembly wants every register numbered. BANDS_n lists those of the bands after the first.
+#define BANDS_1(X)
+#define BANDS_2(X) BANDS_1(X) X(1, 4, 5, 6, 7)
+#define BANDS_3(X) BANDS_2(X) X(2, 8, 9, 10, 11)
+#define BANDS_4(X) BANDS_3(X) X(3, 12, 13, 14, 15)
+#define BANDS_5(X) BANDS_4(X) X(4, 16, 17, 18, 19)
+#define BANDS_6(X) BANDS_5(X) X(5, 20, 21, 22, 23)
+#define BANDS_7(X) BANDS_6(X) X(6, 24, 25, 26, 27)
+#define BANDS_8(X) BANDS_7(X) X(7, 28, 29, 30, 31)
+#define BANDS_9(X) BANDS_8(X) X(8, 32, 33, 34, 35)
+#define BANDS_10(X) BANDS_9(X) X(9, 36, 37, 38, 39)
+#define BANDS_11(X) BANDS_10(X) X(10, 40, 41, 42, 43)
+#define BANDS_12(X) BANDS_11(X) X(11, 44, 45, 46, 47)
+#define BANDS_13(X) BANDS_12(X) X(12, 48, 49, 50, 51)
+#define BANDS_14(X) BANDS_13(X) X(13, 52, 53, 54, 55)
+#define BANDS_15(X) BANDS_14(X) X(14, 56, 57, 58, 59)
+#define BANDS_16(X) BANDS_15(X) X(15, 60, 61, 62, 63)
+#define BANDS_32(X) BANDS_16(X) \
+  X(16, 64, 65, 66, 67) X(17, 68, 69, 70, 71) X(18, 72, 73, 74, 75) \
+  X(19, 76, 77, 78, 79) X(20, 80, 81, 82, 83) X(21, 84, 85, 86, 87) \
+  X(22, 88, 89, 90, 91) X(23, 92, 93, 94, 95) X(24, 96, 97, 98, 99) \
+  X(25, 100, 101, 102, 103) X(26, 104, 105, 106, 107) X(27, 108, 109, 110, 111) \
+  X(28, 112, 113, 114, 115) X(29, 116, 117, 118, 119) X(30, 120, 121, 122, 123) \
+  X(31, 124, 125, 126, 127)
+#define BAND_NAMES(band, r0, r1, r2, r3) ", %" #r0 ", %" #r1 ", %" #r2 ", %" #r3
+#define BAND_SUMS(band, ...) , "+f"(d[band].x), "+f"(d[band].y), "+f"(d[band].z), "+f"(d[band].w)
+#define WGMMA(bands, columns, inputs, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." WGMMA_TYPE "." WGMMA_TYPE \
+               "{ %0, %1, %2, %3" BANDS_##bands(BAND_NAMES) " }, " inputs ";" \
+               : "+f"(d->x), "+f"(d->y), "+f"(d->z), "+f"(d->w) BANDS_##bands(BAND_SUMS) \
+               : __VA_ARGS__)
+
+// d = a b, plus d if ADD. `a` is in registers or has a descriptor. B's lines run along K, or with
+// TRANSPOSED, along its columns.
+template <u32 BANDS, bool ADD = true, bool TRANSPOSED = false>
+struct Wgmma;
+#define DEFINE_WGMMA(bands, columns, i0, i1, i2, i3, i4, i5, i6) \
+  template <bool ADD, bool TRANSPOSED> \
+  struct Wgmma<bands, ADD, TRANSPOSED> { \
+    static __device__ void run(float4 *d, const u32 (&a)[4], u64 b) { \
+      WGMMA(bands, columns, \
+            "{ %" #i0 ", %" #i1 ", %" #i2 ", %" #i3 " }, %" #i4 ", %" #i5 ", 1, 1, %" #i6, \
+            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(+ADD), "n"(+TRANSPOSED)); \
+    } \
+    static __device__ void run(float4 *d, u64 a, u64 b) { \
+      WGMMA(bands, columns, "%" #i0 ", %" #i1 ", %" #i2 ", 1, 1, 0, %" #i3, \
+            "l"(a), "l"(b), "n"(+ADD), "n"(+TRANSPOSED)); \
+    } \
+  };
+DEFINE_WGMMA(1, 8, 4, 5, 6, 7, 8, 9, 10)
+DEFINE_WGMMA(2, 16, 8, 9, 10, 11, 12, 13, 14)
+DEFINE_WGMMA(3, 24, 12, 13, 14, 15, 16, 17, 18)
+DEFINE_WGMMA(4, 32, 16, 17, 18, 19, 20, 21, 22)
+DEFINE_WGMMA(5, 40, 20, 21, 22, 23, 24, 25, 26)
+DEFINE_WGMMA(6, 48, 24, 25, 26, 27, 28, 29, 30)
+DEFINE_WGMMA(7, 56, 28, 29, 30, 31, 32, 33, 34)
+DEFINE_WGMMA(8, 64, 32, 33, 34, 35, 36, 37, 38)
+DEFINE_WGMMA(9, 72, 36, 37, 38, 39, 40, 41, 42)
+DEFINE_WGMMA(10, 80, 40, 41, 42, 43, 44, 45, 46)
+DEFINE_WGMMA(11, 88, 44, 45, 46, 47, 48, 49, 50)
+DEFINE_WGMMA(12, 96, 48, 49, 50, 51, 52, 53, 54)
+DEFINE_WGMMA(13, 104, 52, 53, 54, 55, 56, 57, 58)
+DEFINE_WGMMA(14, 112, 56, 57, 58, 59, 60, 61, 62)
+DEFINE_WGMMA(15, 120, 60, 61, 62, 63, 64, 65, 66)
+DEFINE_WGMMA(16, 128, 64, 65, 66, 67, 68, 69, 70)
+DEFINE_WGMMA(32, 256, 128, 129, 130, 131, 132, 133, 134)
+
 // Hopper has no fp4 instruction, so weights are decoded to bf16 in registers, as wgmma's 64-row
 // operand, and a block's pairs are its narrow one. Each warp takes 16 rows of the tile. Lane
 // 4g + t decodes group t of each step, from rows 2g and 2g + 1. For each band of eight pairs it
@@ -403,19 +569,12 @@ void decode(u32 word, u32 half, u32 factor, u32 &first, u32 &second) {
   second = two_weights(bits, factor);
 }
 
-// Keeps the compiler from touching the sums among the wgmmas, which would make each one wait.
-template <u32 BANDS>
-void pin(float4 (&sums)[BANDS]) {
-  #pragma unroll
-  for (float4 &s : sums) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w) :: "memory");
-}
-
 // While four warps wait for their wgmmas, the other twelve decode.
 template <u32 BANDS>
 __forceinline__ void multiply(Shared &shared, StagePlace &at, u32 steps, u32 warp,
                               float4 (&sums)[BANDS]) {
-  // Past 128 pairs, the registers hold fewer weights at once, and one wgmma cannot name all sums.
-  constexpr u32 BATCH = BANDS > 16 ? 2 : 4, FIRST_BANDS = BANDS > 16 ? 8 : BANDS;
+  // More sums leave registers for fewer weights. Past 128 pairs, one wgmma cannot name all sums.
+  constexpr u32 BATCH = BANDS > 16 ? 2 : BANDS > 8 ? 4 : 8, FIRST_BANDS = BANDS > 16 ? 8 : BANDS;
   const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   pin(sums);
   #pragma unroll 1
@@ -429,10 +588,8 @@ __forceinline__ void multiply(Shared &shared, StagePlace &at, u32 steps, u32 war
     const uint2 scales = reinterpret_cast<uint2 *>(stage.scales[warp / 2])[8 * t + g];
     const u32 even_factor = factor_of(scales.x, step % 2 * 2 + warp % 2);
     const u32 odd_factor = factor_of(scales.y, step % 2 * 2 + warp % 2);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // lets wgmma see the copies
-    // wgmma's descriptor: the address in units of 16 bytes, 1024 bytes a band, and the swizzle.
-    const u64 tokens = (shared_address(stage.tokens) & 0x3FFFF) / 16 | 1 << 16
-                       | u64(1024 / 16) << 32 | u64(1) << 62;
+    fence_for_async();  // lets wgmma see the copies
+    const u64 tokens = descriptor(stage.tokens, 16, 1024, true);
     #pragma unroll
     for (u32 first = 0; first < 8; first += BATCH) {
       u32 weights[BATCH][4];
@@ -441,25 +598,24 @@ __forceinline__ void multiply(Shared &shared, StagePlace &at, u32 steps, u32 war
         u32(&w)[4] = weights[i];
         decode(even_words[(first + i) / 2], i % 2, even_factor, w[0], w[2]);
         decode(odd_words[(first + i) / 2], i % 2, odd_factor, w[1], w[3]);
-        asm volatile("" : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) :: "memory");
+        pin(w);
       }
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      begin_products();
       #pragma unroll
       for (u32 i = 0; i < BATCH; ++i) {
         const u64 columns = tokens + (first + i) / 4 * WIDEST * 8 + (first + i) % 4 * 2;
-        wgmma<FIRST_BANDS>(sums, weights[i], columns);
+        Wgmma<FIRST_BANDS>::run(sums, weights[i], columns);
         if constexpr (FIRST_BANDS < BANDS)
-          wgmma<BANDS - FIRST_BANDS>(sums + FIRST_BANDS, weights[i], columns + FIRST_BANDS * 64);
+          Wgmma<BANDS - FIRST_BANDS>::run(sums + FIRST_BANDS, weights[i],
+                                          columns + FIRST_BANDS * 64);
       }
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+      commit_products();
+      wait_for_products();
     }
     shared.emptied[at.slot].arrive_as_warp();
   }
   pin(sums);
 }
-
-void sync_quarter(u32 warp) { asm volatile("bar.sync %0, 128;" :: "r"(1 + warp / 4) : "memory"); }
 
 // SiLU(gate) * up. The quicker exponential and division would now and then flip an fp4 code.
 float gated(float gate, float up) {
@@ -477,7 +633,7 @@ __forceinline__ void store_gated(Shared &shared, const Item &item, u32 count, u3
   auto &rows = shared.scratch[warp / 4].sums;
   #pragma unroll 1
   for (u32 first = 0; first < 8 * BANDS; first += 16) {
-    sync_quarter(warp);
+    sync_warpgroup(warp / 4);
     #pragma unroll
     for (u32 band = 0; band < BANDS; ++band)
       if (band / 2 * 16 == first) {
@@ -485,7 +641,7 @@ __forceinline__ void store_gated(Shared &shared, const Item &item, u32 count, u3
         reinterpret_cast<float2 *>(rows[band % 2 * 8 + 2 * t])[warp % 4 * 8 + g] = {x, z};
         reinterpret_cast<float2 *>(rows[band % 2 * 8 + 2 * t + 1])[warp % 4 * 8 + g] = {y, w};
       }
-    sync_quarter(warp);
+    sync_warpgroup(warp / 4);
     if (first + mine / 4 * 4 >= count) continue;  // the whole warp
     const u32 row = min(first + mine, count - 1);
     const float2 *from = reinterpret_cast<float2 *>(rows[row - first]) + first_word();
@@ -498,7 +654,7 @@ __forceinline__ void store_gated(Shared &shared, const Item &item, u32 count, u3
     store_activations(middle + u64(item.pairs[row]) * (INTER / 2), item.first_tile * 4 + warp / 4,
                       words[0], words[1], first + mine < count);
   }
-  sync_quarter(warp);
+  sync_warpgroup(warp / 4);
   if (threadIdx.x % 128 == 0)
     asm volatile("red.release.gpu.add.u32 [%0], 1;"
                  :: "l"(&plan.blocks[item.block].done) : "memory");
@@ -512,7 +668,7 @@ __forceinline__ void add_weighted(Shared &shared, const Item &item, u32 count, u
   auto &rows = shared.scratch[warp / 4].terms;
   #pragma unroll
   for (u32 first = 0; first < 8 * BANDS; first += 32) {
-    sync_quarter(warp);
+    sync_warpgroup(warp / 4);
     #pragma unroll
     for (u32 i = 0; i < 32 && first + i < 8 * BANDS; i += 8) {
       const auto [x, y, z, w] = sums[(first + i) / 8];
@@ -520,7 +676,7 @@ __forceinline__ void add_weighted(Shared &shared, const Item &item, u32 count, u
       rows[i + 2 * t][warp % 4 * 8 + g] = pack(x * weights.x, z * weights.x);
       rows[i + 2 * t + 1][warp % 4 * 8 + g] = pack(y * weights.y, w * weights.y);
     }
-    sync_quarter(warp);
+    sync_warpgroup(warp / 4);
     #pragma unroll
     for (u32 i = 0; i < 32 && first + i < 8 * BANDS; i += 16) {
       const u32 mine = i + threadIdx.x % 128 / 8;
@@ -551,14 +707,10 @@ __forceinline__ void do_tile(Shared &shared, StagePlace &at, const Item &item, u
   }
 }
 
-// Tells the compiler that a whole warp has the same value.
-u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
-
 extern "C" __global__ void __launch_bounds__(32 * (MULTIPLIERS + 4), 1)
 moe_experts(Plan *plan, const u8 *x, const u8 *up_codes, const u8 *down_codes, const u8 *up_scales,
             const u8 *down_scales, const float *topk_weights, u32 *middle, u32 *out) {
-  extern __shared__ __align__(1024) u8 bytes[];
-  Shared &shared = *reinterpret_cast<Shared *>(bytes);
+  Shared &shared = shared_memory<Shared>();
   const u32 warp = uniform(threadIdx.x / 32), lane = threadIdx.x % 32, i = threadIdx.x;
   if (i < STAGES) shared.filled[i].set_up(3 * 32), shared.emptied[i].set_up(MULTIPLIERS);
   if (i < ITEMS) shared.described[i].set_up(1), shared.finished[i].set_up(MULTIPLIERS);
@@ -568,7 +720,7 @@ moe_experts(Plan *plan, const u8 *x, const u8 *up_codes, const u8 *down_codes, c
   StagePlace at;
   RingPlace<ITEMS> next;
   if (warp >= MULTIPLIERS) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    give_up_registers<32>();
     if (warp == MULTIPLIERS) {
       schedule(shared, *plan, topk_weights, lane);
     } else if (warp == MULTIPLIERS + 1) {
@@ -583,7 +735,7 @@ moe_experts(Plan *plan, const u8 *x, const u8 *up_codes, const u8 *down_codes, c
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+    take_registers<112>();
     for (; wait_for_item(shared, next); next.advance()) {
       const Item &item = shared.items[next.slot];
       #pragma unroll 1
@@ -629,27 +781,11 @@ def cuda_kernel(module, name, shared_bytes):
 PREPARERS, ROUTERS, SHARED_BYTES = 512, 64, 232448
 
 
-
-def wgmma_functions():
-    """One for each width, because inline assembly wants every register spelled out."""
-    source = "template <u32 BANDS> void wgmma(float4 *d, const u32 (&a)[4], u64 b);"
-    for bands in range(1, 17):
-        *sums, a0, a1, a2, a3, b = (f"%{number}" for number in range(4 * bands + 5))
-        outputs = (f'"+f"(d[{band}].{part})' for band in range(bands) for part in "xyzw")
-        source += f"""
-template <> void wgmma<{bands}>(float4 *d, const u32 (&a)[4], u64 b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{8 * bands}k16.f32.bf16.bf16"
-               "{{ {", ".join(sums)} }}, {{ {a0}, {a1}, {a2}, {a3} }}, {b}, 1, 1, 1, 0;"
-               : {", ".join(outputs)} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}}"""
-    return source
-
-
 @cache
 def build_moe(**constants):
     """Compile both kernels for one layer. They take any number of tokens."""
     constants |= {"preparers": PREPARERS, "routers": ROUTERS, "shared_bytes": SHARED_BYTES}
-    module = build_cuda(MOE_PREPARE + MOE_COPIES + wgmma_functions() + MOE_PRODUCTS, constants)
+    module = build_cuda(MOE_PREPARE + MOE_COPIES + MOE_PRODUCTS, constants)
     return cuda_kernel(module, "moe_prepare", 0), cuda_kernel(module, "moe_experts", SHARED_BYTES)
 
 

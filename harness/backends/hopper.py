@@ -1,6 +1,5 @@
 """hopper: our own CUDA kernels for NVIDIA's H100, built with NVRTC."""
 
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, get_args
 
@@ -104,12 +103,10 @@ class Hopper(Backend[HopperKnobs]):
         self, used: Sequence[HopperKnobs], rows: Sequence[tuple[Case, HopperKnobs]]
     ) -> dict[str, Any]:
         kernels = _kernels(used)
-        sizes = {_buildable(knobs).block_m for knobs in used if knobs.kernel == "wgmma"}
         sources = ", ".join(f'"{kernel}": HOPPER_{kernel.upper()}' for kernel in kernels)
         return {
             "sources": f"{{{sources}}}",
             "warps": {kernel: _WARPS[kernel] for kernel in kernels},
-            "wgmma_sizes": [_wgmma_operands(size) for size in sorted(sizes)],
         }
 
     def search_space(self, shape: Case, gpu: str) -> dict[str, list[Any]]:
@@ -218,19 +215,6 @@ def _buildable(knobs: HopperKnobs) -> HopperKnobs:
 
 def _kernels(used: Sequence[HopperKnobs]) -> list[str]:
     return sorted({knobs.kernel for knobs in used})
-
-
-def _wgmma_operands(rows: int) -> dict[str, Any]:
-    """The operand lists of one size of wgmma, which inline assembly wants spelled out."""
-    count = rows // 2
-    sums = ", ".join(f"%{number}" for number in range(count))
-    weights = ", ".join(f"%{count + number}" for number in range(4))
-    return {
-        "rows": rows,
-        "bands": rows // 8,
-        "sums": textwrap.wrap(sums, 80),
-        "inputs": f"{{ {weights} }}, %{count + 4}",
-    }
 
 
 BACKEND = Hopper()
