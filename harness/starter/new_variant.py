@@ -2,7 +2,8 @@
 
 To ship a tuned starter, add `boards/BOARD.yaml`: a variant without `problem`, `gpu` and `template`.
 Its template, if it has one, is `boards/BOARD.py.j2`, which may embed `boards/BOARD.cu` as
-`src/BOARD.cu`. It may extend a bundled variant.
+`src/BOARD.cu`, or the files of `boards/BOARD/` from `src/BOARD/`. Those may include the headers in
+`templates/pieces/`. A starter may instead extend a bundled variant.
 """
 
 import re
@@ -16,6 +17,7 @@ from harness.errors import UsageError
 from harness.files import write_new_file
 from harness.findings import Severity
 from harness.forms import Form
+from harness.inlining.cpp import with_headers
 from harness.inlining.lines import read_lines, text_of
 from harness.preflight.upload import check_file
 from harness.problems import reference_to
@@ -66,7 +68,7 @@ class _Start:
     settings: str
     template: str | None
     sources: dict[str, str] = field(default_factory=dict)
-    """By their paths from the workspace. The first is the one to change."""
+    """By their paths from the workspace. The first that lies in `src/` is the one to change."""
 
 
 def create_variant(
@@ -88,7 +90,7 @@ def create_variant(
     tuned = _tuned_start(problem, name)
     if from_board or (lang or "cuda").lower() != "cuda":
         start = _boards_start(problem, name, lang or "python")
-    elif lang and not (tuned and tuned.sources):
+    elif lang and not (tuned and f"src/{name}.cu" in tuned.sources):
         assert forms
         start = _cuda_start(problem, name, forms)
     else:
@@ -102,17 +104,26 @@ def create_variant(
     variant, files = write_new_variant(
         problem, workspace, name, gpu, start.settings, start.template, sources=sources
     )
-    editable = next(iter(sources), variant.template.path if variant.template else variant.path)
+    # Of a whole folder of sources, the template says which are in use.
+    single = (path for path in sources if path.parent == workspace.root / "src")
+    editable = next(single, variant.template.path if variant.template else variant.path)
     return NewVariant(variant, files, start.origin, editable)
 
 
 def _tuned_start(problem: Problem, name: str) -> _Start | None:
-    paths = (TUNED_STARTERS / f"{problem.name}{suffix}" for suffix in (".yaml", ".py.j2", ".cu"))
-    settings, template, cuda = (x.read_text("utf-8") if x.is_file() else None for x in paths)
+    paths = (TUNED_STARTERS / f"{problem.name}{suffix}" for suffix in (".yaml", ".py.j2"))
+    settings, template = (x.read_text("utf-8") if x.is_file() else None for x in paths)
     if settings is None:
         return None
-    template = template and template.replace(f"src/{problem.name}.cu", f"src/{name}.cu")
-    return _Start("Kettle's starter", settings, template, {f"src/{name}.cu": cuda} if cuda else {})
+    sources = {}
+    for embedded in dict.fromkeys(re.findall(r'embed\("src/(.+?)"', template or "")):
+        lines = with_headers(TUNED_STARTERS / embedded, [BUNDLED / "templates" / "pieces"])
+        own = Path("src", name + embedded.removeprefix(problem.name))
+        sources[own.as_posix()] = (TUNED_STARTERS / embedded).read_text("utf-8")
+        for header in sorted({x.where.path for x in lines if x.where.path.suffix == ".cuh"}):
+            sources[own.with_name(header.name).as_posix()] = header.read_text("utf-8")
+    template = template and template.replace(f'"src/{problem.name}', f'"src/{name}')
+    return _Start("Kettle's starter", settings, template, sources)
 
 
 def _cuda_start(problem: Problem, name: str, forms: Callable[[], tuple[Form, Form]]) -> _Start:
