@@ -5,8 +5,8 @@ knobs:
   filters_per_thread: {default: 8, range: [4, 8]}
   tile_sets: {default: 4, range: [4, 7]}
   stages: {default: 8, range: [4, 8]}
-  # For fft-redo. More groups cost more transforms, and leave fewer outputs at risk.
-  groups: {default: 6, range: [5, 6, 8]}
+  # For fft-redo. More groups cost more transforms, and leave fewer terms at risk.
+  groups: {default: 8, range: [6, 8, 12]}
   redo_warps: {default: 2, range: [2, 3, 4]}
-  # Not for tuning: less is quicker and fails now and then. With under 5 groups it must be more.
-  margin: 2.8
+  # Not for tuning: less is quicker and fails now and then.
+  margin: 3.3
