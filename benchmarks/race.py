@@ -80,7 +80,7 @@ def default_targets(workspace: Workspace) -> list[Target]:
         if (TUNED_STARTERS / f"{board.name}.py.j2").is_file()
     ]
     if not boards:
-        stderr.print("After `kettle boards add`, this also races the open boards' starters.")
+        stderr.print("After `kettle boards add`, this also races the boards' starters.")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Workspace(Path(folder))
         for board in boards:

@@ -188,8 +188,10 @@ def test_a_problem_folder_races_its_reference_on_the_ranked_case(tmp_path):
 def test_the_default_takes_the_starters_of_registered_boards_and_writes_none(tmp_path):
     create_workspace(workspace := Workspace(tmp_path / "mine"))
     boards = {"a": "name: sort_v2, gpus: [H100]", "b": "name: other, gpus: [H100]"}
+    boards["c"] = "name: trimul, gpus: [H100]"
     add_checkout(workspace, str(make_checkout(tmp_path / "theirs", **boards)))
-    assert [target.name for target in default_targets(workspace)] == ["h100", "moe-h100", "sort_v2"]
+    names = [target.name for target in default_targets(workspace)]
+    assert names == ["h100", "moe-h100", "sort_v2", "trimul"]
     assert not list(workspace.root.rglob("sort*"))
 
 
