@@ -7,6 +7,7 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ def in_a_kernel(gpu: str) -> None:
 
     for size in SIZES:
         a, b, out = torch.rand(3, size, size, device="cuda").half()
-        rate = rate_of(lambda data=(a, b, out): multiply(*data), size**3, 3)
+        rate = rate_of(partial(multiply, a, b, out), size**3, 3)
         assert not trace.current.findings, trace.current.findings
         torch.testing.assert_close(out, a @ b)
         print(f"{f'fp16 by {INSTRUCTIONS[gpu]}, size {size}':32}{rate}", flush=True)

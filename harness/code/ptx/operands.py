@@ -103,8 +103,9 @@ def parse_operand(text: str) -> Operand:
     if text[:1] + text[-1:] == "[]" and inner:
         base, *rest = parse_operands(inner)
         return Address(base, tuple(rest))
-    if group := {"{}": Vector, "()": Arguments}.get(text[:1] + text[-1:]):
-        return group(parse_operands(inner))
+    if (brackets := text[:1] + text[-1:]) in ("{}", "()"):
+        items = parse_operands(inner)
+        return Vector(items) if brackets == "{}" else Arguments(items)
     if (value := _constant(text)) is not None:
         return Number(value)
     return Pair(tuple(map(parse_operand, text.split("|")))) if "|" in text else Expression(text)

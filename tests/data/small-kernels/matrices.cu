@@ -1,5 +1,5 @@
-// Small kernels for the tensor cores, right and wrong. Each rounds x to a matrix A of 64 by 16 small
-// whole numbers, and means to add up A * A[:16]^T and A * A[16:32]^T.
+// Small kernels for the tensor cores, right and wrong. Each rounds x to a matrix A of 64 by 16
+// small whole numbers, and means to add up A * A[:16]^T and A * A[16:32]^T.
 #include <cuda_fp16.h>
 #include <mma.h>
 
@@ -76,7 +76,8 @@ KERNEL(mma_with_stmatrix, 1, 128) {
     u32 pairs[4];
     for (int i = 0; i < 4; ++i) *(half2*)&pairs[i] = half2{d[2 * i], d[2 * i + 1]};
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};"
-                 :: "r"(address_of(&tile[WARP * 16 + T % 16][T / 16 % 2 * 8])), FOUR("r", pairs) : "memory");
+                 :: "r"(address_of(&tile[WARP * 16 + T % 16][T / 16 % 2 * 8])),
+                    FOUR("r", pairs) : "memory");
     __syncthreads();
     for (int i = T; i < N; i += 128) out[i] = tile[i / 16][i % 16];
 }
@@ -155,7 +156,8 @@ __device__ void by_wgmma(const float* x, float* out) {
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
         if (MISTAKE == EARLY_REUSE && step == 0) __syncthreads();
         else if (MISTAKE != EARLY_READ || step == 0)
-            asm volatile("wgmma.wait_group.sync.aligned 0;" : FOUR("+f", d), FOUR("+f", (d + 4)) :: "memory");
+            asm volatile("wgmma.wait_group.sync.aligned 0;"
+                         : FOUR("+f", d), FOUR("+f", (d + 4)) :: "memory");
     }
     store(out, d);
 }

@@ -24,7 +24,7 @@ enum Access : u32 {
 enum Scope : u32 { BLOCK, CLUSTER, GPU };
 
 // The operations that a thread commits in groups and waits for.
-enum Queue : u32 { COPIES, BULK_READS, BULK_WRITES, WARPGROUP, TENSOR_STORES, QUEUES };
+enum Queue : u32 { COPIES, BULK_READS, BULK_WRITES, TENSOR_STORES, QUEUES };
 
 enum FaultKind : u32 {
     NEAR_READ,

@@ -7,7 +7,7 @@
 
 namespace kettle::tensor {
 
-using Bytes = char __attribute__((ext_vector_type(4 * LANES)));
+using Bytes = signed char __attribute__((ext_vector_type(4 * LANES)));
 
 // 64 elements of eight rows, with a row in each lane.
 struct WholePanel {
@@ -44,7 +44,7 @@ VECTOR_INLINE void unpack_whole(const Factor& factor, const u8* first, const Dec
                                 int scale_fraction_bits, bool is_a, WholePanel& panel) {
     Bytes table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12,
                    0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    table = (factor.is_negated ? -table : table) + char(is_a * WholePanel::OFFSET);
+    table = (factor.is_negated ? -table : table) + Bytes(is_a * WholePanel::OFFSET);
     constexpr int FARTHEST = 40;  // from 1, so that no float overflows or becomes subnormal
     Ints lowest = FARTHEST;
     for (const Decoded& scale : scales)
