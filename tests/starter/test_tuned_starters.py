@@ -1,6 +1,7 @@
 """The starters that `kettle new` hands out, on sizes and values that the boards do not test."""
 
 import pytest
+import torch
 import yaml
 
 from harness.evaluate.session import Session
@@ -11,6 +12,9 @@ from harness.targets import resolve_target
 from harness.workspace import Workspace
 from tests.boards import make_board
 from tests.compilers import needs_nvcc
+
+# On a GPU the kernels run for real, which needs no clang.
+needs_cuda = pytest.mark.skipif(False, reason="") if torch.cuda.is_available() else needs_nvcc
 
 REFERENCE = """
     def generate_input(board, size, extra, seed):
@@ -66,12 +70,12 @@ STARTERS = [
     ("vectorsum", {"block": 64, "programs": 5}, [(1, 1), (1001, 1)]),
     ("prefixsum", {"block": 256, "warps": 1}, [(1, 1), (9001, 1)]),
     ("conv2d", {"method": "cudnn"}, [(37, 4)]),
-    pytest.param("conv2d", {"method": "fft"}, [(5, 5), (9, 1), (70, 20)], marks=needs_nvcc),
-    pytest.param("conv2d", {}, [(67, 4), (50, 49)], marks=needs_nvcc),
+    pytest.param("conv2d", {"method": "fft"}, [(5, 5), (9, 1), (70, 20)], marks=needs_cuda),
+    pytest.param("conv2d", {}, [(67, 4), (50, 49)], marks=needs_cuda),
     ("matmul", {"kernel": "cublas"}, [(77, 33)]),
-    pytest.param("matmul", {}, [(1, 8), (300, 328), (77, 33)], marks=needs_nvcc),
+    pytest.param("matmul", {}, [(1, 8), (300, 328), (77, 33)], marks=needs_cuda),
     ("matmul", {"kernel": "triton", "block_m": 32, "block_n": 32}, [(77, 70)]),
-    pytest.param("histogram", {"threads": 256}, [(7, 1), (200_003, 1)], marks=needs_nvcc),
+    pytest.param("histogram", {"threads": 256}, [(7, 1), (200_003, 1)], marks=needs_cuda),
 ]
 SORT_KNOBS = {"threads": 64, "keys_per_thread": 16, "window": 1024, "piece": 512}
 SORT_CASES = [
@@ -144,7 +148,7 @@ def test_a_starter_is_right_and_may_be_uploaded(session, tmp_path, board, knobs,
         assert result.verdict == "pass", (case, result.findings)
 
 
-@needs_nvcc
+@needs_cuda
 def test_the_sort_is_exact_however_its_values_lie(session, tmp_path):
     target = new_starter(session, tmp_path, "sort", SORT_KNOBS)
     assert check_upload(target) == []
@@ -153,7 +157,7 @@ def test_the_sort_is_exact_however_its_values_lie(session, tmp_path):
         assert result.verdict == "pass", (case, result.findings)
 
 
-@needs_nvcc
+@needs_cuda
 def test_trimul_is_right_with_a_mask_and_any_size(tmp_path):
     # With 140, blocks go round twice. 384 does not let the weights stay, and 32 is left to torch.
     shapes = [(1, 140, 128, 128), (2, 9, 384, 128), (2, 9, 24, 32)]
@@ -167,7 +171,7 @@ def test_trimul_is_right_with_a_mask_and_any_size(tmp_path):
             assert result.verdict == "pass", (case, result.findings)
 
 
-@needs_nvcc
+@needs_cuda
 @pytest.mark.parametrize(
     ("method", "size", "width", "verdict"),
     [("auto", 25, 3, "pass"), ("auto", 35, 32, "pass"), ("fft", 25, 3, "fail")],
