@@ -167,16 +167,17 @@ def test_a_file_may_zero_more_than_this_machine_has(session):
 
 
 def test_inputs_that_are_set_aside_come_back_at_their_addresses():
+    cached = torch.arange(1 << 16) + 4
+
     def draw():
-        return tuple(torch.arange(1 << 16) + start for start in (1, 2, 3))
+        return *(torch.arange(1 << 16) + start for start in (1, 2, 3)), cached
 
     inputs = Inputs(draw())
     kept = inputs.hand_out()[2]
     addresses = [x.data_ptr() for x in inputs.hand_out()]
-
-    inputs.set_aside({"data[0]", "data[2]"}, draw)
+    inputs.set_aside({"data[0]", "data[2]", "data[3]"}, draw)
     middles = [ctypes.c_int64.from_address(at + (1 << 18)).value for at in addresses]
-    assert middles == [0, 32_770, 32_771] and kept.all()
+    assert middles == [0, 32_770, 32_771, 32_772] and kept.all()
     assert all(map(torch.equal, inputs.hand_out(), draw()))
     assert [x.data_ptr() for x in inputs.hand_out()] == addresses
 

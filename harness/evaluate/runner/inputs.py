@@ -80,34 +80,28 @@ class Inputs:
         return sum(x.nbytes for x in tensors) >= SET_ASIDE_BYTES
 
     def set_aside(self, unchanged: Container[str], draw_again: Callable[[], Any]) -> None:
-        """Free the memory of the tensors with these names, until they are next handed out."""
-        paths = [path for path, _ in pytree.tree_leaves_with_path(self._data)]
-        holders = self._count_holders()
-        self._draw_again, self._set_aside = (
-            draw_again,
-            [
-                index
-                for index, path in enumerate(paths)
-                if _name_of(path) in unchanged and holders[index] == self._holders_when_out[index]
-            ],
-        )
-        for index in self._set_aside:
-            pages.give_back(_bytes_of(self._leaves[index]))
+        """Free the memory of the tensors with these names, until they are next handed out.
+
+        One stays that shares its memory, or that the submission or the generator holds on to.
+        """
+        names = [_name_of(path) for path, _ in pytree.tree_leaves_with_path(self._data)]
+        alone = Inputs(torch.empty(1))
+        alone.hand_out()
+        self._draw_again, unshared = draw_again, alone._count_holders()[0][:3]
+        for index, holders in enumerate(self._count_holders()):
+            if names[index] in unchanged and holders[:3] == unshared:
+                self._set_aside.append(index)
+                pages.give_back(_bytes_of(self._leaves[index]))
 
     def hand_out(self) -> Any:
         """Return the inputs: the same objects until the next `refill`."""
-        if self._set_aside:
-            leaves, indices, self._set_aside = (
-                pytree.tree_leaves(self._draw_again()),
-                self._set_aside,
-                [],
-            )
+        if indices := self._set_aside:
+            leaves, self._set_aside = pytree.tree_leaves(self._draw_again()), []
             for index in indices:
                 pages.move(_bytes_of(self._leaves[index]), _bytes_of(leaves[index]))
         if self._holders_at_first is None:
             self._holders_at_first = self._count_holders()
             self._data = pytree.tree_unflatten(self._leaves, self._structure)
-            self._holders_when_out = self._count_holders()
         return self._data
 
     def refill(self, data: Any) -> None:

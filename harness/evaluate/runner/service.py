@@ -152,6 +152,7 @@ class Runner(RunnerCalls, SubmissionCalls):
             confirm_stray_reads(output, kernel)
             call.state = state_of(self._modules[path], data, self._generation)
         if not call.raised and self._inputs.is_huge:
+            del data, kernel, output
             unchanged = {name for name, _ in before.items() & after.items()}
             self._inputs.set_aside(unchanged, partial(self._draw, self._case))
         return call

@@ -82,13 +82,13 @@ def in_pieces(check: Callable, seen: list[_Comparison] | None = None) -> Iterato
     """Have the boards' usual comparisons take a large pair of tensors a piece at a time."""
 
     def divided(compare: Callable, *args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(compare).bind(*args, **kwargs)
-        given.apply_defaults()
-        whole = _comparison_of(given.arguments)
-        if len(args) < 2 or _is_misfit(whole) or whole.output.numel() <= PIECE:
+        whole = _Comparison(args[0], args[1], 0, 0) if args[1:] else None
+        if not whole or _is_misfit(whole) or whole.output.numel() <= PIECE:
             return compare(*args, **kwargs)
         if seen is not None:
-            seen.append(whole)
+            given = inspect.signature(compare).bind(*args, **kwargs)
+            given.apply_defaults()
+            seen.append(_comparison_of(given.arguments))
         with _tracing(None):
             for pair in pieces_of(*args[:2]):
                 answer = compare(*pair, *args[2:], **kwargs)
