@@ -9,7 +9,7 @@ from harness.cases import Case
 from harness.emulate.checks.sampling import SAMPLED
 from harness.evaluate import codes
 from harness.evaluate.process.workers import CallFailed, Workers
-from harness.evaluate.records import Call, CaseResult, KeptCall
+from harness.evaluate.records import Call, CaseResult, KeptCall, TorchCall
 from harness.evaluate.trouble import trouble_in
 from harness.findings import Finding, Severity, Verdict
 from harness.gpus import nearest_gpu
@@ -46,7 +46,8 @@ class Judging:
         if not self.calls or judgement.findings:
             judgement = self._as_left(case)
         try:
-            if (judgement.is_near or not judgement.findings) and self._needs_cublas_bits(call):
+            is_near = judgement.is_near and not _sums_in_another_type(call)
+            if (is_near or not judgement.findings) and self._needs_cublas_bits(call):
                 judgement = self._by_cublas_bits(case, call)
         finally:
             self._keep(case, is_wrong=bool(judgement.findings))
@@ -131,12 +132,22 @@ class Judging:
         return [codes.PARTLY_CHECKED(f"what did run, such as a fallback, {outcome}")]
 
 
+def _sums_in_another_type(call: Call) -> bool:
+    """Whether only one of the call and the reference sums in fp16. No order makes up for that."""
+    products = filter(_is_fp16_product, call.torch_calls)
+    return any(one.blas_flags[0] != call.blas_flags[0] for one in products)
+
+
 def _is_the_references_product(call: Call) -> bool:
     """Whether the call's only work is one fp16 product, under the flags that the reference gets."""
     work = [one for one in call.torch_calls if one.name not in ("copy", "setitem")]
-    if call.trace.launches or len(work) != 1 or work[0].name not in ("matmul", "mm"):
+    if call.trace.launches or len(work) != 1:
         return False
-    return work[0].blas_flags == call.blas_flags and all(
+    return _is_fp16_product(work[0]) and work[0].blas_flags == call.blas_flags
+
+
+def _is_fp16_product(one: TorchCall) -> bool:
+    return one.name in ("matmul", "mm") and all(
         isinstance(x, TensorType) and x.dtype == "float16" and len(x.shape) == 2
-        for x in work[0].arguments
+        for x in one.arguments
     )

@@ -155,21 +155,25 @@ def test_compiling_counts_against_the_stage(own_s, compile_s, found):
     assert [code for result in results for code in codes(result)] == found
 
 
-@pytest.mark.parametrize(("during", "verdict"), [(False, "unchecked"), (True, "pass")])
-def test_a_product_has_cublas_bits_only_under_the_references_flags(tmp_path, during, verdict):
+@pytest.mark.parametrize(
+    ("flag", "verdict"),
+    [("reduced_precision_reduction", "unchecked"), ("accumulation", "fail"), (None, "pass")],
+)
+def test_a_product_has_cublas_bits_only_under_the_references_flags(tmp_path, flag, verdict):
     product = """
         def generate_input(size, seed):
-            return torch.ones(size, size, device="cuda", dtype=torch.float16)
+            return torch.rand(64, 64, device="cuda", dtype=torch.float16)
 
         def ref_kernel(data):
             return data @ data
     """
+    toggle = f"flags.allow_fp16_{flag} ^= True" if flag else "pass"
     body = f"""
         def custom_kernel(data):
             flags = torch.backends.cuda.matmul
-            flags.allow_fp16_reduced_precision_reduction = {during}
+            {toggle}
             product = data @ data
-            flags.allow_fp16_reduced_precision_reduction = True
+            {toggle}
             return product
     """
     board = make_board(tmp_path, product, {"needs_cublas_bits": True})

@@ -38,7 +38,7 @@ class TorchCalls(TorchFunctionMode):
 
 
 def blas_flags() -> tuple[str, ...]:
-    """Return the settings that choose how cuBLAS sums a product of 16-bit floats."""
+    """Return the settings that choose how cuBLAS sums 16-bit floats, first whether in fp16."""
     cuda = torch.backends.cuda
     flags = cuda.matmul.allow_fp16_accumulation, cuda.matmul.allow_fp16_reduced_precision_reduction
     return tuple(map(str, (*flags, cuda.preferred_blas_library())))

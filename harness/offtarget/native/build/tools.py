@@ -32,6 +32,7 @@ WATCHED_BY_CLANG = (
 TORCH_INCLUDES = [
     f"-isystem{folder}"
     for folder in (
+        *([] if torch.version.cuda else [INCLUDE / "torch_without_cuda"]),
         TORCH / "include",
         TORCH / "include/torch/csrc/api/include",
         sysconfig.get_path("include"),
