@@ -164,3 +164,10 @@ def test_torchscript_is_followed(session):
             return torch.jit.trace(lambda y: y + 0, x)(double(x))
     """
     assert codes(twins(session, body, "x.device", "None")) == ["exception"]
+
+
+def test_a_wrong_formula_fails_though_it_is_not_compiled(session):
+    untraced = "torch.Generator('cuda').initial_seed() * 0"
+    body = f"custom_kernel = torch.compile(lambda x: {{}} * x + {untraced}, fullgraph=True)"
+    verdicts = [verify(session, body.format(factor)).verdict for factor in (2, 2.01, -2)]
+    assert verdicts == ["unchecked", "unchecked", "fail"]

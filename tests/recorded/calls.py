@@ -91,13 +91,14 @@ def cases(function, **named):
 
 def gemm(
     kind="f32", ops=(N, N), m=128, n=96, k=64, pads=(0, 0, 0), alpha=1.5, beta=0.5, mode=0,
-    nan="", offset=0, on_device=False, null_handle=False, suffix="",
+    nan="", offset=0, on_device=False, null_handle=False, suffix="", size=1,
 ):  # fmt: skip
     lds = [
         rows + pad
         for rows, pad in zip((k if ops[0] else m, n if ops[1] else k, m), pads, strict=True)
     ]
     a, b, c = (values(20000, kind, seed) for seed in range(3))
+    a *= size
     for tensor in [a] * ("a" in nan) + [c] * ("c" in nan):
         tensor.fill_(torch.nan)
     handle, scalars = None if null_handle else blas(mode), [number(x, kind) for x in (alpha, beta)]
@@ -138,6 +139,7 @@ cases(
     tf32_small={"mode": 3, "m": 16, "n": 16, "k": 16},
     tf32_vector={"mode": 3, "n": 1},
     tensor_op={"mode": 1},
+    tensor_op_beyond_halves={"mode": 1, "size": 2**20},
     pedantic={"mode": 2},
     emulated={"mode": 4},
 )
@@ -307,7 +309,7 @@ def _layout(kind, rows, columns, order, pad, count):
 def lt(
     a="f16", d="f16", compute="32F", b=None, c=None, scale=None, ops=(T, N), orders=(0, 0, 0),
     pads=(0, 0, 0), counts=(1, 1, 1), k=64, other_k=0, epilogue=1, bias=None, settings=(),
-    asks=True, beta=1, offset=0, n=96,
+    asks=True, beta=1, offset=0, n=96, lacks="",
 ):  # fmt: skip
     b, c, scale = b or a, c or d, scale or _SCALES.get(compute, "f32")
     x, y, z, out = (values(32768, kind, seed) for seed, kind in enumerate((a, b, c, d)))
@@ -339,7 +341,11 @@ def lt(
             return statuses, []
     operands = x[offset:], layouts[0], y, layouts[1], number(beta, scale), z, layouts[2], out
     ending = layouts[3], found if asks else None, room, room.nbytes, None
-    status = call("cublasLtMatmul", handle, operation, number(2, scale), *operands, *ending)
+    arguments = [handle, operation, number(2, scale), *operands, *ending]
+    if lacks:
+        position = {"c": 8, "algorithm": 12, "workspace": 13}[lacks]
+        arguments[position] = (ctypes.c_ubyte * 96)() if lacks == "algorithm" else None
+    status = call("cublasLtMatmul", *arguments)
     return [*statuses, status], [out[: 128 * n if counts[2] == 1 else None], extra]
 
 
@@ -369,6 +375,12 @@ cases(
     unaligned={"offset": 1},
     unaligned_unasked={"offset": 1, "asks": False},
     wrong_size={"settings": [(15, c_int64(0))]},
+    no_c={"lacks": "c", "beta": 0},
+    blank_algorithm={"lacks": "algorithm"},
+    no_workspace={"lacks": "workspace"},
+    float_unaligned={"a": "f32", "d": "f32", "offset": 1},
+    tf32_unaligned={"a": "f32", "d": "f32", "compute": "FAST_TF32", "offset": 1},
+    aligned_to_16={"offset": 8},
     relu={"epilogue": 2},
     bias={"epilogue": 4},
     relu_bias={"epilogue": 6, "a": "f32", "d": "f32"},
@@ -503,6 +515,8 @@ def captured(action, flags=1, mode=0):
         "blocking_copy": [("cudaMemcpy", x[2048:], host, 256, 1)],
         "blocking_read": [("cudaMemcpy", host, x[2048:], 256, 2)],
         "pageable_copy": [("cudaMemcpyAsync", x[2048:], host, 256, 1, own)],
+        "pageable_read": [("cudaMemcpyAsync", host, x[2048:], 256, 2, own)],
+        "unrecorded_wait": [("cudaStreamWaitEvent", own, made("cudaEventCreate"), 0)],
         "early_wait": [("cudaStreamWaitEvent", own, early, 0)],
         "default_joins": [("cudaStreamWaitEvent", None, inside, 0)],
         "unjoined": fork,
@@ -533,36 +547,14 @@ def captured(action, flags=1, mode=0):
 
 
 _UNSAFE = [
-    "other_sync",
-    "early_event_sync",
-    "malloc",
-    "malloc_host",
-    "free",
-    "new_handle",
-    "device_sync",
+    *("other_sync", "early_event_sync", "device_sync"),
+    *("malloc", "malloc_host", "free", "new_handle"),
 ]
 _ACTIONS = [
-    "nothing",
-    "default",
-    "own_sync",
-    "inside_event_sync",
-    "malloc_async",
-    "default_memset",
-    "blocking_copy",
-    "blocking_read",
-    "pageable_copy",
-    "early_wait",
-    "default_joins",
-    "unjoined",
-    "idle_fork",
-    "joined",
-    "twice",
-    "scal",
-    "dot_to_host",
-    "new_lt_handle",
-    "potrf",
-    "geqrf",
-    "syevd",
+    *("nothing", "default", "twice", "own_sync", "inside_event_sync", "malloc_async"),
+    *("default_memset", "blocking_copy", "blocking_read", "pageable_copy", "pageable_read"),
+    *("unrecorded_wait", "early_wait", "default_joins", "unjoined", "idle_fork", "joined"),
+    *("scal", "dot_to_host", "new_lt_handle", "potrf", "geqrf", "syevd"),
 ]
 cases(
     captured,

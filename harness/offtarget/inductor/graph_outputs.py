@@ -7,26 +7,26 @@ A step ends when a compiled function is next called, or, once the file has calle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet, WeakValueDictionary
 
-import torch
 from torch import Tensor, UntypedStorage
 
 from harness.emulate.threads.device import DEVICE
-from harness.offtarget import compat
+from harness.offtarget import compat, launch
 from harness.offtarget.torch import alignment, host_tensors
-from harness.offtarget.torch.host_tensors import tensors_in, unseen
+from harness.offtarget.torch.host_tensors import tensors_in
 
 
 class _Step:
     def __init__(self, number: int) -> None:
         self.number = number
-        self.outputs: list[UntypedStorage] = []
+        self.outputs: WeakSet[UntypedStorage] = WeakSet()
         self.sizes: Counter[int] = Counter()
 
 
 _step = _Step(0)
-_pool: dict[tuple[int, int], Tensor] = {}
-"""Each step takes its memory from here in the same order, by size."""
+_pool: WeakValueDictionary[tuple[int, int], UntypedStorage] = WeakValueDictionary()
+"""The memory of outputs that someone still holds, by their size and their turn in the step."""
 
 
 def install() -> None:
@@ -37,7 +37,6 @@ def _with_graphs(
     model: Callable[[list], Any],
     static_input_idxs: Sequence[int] = (),
     *,
-    is_inference: bool,
     mutated_input_idxs: Sequence[int] = (),
     **_: Any,
 ) -> Callable[[list], Any]:
@@ -46,24 +45,19 @@ def _with_graphs(
 
     def run(inputs: list) -> Any:
         DEVICE.captures.allow_unsafe_call("torch.compile's own graphs")
-        number = compat.current_step()
-        # A step does not end by itself while a backward pass may follow.
-        if number != _step.number and (is_inference or number < 0):
+        if (number := compat.current_step()) != _step.number:
             _begin_step(number)
         host_tensors.refuse_overwritten(tensors_in(inputs))
-        with unseen():
-            given = set(map(compat.storage_id, tensors_in(inputs)))
-        outputs, moved = list(model(inputs)), {}
-        if not (is_inference or number < 0):
-            return outputs
         with compat.DisableTorchFunction():
+            given = set(map(compat.storage_id, tensors_in(inputs)))
+        outputs = model(inputs)
+        with compat.DisableTorchFunction():
+            by_storage: dict[int, list[Tensor]] = {}
             for tensor in tensors_in(outputs):
-                if (identity := compat.storage_id(tensor)) not in given and tensor.numel():
-                    if identity not in moved:
-                        moved[identity] = tensor.untyped_storage(), _into_pool(tensor)
-                    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-                    tensor.set_(moved[identity][1], *layout)
-                    given.add(compat.storage_id(tensor))
+                if tensor.numel() and compat.storage_id(tensor) not in given:
+                    by_storage.setdefault(compat.storage_id(tensor), []).append(tensor)
+            for tensors in by_storage.values():
+                _move_into_pool(tensors)
         return outputs
 
     return run
@@ -76,15 +70,15 @@ def _begin_step(number: int) -> None:
     _step = _Step(number)
 
 
-def _into_pool(tensor: Tensor) -> UntypedStorage:
-    """Return a new storage with a tensor's bytes, at an address that the next step uses again."""
-    size = tensor.untyped_storage().nbytes()
-    if (key := (size, _step.sizes[size])) not in _pool:
-        _pool[key] = torch.ops.aten.empty([size], dtype=torch.uint8)
-        alignment.align(_pool[key])
+def _move_into_pool(views: list[Tensor]) -> None:
+    """Give tensors a storage of this step's, at the address that an earlier step's output has."""
+    alignment.align(views[0])
+    size = (own := views[0].untyped_storage()).nbytes()
+    memory = _pool.setdefault((size, _step.sizes[size]), own)
     _step.sizes[size] += 1
-    storage = _pool[key].untyped_storage()[:size]
-    storage.copy_(tensor.untyped_storage())
-    vars(storage).update(host_tensors.notes_of(tensor))
-    _step.outputs.append(storage)
-    return storage
+    _step.outputs.add(storage := memory[:size])
+    vars(storage).update(vars(own), memory=memory)
+    if memory is not own and launch.runs_kernels():
+        storage.copy_(own)
+    for view in views:
+        view.set_(storage, view.storage_offset(), view.shape, view.stride())

@@ -49,13 +49,13 @@ def _unset_result(args: tuple, kwargs: dict, compute: Perform) -> tuple[Any, lis
 
     def twin_of(tensor: Tensor) -> Tensor:
         twin = torch.ops.aten.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
-        twin.untyped_storage().fill_(0)
+        poison.fill(twin.untyped_storage(), 0)
         originals[id(twin)] = tensor
         return twin
 
     def own(twin: Tensor) -> Tensor:
         if (original := originals.get(id(twin))) is None:
-            twin.untyped_storage().fill_(poison.filling_of(twin.dtype))  # type: ignore[attr-defined]
+            poison.fill(twin.untyped_storage(), poison.filling_of(twin.dtype))
             return twin
         return original if original.shape == twin.shape else original.resize_(twin.shape)
 

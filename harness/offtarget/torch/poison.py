@@ -67,6 +67,13 @@ def filling_of(dtype: torch.dtype) -> int:
     return _float_filling if dtype.is_floating_point and dtype.itemsize > 1 else POISON
 
 
+def unset_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """Return which bytes of each element hold the filling, in a row for each element."""
+    with DisableTorchFunction():
+        raw = tensor.detach().flatten().contiguous().view(torch.uint8)
+        return raw.view(-1, tensor.element_size()) == filling_of(tensor.dtype)
+
+
 @cache
 def behind_the_hooks(operator: Any) -> Callable | None:
     """Wrap an operator that allocates, for a caller that has no hook, such as `torch.ops`."""
@@ -133,10 +140,14 @@ def _source_of_set(_tensor: torch.Tensor, source: Any = None, *_: Any, **__: Any
     return source
 
 
-def _fill(storage: torch.UntypedStorage, dtype: torch.dtype, with_leftovers: bool = True) -> None:
+def fill(storage: torch.UntypedStorage, byte: int) -> None:
     # Memory that no kernel will run on is free for as long as nothing writes to it.
     if launch.runs_kernels() or storage.nbytes() <= LARGE_BYTES:
-        storage.fill_(filling_of(dtype))  # type: ignore[attr-defined]
+        storage.fill_(byte)  # type: ignore[attr-defined]
+
+
+def _fill(storage: torch.UntypedStorage, dtype: torch.dtype, with_leftovers: bool = True) -> None:
+    fill(storage, filling_of(dtype))
     if dtype.is_floating_point or not with_leftovers:
         return
     trace.current.unset_integers = True

@@ -20,10 +20,11 @@ from harness.emulate.threads.streams import Clash, Use, Work
 from harness.findings import Finding, Place
 from harness.offtarget import compat, launch, work
 from harness.offtarget.callers import running_place
-from harness.offtarget.torch import alignment, host_tensors, streams, uses
+from harness.offtarget.torch import alignment, host_tensors, poison, streams, uses
 from harness.offtarget.torch.host_tensors import is_in_host_memory, is_pinned, tensors_in, unseen
 
 _ALIASED = "aliased_outside_torch"
+_MOST_COMPARED_BYTES = 4 << 20
 
 
 @dataclass(eq=False)
@@ -138,14 +139,26 @@ def launching(kernel: str, arguments: dict[str, Any], written: set[str]) -> Iter
     for tensor in pinned.values():
         for copy in _copies_of(tensor):
             copy.settle()
+    tensors = [
+        (name, x) for name, y in arguments.items() for x in tensors_in(getattr(y, "base", y))
+    ]
+    unset = {name for name, x in tensors if _is_small_and_unset(x)}
     yield
     used = uses.TensorUses()
-    for name, value in arguments.items():
-        for tensor in tensors_in(getattr(value, "base", value)):
-            used.add(tensor, name in written, is_whole=False)
+    for name, tensor in tensors:
+        # Which elements it uses is known only of a new tensor that it has filled.
+        is_whole = name in unset and not poison.unset_bytes(tensor).all(1).any()
+        used.add(tensor, name in written, is_whole)
     in_hosts_reach = [_use_of(tensor, name in written) for name, tensor in pinned.items()]
     # Until then they are kept alive, so that no other tensor gets their addresses.
     work.enqueue(kernel, used, in_hosts_reach, settle=lambda: pinned)
+
+
+def _is_small_and_unset(tensor: Tensor) -> bool:
+    if not 0 < tensor.nbytes <= _MOST_COMPARED_BYTES:
+        return False
+    first = tensor[(0,) * tensor.dim()]
+    return bool(poison.unset_bytes(first).all() and poison.unset_bytes(tensor).all())
 
 
 def operator_uses(operator: Any, args: tuple, kwargs: dict) -> None:

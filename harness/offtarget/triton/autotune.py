@@ -207,8 +207,4 @@ def _once(trial: Callable[[], None], quantiles: tuple[float, ...]) -> None:
 
 
 def _is_fresh(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor):
-        return False
-    with compat.DisableTorchFunction():
-        raw = value.detach().flatten().contiguous().view(torch.uint8)
-        return bool((raw == poison.filling_of(value.dtype)).all())
+    return isinstance(value, torch.Tensor) and bool(poison.unset_bytes(value).all())

@@ -47,6 +47,7 @@ def run(session, lines):
         (["y = x.clone()", FORK, ON_SIDE + "out = y + y"], JOIN, ["y.zero_()"]),
         (["y = torch.zeros(16, 16, device='cuda')"], FORK, [ON_SIDE + "out = y.add_(x + x)"]),
         ([ON_SIDE + "double[1,](x, out)"], JOIN, ["out = out.clone()"]),
+        (["y = torch.empty_like(x); double[1,](x / 2, y)"], FORK, [ON_SIDE + "double[1,](y, out)"]),
         (["y = x.clone()"], FORK, [ON_SIDE + "double[1,](y, out)"]),
         (["out[:, :9] = 2 * x[:, :9]"], FORK, [ON_SIDE + "out[:, 8:] = 2 * x[:, 8:]"]),
         (
