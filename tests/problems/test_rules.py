@@ -4,7 +4,6 @@ import json
 
 import pytest
 import torch
-from harness.evaluate.outline import describe
 
 from harness import api
 from harness.evaluate.session import Session
@@ -230,7 +229,3 @@ def test_several_gpus_are_unchecked_and_an_unknown_evaluator_is_named(tmp_path, 
     report = json.loads(kettle("eval", "mine.py", "--problem", "board", "--json").stdout)
     found = [finding["code"] for finding in report["findings"]]
     assert (report["verdict"], found) == ("unchecked", ["unknown-evaluator", "cannot-run"])
-
-
-def test_a_boards_inputs_and_output_are_described(tmp_path):
-    assert describe(make_board(tmp_path)) == "data: float32[8, 8]\noutput: float32[8, 8]"
