@@ -18,7 +18,7 @@ from harness.evaluate import live
 from harness.evaluate.records import CaseResult
 from harness.evaluate.session import Session
 from harness.findings import Verdict
-from harness.results.comparison import Comparison, compare_sides
+from harness.results.comparison import Comparison, compare_sides, live_side
 from harness.results.statistics import SpeedVerdict
 from harness.targets import Target, resolve_target
 from harness.workspace import Workspace
@@ -85,7 +85,7 @@ def compare_drawn(target: Target, a: list[live.LiveRun], b: list[live.LiveRun]) 
         for run in wave:
             run.results.append(CaseResult(case))
         live.time_in_turns(wave, case)
-    return compare_sides(*(live.side_of("", [run.results for run in side]) for side in (a, b)))
+    return compare_sides(*(live_side("", [run.results for run in side]) for side in (a, b)))
 
 
 def report(label: str, comparison: Comparison) -> SpeedVerdict:

@@ -1,5 +1,8 @@
 """The software on the leaderboard's runners, from kernelbot's recipes as of July 2026."""
 
+import base64
+import json
+import zlib
 from dataclasses import dataclass
 
 
@@ -60,3 +63,8 @@ _ELSEWHERE = {
 def image_of(gpu: str) -> RunnerImage:
     """Return the runner for a GPU, by the leaderboard's name for it."""
     return _ELSEWHERE.get(gpu) or (_ON_AMD if gpu.startswith("MI") else _ON_MODAL)
+
+
+def packed_size(content: object) -> int:
+    """The characters that `content` takes in a GitHub job's input, packed as the server does."""
+    return len(base64.b64encode(zlib.compress(json.dumps(content).encode())))

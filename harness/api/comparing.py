@@ -14,7 +14,7 @@ from harness.evaluate.hosts.base import Host, HostLost, HostUse, uses_of
 from harness.evaluate.hosts.choosing import opened_host
 from harness.evaluate.hosts.local import can_run_here
 from harness.findings import Finding, Verdict, fail_kind, verdict_of, worst
-from harness.results.comparison import Comparison, compare_sides
+from harness.results.comparison import Comparison, compare_sides, live_side
 from harness.results.history import Filter
 from harness.results.ledger import record_evaluation
 from harness.results.recorded import recorded_sides
@@ -170,7 +170,11 @@ def _record_live(workspace: Workspace, measured: list[live.Measured]) -> Compare
         for result in evaluation.cases:
             paths[place := f"{one.target.name} ({result.spec})"] = one.target.path
             findings += [(place, f) for f in result.findings if f.severity.verdict != Verdict.PASS]
-    sides = [] if loss or verdict == Verdict.FAIL else [one.side for one in measured]
+    sides = (
+        []
+        if loss or verdict == Verdict.FAIL
+        else [live_side(one.target.name, one.runs) for one in measured]
+    )
     comparisons = [compare_sides(sides[0], other) for other in sides[1:]]
     return CompareResult(
         measured[0].machine.device, "local", True, comparisons, findings, paths=paths

@@ -21,7 +21,7 @@ from harness.problems import known_problems
 from harness.problems.base import Problem
 from harness.problems.checkouts import GPU_MODE, add_checkout, registered_checkouts
 from harness.problems.folder import FolderProblem
-from harness.problems.reference_source import ReferenceSource
+from harness.starter.reference_source import ReferenceSource
 from harness.workspace import Workspace
 
 _PATIENCE_S = 5

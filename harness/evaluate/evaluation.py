@@ -21,12 +21,11 @@ from harness.evaluate.records import CaseResult, Evaluation, Machine
 from harness.evaluate.saving import Saved
 from harness.evaluate.stages import UploadMode, plan
 from harness.evaluate.trouble import trouble_in
+from harness.evaluate.upload_rules import check_upload, too_large
 from harness.findings import FailKind, Finding, Verdict, fail_kind, verdict_of
 from harness.offtarget.compat import release_of
 from harness.preflight.shape_tables import unreached_entries
-from harness.preflight.size import too_large
 from harness.preflight.syntax import NEWER_SYNTAX
-from harness.preflight.upload import check_upload
 from harness.runners import image_of
 from harness.targets import Target
 

@@ -5,7 +5,6 @@ and the spread between its runs includes all that differs from one process to th
 """
 
 import os
-import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -21,8 +20,6 @@ from harness.evaluate.records import CaseResult, Evaluation, Machine, Timing
 from harness.evaluate.session import CallFailed, Session, measured, name_the_original
 from harness.findings import Finding, Verdict
 from harness.problems.base import Problem
-from harness.results.comparison import Side
-from harness.results.statistics import Estimate
 from harness.targets import Target
 
 RUNS = 5
@@ -47,10 +44,6 @@ class Measured:
     runs: list[list[CaseResult]] = field(default_factory=list)
     loss: Finding | None = None
     """Why the host did not finish."""
-
-    @property
-    def side(self) -> Side:
-        return side_of(self.target.name, self.runs)
 
     @property
     def evaluation(self) -> Evaluation:
@@ -140,24 +133,6 @@ def time_in_turns(wave: Sequence[LiveRun], case: Case) -> None:
 def _burst(run: LiveRun, case: Case) -> Timing:
     race = partial(Session.race, paths=[run.path], case=case, rounds=BURST_SAMPLES)
     return run.pool.submit(race).result()[0]
-
-
-def side_of(name: str, runs: Sequence[Sequence[CaseResult]]) -> Side:
-    side = Side(name)
-    samples: dict[str, list[float]] = {}
-    for results in runs:
-        side.runs.append({})
-        for result in results:
-            spec = format_spec(shape_of(result.case))
-            if timing := result.timing:
-                side.runs[-1][spec] = Estimate(timing.mean_ns, timing.error_ns)
-                samples.setdefault(spec, []).extend(timing.samples_ns)
-            elif result.verdict != Verdict.PASS:
-                side.untimed[spec] = result.verdict
-            elif result.emulated:
-                side.untimed[spec] = "emulated here"
-    side.medians_ns = {spec: statistics.median(values) for spec, values in samples.items()}
-    return side
 
 
 def start_run(stack: ExitStack, target: Target, timeout: float | None) -> LiveRun:

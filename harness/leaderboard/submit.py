@@ -11,6 +11,7 @@ from harness.errors import UsageError, shortlist
 from harness.evaluate.codes import CANNOT_RUN
 from harness.evaluate.evaluation import check
 from harness.evaluate.records import Evaluation
+from harness.evaluate.upload_rules import check_upload, too_large
 from harness.findings import Finding, Verdict, worst
 from harness.leaderboard.answer import BoardMode, is_same_code
 from harness.leaderboard.client import Client, RequestRefused
@@ -20,8 +21,6 @@ from harness.leaderboard.pending import PendingFile
 from harness.leaderboard.profiles import Profile, fetch_profile, saved_profile
 from harness.leaderboard.recording import Origin, record, runs_of
 from harness.leaderboard.submissions import Job, Submission, answer_of
-from harness.preflight.size import too_large
-from harness.preflight.upload import check_upload
 from harness.results.checked import unchecked_ranked_cases
 from harness.results.failures import FAULTS, describe_failure
 from harness.results.ledger import Run

@@ -1,12 +1,9 @@
 """The rules by which the leaderboard refuses a file before it runs any of it."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from better_profanity import profanity
 
@@ -17,10 +14,6 @@ from harness.preflight.directives import check_directives
 from harness.preflight.guard import check_guard
 from harness.preflight.size import FILE_SIZE, past_the_servers_limit
 from harness.preflight.syntax import LOCAL, Version, check_syntax
-from harness.runners import image_of
-
-if TYPE_CHECKING:
-    from harness.targets import Target
 
 FILE_ENCODING = Code(
     "file-encoding", Severity.ERROR, "The file is not valid UTF-8.", "Save it as UTF-8."
@@ -39,11 +32,6 @@ BANNED = Code(
 )
 
 _MOST_OF_A_KIND = 10
-
-
-def check_upload(target: Target) -> list[Finding]:
-    name, python = target.path.name, image_of(target.gpu).python
-    return list(map(target.relocated, check_file(name, target.source, target.problem.name, python)))
 
 
 def check_file(name: str, source: bytes, board: str, python: Version = LOCAL) -> list[Finding]:

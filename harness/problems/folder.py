@@ -14,11 +14,11 @@ from typing import Any
 from harness.cases import Case
 from harness.errors import UsageError
 from harness.gpus import GPUS
-from harness.preflight.size import packed_size
 from harness.problems import rules
 from harness.problems.base import Draw, Problem
 from harness.problems.folder_files import find_board, read_task
 from harness.problems.judgement import Judgement, complaint_of
+from harness.runners import packed_size
 
 _DEFAULT_GPU = "H100"
 

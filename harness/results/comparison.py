@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from statistics import median
 from typing import Any
 
-from harness.cases import Case, format_spec
+from harness.cases import Case, format_spec, shape_of
+from harness.evaluate.records import CaseResult
+from harness.findings import Verdict
 from harness.results.statistics import (
     ENOUGH_RUNS,
     SAME_WITHIN,
@@ -134,3 +137,22 @@ def _row(spec: str, baseline: list[Estimate], other: list[Estimate], reasons: li
         reasons.append("no one run timed all these shapes")
     baseline_ns, other_ns = (typical_ns(runs) if runs else None for runs in (baseline, other))
     return Row(spec, baseline_ns, other_ns, ratio, "; ".join(reasons), (len(baseline), len(other)))
+
+
+def live_side(name: str, runs: Sequence[Sequence[CaseResult]]) -> Side:
+    """Return a file's side from the runs that were just made."""
+    side = Side(name)
+    samples: dict[str, list[float]] = {}
+    for results in runs:
+        side.runs.append({})
+        for result in results:
+            spec = format_spec(shape_of(result.case))
+            if timing := result.timing:
+                side.runs[-1][spec] = Estimate(timing.mean_ns, timing.error_ns)
+                samples.setdefault(spec, []).extend(timing.samples_ns)
+            elif result.verdict != Verdict.PASS:
+                side.untimed[spec] = result.verdict
+            elif result.emulated:
+                side.untimed[spec] = "emulated here"
+    side.medians_ns = {spec: median(values) for spec, values in samples.items()}
+    return side

@@ -8,7 +8,7 @@ from harness.files import write_atomically
 from harness.forms import Form
 from harness.problems.base import BuiltInProblem, Problem
 from harness.problems.folder import FolderProblem
-from harness.problems.reference_source import ReferenceSource
+from harness.starter.reference_source import ReferenceSource
 from harness.workspace import Workspace
 
 AGENTS = Path(__file__).with_name("AGENTS.md")

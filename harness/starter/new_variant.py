@@ -24,9 +24,9 @@ from harness.problems import reference_to
 from harness.problems.base import Problem
 from harness.problems.folder import FolderProblem
 from harness.problems.folder_files import read_task
-from harness.problems.reference_source import ReferenceSource
 from harness.starter.clangd import clangd_settings
 from harness.starter.cuda_start import cuda_files
+from harness.starter.reference_source import ReferenceSource
 from harness.variants import Variant, load_variant
 from harness.variants.loading import SUFFIXES
 from harness.variants.model import SCHEMA_FILE

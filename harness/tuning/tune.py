@@ -10,7 +10,7 @@ from harness.cases import Case, shape_of
 from harness.evaluate import live
 from harness.evaluate.hosts.base import HostLost
 from harness.findings import Finding
-from harness.results.comparison import Comparison, Row, compare_sides
+from harness.results.comparison import Comparison, Row, compare_sides, live_side
 from harness.results.ledger import record_evaluation
 from harness.results.statistics import SpeedVerdict
 from harness.tuning.budget import Budget
@@ -106,7 +106,7 @@ def _hold_finals(request: Request, start: Tunable, station: Station, tuned: Tune
     tuned.faults += after.evaluation.findings
     if tuned.faults:
         return
-    tuned.comparison = compare_sides(before.side, after.side)
+    tuned.comparison = compare_sides(*(live_side(x.target.name, x.runs) for x in (before, after)))
     gains = {
         search: point
         for search, point in winners.items()

@@ -6,7 +6,7 @@ import pytest
 
 from harness.backends.aiter_moe import BACKEND, AiterMoeKnobs
 from harness.errors import UsageError
-from harness.preflight.upload import check_upload
+from harness.evaluate.upload_rules import check_upload
 from harness.problems.moe_mxfp4 import PROBLEM
 from harness.targets import resolve_target
 from harness.variants import load_variant, render_source

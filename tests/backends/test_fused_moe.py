@@ -11,8 +11,8 @@ from harness.aiter_facts.moe_dispatch import FUSED_QUANTISER_TOKENS, Layer, defa
 from harness.backends.fused_moe import BACKEND, FusedMoeKnobs
 from harness.errors import UsageError
 from harness.evaluate.session import Session
+from harness.evaluate.upload_rules import check_upload
 from harness.findings import Verdict
-from harness.preflight.upload import check_upload
 from harness.problems.moe_mxfp4 import PROBLEM
 from harness.targets import resolve_target
 from harness.variants import load_variant, render_source

@@ -5,8 +5,8 @@ import pytest
 
 from harness.evaluate import evaluation
 from harness.evaluate.records import CaseResult, Evaluation
+from harness.evaluate.upload_rules import check_upload
 from harness.files import content_hash
-from harness.preflight.upload import check_upload
 from harness.results.ledger import Run, append
 from harness.results.recorded_targets import current_or_recorded
 from harness.results.same_code import launch_digests

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.preflight.size import too_large
+from harness.evaluate.upload_rules import too_large
 from harness.targets import resolve_target
 from harness.workspace import BUNDLED, Workspace
 from tests.in_process import run_command

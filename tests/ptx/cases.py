@@ -149,4 +149,5 @@ def programs_ptx(nvcc, arch):
 
 
 def program_names():
-    return re.findall(r"^PROGRAM\((\w+)", (HERE / "programs.cu").read_text(), re.MULTILINE)
+    text = "".join((HERE / name).read_text() for name in ("programs.cu", "asynchronous.cuh"))
+    return re.findall(r"^PROGRAM\((\w+)", text, re.MULTILINE)

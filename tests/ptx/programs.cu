@@ -294,3 +294,5 @@ PROGRAM(vector_atomics) {
           "l"(global), "r"(t.f16(1)), "r"(t.f16(2)))
     t.put(*(volatile u64*)global);
 }
+
+#include "asynchronous.cuh"

@@ -3,12 +3,12 @@ from pathlib import Path
 import pytest
 
 from harness.errors import UsageError
-from harness.preflight.upload import check_upload
+from harness.evaluate.upload_rules import check_upload
 from harness.problems import find_problem
 from harness.problems.checkouts import add_checkout
-from harness.problems.reference_source import ReferenceSource
 from harness.starter import new_variant
 from harness.starter.new_variant import create_variant
+from harness.starter.reference_source import ReferenceSource
 from harness.targets import resolve_target
 from harness.workspace import Workspace
 from tests.checkouts import make_checkout

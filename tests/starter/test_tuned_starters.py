@@ -5,7 +5,7 @@ import torch
 import yaml
 
 from harness.evaluate.session import Session
-from harness.preflight.upload import check_upload
+from harness.evaluate.upload_rules import check_upload
 from harness.problems import find_problem
 from harness.starter.new_variant import TUNED_STARTERS, create_variant
 from harness.targets import resolve_target

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from harness import api
 from harness.errors import UsageError
+from harness.evaluate.upload_rules import check_upload
 from harness.findings import Place
-from harness.preflight.upload import check_upload
 from harness.targets import resolve_target
 from harness.variants import load_variant, render_source
 from tests.boards import make_board

@@ -263,6 +263,8 @@ class Scene:
             why = "Either may come first."
         elif fault.kind == FaultKind.UNFENCED:
             why = "No fence.proxy.async lies between them."
+        elif self.sites[fault.other.site].instruction.startswith("mbarrier.init"):
+            why = "No barrier lies between an mbarrier's set-up and its use."
         elif self._is_asynchronous(fault):
             why = "Asynchronous work owns its memory until it is awaited, and no wait lies between."
         elif fault.party.block == fault.other.block:
@@ -280,9 +282,12 @@ class Scene:
         return word >= 4 << 20 and (not nearest or nearest.distance_to(word) > _AN_OFFSET)
 
     def _nearest(self, address: int) -> Region | None:
-        def remoteness(region: Region) -> tuple[bool, int]:
-            distance = region.distance_to(address)
-            return region.space is Space.HOST and distance > 0, distance
+        def remoteness(region: Region) -> tuple[bool, int, bool]:
+            distance, is_its_end = (
+                region.distance_to(address),
+                address - region.address == region.bytes,
+            )
+            return region.space is Space.HOST and distance > 0, distance, is_its_end
 
         return min(self.regions, key=remoteness, default=None)
 

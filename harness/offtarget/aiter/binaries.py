@@ -20,7 +20,7 @@ _TILE_BY_FILE = {tile.file_name: tile for tile in asm_gemm.TILES}
 
 
 @dataclass(frozen=True)
-class Request:
+class AssemblyLaunch:
     tile: Tile
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -39,7 +39,7 @@ def is_missing(path: str) -> bool:
     return name.endswith(".co") and name not in (*_TILE_BY_FILE, asm_gemm.UNSHUFFLED_FILE)
 
 
-def launch(request: Request, bytes_from: Callable[[int], Tensor | None]) -> str | None:
+def launch(request: AssemblyLaunch, bytes_from: Callable[[int], Tensor | None]) -> str | None:
     """Record the launch and compute its result, or say why its effect is not known.
 
     `bytes_from` gives the GPU's memory from an address to the end of its allocation.
@@ -77,7 +77,7 @@ def _name_in_folder(path: str) -> str:
     return name if is_inside and not os.path.lexists(path) else ""
 
 
-def _differences(request: Request, given: Arguments) -> Iterator[str]:
+def _differences(request: AssemblyLaunch, given: Arguments) -> Iterator[str]:
     """Name what aiter's launcher would not have passed, or the model does not cover."""
     tile, m, n, k, split = request.tile, given.m, given.n, given.k, given.log2_split
     if 0 in (m, n, k) or k % asm_gemm.K_STEP or n % asm_gemm.N_STEP or not tile.suits(n):

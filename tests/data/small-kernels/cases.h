@@ -5,6 +5,7 @@
 #include <cstring>
 
 constexpr int N = 1024;
+static int parameters[3];  // the numbers after a case's name
 
 struct Case {
     static inline Case* last;
@@ -27,7 +28,9 @@ struct Case {
 #define T int(threadIdx.x)
 #define I int(blockIdx.x * blockDim.x + threadIdx.x)
 
-extern "C" void run(const char* name, const float* x, float* out) {
+extern "C" void run(const char* words, const float* x, float* out) {
+    char name[64];
+    sscanf(words, "%63s %d %d %d", name, parameters, parameters + 1, parameters + 2);
     for (Case* one = Case::last; one; one = one->earlier)
         if (!strcmp(one->name, name)) one->run(x, out);
 }

@@ -247,7 +247,11 @@ KERNEL(failed_assertion, 4, 256) {
     assert(I != 700);
     out[I] = x[I];
 }
-KERNEL(reads_the_clock, 4, 256) { out[I] = clock64() == 1 ? 0 : x[I]; }
+KERNEL(asks_for_its_sm, 4, 256) {
+    unsigned sm;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+    out[I] = x[I] + (sm > 999);
+}
 
 // Host code
 

@@ -46,7 +46,7 @@ WRONG = {
     "wgmma_in_two_warps": "illegal-operation",
 }
 NOT_MODELLED = {
-    "reads_the_clock": "%clock64",
+    "asks_for_its_sm": "%smid",
     "wave_swap_without_barrier": "lockstep",
     "assembly": "v_add_f32",
     "fp8_product": "mfma.scale",

@@ -30,16 +30,20 @@ def custom_kernel(data):
     return out
 '''
 _COMMANDS = {
-    ".cu": ["nvcc", "-gencode=arch=compute_90a,code=sm_90a", "-std=c++17", "-Xcompiler=-fPIC"],
+    ".cu": ["nvcc", "-std=c++17", "-Xcompiler=-fPIC"],
     ".hip": ["hipcc", "--offload-arch=gfx950", "-fPIC"],
 }
 
 
-def by_name(file):
-    """Return a submission for the problem in KERNELS that holds one of its source files."""
-    header = (KERNELS / "cases.h").read_text()
-    source = (KERNELS / file).read_text().replace('#include "cases.h"\n', header)
-    return _BY_NAME.format(source=source, command=_COMMANDS[(KERNELS / file).suffix])
+def by_name(file, arch="sm_90a"):
+    """Return a submission for the problem in KERNELS that holds a source file and its headers."""
+    path = KERNELS / file
+    source = path.read_text()
+    while found := re.search(r'#include "(.*)"\n', source):
+        header = next(x for x in (path.parent / found[1], KERNELS / found[1]) if x.exists())
+        source = source.replace(found[0], header.read_text())
+    flags = [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"] * (path.suffix == ".cu")
+    return _BY_NAME.format(source=source, command=_COMMANDS[path.suffix] + flags)
 
 
 def names_in(file):

@@ -37,7 +37,7 @@ inline void require_alignment(u64 address, u32 bytes, Access access, Site site) 
     } else {
         Fault fault = fault_here(ENDED_BLOCK, site, address, access);
         fault.other.block = owner->index;
-        stop(fault);
+        note(fault);
     }
     return region;
 }

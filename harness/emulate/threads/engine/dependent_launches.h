@@ -8,7 +8,7 @@ namespace kettle {
 
 // By address, the tensors that unfinished launches use. In the late order, each holds its old bytes.
 inline std::map<u64, Region> in_earlier_use;
-inline bool lets_dependents_start, lets_them_start_before_waiting;
+inline bool lets_dependents_start_before_its_wait;
 constexpr u64 EARLIER_LAUNCHES = ~0ul >> 1;  // an actor
 
 inline bool has_waited_for_launches(const VectorClock& known) { return time_of(known, EARLIER_LAUNCHES); }
@@ -25,17 +25,18 @@ inline Region* before_the_wait(Region* region, u64 address, u64 bytes, Access ac
 
 inline void find_earlier_uses() {
     if (!settings.overlaps_last) in_earlier_use.clear();
-    lets_dependents_start = lets_them_start_before_waiting = false;
+    lets_dependents_start_before_its_wait = false;
     for (Region& region : regions) {
         const auto earlier = in_earlier_use.find(region.address);
         region.is_in_earlier_use = earlier != in_earlier_use.end() && earlier->second.bytes == region.bytes;
     }
 }
 
+// Even a launch that has ended has its stores seen only by those who wait for it.
 inline void keep_uses_for_dependents() {
-    if (!lets_them_start_before_waiting) in_earlier_use.clear();
+    if (!lets_dependents_start_before_its_wait) in_earlier_use.clear();
     for (Region& region : regions) {
-        if (!lets_dependents_start || !region.is_watched || !(region.reads.end || region.writes.end)) continue;
+        if (!region.is_watched || !(region.reads.end || region.writes.end)) continue;
         Region& kept = in_earlier_use.try_emplace(region.address, Region{Span(region)}).first->second;
         for (auto [extent, more] : {std::pair{&kept.reads, region.reads}, {&kept.writes, region.writes}})
             if (more.end) extent->add(more.start, more.end - more.start);
@@ -47,8 +48,7 @@ inline void keep_uses_for_dependents() {
 
 extern "C" void kettle_let_dependents_start() {
     using namespace kettle;
-    lets_dependents_start = true;
-    lets_them_start_before_waiting |= !has_waited_for_launches(self->knowledge.observed);
+    lets_dependents_start_before_its_wait |= !has_waited_for_launches(self->knowledge.observed);
 }
 
 extern "C" void kettle_wait_for_launches() {

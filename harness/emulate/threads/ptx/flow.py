@@ -39,7 +39,9 @@ Meaning = Register | Target | str
 
 
 @dataclass(frozen=True)
-class Step:
+class Resolved:
+    """An instruction, with what each name means where it stands."""
+
     instruction: ptx.Instruction
     names: Mapping[str, Meaning]
     line: Line | None
@@ -83,7 +85,7 @@ class Flow:
         self, function: ptx.Function, outer: Mapping[str, str], lines: LineTracker
     ) -> None:
         """`outer` has the C++ for the address of each of the module's variables."""
-        self.blocks: dict[str, list[Step]] = {"start": []}
+        self.blocks: dict[str, list[Resolved]] = {"start": []}
         self.buffers: dict[str, ptx.Variable] = {}
         """Its local arrays and the arguments of its calls, by their C++ names."""
         parameters = enumerate(function.parameters)
@@ -130,7 +132,7 @@ class Flow:
         for number, statement in enumerate(function.statements):
             match statement:
                 case ptx.Instruction():
-                    steps.append(Step(statement, names, lines.line))
+                    steps.append(Resolved(statement, names, lines.line))
                     if statement.name in ENDS_BLOCK:
                         steps = self.blocks[f"block{number}"] = []
                 case SourceLine():
@@ -162,7 +164,7 @@ class Flow:
         return successors
 
 
-def _wgmma_sums(steps: list[Step]) -> set[Register]:
+def _wgmma_sums(steps: list[Resolved]) -> set[Register]:
     """Return the registers that a wgmma sets, and those into which they are moved."""
     sums = {x for step in steps if step.instruction.name == "wgmma" for x in step.writes}
     moves = [(step.reads[0], step.writes[0]) for step in steps if sums and step.is_plain_move]

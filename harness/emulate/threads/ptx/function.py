@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.code.ptx.operands import Address, Name, Number, Operand, names_in
 from harness.emulate.threads.program import Site, Unmodelled
-from harness.emulate.threads.ptx.flow import Flow, Register, Step
+from harness.emulate.threads.ptx.flow import Flow, Register, Resolved
 from harness.emulate.threads.ptx.forms import Operation, split_opcode
 
 # `it` is the engine's `Position`, and {0} an axis.
@@ -120,7 +120,7 @@ class FunctionWriter:
         self._lockstep_blocks.add(self._block)
 
     @property
-    def _step(self) -> Step:
+    def _step(self) -> Resolved:
         return self._flow.blocks[self._block][self._index]
 
     def _write(self, block: str) -> list[str]:

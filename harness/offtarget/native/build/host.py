@@ -33,6 +33,7 @@ _QUICK = (
 )
 _WATCHED_BY_GCC = (
     *("-fPIC", "-g1", "-gdwarf-4", "-fno-lto", "-fsanitize=kernel-address", "--param=asan-stack=0"),
+    "-fno-gnu-unique",  # or a fresh import would share inline variables with the one before
     *("--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0"),
 )
 _EXTENSION, _TYPES = "torch/extension.h", "torch/types.h"

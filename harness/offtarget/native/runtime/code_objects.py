@@ -166,7 +166,9 @@ def _buffer_in(extra: int) -> bytes:
 
 
 def _launch_aiters(tile: Tile, shape: Shape, arguments: bytes) -> None:
-    request = binaries.Request(tile, shape.grid, shape.block, shape.dynamic_shared, arguments)
+    request = binaries.AssemblyLaunch(
+        tile, shape.grid, shape.block, shape.dynamic_shared, arguments
+    )
     # The model is plain torch, and no part of the extension whose call this is.
     with DisableTorchFunction(), DisableTorchDispatch():
         if gap := binaries.launch(request, host_memory.gpu_bytes_from):

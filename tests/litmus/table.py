@@ -1,0 +1,137 @@
+"""Small programs that each mean to copy a tensor, with the verdict of each of their variants.
+
+A row has what the variant does, and the finding that it must get. With none it must pass.
+"""
+
+from pathlib import Path
+
+HERE = Path(__file__).parent
+RACE, HANG, ILLEGAL, WRONG = "race", "deadlock", "illegal-operation", "mismatch"
+
+IN_BOTH_LANGUAGES = {
+    "tickets": [
+        ("a ticket chooses the row to read and to write", None),
+        ("a ticket chooses only the row to write", RACE),
+    ],
+    "gather": [
+        ("the last to arrive gathers", None),
+        ("the highest block gathers, after an atomic", RACE),
+        ("the highest block gathers", RACE),
+        ("the ticket is relaxed", RACE),
+        ("the ticket comes before the store", RACE),
+        ("no barrier lies between the stores and the ticket", RACE),
+    ],
+    "hand_over": [
+        ("each block acquires the flag of the one before", None),
+        ("the flag is relaxed", RACE),
+        ("the data are volatile, and nothing waits", RACE),
+        ("an unrelated address is acquired", RACE),
+        ("the flag comes before the data", RACE),
+        ("one flag is never set", HANG),
+    ],
+    "sum": [
+        ("by atomics", None),
+        ("by a load and a store", RACE),
+        ("by volatile accesses", RACE),
+        ("under a lock", None),
+        ("under a relaxed lock", RACE),
+        ("by atomics, while the first block clears", RACE),
+    ],
+    "grid_barrier_by_hand": [
+        ("all blocks wait for all", None),
+        ("they wait for one too few", RACE),
+        ("there are more than the GPU holds", HANG),
+    ],
+    "between_warps": [("with a barrier", None), ("with none", RACE)],
+    "last_store": [
+        ("all blocks store the same", None),
+        ("the highest block's store must win", RACE),
+        ("the highest block's exchange must win", RACE),
+    ],
+}
+ONLY_IN_CUDA = {
+    "plain_spin": [("the flag is volatile", None), ("it is not", RACE)],
+    "named_barriers": [
+        ("one warp arrives, and another waits", None),
+        ("they use different barriers", HANG),
+        ("they wait for a warp that has ended", HANG),
+        ("the arrival comes before the store", RACE),
+    ],
+    "neighbours_memory": [
+        ("the cluster meets before and after", None),
+        ("it does not meet before", RACE),
+        ("it does not meet after", RACE),
+    ],
+    "cooperative": [("the grid meets", None), ("only the block meets", RACE)],
+}
+PIPELINES = {
+    "ring": [
+        ("a full and an empty barrier for each stage", None),
+        ("nothing waits for the tile", RACE),
+        ("the wait always has the same parity", RACE),
+        ("too many bytes are expected", HANG),
+        ("too few bytes are expected", RACE),
+        ("a stage is released before it is read", RACE),
+        ("the producer does not wait for its stage", ILLEGAL),
+        ("one arrival too many is expected", HANG),
+        ("one thread releases a stage for both warps", RACE),
+        ("the barriers are used before all know of their set-up", RACE),
+    ],
+    "bulk_stores": [
+        ("a fence, a barrier, the store and a wait", None),
+        ("with no proxy fence", RACE),
+        ("with no barrier", RACE),
+        ("the buffer is used again with no wait", RACE),
+        ("the buffer is not aligned", "misaligned-access"),
+        ("the size is no multiple of 16", ILLEGAL),
+    ],
+    "boxes": [
+        ("a swizzled box is read by its pattern", None),
+        ("it is read as if it were plain", WRONG),
+        ("the bytes outside the tensor are not expected", HANG),
+        ("the map is no grid constant", ILLEGAL),
+        ("the box starts between two multiples of 16 bytes", ILLEGAL),
+        ("the driver has refused the map", ILLEGAL),
+    ],
+    "multicast": [
+        ("the pair meets before each copy", None),
+        ("it does not meet after the set-up", RACE),
+        ("it does not meet before the tile is used again", RACE),
+    ],
+    "library_barrier": [("cuda::barrier awaits the copies", None), ("nothing does", RACE)],
+    "dependent": [
+        ("the second kernel waits for the first", None),
+        ("it does not wait", RACE),
+        ("it does not wait, and the first never lets it start early", RACE),
+    ],
+}
+BLACKWELL = {
+    "product": [
+        ("each stage and each tile is committed", None),
+        ("a stage is released by a plain arrival", RACE),
+        ("a stage is committed before its product", RACE),
+        ("the result is announced by a plain arrival", RACE),
+        ("the next tile does not wait for the accumulator", RACE),
+        ("the accumulator is released before it is read", RACE),
+        ("the first product accumulates", "read-unset-used"),
+        ("the instruction has no such shape", ILLEGAL),
+        ("tensor memory is not freed", ILLEGAL),
+        ("too few columns are allocated", ILLEGAL),
+        ("the result is never committed", HANG),
+    ],
+    "work_stealing": [("a block does all that it cancels", None), ("it drops that", WRONG)],
+}
+FILES = {
+    "orders.cu": IN_BOTH_LANGUAGES | ONLY_IN_CUDA,
+    "pipelines.cu": PIPELINES,
+    "blackwell.cu": BLACKWELL,
+}
+
+
+def rows(programs):
+    """Return each variant as (program, how, finding)."""
+    return [
+        (name, how, code)
+        for name, variants in programs.items()
+        for how, (_, code) in enumerate(variants)
+    ]

@@ -1,0 +1,104 @@
+"""One table of programs, for both engines and against what an H100 did."""
+
+import json
+from contextlib import ExitStack
+from functools import cache
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import trace
+from harness.evaluate.session import Session
+from harness.findings import FailKind, Verdict, fail_kind
+from harness.problems import find_problem
+from tests.compilers import needs_nvcc
+from tests.litmus import orders, record, table
+from tests.offtarget.native.sources import KERNELS, by_name, message
+from tests.offtarget.triton.judging import ints, judged
+from tests.patched import patched
+
+pytestmark = needs_nvcc
+
+CUDA = [(file, *row) for file, programs in table.FILES.items() for row in table.rows(programs)]
+
+
+@pytest.fixture(scope="module")
+def run():
+    with ExitStack() as stack:
+
+        @cache
+        def loaded(file):
+            gpu, arch = ("B200", "sm_100a") if file == "blackwell.cu" else ("H100", "sm_90a")
+            session = Session(find_problem(str(KERNELS)), gpu, device="cpu")
+            source = by_name(table.HERE / file, arch)
+            return stack.enter_context(session), session.snapshot(source.encode())
+
+        @cache
+        def run(file, *words):
+            session, path = loaded(file)
+            session.lasting_findings.clear()
+            return session.verify(path, {"kernel": " ".join(map(str, words)), "seed": 1}, calls=1)
+
+        yield run
+
+
+@pytest.mark.parametrize(("file", "name", "how", "code"), CUDA)
+def test_a_cuda_program_gets_its_verdict(run, file, name, how, code):
+    result = run(file, name, how)
+    if code:
+        assert result.verdict == Verdict.FAIL and message(result, code), result.findings
+    else:
+        assert result.findings == []
+
+
+@pytest.mark.parametrize("engine", ["tiles", "threads"])
+@pytest.mark.parametrize(("name", "how", "code"), table.rows(table.IN_BOTH_LANGUAGES))
+@patched(gpu="H100")
+def test_its_triton_twin_gets_the_same_in_both_engines(engine, name, how, code):
+    x = torch.randn(1024, generator=torch.Generator().manual_seed(1))
+    blocks, warps = ((32, 32, 5000)[how], 1) if name == "grid_barrier_by_hand" else (4, 8)
+
+    def call():
+        out, staged = torch.zeros(1024), torch.zeros(1024)
+        getattr(orders, name)[(blocks,)](x, out, staged, ints(8), how, num_warps=warps)
+        return out
+
+    with mock.patch.object(trace.mode, "needs_exact_bits", engine == "threads"):
+        found = judged(call, x)
+    assert code in found if code else found == {}
+
+
+def test_no_verdict_is_kinder_than_an_h100(run):
+    outcomes = json.loads(record.RECORD.read_text())
+    rows = [row for row in CUDA if row[0] in record.FILES]
+    assert sorted(outcomes) == sorted(f"{name} {how}" for _, name, how, _ in rows)
+    for file, name, how, _ in rows:
+        outcome, result = outcomes[f"{name} {how}"], run(file, name, how)
+        if outcome != "right":
+            assert result.verdict == Verdict.FAIL, (name, how, outcome)
+        elif result.verdict == Verdict.FAIL:
+            assert fail_kind(result.findings) == FailKind.LUCK, (name, how, result.findings)
+
+
+def test_a_hang_says_who_waits_for_what(run):
+    text = message(run("pipelines.cu", "ring", 3), "deadlock")
+    assert "thread 0 of block 0 waits for ever for phase 0 of the mbarrier at byte 0 of" in text
+    assert "shared array full, which lacks 256 bytes. At " in text
+    assert "thread 64 of block 0 waits for phase 0 of the mbarrier at byte 0 of" in text
+    assert "shared array empty, which lacks 64 of 64 arrivals." in text
+
+
+def test_a_step_that_is_left_out_of_a_right_kernel_is_found(run):
+    assert run("orders.cu", "planted", 0, 0, 0).findings == []
+
+    @settings(max_examples=20)
+    @given(st.integers(1, 5), st.integers(0, 3), st.integers(0, 3))
+    def plant(omission, block, round):
+        result = run("orders.cu", "planted", omission, block, round)
+        assert result.verdict == Verdict.FAIL
+        assert message(result, "race") or message(result, "deadlock"), result.findings
+
+    plant()
