@@ -1,9 +1,11 @@
 """Record how each program ends on an H100: `python -m tests.litmus.record`, with nvcc on the PATH.
 
-Some are meant to hang, so each runs in a process of its own with a time limit.
+Some are meant to hang, so each has a time limit.
 """
 
 import json
+import os
+import signal
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -16,43 +18,33 @@ from tests.offtarget.native.sources import KERNELS
 
 RECORD = table.HERE / "h100.json"
 FILES = ("orders.cu", "pipelines.cu")
-_LIMIT_S, _AT_ONCE = 8, 16
 
 
-def outcome(program, case, folder, given):
-    try:
-        done = subprocess.run([program, case], cwd=folder, capture_output=True, timeout=_LIMIT_S)
-    except subprocess.TimeoutExpired:
-        return "hangs"
-    if done.returncode:
-        return "faults"
-    return "right" if np.allclose(np.fromfile(folder / case, "f4"), given, atol=1e-5) else "wrong"
+def outcomes_of(file):
+    given = np.random.default_rng(1).standard_normal(1024, "f4")
+    left = [f"{name} {how}" for name, how, _ in table.rows(table.FILES[file])]
+    outcomes = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        given.tofile(folder / "input")
+        sources = [table.HERE / file, KERNELS / "main.cpp", f"-I{KERNELS}"]
+        subprocess.run(["nvcc", "-arch=sm_90a", "-std=c++17", *sources], cwd=folder, check=True)
+        while left:
+            limited = os.environ | {"SECONDS_A_CASE": "1"}
+            status = subprocess.call([folder / "a.out", *left], cwd=folder, env=limited)
+            while left and (output := folder / left[0]).exists():
+                is_right = np.allclose(np.fromfile(output, "f4"), given, atol=1e-5)
+                outcomes[left.pop(0)] = "right" if is_right else "wrong"
+            if left:
+                outcomes[left.pop(0)] = "hangs" if status == -signal.SIGALRM else "faults"
+    return outcomes
 
 
 def main():
-    given = np.random.default_rng(1).standard_normal(1024, "f4")
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(_AT_ONCE) as pool:
-        folder = Path(name)
-        given.tofile(folder / "input")
-
-        def build(file):
-            sources = [table.HERE / file, KERNELS / "main.cpp", "-o", folder / file]
-            subprocess.run(
-                ["nvcc", "-arch=sm_90a", "-std=c++17", f"-I{KERNELS}", *sources], check=True
-            )
-
-        list(pool.map(build, FILES))
-        outcomes = {}
-        # A program that hangs takes its share of the card, so those that must end go first.
-        for hangs in (False, True):
-            cases = {
-                f"{name} {how}": folder / file
-                for file in FILES
-                for name, how, code in table.rows(table.FILES[file])
-                if (code == table.HANG) == hangs
-            }
-            ends = pool.map(lambda x: outcome(x[1], x[0], folder, given), cases.items())
-            outcomes.update(zip(cases, ends, strict=True))
+    with ThreadPoolExecutor() as pool:
+        outcomes = {
+            case: end for part in pool.map(outcomes_of, FILES) for case, end in part.items()
+        }
     RECORD.write_text(json.dumps(outcomes, indent=1, sort_keys=True) + "\n")
 
 
