@@ -29,10 +29,11 @@ WATCHED_BY_CLANG = (
     *("-fPIC", "-gline-tables-only", "-gdwarf-4", GCC_SYMBOLS),
     "-fsanitize-coverage=func,trace-loads,trace-stores",
 )
+_CHECKS_WITH_NO_GPU = torch.version.cuda and torch.__version__ < "2.14"
 TORCH_INCLUDES = [
     f"-isystem{folder}"
     for folder in (
-        *([] if torch.version.cuda else [INCLUDE / "torch_without_cuda"]),
+        *([] if _CHECKS_WITH_NO_GPU else [INCLUDE / "torch_checks"]),
         TORCH / "include",
         TORCH / "include/torch/csrc/api/include",
         sysconfig.get_path("include"),
