@@ -6,8 +6,10 @@ from typing import Any
 
 from harness.emulate.threads.program import Unmodelled
 from harness.gpus import MOST_THREADS
-from harness.offtarget import devices, nvcc_wheels
+from harness.offtarget import devices
 
+DRIVER_VERSION = 13000
+"""CUDA 13.0, the oldest that runs what the boards' nvcc builds."""
 _THE_CONTEXT = 1
 
 
@@ -38,10 +40,9 @@ def device_attribute(number: int) -> int:
 def queries(driver: ModuleType) -> dict[str, Callable[..., tuple[Any, ...]]]:
     """Return functions by their names. Each gives what the driver's does after its status."""
     card, context = devices.target().card, driver.CUcontext(_THE_CONTEXT)
-    major, minor = map(int, nvcc_wheels.RELEASE.split("."))
     return {
         "cuInit": lambda flags: (),
-        "cuDriverGetVersion": lambda: (major * 1000 + minor * 10,),
+        "cuDriverGetVersion": lambda: (DRIVER_VERSION,),
         "cuDeviceGetCount": lambda: (1,),
         "cuDeviceGet": lambda ordinal: (driver.CUdevice(0),),
         "cuDeviceGetName": lambda length, device: (card.name.encode().ljust(length, b"\0"),),

@@ -21,6 +21,7 @@ CODE = """
 #include <cute/layout.hpp>
 #include <cutlass/cluster_launch.hpp>
 #include <cutlass/fast_math.h>
+#include <cutlass/kernel_hardware_info.h>
 __global__ void scale(float* x, const float* factors, int rows, int columns) {
     auto layout = cute::make_layout(cute::make_shape(rows, columns), cute::LayoutRight{});
     if (threadIdx.x < columns) x[layout(blockIdx.x, threadIdx.x)] *= factors[blockIdx.x];
@@ -28,6 +29,11 @@ __global__ void scale(float* x, const float* factors, int rows, int columns) {
 extern "C" void start(float* x, const float* factors, int rows, int columns) {
     void* arguments[] = {&x, &factors, &rows, &columns};
     const dim3 block(cutlass::round_up(columns, 32));
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    using Hardware = cutlass::KernelHardwareInfo;
+    const int pairs = Hardware::query_device_max_active_clusters(dim3(2), 1024, (void*)scale);
+    if (version < 13000 || pairs != 148) return;
     cutlass::ClusterLauncher::launch(rows, dim3(1), block, 0, 0, (void*)scale, arguments);
 }
 """

@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import replace
+from math import prod
 
 from harness.code.symbols import short_name
 from harness.emulate.threads.device import DEVICE
@@ -139,6 +140,14 @@ class KernelCalls:
     on_occupancy_max_active_blocks_per_multiprocessor_with_flags = (
         on_occupancy_max_active_blocks_per_multiprocessor
     )
+
+    def on_occupancy_max_active_clusters(self, out: int, stub: int, configuration: int) -> None:
+        """A real card holds somewhat fewer large clusters, since each must lie in one GPC."""
+        kernel = self.kernel_at(stub)
+        shape, _ = read_configuration(configuration, kernel)
+        blocks = kernel.occupancy(prod(shape.block), shape.dynamic_shared)
+        size = prod(shape.cluster or kernel.bounds.exact_cluster or ())
+        write("i", out, blocks * devices.target().compute_units // size)
 
     def on_memcpy_to_symbol(self, shadow: int, source: int, size: int, offset: int) -> None:
         copies.copy(self._variable(shadow) + offset, source, size, copies.TO_DEVICE, None)

@@ -13,8 +13,9 @@ from typing import Any
 from harness import trace
 from harness.code.symbols import qualified_name
 from harness.emulate.threads.program import Unmodelled
-from harness.offtarget import launch
+from harness.offtarget import devices, launch
 from harness.offtarget.native import blas, codes
+from harness.offtarget.native.driver_queries import DRIVER_VERSION
 from harness.offtarget.native.runtime import host_memory
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.code_objects import CodeObjects
@@ -127,6 +128,11 @@ class Runtime:
 
     def on_get_device_count(self, out: int) -> None:
         write("i", out, 1)
+
+    def on_driver_get_version(self, out: int) -> None:
+        if devices.target().vendor == "amd":
+            raise Unmodelled("hipDriverGetVersion")
+        write("i", out, DRIVER_VERSION)
 
     def on_set_device(self, device: Int) -> None:
         if device:
