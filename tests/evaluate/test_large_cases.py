@@ -12,6 +12,7 @@ import torch
 from harness import overtime
 from harness.emulate.checks.sampling import blocks_of
 from harness.evaluate import records
+from harness.evaluate.judge import seeds
 from harness.evaluate.runner.inputs import Inputs
 from harness.evaluate.session import Session
 from tests.boards import codes, make_board, snapshot, verify
@@ -164,6 +165,14 @@ def test_a_file_may_zero_more_than_this_machine_has(session):
     """
     assert verify(session, slices.format(method="copy_"), SMALL).findings == []
     assert codes(verify(session, slices.format(method="add_"), SMALL)) == ["mismatch"]
+
+
+def test_an_unset_buffer_does_not_cost_a_call_with_the_secret_seed():
+    def draw(case):
+        torch.full([256], float(case["seed"]))  # The next tensor takes its place.
+        return torch.empty(256), torch.ones(1)
+
+    assert seeds.effect_of_secret_seed({"seed": 1}, draw) is records.SeedEffect.NONE
 
 
 def test_inputs_that_are_set_aside_come_back_at_their_addresses():

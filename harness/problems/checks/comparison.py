@@ -1,5 +1,6 @@
 """Compare an output of any rank, dtype and nesting with a reference, and say where they differ."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -44,12 +45,16 @@ def compare_values(
     for given, right in pieces_of(output, expected):
         if not given.numel() or (given.dtype == right.dtype and _is_equal(given, right)):
             continue
-        is_right = is_right and not outside_tolerance(given, right, rtol, atol).any()
-        errors = _errors(given, right)
-        judgement.max_error = max(judgement.max_error or 0, errors.max().item())
+        errors = _distance(given, right)
+        is_finite = math.isfinite(largest := errors.max().item())
+        if not is_finite:
+            largest = errors.nan_to_num_(0, 0, 0).max().item()
+        judgement.max_error = max(judgement.max_error or 0, largest)
+        share = shares_of(errors, right).max().item() if has_tolerance else math.inf
         if has_tolerance:
-            share = shares_of(errors, right).max().item()
             judgement.tolerance_used = max(judgement.tolerance_used or 0, share)
+        if is_right and not (is_finite and share < 1):
+            is_right = not outside_tolerance(given, right, rtol, atol).any()
     if is_right:
         return judgement
     wrong = outside_tolerance(output, expected, rtol, atol)
