@@ -33,7 +33,8 @@ _SOMETIMES: dict[str, Callable[[dict[str, Any]], bool]] = {
 
 def spare_the_compiler() -> None:
     """Let a board's reference use the switch without importing Inductor, which takes a second."""
-    real, asked = torch.use_deterministic_algorithms, []
+    real = torch.use_deterministic_algorithms
+    asked: list = []
 
     def switch(mode: bool, *, warn_only: bool = False) -> None:
         if running_place():  # The submission's time must be what it is on the board.

@@ -33,7 +33,7 @@ def install() -> None:
         return leave(self, *args)
 
     compat.replace("lacks_autocast", lambda: False)
-    kind.__enter__, kind.__exit__ = enter_on_both, leave_both  # type: ignore[method-assign,assignment]
+    kind.__enter__, kind.__exit__ = enter_on_both, leave_both  # type: ignore[method-assign]
 
 
 def _set_on_cpu(is_enabled: bool, dtype: torch.dtype) -> None:

@@ -42,7 +42,7 @@ def _check_scales(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor) -> N
     if a_scales.numel() == b_scales.numel() == 1:
         return
     if (a_scales.shape, b_scales.shape) != ((len(a), 1), (1, b.shape[1])):
-        if a_scales.dim() == 2 and a_scales.shape[1] == -(-a.shape[1] // 128) and len(b) > 128:
+        if a_scales.dim() == 2 and a_scales.shape[1] == -(-a.shape[1] // 128) > 1:
             raise NotImplementedError("_scaled_mm with a scale for every 128 values")
         wanted = f"one each, or [{len(a)}, 1] and [1, {b.shape[1]}]"
         shapes = f"{list(a_scales.shape)} and {list(b_scales.shape)}"

@@ -101,10 +101,10 @@ def _with_out_dtype(name: str, operator: Any, args: tuple, kwargs: dict) -> Tens
         raise RuntimeError(f"{name} of {given} and {operands[-2].dtype} cannot give {wanted}")
     options = {key: value for key, value in kwargs.items() if key != "out"}
     plain, factors = getattr(torch.ops.aten, name).default, [x.to(wanted) for x in operands]
-    if wanted == given:
-        return _stored(result_of(plain, tuple(factors), options), operator, args, kwargs)
+    result = result_of(plain, tuple(factors), options) if wanted == given else None
     with in_full_fp32():
-        return _stored(plain(*factors, **options), operator, args, kwargs)
+        result = plain(*factors, **options) if result is None else result
+    return _stored(result, operator, args, kwargs)
 
 
 def _stored(result: Tensor, operator: Any, args: tuple, kwargs: dict) -> Tensor:

@@ -74,7 +74,7 @@ class _Search:
         if valid and not forced and not devices.on_cpu() and launch.runs_kernels():
             return valid
         self.winner = ([config for config in forced if config in valid] or valid or configs)[0]
-        if len(valid) > 1 and devices.on_cpu():
+        if len(valid) > 1 and devices.on_cpu() and launch.runs_kernels():
             DEVICE.synchronise("autotuning")
         if not launch.alternative().configs and launch.runs_kernels():
             overtime.owe(_TRIAL_S * len(valid))

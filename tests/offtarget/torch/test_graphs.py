@@ -104,3 +104,9 @@ def test_a_graph_gives_back_the_memory_of_its_temporaries():
     for _ in range(2):
         graph.replay()
         assert y[-1] == 10 and sum(one.nbytes() for one in graph.on_device.pool) == y.nbytes
+
+
+@pytest.mark.parametrize("name", ["tuned_first", "product", "graph_output_cloned"])
+def test_check_passes_a_right_file(session, name):
+    result = session.trace(session.snapshot((AFRESH + files.FILES[name]).encode()), TEST)
+    assert result.findings == []

@@ -1,6 +1,5 @@
 """cuBLASLt: a product that descriptors describe, with scales and an epilogue."""
 
-import ctypes
 import math
 import struct
 from dataclasses import dataclass, replace
@@ -179,8 +178,9 @@ def on_matmul_algo_get_heuristic(
     promised = [_found(preference, _Preference)[f"aligned_{name}"] for name in "abcd"]
     require(wanted > 0, "no algorithm is asked for")
     product = _Product.of(operation, [(layout, 0) for layout in (a, b, c, d)])
-    ctypes.memset(results, 0, _RESULT_BYTES)
-    write("2I", results, _OUR_ALGORITHM, product.alignment(promised))
+    result = _OUR_ALGORITHM, product.alignment(promised)
+    for index in range(wanted):  # A file may take the one that was fastest on its GPU, unasked.
+        write(f"2I{_RESULT_BYTES - 8}x", results + index * _RESULT_BYTES, *result)
     write("i", count, 1)
 
 

@@ -161,8 +161,8 @@ def _update(
         total = combined(alpha, product + product.mT if both_ways else product, beta, c)
         arithmetic.store_triangle(c, total, upper)
 
-    operands = [*_scalars(handle, scalars, c.dtype), a, b, c.written]
-    start("cuBLAS syrk", handle.stream, operands, update, (upper, both_ways))
+    given = [*_scalars(handle, scalars, c.dtype), a, b, c.written]
+    start("cuBLAS syrk", handle.stream, given, update, (upper, both_ways))
 
 
 def typed_symm(

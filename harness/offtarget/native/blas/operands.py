@@ -207,7 +207,8 @@ def _described(operand: Operand | Tensor | None) -> str:
 def _compute_on(
     operands: Sequence[Operand | Tensor | None], compute: Callable[..., object]
 ) -> None:
-    tensors, scattered = [], []
+    tensors: list[Tensor | None] = []
+    scattered: list[tuple[Tensor, Tensor]] = []
     for one in operands:
         if not isinstance(one, Operand):
             tensors.append(one)

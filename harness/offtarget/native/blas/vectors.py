@@ -124,7 +124,7 @@ def _reduce(
         forbid_capture(f"cuBLAS's {routine} with its result on the host", Blas.INTERNAL_ERROR)
 
     def reduce(target: Tensor | None, *values: Tensor) -> None:
-        (target if on_gpu else result.view()).copy_(total(*(x.double() for x in values)))
+        (result.view() if target is None else target).copy_(total(*(x.double() for x in values)))
 
     start(
         f"cuBLAS {routine}", handle.stream, [result.written if on_gpu else None, *vectors], reduce

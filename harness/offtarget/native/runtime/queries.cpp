@@ -2,13 +2,13 @@
 // so they are here and not in library.py. The GPU_ macros come from the command line.
 #include <string.h>
 
+#include <stdexcept>
+
 #ifdef __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
 #define EITHER(cuda, hip) hip
 #else
 #include <cuda_runtime_api.h>
-
-#include <stdexcept>
 #define EITHER(cuda, hip) cuda
 #endif
 #define API(name) EITHER(cuda##name, hip##name)
@@ -103,11 +103,11 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
     return API(Success);
 }
 
-#ifndef __HIP_PLATFORM_AMD__
-extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long), cublasTorchHandle();
-
 // Follows the report of a call of torch's own that would start the driver.
 extern "C" void kettle_give_up() { throw std::runtime_error("torch's C++ needs a GPU for this"); }
+
+#ifndef __HIP_PLATFORM_AMD__
+extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long), cublasTorchHandle();
 
 // torch's own would ask the driver. Here there is one GPU, and a stream's number is its handle.
 namespace c10::cuda {
