@@ -1,5 +1,6 @@
 """Launch Inductor's Triton kernels as a file launches its own, so that they get the same checks."""
 
+from math import prod
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner, Config
@@ -44,5 +45,10 @@ def _launchable(kernel: Any) -> Autotuner:
             vars(parameter).update(
                 dict.fromkeys(("annotation", "annotation_type"), signature[parameter.name])
             )
-    configs: list[Config] = kernel.configs if kernel.custom_kernel else kernel.configs[:1]
+    configs = kernel.configs if kernel.custom_kernel else [max(kernel.configs, key=_tile)]
     return Autotuner(function, function.arg_names, configs, [], None, kernel.mutated_arg_names)
+
+
+def _tile(config: Config) -> int:
+    """Return how many elements a program takes. With more, the interpreter has fewer to run."""
+    return prod(size for name, size in config.kwargs.items() if name.endswith("BLOCK"))
