@@ -87,7 +87,7 @@ class Order(StrEnum):
     OVERTAKING = "overtaking"
     """Each stops once it has its ticket, and the last to take one goes on first."""
     IN_STEP = "in-step"
-    """A block's threads keep pace with each other, which is the luck that a GPU usually has."""
+    """Resident threads keep pace with each other, which is the luck that a GPU usually has."""
 
 
 OWN_TIMING = "the file's own timing"
@@ -114,8 +114,8 @@ class Suspect:
     """The same for all pairs from the same two lines."""
     atomic: bool
     """Both are atomic, as in most kernels that take tickets or locks."""
-    within_block: bool = False
-    """They are by two threads of one block, which the thread engine can run in step."""
+    can_keep_pace: bool = False
+    """They are by two threads, which the thread engine can run in step."""
 
 
 @dataclass(frozen=True)

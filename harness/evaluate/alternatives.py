@@ -51,14 +51,14 @@ def explained(
 ) -> list[Finding]:
     """Return a failed call's findings, with the races and refused launches that may lie behind.
 
-    A CPU runs a block's threads one after another, where a GPU's keep pace. A call that is right
+    A CPU runs threads one after another, where a GPU's keep pace. A call that is right
     with its threads in step is therefore right by luck, and one that is not has another mistake.
     """
     if fail_kind(findings) != FailKind.WRONG:
         return findings
     causes = [refusal for seen in traces for refusal in seen.refusals]
     causes += _suspects(traces, atomic=False)
-    if attempt and any(one.within_block and not one.atomic for x in traces for one in x.suspects):
+    if attempt and any(one.can_keep_pace and not one.atomic for x in traces for one in x.suspects):
         in_step = attempt([Alternative(Order.IN_STEP)], [])
         if verdict_of(in_step) == Verdict.PASS or fail_kind(in_step) == FailKind.LUCK:
             findings = [replace(one, by_luck=one.severity == Severity.ERROR) for one in findings]

@@ -72,7 +72,7 @@ PIPELINES = {
         ("too many bytes are expected", HANG),
         ("too few bytes are expected", RACE),
         ("a stage is released before it is read", RACE),
-        ("the producer does not wait for its stage", ILLEGAL),
+        ("the producer does not wait for its stage", RACE),
         ("one arrival too many is expected", HANG),
         ("one thread releases a stage for both warps", RACE),
         ("the barriers are used before all know of their set-up", RACE),

@@ -169,6 +169,9 @@ class Scene:
                     f"uses {what} as an mbarrier, and nothing makes sure that it is set up by then"
                 )
                 return self._at(party, faults.RACE, text)
+            case FaultKind.EXTRA_ARRIVAL:
+                full = f"whose phase may have had all {fault.figures[0]:,} of its arrivals"
+                return self._at(party, faults.RACE, f"arrives at the mbarrier at {what}, {full}")
             case FaultKind.FOREIGN_COLUMNS:
                 text = "uses tensor memory that it has not allocated, and another block may hold"
                 return self._at(party, faults.STRAY_WRITE, text)
@@ -249,8 +252,7 @@ class Scene:
         else:
             finding = self._race(fault)
         lines = " ".join(sorted(f"{self._place(x)} {_verb(x)}" for x in (fault.party, fault.other)))
-        keeps_pace = fault.party.block == fault.other.block or self._is_asynchronous(fault)
-        return Suspect(finding, lines, fault.kind == FaultKind.TURNS, keeps_pace)
+        return Suspect(finding, lines, fault.kind == FaultKind.TURNS, can_keep_pace=True)
 
     def _is_asynchronous(self, fault: Fault) -> bool:
         return any(self.sites[party.site].is_asynchronous for party in (fault.party, fault.other))

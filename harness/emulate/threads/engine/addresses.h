@@ -20,6 +20,9 @@ inline void require_alignment(u64 address, u32 bytes, Access access, Site site) 
 [[gnu::noinline]] inline Region* look_up(u64 address, u32 bytes, Access access, Site site) {
     if (settings.sites[site].space == Space::GLOBAL && (is_shared(address) || kettle_is_local(address)))
         stop(fault_here(WRONG_SPACE, site, address, access));
+    if (settings.sites[site].space == Space::SHARED && u32(address) >> RANK_SHIFT != own_block->rank &&
+        u32(address) >> RANK_SHIFT < volume(settings.cluster))
+        refuse(site, "gives another block's address to an instruction that is not for shared::cluster");
     Block* owner = own_block;
     if (is_shared(address)) {
         auto& blocks = own_block->cluster->blocks;

@@ -41,8 +41,8 @@ inline Box box_of(const BulkCopy& copy, u64 global, bool stores, Site site) {
     return Box::of(map, copy);
 }
 
-inline void round_to_tf32(Bytes& values) {
-    for (u32& bits : std::span(reinterpret_cast<u32*>(values.data()), values.size() / 4))
+inline void round_to_tf32(std::span<u32> values) {
+    for (u32& bits : values)
         if (const u32 size = bits & 0x7FFFFFFF; size > 0x7F800000)
             bits = 0x7FFFE000;
         else
@@ -53,10 +53,10 @@ inline Bytes read_global(const Box& box, RangeAccess access) {
     Bytes values(box.bytes());
     if (box.map.fills_nan)
         for (u32 index = 0; index < values.size(); ++index) values[index] = index % 2 ? 0x7F : 0xF7;
-    box.for_each_row([&](u64 address, u32 place, u32 bytes) {
+    box.for_each_row(false, [&](u64 address, u32 place, u32 bytes) {
         access.read_global(address, &values[place], bytes);
+        if (box.map.is_tf32) round_to_tf32({reinterpret_cast<u32*>(&values[place]), bytes / 4});
     });
-    if (box.map.is_tf32) round_to_tf32(values);
     return values;
 }
 
@@ -161,7 +161,7 @@ inline void store_in_bulk(const BulkCopy& copy, const Box& box, const Origin& or
     };
     const auto write = [=, reduction = copy.reduction] {
         RangeAccess access(origin, origin.stamp_at_wait(), reduction ? REDUCE : WRITE);
-        box.for_each_row([&](u64 address, u32 place, u32 bytes) {
+        box.for_each_row(true, [&](u64 address, u32 place, u32 bytes) {
             if (u8* to = access.claim_global(address, &(*values)[place], bytes))
                 combine(reduction, box, to, &(*values)[place], bytes);
         });

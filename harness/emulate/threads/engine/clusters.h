@@ -177,8 +177,13 @@ inline bool run(Warp& warp) {
 // Lets the threads take their next step that are furthest behind in the program.
 inline bool take_step(Cluster& cluster) {
     u64 lowest = ~0ul;
+    Site site = 0;
     for (Warp* warp : cluster.warps)
-        for_each_lane(warp->stepping, [&](u32 lane) { lowest = std::min(lowest, rank_of(warp->lanes[lane])); });
+        for_each_lane(warp->stepping, [&](u32 lane) {
+            if (const Thread& it = warp->lanes[lane]; rank_of(it) < lowest) lowest = rank_of(it), site = it.site;
+        });
+    // Blocks keep pace too: each has one step in global memory for its turn.
+    if (settings.sites[site].space == Space::GLOBAL && std::exchange(cluster.has_had_step, true)) return false;
     for (Warp* warp : cluster.warps)
         for_each_lane(warp->stepping, [&](u32 lane) {
             if (rank_of(warp->lanes[lane]) == lowest) warp->stepping ^= 1ul << lane, warp->ready |= 1ul << lane;
@@ -244,6 +249,7 @@ inline Outcome run(Cluster& cluster) {
     // A loop that waits may also keep changing memory, so progress alone cannot extend a turn.
     constexpr u32 MOST_ROUNDS = 64;
     const bool gave_way = has_lanes(cluster, &Warp::giving_way);
+    cluster.has_had_step = false;
     for (u32 round = 0; round < MOST_ROUNDS; ++round) {
         const u64 before = progress;
         wake_and_run(cluster, &Warp::polling);
@@ -252,7 +258,8 @@ inline Outcome run(Cluster& cluster) {
             wake_and_run(cluster, &Warp::giving_way);
         }
         if (cluster.alive.none()) return finish_all(cluster), cluster.woken.clear(), Outcome::ENDED;
-        if (has_lanes(cluster, &Warp::giving_way)) return ++progress, Outcome::GAVE_WAY;
+        if (has_lanes(cluster, &Warp::giving_way) || has_lanes(cluster, &Warp::stepping))
+            return ++progress, Outcome::GAVE_WAY;
         if (!has_lanes(cluster, &Warp::polling)) stop_stuck(cluster);
         if (progress == before) break;
     }

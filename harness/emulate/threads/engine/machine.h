@@ -149,6 +149,7 @@ struct Cluster {
     std::vector<Block> blocks;
     std::vector<Warp*> warps;  // in the order in which they run
     bool descends;             // and their lanes from the highest
+    bool has_had_step;
     WarpSet alive;
     Barrier barrier;
     Time last_barrier, proxies_fenced;

@@ -44,8 +44,7 @@ inline void signal(MBarrier& barrier, Signal signal, const VectorClock& past, Si
         refuse(site, "makes an mbarrier count {:,} bytes, and it can count {:,}",
                std::abs(barrier.bytes), MOST_IN_A_PHASE);
     if (signal.arrivals > barrier.lacking)
-        refuse(site, "arrives at an mbarrier more often than its phase expects: its count is {:,}",
-               barrier.expected);
+        stop({EXTRA_ARRIVAL, barrier.address, party_of(*self, site), {}, {barrier.expected}});
     barrier.expected -= signal.drops ? signal.arrivals : 0;
     barrier.lacking -= signal.arrivals;
     if (barrier.lacking || barrier.bytes) return;

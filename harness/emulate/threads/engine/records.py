@@ -61,6 +61,7 @@ class FaultKind(IntEnum):
     STUCK_AT_BARRIER = auto()
     WAITS_FOREVER = auto()
     NO_MBARRIER = auto()
+    EXTRA_ARRIVAL = auto()
     STUCK_AT_MBARRIER = auto()
     UNFENCED = auto()
     FOREIGN_COLUMNS = auto()

@@ -1,5 +1,7 @@
 // A tensor map in its real bits, and the box that it describes. tensor_maps.py writes these bits.
 #pragma once
+#include <algorithm>
+
 #include "async_kernel.h"
 #include "swizzles.h"
 
@@ -56,13 +58,13 @@ struct Box {
     u32 row_bytes_in_shared() const { return row_bytes / map.bytes_a_chunk() * 16; }
 
     // Calls `visit` with the address, the place in the box and the size of each part of a row
-    // that lies inside the tensor.
+    // that lies inside the tensor. An H100 stores a row's last 16 bytes whole.
     template <class Visit>
-    void for_each_row(Visit visit) const {
+    void for_each_row(bool stores, Visit visit) const {
         if (!rank) return visit(map.address, 0, row_bytes);
         const long bits = map.element_bits(), left = start[0] * bits / 8;
         const long from = left < 0 ? -left : 0, end = (map.last_indices[0] + 1l) * bits / 8 - left;
-        const long to = end < row_bytes ? end : row_bytes;
+        const long to = std::min<long>(stores ? end + 15 & ~15 : end, row_bytes);
         for (u32 row = 0; row < rows && from < to; ++row) {
             u64 address = map.address + left + from;
             bool is_inside = true;

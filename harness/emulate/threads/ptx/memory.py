@@ -14,6 +14,7 @@ from harness.emulate.threads.ptx.warp import among
 SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "sys": Scope.GPU}
 SCOPE = "|".join(SCOPES)
 _SHARED = "shared|shared::cta|shared::cluster"
+_SPACES = {"global": Space.GLOBAL, "shared": Space.SHARED, "shared::cta": Space.SHARED}
 _PARAMETER = "param|param::func|param::entry"
 _WRITABLE = f"global|{_SHARED}"
 _TYPE = f"b8|u8|s8|{BITS}|{INTEGER}|f32|f64|b128"
@@ -53,7 +54,7 @@ def address_of(it: Operation, index: int) -> str:
 
 def _site(it: Operation) -> Site:
     return Site(
-        space=Space.GLOBAL if it.has("global") else Space.GENERIC,
+        space=_SPACES.get(it.which("|".join(_SPACES)), Space.GENERIC),
         scope=SCOPES[it.which(SCOPE) or "gpu"],
         acquires=it.has("acquire", "acq_rel"),
         releases=it.has("release", "acq_rel"),
