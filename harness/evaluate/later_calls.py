@@ -19,7 +19,7 @@ _BUDGET_S, _BUDGET_ONCE_COVERED_S = 180, 5
 _QUICK_S = 20
 """If all the calls fit in this, they are all judged. Otherwise a rehearsal shows which matter."""
 _REPEATS_TO_SETTLE = 3
-_GLANCE_S = 0.3
+_GLANCE_S, _GLANCE_ONCE_COVERED_S = 0.3, 0.1
 """For the rehearsal of a file that shows no state. It may keep some out of our sight."""
 
 
@@ -47,6 +47,7 @@ class LaterCalls:
         moving = (*counters, *second.state.memory_changed_since(first.state))
         habit = moving, tuple(sorted({launch.name for launch in second.trace.launches}))
         budget_s = _BUDGET_ONCE_COVERED_S if habit in self.covered else _BUDGET_S
+        self._glance_s = _GLANCE_ONCE_COVERED_S if habit in self.covered else _GLANCE_S
         self._deadline = self.clock_s() + budget_s
         try:
             if moving and not counters and not self.on_cpu:
@@ -70,7 +71,7 @@ class LaterCalls:
         is_quick = not self.on_cpu or MOST_CALLS * self._call_s < min(_QUICK_S, budget_s)
         needed, again = self._made, None
         if not (is_counting and is_quick):
-            rehearsal = self.rehearse(min(_QUICK_S, budget_s) if is_counting else _GLANCE_S)
+            rehearsal = self.rehearse(min(_QUICK_S, budget_s) if is_counting else self._glance_s)
             needed += max(rehearsal.last_change(self._last.signature), rehearsal.last_new_buffers())
             is_counting &= len(rehearsal.signatures) < MOST_CALLS - self._made
             again = rehearsal.last_work
