@@ -1,6 +1,7 @@
 """Parse Python from any thread."""
 
 import ast
+import gc
 import threading
 import warnings
 
@@ -12,7 +13,13 @@ _PARSER = threading.RLock()
 def parse_quietly(source: str | bytes) -> ast.Module:
     """Parse a module, with no warning about the odd escapes that C++ in a string has."""
     with _PARSER, warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
+        was_collecting = gc.isenabled()
+        gc.disable()  # Its passes over a growing tree would treble the time.
+        try:
+            return ast.parse(source)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def parse_expression(source: str) -> ast.expr:

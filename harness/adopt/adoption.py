@@ -26,6 +26,8 @@ from harness.variants import Variant, load_variant, render_source
 from harness.workspace import Workspace
 
 _MOST_NAMES = 1000
+_OPENING = re.compile(r"\A(?:(?:#.*)?\n)+")
+"""The comments and blank lines above the code."""
 
 Proof = Literal["text", "syntax"]
 """What the variant's file shares with the author's: its very text, or its syntax tree."""
@@ -125,6 +127,8 @@ def _proof(variant: Variant, source: Source, target: Target) -> Proof | None:
     if (variant.problem.address, variant.gpu) != (target.problem.address, target.gpu):
         return None
     rendered = render_source(variant, target.workspace)
+    if _OPENING.sub("", rendered).rstrip("\n") == _OPENING.sub("", source.text).rstrip("\n"):
+        return "text"  # This spares a long file the comparison of its trees.
     if _statements(parse_quietly(rendered)) != _statements(source.tree):
         return None
     own = re.sub(r"(?m)^#!POPCORN.*\n", "", source.text).strip("\n")

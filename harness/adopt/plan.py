@@ -69,7 +69,7 @@ def plan_for(target: Target, source: Source, timeout: float | None, host: Host) 
     shapes = list({format_spec(when_for(case)): when_for(case) for case in problem.cases}.values())
     found = [*python_sites(source, shapes), *native_sites(source, shapes)]
     sites = _apart([one for one in found if isinstance(one, Site)])
-    reach = watch(target, source, sites, timeout)
+    reach = watch(target, source, sites, timeout, host)
     ranked = list(map(when_for, problem.ranked))
     gathered = gather(sites, reach, shapes)
     knobs = [one for one in gathered if isinstance(one, Knob)]

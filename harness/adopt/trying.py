@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from harness.cases import Case, shape_of
 from harness.errors import UsageError
@@ -17,6 +18,8 @@ from harness.variants.values import shown
 from harness.workspace import Workspace
 
 PATIENCE_S: float = 120
+MOST_KNOBS = 24
+"""Each takes two copies of the file, and more than these would not fit in that time."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,19 @@ class Tried:
 
 
 def try_knobs(variant: Variant, workspace: Workspace, host: Host, timeout: float | None) -> Tried:
-    trials = list(_trials(variant, workspace))
+    trials, later = list(_trials(variant, workspace)), list(variant.ranges)[MOST_KNOBS:]
     start = render_source(variant, workspace)
     with suppress(HostLost):
         if trials and not variant.problem.rules.unsupported:
             setting = variant.problem, variant.gpu, timeout, alters_libraries(start)
-            return host.run(run_trials, start.encode(), trials, *setting)
-    return Tried(untried=[trial.knob for trial in trials])
+            tried = host.run(run_trials, start.encode(), trials, *setting)
+            return Tried(tried.stuck, tried.untried + later)
+    return Tried(untried=[*(trial.knob for trial in trials), *later])
 
 
 def _trials(variant: Variant, workspace: Workspace) -> Iterator[KnobTrial]:
     assert variant.template
-    for knob, values in variant.ranges.items():
+    for knob, values in islice(variant.ranges.items(), MOST_KNOBS):
         for case in variant.problem.tests + variant.problem.ranked:
             if (scope := variant.template.scope(knob, shape_of(case))) is None:
                 continue

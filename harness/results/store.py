@@ -11,7 +11,7 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from filelock import FileLock
 from pydantic_core import from_json
@@ -68,7 +68,7 @@ class Ledger:
         for path, neighbours in groupby(entries, attrgetter("path")):
             with path.open("rb") as file:
                 for entry in neighbours:
-                    line = os.pread(file.fileno(), entry.size, entry.offset)
+                    line = _read_at(file, entry.offset, entry.size)
                     try:
                         yield lines.parse(line) if samples else lines.parse_lean(line)
                     except ValueError as error:
@@ -171,17 +171,17 @@ def _write(workspace: Workspace, run: Run, source: bytes | None) -> None:
     path = workspace.results / "runs" / f"{datetime.now(UTC):%Y-%m-%d}.jsonl"
     path.parent.mkdir(exist_ok=True)
     with path.open("ab+") as file:
-        size = file.tell()
-        torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        file.seek(max(0, file.tell() - 1))
+        torn = file.read(1) not in (b"", b"\n")
         file.write((b"\n" if torn else b"") + line + b"\n")
         file.flush()
         os.fsync(file.fileno())
 
 
 def _scan_file(path: Path, ledger: Ledger) -> None:
-    with path.open("rb") as file:
-        descriptor, size = file.fileno(), path.stat().st_size
-        offset, number, block = 0, 0, os.pread(descriptor, _BLOCK, 0)
+    with path.open("rb", buffering=_BLOCK) as file:
+        size = path.stat().st_size
+        offset, number, block = 0, 0, _read_at(file, 0)
         while offset < size:
             number += 1
             if found := _HEAD.match(block):
@@ -189,7 +189,7 @@ def _scan_file(path: Path, ledger: Ledger) -> None:
                 end = offset + found.end() + int(digits)
                 end_mark = b',"end":%s}\n' % digits
                 # One read has this line's end mark and the next line's summary.
-                block = os.pread(descriptor, _BLOCK, end)
+                block = _read_at(file, end)
                 if block.startswith(end_mark):
                     length = end + len(end_mark) - offset
                     ledger.entries.append(Entry(time, run_id, head, path, number, offset, length))
@@ -206,7 +206,12 @@ def _scan_file(path: Path, ledger: Ledger) -> None:
             except ValueError as error:
                 ledger.skipped.append(f"{path}:{number}: {error}")
             offset += len(line) or size
-            block = os.pread(descriptor, _BLOCK, offset)
+            block = _read_at(file, offset)
+
+
+def _read_at(file: BinaryIO, offset: int, size: int = _BLOCK) -> bytes:
+    file.seek(offset)  # Windows has no `os.pread`.
+    return file.read(size)
 
 
 def _value(text: bytes) -> Any:

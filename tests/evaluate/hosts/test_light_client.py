@@ -11,7 +11,7 @@ import asyncio, multiprocessing.connection, os, shutil, signal, socket, subproce
 import filelock, httpx, optuna, psutil, sqlalchemy
 for name in ("fcntl", "pwd", "resource", "termios", "pty"):
     sys.modules[name] = None
-del os.fork, os.getuid, os.sched_getaffinity, os.O_NOFOLLOW, os.pwrite, os.killpg
+del os.fork, os.getuid, os.sched_getaffinity, os.O_NOFOLLOW, os.pwrite, os.pread, os.killpg
 del signal.SIGKILL, signal.SIGHUP, signal.SIGALRM
 from harness import cli
 cli.build_app()
@@ -33,8 +33,12 @@ def test_it_starts_renders_applies_the_upload_rules_and_keeps_the_ledger(setup):
     for command in (["new", ROW_NORM], ["render", "v68"], ["boards"]):
         assert (done := kettle(*command)).returncode == 0, done
     (setup.home / "mine.py").write_text("custom_kernel = None  # upstream\n")
-    report = json.loads(kettle("eval", "mine.py", "--problem", ROW_NORM, "--json").stdout)
+    for _ in range(2):
+        report = json.loads(kettle("eval", "mine.py", "--problem", ROW_NORM, "--json").stdout)
     assert [found["code"] for found in report["findings"]] == ["banned-word", "no-host"]
     assert "mine" in kettle("history").stdout
+    (setup.home / "own.py").write_text("def custom_kernel(data):\n    block = 64\n")
+    adopted = json.loads(kettle("adopt", "own.py", "--problem", ROW_NORM, "--json").stdout)
+    assert adopted["untried"] == ["block"] and "--on" in adopted["obstacle"]
     checked = kettle("check", "v68")
     assert checked.returncode == 3 and "Name a host with --on" in checked.stdout
