@@ -38,11 +38,13 @@ def candidates_tried(hosts: int, trial_s: float, budget_s: float) -> int:
         Path(folder, "start.yaml").write_text(json.dumps(variant))
         Path(folder, "hosts.yaml").write_text("warm: 0")
         Path(folder, "sitecustomize.py").write_text(ON_EACH_HOST.format(trial_s=trial_s))
-        env = os.environ | {"PYTHONPATH": f"{folder}:{ROOT}", "CUDA_VISIBLE_DEVICES": "0"}
+        search_path = os.pathsep.join([folder, str(ROOT), *sys.path])
+        env = os.environ | {"PYTHONPATH": search_path, "CUDA_VISIBLE_DEVICES": "0"}
         command = [sys.executable, "-m", "harness", "tune", "start.yaml", "--json", "--jobs", "1"]
         command += ["--case", "1", "--budget", f"{budget_s}s", "--on", f"exec:env*{hosts}"]
         ended = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-        return json.loads(ended.stdout).get("candidates") or sys.exit(ended.stdout + ended.stderr)
+        report = json.loads(ended.stdout or "{}")
+        return report.get("candidates") or sys.exit(ended.stdout + ended.stderr)
 
 
 def main() -> None:

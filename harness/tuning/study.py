@@ -20,6 +20,8 @@ from harness.tuning.storage import Database
 FORMAT = 1
 CLAIM_S = 600
 """How long another machine's unfinished trial is left to it."""
+_TRIALS_A_READ = 32
+"""At least this often, look for others' results and for claims that have lapsed."""
 
 
 class Status(StrEnum):
@@ -72,7 +74,7 @@ class Study:
     def refresh(self) -> None:
         with self._database.explaining_errors():
             trials = self._storage.get_all_trials(self._id, deepcopy=False)
-        running = []
+        running, self._count = [], len(trials)
         for trial in trials:
             if trial.state == TrialState.RUNNING:
                 running.append(trial)
@@ -95,7 +97,13 @@ class Study:
         with self._database.explaining_errors():
             trial_id = self._storage.create_new_trial(self._id, trial)
             number = self._storage.get_trial_number_from_id(trial_id)
-        self.refresh()
+        # Reading costs more than writing, and is needless if no other process has made a trial.
+        is_free = point not in self.claimed and point not in self.finished
+        if is_free and number == self._count and number % _TRIALS_A_READ:
+            self._count += 1
+            self.claimed[point] = number
+        else:
+            self.refresh()
         if self.claimed.get(point) == number:
             return trial_id
         self.release(trial_id)

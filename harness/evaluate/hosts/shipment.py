@@ -1,6 +1,7 @@
 """Kettle's own code, as a host receives it."""
 
 import io
+import os
 import shlex
 import zipfile
 from functools import cache
@@ -16,12 +17,12 @@ _LEFT_OUT = {"__pycache__", "bundled"}
 
 @cache
 def _files() -> dict[str, bytes]:
-    names = sorted(path.relative_to(PACKAGE.parent) for path in PACKAGE.rglob("*"))
-    return {
-        name.as_posix(): (PACKAGE.parent / name).read_bytes()
-        for name in names
-        if _LEFT_OUT.isdisjoint(name.parts) and (PACKAGE.parent / name).is_file()
-    }
+    files = {}
+    for folder, folders, names in os.walk(PACKAGE):
+        folders[:] = sorted(set(folders) - _LEFT_OUT)
+        prefix = Path(folder).relative_to(PACKAGE.parent).as_posix()
+        files |= {f"{prefix}/{name}": Path(folder, name).read_bytes() for name in sorted(names)}
+    return files
 
 
 @cache

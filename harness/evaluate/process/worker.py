@@ -113,12 +113,17 @@ class Worker:
         printed, self._printed = self._printed, Printed()
         return str(printed)
 
+    def begin_closing(self) -> None:
+        """Have the process ended, without waiting. Giving up a GPU takes it a while."""
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
     def close(self) -> None:
         if not self.alive:
             return
         self.alive, self._request = False, None
+        self.begin_closing()
         with self._lifeline, contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
             self._lifeline.recv(_STATUS_BYTES)  # it answers once every process has ended
         self._channel.close()
         os.close(self._output)

@@ -91,6 +91,8 @@ class Workers:
 
     def close(self) -> None:
         for worker in self._workers.values():
+            worker.begin_closing()
+        for worker in self._workers.values():
             worker.close()
         self._job_folder.remove()
 

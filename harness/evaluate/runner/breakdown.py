@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.autograd import DeviceType
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 from harness.evaluate.records import Breakdown
 from harness.evaluate.runner.timing import flush_cache
@@ -28,11 +28,12 @@ def break_down(call: Callable[[], Any], data: Any) -> Breakdown:
 def _kernel_times(call: Callable[[], Any]) -> Counter[str]:
     flush_cache(Flush.RANDOM)
     torch.cuda.synchronize()
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    # `torch.profiler` wraps this, but first imports Inductor, which takes over a second.
+    with profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
         call()
         torch.cuda.synchronize()
     times_ns: Counter[str] = Counter()
-    for event in profiler.events():
+    for event in profiler.function_events:
         if event.device_type == DeviceType.CUDA and not event.is_user_annotation:
             times_ns[event.name] += round(event.time_range.elapsed_us() * 1000)
     return times_ns
