@@ -41,7 +41,7 @@ def evaluate(target: str, options: list[str], workspace: Path) -> str:
             cpu_s |= {one.pid: sum(one.cpu_times()[:2]) for one in family}
             # Mapped files are left out, since the system can drop their pages.
             peak = max(peak, sum(x.rss - x.shared for x in map(psutil.Process.memory_info, family)))
-        time.sleep(0.2)
+        time.sleep(0.5)
     wall_s, result = time.monotonic() - started, json.loads(report.read_text())
     found = result["findings"]
     reasons = "".join(
