@@ -30,8 +30,8 @@ class Ending:
 def library_file() -> Path:
     clang = [tools.clang(), "-std=c++20", "-O2", "-w", "-fPIC", "-fno-strict-aliasing"]
     arithmetic = [*clang, "-march=native", "-fwrapv", "-c"]
-    whole = [*clang, "-shared", "-U_FORTIFY_SOURCE", "-fno-semantic-interposition"]
-    whole += ["-Wl,-Bsymbolic-functions", "tensor_arithmetic.o", "-o", "engine.so"]
+    whole = [*clang, "-shared", "-U_FORTIFY_SOURCE", "-fvisibility=protected"]
+    whole += ["-Wl,-Bsymbolic", "tensor_arithmetic.o", "-o", "engine.so"]
 
     def build(folder: Path) -> None:
         tools.run_tool(*arithmetic, _SOURCES / "engine/tensor_arithmetic.cpp", folder=folder)
