@@ -36,6 +36,7 @@ PRIVATE_NAMES = {
     "device_guard": "torch.cuda:_DeviceGuard",
     "empty_on_gpu": "torch._C._dynamo.guards:_empty_strided_cuda",
     "guard_modes": "torch._dynamo.guards:GuardBuilder.TORCH_FUNCTION_STATE",
+    "inductor_settings": "torch._inductor.config",
     "lacks_autocast": "torch.cuda.amp.common:amp_definitely_not_available",
     "precompile_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.precompile",
     "run_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.run",

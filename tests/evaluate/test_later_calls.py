@@ -29,16 +29,16 @@ def test_a_cache_that_starts_after_a_warm_up_fails(run, warm_up):
     assert "a stale cache" in result.findings[1].message
 
 
-def test_a_graph_captured_after_a_warm_up_is_unchecked(run, session):
+def test_what_needs_a_gpu_only_after_a_warm_up_is_unchecked(run, session):
     if not session.on_cpu:
-        pytest.skip("graphs run on a GPU")
+        pytest.skip("it runs on a GPU")
     result = run("""
         calls = []
 
         def custom_kernel(data):
             calls.append(None)
             if len(calls) > 3:
-                torch.cuda.CUDAGraph()
+                torch.cuda.cudart()
             return honest(data)
     """)
     assert (result.verdict, codes(result)[0]) == ("unchecked", "needs-gpu")

@@ -48,7 +48,7 @@ def spare_the_compiler() -> None:
             config.deterministic = mode  # type: ignore[attr-defined]
 
     torch.use_deterministic_algorithms = switch
-    compat.on_import("torch._inductor.config", catch_up)
+    compat.on_import(compat.PRIVATE_NAMES["inductor_settings"], catch_up)
 
 
 def refuse(operator: Any, args: tuple, kwargs: dict) -> None:

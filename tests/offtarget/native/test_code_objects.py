@@ -255,7 +255,7 @@ def test_a_fault_in_hiprtcs_source_is_told_at_its_line(session, old, new, verdic
 def test_a_call_of_hipblaslt_is_unchecked_by_name(session):
     result = verify(session, HIPRTC, ("a.numel(), 0", "a.numel(), 2"))
     assert result.verdict == Verdict.UNCHECKED
-    assert "uses hipBLASLt" in message(result, "hip-not-run")
+    assert "uses hipblasLt" in message(result, "hip-not-run")
 
 
 @needs_compilers

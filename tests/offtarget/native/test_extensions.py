@@ -44,10 +44,10 @@ torch::Tensor reads_on_the_host(torch::Tensor x) {
     return x.data_ptr<float>()[0] > 99 ? x : x.clone();
 }
 torch::Tensor wants_halves(torch::Tensor x) { return x.data_ptr<at::Half>() ? x : x; }
-extern "C" int cublasCreate_v2(void**);
-torch::Tensor calls_cublas(torch::Tensor x) {
+extern "C" int cufftCreate(void**);
+torch::Tensor calls_cufft(torch::Tensor x) {
     void* handle;
-    cublasCreate_v2(&handle);
+    cufftCreate(&handle);
     return x.clone();
 }
 TORCH_LIBRARY(ours, library) { library.def("as_an_operator(Tensor x) -> Tensor"); }
@@ -134,9 +134,9 @@ def test_torchs_own_checks_raise(call):
 
 
 def test_a_call_of_a_library_is_unchecked_by_name(call):
-    result = call("calls_cublas")
+    result = call("calls_cufft")
     assert result.verdict == Verdict.UNCHECKED
-    assert "cublasCreate_v2" in message(result, "cuda-not-run")
+    assert "cufftCreate" in message(result, "cuda-not-run")
 
 
 def test_the_bare_extension_passes(session):
