@@ -129,9 +129,10 @@ def test_the_widest_wgmma_kernel_fits_its_registers():
     assert result.findings == []
     prepare, experts = result.launches
     assert (prepare.name, experts.name, experts.grid) == ("moe_prepare", "moe_experts", (132, 1, 1))
-    # Short of registers, the compiler waits after every wgmma instead of after every four.
+    # Short of registers, the compiler waits after every wgmma instead of after each batch.
     code = experts.compiled.assembly
-    assert code.count("HGMMA") == 4 * code.count("WARPGROUP.DEPBAR") == 8 * (16 + 2 * 3)
+    assert code.count("HGMMA") == 8 * (16 + 2 * 3)
+    assert code.count("WARPGROUP.DEPBAR") == 8 * 1 + 8 * 2 + 3 * 4
     # The warps hand registers to each other, which hangs unless the launch has this many.
     assert experts.compiled.registers == 96
 

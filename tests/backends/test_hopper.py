@@ -98,20 +98,20 @@ def test_the_code_hash_follows_the_code_and_not_its_comments(session, h100):
         ("u32 larger(", "u32 larder(", "exception", Verdict.FAIL, '"larger" is undefined'),
         ('f"hopper_{kernel}"', '"absent"', "exception", Verdict.FAIL, "NOT_FOUND"),
         ("-arch=sm_90a", "-arch=sm_100", "cuda-wrong-gpu", Verdict.FAIL, "built for sm_100"),
-        ("32 * warps", "320 * warps", "cuda-resources", Verdict.FAIL, "no block"),
+        ("32 * warps", "320 * warps", "exception", Verdict.FAIL, "allows 1,024 threads"),
         (
             "    return c\n",
-            "    driver.cuInit(0)\n",
+            "    driver.cuProfilerStart()\n",
             "cuda-needs-card",
             Verdict.UNCHECKED,
-            "cuInit",
+            "cuProfilerStart",
         ),
     ],
 )
 def test_faults_in_cuda_code_are_named(session, h100, right, wrong, code, verdict, text):
     assert right in h100
     result = session.trace(session.snapshot(h100.replace(right, wrong).encode()), SMALL)
-    assert (codes(result)[0], result.verdict) == (code, verdict)
+    assert (codes(result)[0], result.verdict) == (code, verdict), result.findings
     assert text in result.findings[0].message
 
 
