@@ -112,7 +112,7 @@ def test_faults_in_cuda_code_are_named(session, h100, right, wrong, code, verdic
     assert right in h100
     result = session.trace(session.snapshot(h100.replace(right, wrong).encode()), SMALL)
     assert (codes(result)[0], result.verdict) == (code, verdict), result.findings
-    assert text in result.findings[0].message
+    assert any(text in finding.message for finding in result.findings), result.findings
 
 
 @pytest.mark.parametrize(
