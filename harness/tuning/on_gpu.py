@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from harness.evaluate.hosts.base import HostLost
 from harness.evaluate.pool import SessionPool
@@ -151,7 +152,8 @@ class GpuSearch:
             elif not self._tasks and (self.stations or not self.arrivals.pending):
                 return
             patience_s = 0 if station and (search or self._orphans) else 0.2
-            wait([*self._tasks, *self.arrivals.pending], patience_s, FIRST_COMPLETED)
+            awaited: list[Future[Any]] = [*self._tasks, *self.arrivals.pending]
+            wait(awaited, patience_s, FIRST_COMPLETED)
             for job in [job for job in self._tasks if job.done()]:
                 self._collect(job)
 

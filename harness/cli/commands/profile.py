@@ -71,7 +71,7 @@ def _print_kernels(result: ProfileResult) -> None:
     print_prose("Percentages are of the peak. These times leave out the launch, and are no score.")
     times = [one.figures.get("time_ns", 0) for one in result.kernels]
     pairs = sorted(zip(times, result.kernels, strict=True), key=lambda pair: -pair[0])
-    advised = set()
+    advised: set[str] = set()
     for time, one in pairs:
         if one.name not in advised and (not advised or time >= _WORTH_ADVICE * sum(times)):
             advised.add(one.name)

@@ -40,7 +40,8 @@ class _Server:
         frames, beat_s, last_beat = FrameReader(), self._silence_s / BEATS, 0.0
         self._note_life()
         while True:
-            ready = select.select([self._input, *self._visits.values()], [], [], beat_s)[0]
+            sources: list[int | socket.socket] = [self._input, *self._visits.values()]
+            ready = select.select(sources, [], [], beat_s)[0]
             if self._input in ready:
                 if not (received := os.read(self._input, CHUNK_BYTES)):
                     return
@@ -85,7 +86,8 @@ class _Server:
         if os.fork() == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.close(self._input)
-            for inherited in (near, self._output, *self._visits.values()):
+            self._output.close()
+            for inherited in (near, *self._visits.values()):
                 inherited.close()
             visit.serve(far)
         far.close()

@@ -17,7 +17,7 @@ _LEFT_OUT = {"__pycache__", "bundled"}
 
 @cache
 def _files() -> dict[str, bytes]:
-    files = {}
+    files: dict[str, bytes] = {}
     for folder, folders, names in os.walk(PACKAGE):
         folders[:] = sorted(set(folders) - _LEFT_OUT)
         prefix = Path(folder).relative_to(PACKAGE.parent).as_posix()

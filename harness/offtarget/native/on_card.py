@@ -60,7 +60,7 @@ class _Built:
             _record(replace(seen, arguments=seen.arguments | others | unknown))
         # torch's and Triton's launches are recorded by their own hooks.
         elif kernel or is_direct or not shape:
-            name, grid = short_name(heard.symbol), shape and shape.grid
+            name, grid = short_name(heard.symbol), shape.grid if shape else None
             _record(trace.Launch("cuda", name, self.whole_file, grid))
 
     def record_all(self) -> None:
