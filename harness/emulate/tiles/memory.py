@@ -73,8 +73,11 @@ class Memory:
 
     def only_stored_to(self) -> list[tuple[int, int]]:
         """Return the spans that it writes, if all were unset and it has read none of them."""
-        written = [x for x in {region.span for region in self.regions} if x.at_launch is not None]
-        if any(x.was_read or not np.array_equal(x.at_launch, [garbage.POISON]) for x in written):
+        spans = {region.span for region in self.regions}
+        written = {span: span.at_launch for span in spans if span.at_launch is not None}
+        if any(
+            x.was_read or not np.array_equal(old, [garbage.POISON]) for x, old in written.items()
+        ):
             return []
         return [(span.address, span.size) for span in written]
 

@@ -55,7 +55,7 @@ class BatchBuilder(Builder):
     largest_tile = 1
     """In lanes, of those seen so far."""
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NotBatchable
 
     create_atomic_cas = create_print = _report_false = _refuse
@@ -135,9 +135,9 @@ class BatchBuilder(Builder):
     ) -> Handle:
         if scope.name == "CTA":
             raise NotBatchable
-        operands = _alike(pointers, values, mask, rows=len(self.memory.programs))
-        self.memory.mask = operands[-1].data
-        return super().create_atomic_rmw(kind, *operands, order, scope)
+        pointers, values, mask = _alike(pointers, values, mask, rows=len(self.memory.programs))
+        self.memory.mask = mask.data
+        return super().create_atomic_rmw(kind, pointers, values, mask, order, scope)
 
     def _atomic(
         self,
