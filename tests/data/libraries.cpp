@@ -12,7 +12,7 @@ torch::Tensor run(std::string name, torch::Tensor input) {
         cublasSswap(handle, 16, x, 1, y, 1);
     }
     cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 16, 16, 16, &two, x, CUDA_R_32F,
-                 name == "short_leading_dimension" ? 15 : 16, unit.data_ptr(), CUDA_R_32F, 16, &zero,
-                 y, CUDA_R_32F, 16, CUDA_R_32F, CUBLAS_GEMM_DEFAULT);
+                 name == "short_leading_dimension" ? 15 : 16, unit.data_ptr(), CUDA_R_32F, 16,
+                 &zero, y, CUDA_R_32F, 16, CUDA_R_32F, CUBLAS_GEMM_DEFAULT);
     return output;
 }

@@ -48,7 +48,8 @@ extern "C" int run(const char* given, const float* x, float* y) {
     if (name == "by_hand" || name == "by_hand_stale" || name == "sets_only_the_graph") {
         if (is_first) check(cudaGraphAddKernelNode(&first, graph, nullptr, 0, &on_inputs));
         if (is_first) instantiate();
-        if (name == "by_hand") check(cudaGraphExecKernelNodeSetParams(executable, first, &on_inputs));
+        if (name == "by_hand")
+            check(cudaGraphExecKernelNodeSetParams(executable, first, &on_inputs));
         if (name == "sets_only_the_graph") check(cudaGraphKernelNodeSetParams(first, &on_inputs));
     } else if (name == "copy_nodes" || name == "edge_reversed") {
         if (is_first) {
@@ -58,7 +59,8 @@ extern "C" int run(const char* given, const float* x, float* y) {
             check(cudaGraphAddChildGraphNode(&second, graph, nullptr, 0, child));
             check(cudaGraphAddMemcpyNode1D(&first, graph, nullptr, 0, kept, x, BYTES, across));
             check(cudaGraphAddMemcpyNode1D(&last, graph, &second, 1, y, result, BYTES, across));
-            auto ends = name == "copy_nodes" ? std::pair(&first, &second) : std::pair(&second, &first);
+            auto ends =
+                name == "copy_nodes" ? std::pair(&first, &second) : std::pair(&second, &first);
             check(cudaGraphAddDependencies(graph, ends.first, ends.second, nullptr, 1));
             instantiate();
         }

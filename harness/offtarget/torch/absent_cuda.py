@@ -21,7 +21,6 @@ NEEDS_GPU = Code(
     "Evaluate it on a machine with a GPU.",
 )
 
-_GPU_ONLY = ("cudart",)
 _NO_EFFECT = (
     *("init", "set_device", "empty_cache", "_sleep"),
     *("reset_peak_memory_stats", "set_per_process_memory_fraction"),
@@ -54,8 +53,7 @@ def install() -> None:
     torch.cuda.device = _DeviceGuard  # type: ignore[misc]
     streams.install()
     capture.install()
-    for name in _GPU_ONLY:
-        setattr(torch.cuda, name, _refusing(f"torch.cuda.{name}"))
+    torch.cuda.cudart = _refuse_the_runtime
 
 
 def is_for_want_of_a_gpu(error: BaseException) -> bool:
@@ -82,12 +80,7 @@ def _answering(answer: Any) -> Callable:
     return lambda *_args, **_kwargs: answer
 
 
-def _refusing(name: str) -> type:
-    """Return a class that cannot be called. The originals appear in `isinstance` checks too."""
-
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        message = f"{name} needs a GPU, and this machine has none."
-        launch.abandon(NEEDS_GPU(message))
-        raise RuntimeError(message)
-
-    return type(name.rpartition(".")[2], (), {"__init__": refuse})
+def _refuse_the_runtime() -> NoReturn:
+    message = "torch.cuda.cudart needs a GPU, and this machine has none."
+    launch.abandon(NEEDS_GPU(message))
+    raise RuntimeError(message)

@@ -46,7 +46,8 @@ static Properties properties() {
     gpu.globalL1CacheSupported = gpu.localL1CacheSupported = gpu.memoryPoolsSupported = 1;
     gpu.streamPrioritiesSupported = gpu.computePreemptionSupported = gpu.ECCEnabled = 1;
     if (GPU_MAJOR >= 8)
-        gpu.persistingL2CacheMaxSize = GPU_L2_BYTES / 8 * 5, gpu.accessPolicyMaxWindowSize = 128 << 20;
+        gpu.persistingL2CacheMaxSize = GPU_L2_BYTES / 8 * 5,
+        gpu.accessPolicyMaxWindowSize = 128 << 20;
 #endif
     return gpu;
 }
