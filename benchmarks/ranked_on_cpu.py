@@ -45,7 +45,9 @@ def evaluate(target: str, options: list[str], workspace: Path) -> str:
     wall_s, result = time.monotonic() - started, json.loads(report.read_text())
     found = result["findings"]
     reasons = "".join(
-        f"\n    {x['code']}: {x['message']}" for x in found if x["severity"] != "note"
+        f"\n    {x['code']}: {x['message']}"
+        for x in found
+        if x["severity"] not in ("note", "warning")
     )
     figures = f"{wall_s:4.0f} s  {sum(cpu_s.values()):4.0f} s of CPU  {peak / 1e9:4.1f} GB"
     return f"{result['verdict']:<9}  {figures}{reasons}"

@@ -15,6 +15,7 @@ from harness.evaluate import records
 from harness.evaluate.judge import seeds
 from harness.evaluate.runner.inputs import Inputs
 from harness.evaluate.session import Session
+from harness.offtarget.torch import large_tensors
 from tests.boards import codes, make_board, snapshot, verify
 
 COMPARED = """
@@ -173,6 +174,17 @@ def test_an_unset_buffer_does_not_cost_a_call_with_the_secret_seed():
         return torch.empty(256), torch.ones(1)
 
     assert seeds.effect_of_secret_seed({"seed": 1}, draw) is records.SeedEffect.NONE
+
+
+def test_the_quick_sort_of_many_floats_gives_what_torch_does(monkeypatch):
+    monkeypatch.setattr(large_tensors, "_MANY_VALUES", 100)
+    awkward = torch.tensor([0.0, -0.0, -1.5, 1.5, torch.inf, -torch.inf, 1e-45, -1e-45, -2.0])
+    values = awkward.repeat(20)
+    given, indices = large_tensors.made_by(torch.ops.aten.sort.default, (values,), {})
+    expected = values.sort(stable=True)
+    assert torch.equal(indices, expected.indices)
+    assert torch.equal(given.view(torch.int32), expected.values.view(torch.int32))
+    assert large_tensors.made_by(torch.ops.aten.sort.default, (values, 0, True), {}) is None
 
 
 def test_inputs_that_are_set_aside_come_back_at_their_addresses():

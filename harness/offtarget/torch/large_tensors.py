@@ -1,4 +1,4 @@
-"""Make large tensors for less than torch's CPU code would take."""
+"""Make and sort large tensors for less than torch's CPU code would take."""
 
 import mmap
 from math import prod
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness.offtarget import devices
+from harness.offtarget import compat, devices
 
 HUGE_BYTES = 4 << 30
 _MANY_VALUES = 1 << 24
@@ -14,13 +14,28 @@ _NO_RESERVE = 0x4000
 """`MAP_NORESERVE`, which Python names from 3.13 on."""
 
 
-def made_by(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
-    """Run a factory in a cheaper way, if there is one for this call."""
+def made_by(operator: Any, args: tuple, kwargs: dict) -> Any:
+    """Run an operator in a cheaper way, if there is one for this call."""
     if operator is torch.ops.aten.zeros.default:
         return _huge_zeros(args, kwargs)
     if operator.overloadpacket is torch.ops.aten.randn:
         return _many_normal_halves(operator, args, kwargs)
+    if operator in (torch.ops.aten.sort.default, torch.ops.aten.sort.stable):
+        given = compat.arguments_of(operator, args, kwargs)
+        return None if given.get("descending") else _sorted_vector(args[0])
     return None
+
+
+def _sorted_vector(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Sort many floats stably, each with its index in one word: numpy is over twice as quick."""
+    is_plain = values.dim() == 1 and values.dtype == torch.float32 and values.is_cpu
+    if not (is_plain and _MANY_VALUES <= len(values) < 1 << 31) or values.isnan().any():
+        return None
+    words = torch.arange(len(values))
+    bits = (values + 0.0).view(torch.int32)  # which makes both zeros one
+    words.view(torch.int32)[1::2] = bits ^ (bits >> 31 & 0x7FFFFFFF)
+    words.numpy().sort()
+    return values.index_select(0, words.bitwise_and_(0xFFFFFFFF)), words
 
 
 def _huge_zeros(args: tuple, kwargs: dict) -> torch.Tensor | None:
