@@ -110,7 +110,7 @@ def _note_change(file: Any) -> None:
 
 
 def _command_in(event: str, args: tuple) -> str:
-    words = args[1] if event == "subprocess.Popen" else args
+    words: Any = args[1] if event == "subprocess.Popen" else args
     is_line = isinstance(words, str | bytes | os.PathLike)
     return " ".join(map(os.fsdecode, [words] if is_line else words))
 
