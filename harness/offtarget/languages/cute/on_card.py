@@ -17,7 +17,7 @@ CUTE_NOT_RUN = Code(
     "cute-not-run",
     Severity.UNCHECKED,
     "A CuTe DSL kernel compiles for the submission's GPU, but this machine's card cannot run it.",
-    "Evaluate it on the CPU, by hiding the card with `CUDA_VISIBLE_DEVICES=`.",
+    "`kettle eval` then runs it on the CPU. To time it, use a card of that architecture.",
 )
 
 
