@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
-from harness.findings import Code, Finding
+from harness.findings import Code, Finding, Place
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -103,6 +103,8 @@ class Alternative:
     """The config that wins each autotuning search."""
     leftovers: bool = False
     """Uninitialised integers hold what the call before left in them."""
+    held_back: frozenset[Place] = frozenset()
+    """In the late order, a thread that comes to one of these lines lets all others go first."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ It adds each call's trace to the list, and returns the findings."""
 _MOST_RACES = 3
 _MOST_COMBINATIONS = 32
 _HOW = {
-    Order.LATE: "With each write seen as late as its ordering allows",
+    Order.LATE: "With each access as late as its ordering allows",
     Order.REVERSED: "With the programs in reverse order",
     Order.INTERLEAVED: "With the programs shuffled and taking turns",
     Order.OVERTAKING: "With later tickets overtaking earlier ones",
@@ -118,12 +118,21 @@ def _in_other_orders(
 ) -> list[Finding]:
     if not any(seen.suspects for seen in traces):
         return []
-    orders = [Order.LATE, Order.REVERSED]
+    orders = [Order.REVERSED]
     if _suspects(traces, atomic=True):
         orders.append(Order.INTERLEAVED)
         # Where tickets share out the work, reversing the programs leaves it in the same order.
         orders += [Order.OVERTAKING] * bool(_suspects(traces, atomic=False))
-    ways = [Alternative(order, configs) for order in orders]
+    # A race's finding names second the access that came first.
+    first = (
+        x
+        for seen in traces
+        for one in seen.suspects
+        if not one.atomic
+        for x in one.finding.places[1:]
+    )
+    ways = [Alternative(Order.LATE, configs, held_back=frozenset(first))]
+    ways += [Alternative(order, configs) for order in orders]
     if any(seen.unset_integers for seen in traces):
         ways.append(Alternative(Order.INTERLEAVED, configs, leftovers=True))
     # The last call is for what the others leave behind, such as a counter that was not reset.

@@ -105,7 +105,9 @@ LITMUS(plain_spin, 2, 512) {
         if (T == 0) __threadfence(), atomicExch(s->flags, 1);
     } else {
         if (T == 0) {
-            while (!(how ? s->flags[0] : *(volatile unsigned*)s->flags)) DO("");
+            for (unsigned flag = 0; how && !flag;)
+                asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(flag) : "l"(s->flags));
+            while (!how && !*(volatile unsigned*)s->flags) continue;
             __threadfence();
         }
         __syncthreads();

@@ -50,7 +50,7 @@ IN_BOTH_LANGUAGES = {
     ],
 }
 ONLY_IN_CUDA = {
-    "plain_spin": [("the flag is volatile", None), ("it is not", RACE)],
+    "plain_spin": [("the flag is volatile", None), ("it is read through the cache", RACE)],
     "named_barriers": [
         ("one warp arrives, and another waits", None),
         ("they use different barriers", HANG),
@@ -67,7 +67,7 @@ ONLY_IN_CUDA = {
 PIPELINES = {
     "ring": [
         ("a full and an empty barrier for each stage", None),
-        ("nothing waits for the tile", RACE),
+        ("nothing waits for the tile", HANG),
         ("the wait always has the same parity", RACE),
         ("too many bytes are expected", HANG),
         ("too few bytes are expected", RACE),

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -19,7 +19,7 @@ from harness.emulate.threads.memory import aligned_bytes
 from harness.emulate.threads.program import DeviceModule, Runnable
 from harness.emulate.threads.reports import Gap, Region, Scene
 from harness.emulate.threads.streams import Use
-from harness.findings import Finding
+from harness.findings import Finding, Place
 from harness.gpus import Gpu
 from harness.trace import Launch, Order, Suspect
 
@@ -48,7 +48,9 @@ class Outcome:
     uses: list[Use] = field(default_factory=list)
 
 
-def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
+def run(
+    call: KernelCall, gpu: Gpu, order: Order, prints: bool, held_back: Collection[Place] = ()
+) -> Outcome:
     values = call.values
     words = [word for x in values for (word,) in struct.iter_unpack("Q", x[: len(x) // 8 * 8])]
     if prod(call.launch.grid or ()) >= FORGOTTEN_BLOCK:
@@ -69,6 +71,10 @@ def run(call: KernelCall, gpu: Gpu, order: Order, prints: bool) -> Outcome:
     settings.grid_workspace = workspace.ctypes.data * call.launch.is_cooperative
     settings.order, settings.prints = list(Order).index(order), prints
     settings.is_trusted, settings.overlaps_last = call.is_trusted, call.overlaps_last
+    lines = {site.line for site in runnable.sites if site.line} if held_back else ()
+    held = {line for line in lines if call.module.sources.place(line) in held_back}
+    if held:
+        settings.sites = runnable.facts_with(held)
     with _one_at_a_time:
         pace = Pace(call.launch.name, settings.grid, "block")
         ending = engine.run(settings, pace)

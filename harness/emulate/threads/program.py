@@ -2,7 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -79,11 +79,15 @@ class Runnable:
 
     @cached_property
     def site_facts(self) -> ctypes.Array[SiteFacts]:
+        return self.facts_with(held_back=())
+
+    def facts_with(self, held_back: Collection[Line]) -> ctypes.Array[SiteFacts]:
         operations = list({site.operation for site in self.sites})
         facts = [
             SiteFacts(
                 *(x.rank, x.space, x.scope, x.acquires, x.releases, x.uses_result),
                 *(operations.index(x.operation), x.is_in_pure_wait, x.is_asynchronous),
+                x.line in held_back,
             )
             for x in self.sites
         ]

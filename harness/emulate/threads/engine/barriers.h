@@ -1,7 +1,7 @@
 // A block's numbered barriers, and its cluster's. As on a GPU, they count whole warps.
 #pragma once
 #include "ordering.h"
-#include "stacks.h"
+#include "waiting.h"
 
 namespace kettle {
 
@@ -40,6 +40,7 @@ inline void arrive(Warp& warp, Barrier& barrier, const Arrival& arrival) {
     barrier.votes.threads += __builtin_popcountl(warp.alive);
     for_each_lane(warp.alive, [&](u32 lane) { barrier.votes.yes += warp.lanes[lane].arrival.vote; });
     warp.met = ++now;
+    idleness.reads += warp.size;  // A loop that waits may take its whole block round with it.
     if (block.has_knowledge)
         for_each_lane(warp.alive, [&](u32 lane) {
             Knowledge& known = warp.lanes[lane].knowledge;

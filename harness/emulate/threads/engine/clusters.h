@@ -183,7 +183,8 @@ inline bool take_step(Cluster& cluster) {
             if (const Thread& it = warp->lanes[lane]; rank_of(it) < lowest) lowest = rank_of(it), site = it.site;
         });
     // Blocks keep pace too: each has one step in global memory for its turn.
-    if (settings.sites[site].space == Space::GLOBAL && std::exchange(cluster.has_had_step, true)) return false;
+    const bool ends_turn = is_lucky() && settings.sites[site].space == Space::GLOBAL;
+    if (ends_turn && std::exchange(cluster.has_had_step, true)) return false;
     for (Warp* warp : cluster.warps)
         for_each_lane(warp->stepping, [&](u32 lane) {
             if (rank_of(warp->lanes[lane]) == lowest) warp->stepping ^= 1ul << lane, warp->ready |= 1ul << lane;
@@ -195,27 +196,15 @@ inline bool has_lanes(const Cluster& cluster, u64 Warp::* lanes) {
     return std::ranges::any_of(cluster.warps, [=](Warp* warp) { return warp->*lanes; });
 }
 
-// Runs the warps that an mbarrier has let go, and in the late order all that they have started.
-inline void hurry(Cluster& cluster) {
-    do {
-        while (!cluster.woken.empty()) {
-            Warp& warp = *cluster.woken.back();
-            cluster.woken.pop_back();
-            run(warp);
-        }
-    } while (settings.order == Order::LATE && finish_one(cluster));
-}
-
 inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
     if (settings.order == Order::INTERLEAVED) std::ranges::shuffle(cluster.warps, chance);
     for (Warp* warp : cluster.warps) warp->ready |= std::exchange(warp->*lanes, 0);
     for (bool has_moved = true; has_moved && cluster.alive.any();) {
         has_moved = false;
-        for (Warp* warp : cluster.warps)
-            if (run(*warp)) has_moved = true, hurry(cluster);
-        // Asynchronous work ends only when no thread can go on, but for those that gave way to it.
+        for (Warp* warp : cluster.warps) has_moved |= run(*warp);
+        // Asynchronous work ends only when no thread can go on, but for those that are held back.
         has_moved = has_moved || (is_lucky() && take_step(cluster)) || finish_one(cluster) ||
-                    (hurries_waiters() && take_step(cluster));
+                    (holds_threads_back() && take_step(cluster));
     }
 }
 
@@ -257,7 +246,7 @@ inline Outcome run(Cluster& cluster) {
             if (settings.order == Order::OVERTAKING) order_warps(cluster, true);
             wake_and_run(cluster, &Warp::giving_way);
         }
-        if (cluster.alive.none()) return finish_all(cluster), cluster.woken.clear(), Outcome::ENDED;
+        if (cluster.alive.none()) return finish_all(cluster), Outcome::ENDED;
         if (has_lanes(cluster, &Warp::giving_way) || has_lanes(cluster, &Warp::stepping))
             return ++progress, Outcome::GAVE_WAY;
         if (!has_lanes(cluster, &Warp::polling)) stop_stuck(cluster);

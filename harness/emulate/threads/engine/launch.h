@@ -32,6 +32,7 @@ struct SiteFacts {
     u64 operation;  // two atomics with the same number do the same
     u64 is_in_pure_wait;  // it lies in a loop that only a change of memory can end
     u64 is_asynchronous;
+    u64 is_held_back;  // it came first in a race, so now all other threads go before it
 };
 
 struct Settings {
@@ -65,8 +66,8 @@ inline Settings settings;
 inline bool is_forward() { return settings.order == Order::FORWARD || settings.order == Order::LATE; }
 // Asynchronous work reads its sources at once, and spoils nothing: the luck that a GPU usually has.
 inline bool is_lucky() { return settings.order == Order::IN_STEP; }
-// The threads that an mbarrier lets go run before all others.
-inline bool hurries_waiters() { return settings.order != Order::FORWARD && !is_lucky(); }
+// A thread may step aside until no other, and no asynchronous work, can go on.
+inline bool holds_threads_back() { return settings.order != Order::FORWARD && !is_lucky(); }
 
 inline u64 volume(const u64 (&sizes)[3]) { return sizes[0] * sizes[1] * sizes[2]; }
 

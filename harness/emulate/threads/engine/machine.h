@@ -155,7 +155,6 @@ struct Cluster {
     Time last_barrier, proxies_fenced;
     std::deque<AsyncOperation> operations;  // that end by themselves
     std::vector<Thread*> ended_with_queues, tensor_issuers;
-    std::vector<Warp*> woken;
 };
 
 inline Thread* self;

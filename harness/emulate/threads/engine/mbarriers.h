@@ -30,7 +30,6 @@ inline void wake_waiters(const MBarrier& barrier) {
             woken |= u64(warp.lanes[lane].awaited == &barrier) << lane;
         });
         warp.polling ^= woken, warp.ready |= woken;
-        if (woken && hurries_waiters()) warp.block->cluster->woken.push_back(&warp);
     }
 }
 
@@ -112,9 +111,6 @@ extern "C" u64 kettle_signal_mbarrier(u32 address, Signal news, Site site) {
     MBarrier& barrier = mbarrier_at(address, site);
     const u64 state = u64(barrier.lacking) << 32 | barrier.phase;
     signal(barrier, news, past_of_self(++now), site);
-    // What the thread does next may be too late, if those who waited go first.
-    if (hurries_waiters() && self->turns_given++ < MOST_TURNS_GIVEN)
-        wait_among(&Warp::stepping, site);
     return state;
 }
 

@@ -93,6 +93,7 @@ class Span(Structure):
 class SiteFacts(Structure):
     _fields_ = _words(
         "rank space scope acquires releases uses_result operation is_in_pure_wait is_asynchronous"
+        " is_held_back"
     )
 
 

@@ -57,7 +57,8 @@ inline void give_way_after(Access access, const u8* place, bool has_changed, Sit
 }
 
 inline void keep_in_step(Site site) {
-    if (kettle_position.runs_in_step) wait_among(&Warp::stepping, site);
+    const bool is_held = settings.sites[site].is_held_back && self->turns_given++ < MOST_TURNS_GIVEN;
+    if (kettle_position.runs_in_step || is_held) wait_among(&Warp::stepping, site);
 }
 
 }  // namespace kettle

@@ -89,7 +89,7 @@ inline void await_products(u32 count, Site site) {
     Wgmmas& own = self->warp->wgmmas;
     if (count <= own.awaited) return;
     // Those who may overwrite the factors too soon go first.
-    if (hurries_waiters()) wait_among(&Warp::stepping, site);
+    if (holds_threads_back()) wait_among(&Warp::stepping, site);
     for (const Warp& peer : own_warpgroup(site))
         while (peer.wgmmas.ends.size() < count) {
             if (!peer.alive)

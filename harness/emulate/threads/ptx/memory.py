@@ -8,7 +8,7 @@ from harness.emulate.threads.engine.records import Scope, Space
 from harness.emulate.threads.program import Site
 from harness.emulate.threads.ptx.forms import Form, Operation, bits_of, nothing
 from harness.emulate.threads.ptx.integers import BITS, INTEGER
-from harness.emulate.threads.ptx.values import class_of, for_each_half, value_of
+from harness.emulate.threads.ptx.values import class_of, for_each_half, is_float, value_of
 from harness.emulate.threads.ptx.warp import among
 
 SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gpu": Scope.GPU, "sys": Scope.GPU}
@@ -97,7 +97,11 @@ def updated(operation: str, type: str, values: Sequence[str], flags: Sequence[st
     """Return the bits that an atomic operation leaves, given the old ones and its operands."""
 
     def compute(half: str, bits: Sequence[str]) -> str:
-        value = _ATOMICS[operation].format(*(value_of(x, half, flags) for x in bits))
+        of_floats = is_float(half) and operation in ("min", "max")
+        pattern = (
+            f"{operation}_of_floats<false>({{0}}, {{1}})" if of_floats else _ATOMICS[operation]
+        )
+        value = pattern.format(*(value_of(x, half, flags) for x in bits))
         return f"{class_of(half, flags)}::put({value})"
 
     return for_each_half(type, values, compute)
