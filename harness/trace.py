@@ -104,7 +104,7 @@ class Alternative:
     leftovers: bool = False
     """Uninitialised integers hold what the call before left in them."""
     held_back: frozenset[Place] = frozenset()
-    """In the late order, a thread that comes to one of these lines lets all others go first."""
+    """A thread that comes to one of these lines lets all others go first."""
 
 
 @dataclass(frozen=True)

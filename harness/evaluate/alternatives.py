@@ -118,21 +118,14 @@ def _in_other_orders(
 ) -> list[Finding]:
     if not any(seen.suspects for seen in traces):
         return []
-    orders = [Order.REVERSED]
-    if _suspects(traces, atomic=True):
-        orders.append(Order.INTERLEAVED)
-        # Where tickets share out the work, reversing the programs leaves it in the same order.
-        orders += [Order.OVERTAKING] * bool(_suspects(traces, atomic=False))
     # A race's finding names second the access that came first.
-    first = (
-        x
-        for seen in traces
-        for one in seen.suspects
-        if not one.atomic
-        for x in one.finding.places[1:]
-    )
-    ways = [Alternative(Order.LATE, configs, held_back=frozenset(first))]
-    ways += [Alternative(order, configs) for order in orders]
+    races = [one.finding for seen in traces for one in seen.suspects if not one.atomic]
+    first = frozenset(place for race in races for place in race.places[1:])
+    ways = [Alternative(x, configs, held_back=first) for x in (Order.LATE, Order.REVERSED)]
+    if _suspects(traces, atomic=True):
+        ways.append(Alternative(Order.INTERLEAVED, configs))
+        # Where tickets share out the work, reversing the programs leaves it in the same order.
+        ways += [Alternative(Order.OVERTAKING, configs)] * bool(races)
     if any(seen.unset_integers for seen in traces):
         ways.append(Alternative(Order.INTERLEAVED, configs, leftovers=True))
     # The last call is for what the others leave behind, such as a counter that was not reset.

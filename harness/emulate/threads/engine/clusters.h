@@ -174,22 +174,29 @@ inline bool run(Warp& warp) {
     }
 }
 
-// Lets the threads take their next step that are furthest behind in the program.
-inline bool take_step(Cluster& cluster) {
-    u64 lowest = ~0ul;
-    Site site = 0;
-    for (Warp* warp : cluster.warps)
+// Lets those of some warps' threads take their next step that are furthest behind in the program.
+inline bool take_step(Cluster& cluster, std::span<Warp*> warps) {
+    const Thread* behind = nullptr;
+    for (const Warp* warp : warps)
         for_each_lane(warp->stepping, [&](u32 lane) {
-            if (const Thread& it = warp->lanes[lane]; rank_of(it) < lowest) lowest = rank_of(it), site = it.site;
+            const Thread& thread = warp->lanes[lane];
+            if (!behind || rank_of(thread) < rank_of(*behind)) behind = &thread;
         });
+    if (!behind) return false;
     // Blocks keep pace too: each has one step in global memory for its turn.
-    const bool ends_turn = is_lucky() && settings.sites[site].space == Space::GLOBAL;
+    const bool ends_turn = is_lucky() && settings.sites[behind->site].space == Space::GLOBAL;
     if (ends_turn && std::exchange(cluster.has_had_step, true)) return false;
-    for (Warp* warp : cluster.warps)
+    for (Warp* warp : warps)
         for_each_lane(warp->stepping, [&](u32 lane) {
-            if (rank_of(warp->lanes[lane]) == lowest) warp->stepping ^= 1ul << lane, warp->ready |= 1ul << lane;
+            if (rank_of(warp->lanes[lane]) != rank_of(*behind)) return;
+            warp->stepping ^= 1ul << lane, warp->ready |= 1ul << lane;
         });
-    return lowest != ~0ul;
+    return true;
+}
+
+// Threads that are held back go on a warp at a time, so that the others stay behind.
+inline bool let_one_warp_on(Cluster& cluster) {
+    return std::ranges::any_of(cluster.warps, [&](Warp*& warp) { return take_step(cluster, {&warp, 1}); });
 }
 
 inline bool has_lanes(const Cluster& cluster, u64 Warp::* lanes) {
@@ -203,8 +210,8 @@ inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
         has_moved = false;
         for (Warp* warp : cluster.warps) has_moved |= run(*warp);
         // Asynchronous work ends only when no thread can go on, but for those that are held back.
-        has_moved = has_moved || (is_lucky() && take_step(cluster)) || finish_one(cluster) ||
-                    (holds_threads_back() && take_step(cluster));
+        has_moved = has_moved || (is_lucky() && take_step(cluster, cluster.warps)) || finish_one(cluster) ||
+                    (holds_threads_back() && let_one_warp_on(cluster));
     }
 }
 
