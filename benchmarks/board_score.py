@@ -2,8 +2,9 @@
 
     python -m benchmarks.board_score REFERENCE_KERNELS [--runs 3] [--only PATTERN]
 
-Each file is timed once by Kettle, and in several processes by its board's eval.py in `leaderboard`
-mode. All processes of a group start together, and then wait for their turn alone on the card.
+Each file is timed by Kettle, and in several processes by its board's eval.py in `leaderboard`
+mode. All processes of a group start together, and then wait for their turn alone on the card. They
+share one core by then, since cores differ in speed.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -123,7 +124,9 @@ class Entry:
         }
 
     def _timing(self) -> Timing:
-        timing = self.session.time(self.path, self.file.case)
+        repeats = 3 if len(self.board_runs) > 2 else 1
+        timings = [self.session.time(self.path, self.file.case) for _ in range(repeats)]
+        timing = sorted(timings, key=lambda one: one.mean_ns)[repeats // 2]
         gpu_ns = self.session.time_gpu_alone(self.path, self.file.case)
         return replace(timing, gpu_ns=gpu_ns)
 
@@ -152,6 +155,12 @@ def start(stack: ExitStack, file: File, problems: Path, gpu: str, runs: int) -> 
     return Entry(file, session, session.snapshot(file.source.encode()), board_runs)
 
 
+def keep_children_to(cores: list[int]) -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.cpu_affinity(cores)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
@@ -166,6 +175,9 @@ def main() -> None:
             entries = [start(stack, file, problems, options.gpu, options.runs) for file in files]
             jobs = [threads.submit(entry.get_ready) for entry in entries]
             errors = [job.exception() for job in jobs]
+            cores = sorted(os.sched_getaffinity(0))
+            keep_children_to(cores[-1:])
+            stack.callback(keep_children_to, cores)
             for entry, error in zip(entries, errors, strict=True):
                 try:
                     row = {"file": entry.file.name, "error": str(error)} if error else entry.row()
