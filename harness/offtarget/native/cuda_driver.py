@@ -159,8 +159,9 @@ class _Hooks:
     def _set_attribute(self, function: Any, attribute: Any, value: int) -> tuple[Any]:
         if not isinstance(function, _StandIn):
             return self._real["cuFuncSetAttribute"](function, attribute, value)
-        kernel = self._kernels[int(function)].on_cpu
-        return self._status_of(lambda: kernel and set_attribute(kernel, int(attribute), value))
+        if not (kernel := self._kernels[int(function)].on_cpu):
+            return (self._results.CUDA_SUCCESS,)
+        return self._status_of(partial(set_attribute, kernel, int(attribute), value))
 
     def _launch(self, function: Any, *arguments: Any) -> tuple[Any]:
         shared_bytes, stream, parameters, _ = arguments[6:]

@@ -204,7 +204,7 @@ class _Launcher:
                 with as_the_runtime():
                     kernel.on_threads.launch(self._describe(grid, values), values, scratch)
             except Refused as refused:
-                launch.refuse(refused.finding, RuntimeError(f"Triton Error: {refused.status.text}"))
+                launch.refuse(refused.finding, RuntimeError("Triton Error: invalid argument"))
 
     def _interpret(self, grid: tuple[int, ...], values: tuple) -> None:
         order = launch.alternative().order

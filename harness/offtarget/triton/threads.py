@@ -126,7 +126,9 @@ def _tensor_map(descriptor: Any, layout: dict[str, Any]) -> bytes:
     tiling = Tiling(
         _DRIVERS_TYPES.get(layout["elem_type"], layout["elem_type"]),
         _address_of(descriptor.base),
-        *(tuple(reversed(axes)) for axes in (sizes, strides, layout["block_size"])),
+        sizes=sizes[::-1],
+        strides=strides[::-1],
+        box=layout["block_size"][::-1],
         steps=(1,) * len(sizes),
         swizzle=layout["swizzle"],
         fill=int(descriptor.padding == "nan"),

@@ -27,7 +27,8 @@ def patch() -> None:
     compiler.Compiler.compile = _keeping_ptx(compiler.Compiler.compile)
     compiler.CompileOptions.generate_line_info = True
     # Its own cache on disk has no PTX, and its key takes a hash of the whole installation.
-    dsl.load_cache_from_path = dsl.dump_cache_to_path = lambda *_args, **_kwargs: None
+    for name in ("load_cache_from_path", "dump_cache_to_path"):
+        setattr(dsl, name, lambda *_args, **_kwargs: None)
     front_end = import_module("cutlass.cutlass_dsl.cutlass").CutlassBaseDSL
     front_end.get_version = lambda _self: hashlib.sha256()
 
