@@ -14,7 +14,7 @@ import torch, triton, triton.language as tl
 @triton.jit
 def mark(scratch, ROWS: tl.constexpr):
     if ROWS == 3:
-        tl.inline_asm_elementwise("pmevent 1; mov.b32 $0, 0;", "=r", [], tl.int32, False, 1)
+        tl.inline_asm_elementwise("mov.u32 $0, %pm0;", "=r", [], tl.int32, False, 1)
     tl.store(scratch + ROWS // 4, 0)
 
 def custom_kernel(x):
