@@ -59,7 +59,7 @@ def test_a_cuda_program_gets_its_verdict(run, file, name, how, code):
 @patched(gpu="H100")
 def test_its_triton_twin_gets_the_same_in_both_engines(engine, name, how, code):
     x = torch.randn(1024, generator=torch.Generator().manual_seed(1))
-    blocks, warps = ((32, 32, 5000)[how], 1) if name == "grid_barrier_by_hand" else (4, 8)
+    blocks, warps = [(32, 1), (32, 1), (1100, 8)][how] if name == "grid_barrier_by_hand" else (4, 8)
 
     def call():
         out, staged = torch.zeros(1024), torch.zeros(1024)

@@ -117,7 +117,8 @@ private:
     bool is_deadlocked() const {
         const u64 rounds = idle_turns / resident.size();
         if (is_sample) return rounds > 1;
-        return idleness.may_end_by_itself ? rounds > 4096 && idleness.reads > 1 << 21 : rounds > 16;
+        if (rounds <= 16 || !idleness.may_end_by_itself) return rounds > 16;
+        return idleness.reads > 1 << (rounds > 4096 ? 21 : 24);
     }
 
     [[noreturn]] void stop_waiting() const {
