@@ -34,14 +34,15 @@ inline bool may_be_unset(const Region& region, const History& history) {
     const u64 start = address - region.address;
     const u8* value = region.data + start;
     if (!region.note_read(address, bytes, site)) return value;
-    region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history, u64 offset,
-                                                                     u32 step) {
-        const u8* place = region.data + offset;
-        if (may_be_unset(region, history)) check_unset(region, offset, place, step, access, site);
-        if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
-            misses_change(history, place, access))
-            value = with_stale_part(region, start, bytes, offset, step, value);
-    });
+    region.for_each_history(
+        start, bytes, [&] [[gnu::always_inline]] (History & history, u64 offset, u32 step) {
+            const u8* place = region.data + offset;
+            if (may_be_unset(region, history))
+                check_unset(region, offset, place, step, access, site);
+            if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
+                misses_change(history, place, access))
+                value = with_stale_part(region, start, bytes, offset, step, value);
+        });
     return value;
 }
 
@@ -52,15 +53,16 @@ inline bool may_be_unset(const Region& region, const History& history) {
     const bool changes = memcmp(place, value, bytes);
     region.note_write(address, bytes);
     if (region.is_watched) {
-        region.for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history,
-                                                                         u64 offset, u32 step) {
-            const u64 done = offset - start;
-            const bool is_same = !changes || (step < bytes && !memcmp(place + done, value + done, step));
-            if (is_same && access == WRITE)
-                Accessor{region, address, SAME_WRITE, site}.record(history);
-            else
-                Accessor{region, address, access, site}.record(history);
-        });
+        region.for_each_history(
+            start, bytes, [&] [[gnu::always_inline]] (History & history, u64 offset, u32 step) {
+                const u64 done = offset - start;
+                const bool is_same =
+                    !changes || (step < bytes && !memcmp(place + done, value + done, step));
+                if (is_same && access == WRITE)
+                    Accessor{region, address, SAME_WRITE, site}.record(history);
+                else
+                    Accessor{region, address, access, site}.record(history);
+            });
         if (shows_stale_values()) keep_old_value(region, start, place, bytes);
     }
     memcpy(place, value, bytes);
@@ -68,10 +70,12 @@ inline bool may_be_unset(const Region& region, const History& history) {
     return changes;
 }
 
-[[gnu::always_inline]] inline Region* begin_access(u64 address, u32 bytes, Access access, Site site) {
+[[gnu::always_inline]] inline Region* begin_access(u64 address, u32 bytes, Access access,
+                                                   Site site) {
     require_alignment(address, bytes, access, site);
     keep_in_step(site);
-    if (is_strong(access) && settings.sites[site].releases) kettle_fence(reach_of(site), false, true);
+    if (is_strong(access) && settings.sites[site].releases)
+        kettle_fence(reach_of(site), false, true);
     return region_holding(address, bytes, access, site);
 }
 
@@ -153,7 +157,8 @@ inline const void* strong_load(u64 address, u32 bytes, Site site) {
     if (!region) return stray_load(address, bytes, site);
     const u8* place = region->data + (address - region->address);
     // Others run before the read and not after it, so that its value need not be kept meanwhile.
-    if (!pause_if_waiting(place, place, bytes, site)) give_way_after(STRONG_READ, place, false, site);
+    if (!pause_if_waiting(place, place, bytes, site))
+        give_way_after(STRONG_READ, place, false, site);
     const u8* value = read_from(*region, address, bytes, STRONG_READ, site);
     learn(place, site, false, value != place);
     return value;
@@ -182,13 +187,13 @@ struct Atomic {
     [[gnu::always_inline]] void record(bool has_changed) const {
         const u64 start = address - region->address;
         const Access seen_as = access == UPDATE && !has_changed ? STRONG_READ : access;
-        region->for_each_history(start, bytes, [&] [[gnu::always_inline]] (History& history,
-                                                                          u64 offset, u32 step) {
-            if (may_be_unset(*region, history))
-                check_unset(*region, offset, old + (offset - start), step, access, site);
-            Accessor{*region, address, seen_as, site}.record(history);
-            if (shows_stale_values() && access == UPDATE) note_sighting(region->data + offset);
-        });
+        region->for_each_history(
+            start, bytes, [&] [[gnu::always_inline]] (History & history, u64 offset, u32 step) {
+                if (may_be_unset(*region, history))
+                    check_unset(*region, offset, old + (offset - start), step, access, site);
+                Accessor{*region, address, seen_as, site}.record(history);
+                if (shows_stale_values() && access == UPDATE) note_sighting(region->data + offset);
+            });
         if (shows_stale_values() && has_changed) keep_old_value(*region, start, old, bytes);
     }
 };
@@ -197,17 +202,18 @@ inline Atomic atomic;
 
 }  // namespace kettle
 
-#define KETTLE_DEFINE(bytes)                                                         \
-    extern "C" const void* kettle_load_##bytes(u64 address, Site site) {             \
-        return kettle::usual_load<bytes>(address, site);                             \
-    }                                                                                \
+#define KETTLE_DEFINE(bytes)                                                          \
+    extern "C" const void* kettle_load_##bytes(u64 address, Site site) {              \
+        return kettle::usual_load<bytes>(address, site);                              \
+    }                                                                                 \
     extern "C" void kettle_store_##bytes(u64 address, const void* value, Site site) { \
-        kettle::usual_store<bytes>(address, value, site);                            \
+        kettle::usual_store<bytes>(address, value, site);                             \
     }
 KETTLE_SIZES(KETTLE_DEFINE)
 
 extern "C" const void* kettle_load(u64 address, u32 bytes, Access access, Site site) {
-    return access == READ ? kettle::load(address, bytes, site) : kettle::strong_load(address, bytes, site);
+    return access == READ ? kettle::load(address, bytes, site)
+                          : kettle::strong_load(address, bytes, site);
 }
 
 extern "C" void kettle_store(u64 address, const void* value, u32 bytes, Access access, Site site) {

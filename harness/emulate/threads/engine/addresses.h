@@ -14,15 +14,19 @@ inline bool is_shared(u64 address) {
 }
 
 inline void require_alignment(u64 address, u32 bytes, Access access, Site site) {
-    if (address & (bytes - 1) && !settings.is_amd) stop(fault_here(MISALIGNED, site, address, access));
+    if (address & (bytes - 1) && !settings.is_amd)
+        stop(fault_here(MISALIGNED, site, address, access));
 }
 
 [[gnu::noinline]] inline Region* look_up(u64 address, u32 bytes, Access access, Site site) {
-    if (settings.sites[site].space == Space::GLOBAL && (is_shared(address) || kettle_is_local(address)))
+    if (settings.sites[site].space == Space::GLOBAL &&
+        (is_shared(address) || kettle_is_local(address)))
         stop(fault_here(WRONG_SPACE, site, address, access));
-    if (settings.sites[site].space == Space::SHARED && u32(address) >> RANK_SHIFT != own_block->rank &&
+    if (settings.sites[site].space == Space::SHARED &&
+        u32(address) >> RANK_SHIFT != own_block->rank &&
         u32(address) >> RANK_SHIFT < volume(settings.cluster))
-        refuse(site, "gives another block's address to an instruction that is not for shared::cluster");
+        refuse(site,
+               "gives another block's address to an instruction that is not for shared::cluster");
     Block* owner = own_block;
     if (is_shared(address)) {
         auto& blocks = own_block->cluster->blocks;
@@ -45,7 +49,8 @@ inline void require_alignment(u64 address, u32 bytes, Access access, Site site) 
     return region;
 }
 
-[[gnu::always_inline]] inline Region* region_holding(u64 address, u32 bytes, Access access, Site site) {
+[[gnu::always_inline]] inline Region* region_holding(u64 address, u32 bytes, Access access,
+                                                     Site site) {
     Region* last = region_of_site[site];
     return last->holds(address, bytes) ? last : look_up(address, bytes, access, site);
 }
@@ -77,7 +82,8 @@ inline bool is_near_a_region(u64 address) {
 
 // Stores the bytes that lie inside a region. The run goes on, to show whether all else is right.
 [[gnu::cold]] inline void stray_store(u64 address, const u8* value, u32 bytes, Site site) {
-    if (kettle_is_local(address)) return void(memcpy(reinterpret_cast<void*>(address), value, bytes));
+    if (kettle_is_local(address))
+        return void(memcpy(reinterpret_cast<void*>(address), value, bytes));
     for (u32 index = 0; index < bytes; ++index) {
         const u64 place = address + index;
         if (Region* region = region_holding(place, 1, WRITE, site))

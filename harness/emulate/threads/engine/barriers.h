@@ -25,7 +25,8 @@ inline void open_if_complete(Barrier& barrier, Block& block) {
     const bool has_all = (living & ~barrier.arrived).none();
     if (barrier.expected ? barrier.arrivals < barrier.expected : !has_all) return;
     ++now;
-    if (!barrier.expected) (&barrier == &cluster.barrier ? cluster.last_barrier : block.last_barrier) = now;
+    if (!barrier.expected)
+        (&barrier == &cluster.barrier ? cluster.last_barrier : block.last_barrier) = now;
     barrier.gathered = std::exchange(barrier.gathering, {});
     for (Warp* warp : cluster.warps)
         if (warp->awaited == &barrier) pass(*warp, barrier);
@@ -38,7 +39,8 @@ inline void arrive(Warp& warp, Barrier& barrier, const Arrival& arrival) {
     barrier.expected = arrival.threads;
     barrier.arrivals += settings.warp_size;
     barrier.votes.threads += __builtin_popcountl(warp.alive);
-    for_each_lane(warp.alive, [&](u32 lane) { barrier.votes.yes += warp.lanes[lane].arrival.vote; });
+    for_each_lane(warp.alive,
+                  [&](u32 lane) { barrier.votes.yes += warp.lanes[lane].arrival.vote; });
     warp.met = ++now;
     idleness.reads += warp.size;  // A loop that waits may take its whole block round with it.
     if (block.has_knowledge)
@@ -63,7 +65,8 @@ inline void require_convergence(const Warp& warp) {
     for_each_lane(warp.alive, [&](u32 lane) {
         const Thread& other = warp.lanes[lane];
         const bool must_match = first.arrival.is_aligned || other.arrival.is_aligned;
-        if (other.arrival.barrier != first.arrival.barrier || (must_match && other.site != first.site))
+        if (other.arrival.barrier != first.arrival.barrier ||
+            (must_match && other.site != first.site))
             stop({DIVERGENT_BARRIER, 0, party_of(first, first.site), party_of(other, other.site)});
     });
 }

@@ -9,7 +9,8 @@ using Bytes = std::vector<u8>;
 
 inline TensorMap read_tensor_map(u64 address, Site site) {
     if (is_shared(address) || kettle_is_local(address))
-        refuse(site, "takes a tensor map from shared or local memory. Pass it as __grid_constant__");
+        refuse(site,
+               "takes a tensor map from shared or local memory. Pass it as __grid_constant__");
     require_alignment(address, 64, READ, site);
     TensorMap map;
     for (u32 done = 0; done < sizeof map; done += 16)
@@ -20,7 +21,8 @@ inline TensorMap read_tensor_map(u64 address, Site site) {
 inline Box box_of(const BulkCopy& copy, u64 global, bool stores, Site site) {
     if (!copy.rank) {
         if (copy.values) return Box::plain(global, copy.bytes);
-        if (copy.bytes % 16) refuse(site, "copies {:,} bytes in bulk, not a multiple of 16", copy.bytes);
+        if (copy.bytes % 16)
+            refuse(site, "copies {:,} bytes in bulk, not a multiple of 16", copy.bytes);
         require_alignment(global, 16, stores ? WRITE : READ, site);
         return Box::plain(global, copy.bytes);
     }
@@ -28,7 +30,8 @@ inline Box box_of(const BulkCopy& copy, u64 global, bool stores, Site site) {
     if (!map.address || !map.element_bits() || map.address % 16 || map.address >> 57)
         refuse(site, "uses a tensor map that has not been set up, or that the driver refused");
     if (map.last_axis + 1 != copy.rank)
-        refuse(site, "gives {} coordinates to a tensor map of rank {}", copy.rank, map.last_axis + 1);
+        refuse(site, "gives {} coordinates to a tensor map of rank {}", copy.rank,
+               map.last_axis + 1);
     if (map.interleave) give_up(site, "an interleaved tensor map");
     if (map.atomicity == 2) give_up(site, "a swizzle that flips 8 bytes");
     if (map.step(0) != 1) give_up(site, "a tensor map with a step along its first axis");
@@ -62,9 +65,8 @@ inline Bytes read_global(const Box& box, RangeAccess access) {
 
 inline Bytes read_shared(const Box& box, Block& block, u32 offset, RangeAccess access) {
     Bytes values(box.bytes());
-    box.for_each_chunk(offset, [&](u32 at, u32 place) {
-        access.read_shared(block, at, &values[place], 16);
-    });
+    box.for_each_chunk(
+        offset, [&](u32 at, u32 place) { access.read_shared(block, at, &values[place], 16); });
     return values;
 }
 
@@ -94,7 +96,8 @@ struct Landing {
                 combine(reduction, box, &block->shared_memory[at], &values[place], bytes);
         };
         if (!box.rank) return put(offset, 0, box.bytes());
-        box.for_each_chunk(offset, [&](u32 at, u32 place) { put(at, place, box.map.bytes_a_chunk()); });
+        box.for_each_chunk(offset,
+                           [&](u32 at, u32 place) { put(at, place, box.map.bytes_a_chunk()); });
     }
 };
 
@@ -107,7 +110,8 @@ inline std::vector<Landing> landings_of(const BulkCopy& copy, Site site) {
                               : copy.may_signal_peer ? (rank & ~1) | (named & 1)
                                                      : rank;
         if (signalled >> copy.may_signal_peer != rank >> copy.may_signal_peer)
-            refuse(site, "copies to block {} of its cluster, with an mbarrier in block {}", rank, named);
+            refuse(site, "copies to block {} of its cluster, with an mbarrier in block {}", rank,
+                   named);
         const u32 mbarrier = signalled << RANK_SHIFT | offset_of(copy.mbarrier);
         landings.push_back({&block_at(rank << RANK_SHIFT, site), offset_of(copy.to),
                             Recipient::at(mbarrier, site)});
@@ -126,9 +130,9 @@ inline void load_in_bulk(const BulkCopy& copy, const Box& box, const Origin& ori
     for (const Landing& landing : landings)
         start_in_line(landing.recipient.line(), [=, from = copy.from, reduction = copy.reduction] {
             if (const RangeAccess access(origin, reader, READ); values->empty())
-                *values = is_shared(from)
-                              ? read_shared(box, block_at(from, origin.site), offset_of(from), access)
-                              : read_global(box, access);
+                *values = is_shared(from) ? read_shared(box, block_at(from, origin.site),
+                                                        offset_of(from), access)
+                                          : read_global(box, access);
             landing.fill(box, *values, reduction);
             const VectorClock past = joined(origin.past, end_of(landing.stamp(origin)));
             landing.recipient.tell({0, -int(box.bytes())}, past, origin.site);
@@ -156,7 +160,8 @@ inline const RepeatedStore& as_one_store(RepeatedStore mine) {
 
 inline void store_in_bulk(const BulkCopy& copy, const Box& box, const Origin& origin) {
     const auto values = std::make_shared<Bytes>();
-    const auto read = [=, block = &block_at(copy.from, origin.site), offset = offset_of(copy.from)] {
+    const auto read = [=, block = &block_at(copy.from, origin.site),
+                       offset = offset_of(copy.from)] {
         *values = read_shared(box, *block, offset, {origin, origin.stamp_at_wait(), READ});
     };
     const auto write = [=, reduction = copy.reduction] {
@@ -166,8 +171,8 @@ inline void store_in_bulk(const BulkCopy& copy, const Box& box, const Origin& or
                 combine(reduction, box, to, &(*values)[place], bytes);
         });
     };
-    RepeatedStore store{origin.stamp_at_wait(), copy.to, copy.from, std::to_array(copy.coordinates),
-                        once(read), once(write)};
+    RepeatedStore store{origin.stamp_at_wait(),          copy.to,    copy.from,
+                        std::to_array(copy.coordinates), once(read), once(write)};
     if (copy.rank && !copy.reduction) store = as_one_store(std::move(store));
     if (is_lucky()) return store.read(), store.write();
     start(BULK_READS, store.read);

@@ -14,14 +14,16 @@ namespace kettle {
 inline std::minstd_rand chance;
 
 inline void unflatten(u64 index, const u64 (&sizes)[3], u32 (&id)[3]) {
-    id[0] = index % sizes[0], id[1] = index / sizes[0] % sizes[1], id[2] = index / sizes[0] / sizes[1];
+    id[0] = index % sizes[0], id[1] = index / sizes[0] % sizes[1],
+    id[2] = index / sizes[0] / sizes[1];
 }
 
 inline void lay_out_shared_memory(Block& block) {
     constexpr u64 OFFSET = (1 << ARRAY_SHIFT) - 1;
     const std::span spans(settings.spans, settings.span_count);
     for (const Span& span : spans)
-        if (span.space == Space::SHARED && (span.address & OFFSET) + span.bytes > block.shared_memory.size())
+        if (span.space == Space::SHARED &&
+            (span.address & OFFSET) + span.bytes > block.shared_memory.size())
             block.shared_memory.resize((span.address & OFFSET) + span.bytes);
     for (Span span : spans) {
         if (span.space != Space::SHARED) continue;
@@ -68,7 +70,8 @@ inline void reset(Barrier& barrier) {
 
 inline void find_first_block(u64 cluster, u32 (&id)[3]) {
     u64 clusters[3];
-    for (int axis = 0; axis < 3; ++axis) clusters[axis] = settings.grid[axis] / settings.cluster[axis];
+    for (int axis = 0; axis < 3; ++axis)
+        clusters[axis] = settings.grid[axis] / settings.cluster[axis];
     unflatten(cluster, clusters, id);
     for (int axis = 0; axis < 3; ++axis) id[axis] *= settings.cluster[axis];
 }
@@ -83,7 +86,8 @@ inline void move_in(Cluster& cluster, u64 index) {
     for (Block& block : cluster.blocks) {
         unflatten(block.rank, settings.cluster, block.id);
         for (int axis = 0; axis < 3; ++axis) block.id[axis] += first[axis];
-        block.index = (block.id[2] * settings.grid[1] + block.id[1]) * settings.grid[0] + block.id[0];
+        block.index =
+            (block.id[2] * settings.grid[1] + block.id[1]) * settings.grid[0] + block.id[0];
         block.living_warps = block.warps.size(), block.last_barrier = now;
         if (std::exchange(block.has_knowledge, false))
             for (Thread& thread : block.threads) thread.knowledge = {};
@@ -104,17 +108,19 @@ inline void move_in(Cluster& cluster, u64 index) {
 
 // Makes the warp's next ready lane the running thread. Returns whether it has yet to start.
 inline bool take_next_lane(Warp& warp) {
-    const u32 lane = own_block->cluster->descends ? 63 - __builtin_clzl(warp.ready)
-                                                  : __builtin_ctzl(warp.ready);
+    const u32 lane =
+        own_block->cluster->descends ? 63 - __builtin_clzl(warp.ready) : __builtin_ctzl(warp.ready);
     self = &warp.lanes[lane];
     warp.ready ^= 1ul << lane;
     memcpy(kettle_position.thread, self->id, sizeof self->id);
     kettle_position.lane = lane, kettle_position.warp = warp.index;
     if (!(warp.unstarted >> lane & 1)) return false;
     warp.unstarted ^= 1ul << lane;
-    // NaN, a large number and a large negative one: a sum, a maximum or a minimum shows one of them.
+    // NaN, a large number and a large negative one: a sum, a maximum or a minimum shows one of
+    // them.
     static constexpr u64 UNSET[] = {~0ul, 0x5A5A5A5A5A5A5A5A, 0xDADADADADADADADA, ~0ul};
-    kettle_position.unset = UNSET[(self->index + own_block->index + (settings.garbage != 0xFF)) % 4];
+    kettle_position.unset =
+        UNSET[(self->index + own_block->index + (settings.garbage != 0xFF)) % 4];
     self->turns_given = 0, self->awaited = nullptr;
     return true;
 }
@@ -196,7 +202,8 @@ inline bool take_step(Cluster& cluster, std::span<Warp*> warps) {
 
 // Threads that are held back go on a warp at a time, so that the others stay behind.
 inline bool let_one_warp_on(Cluster& cluster) {
-    return std::ranges::any_of(cluster.warps, [&](Warp*& warp) { return take_step(cluster, {&warp, 1}); });
+    return std::ranges::any_of(cluster.warps,
+                               [&](Warp*& warp) { return take_step(cluster, {&warp, 1}); });
 }
 
 inline bool has_lanes(const Cluster& cluster, u64 Warp::* lanes) {
@@ -210,8 +217,8 @@ inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
         has_moved = false;
         for (Warp* warp : cluster.warps) has_moved |= run(*warp);
         // Asynchronous work ends only when no thread can go on, but for those that are held back.
-        has_moved = has_moved || (is_lucky() && take_step(cluster, cluster.warps)) || finish_one(cluster) ||
-                    (holds_threads_back() && let_one_warp_on(cluster));
+        has_moved = has_moved || (is_lucky() && take_step(cluster, cluster.warps)) ||
+                    finish_one(cluster) || (holds_threads_back() && let_one_warp_on(cluster));
     }
 }
 
@@ -226,7 +233,9 @@ inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
         if (warp->meeting) {
             const Party one = waiter(*warp, warp->meeting);
             u64 apart = 0;
-            for_each_lane(warp->alive, [&](u32 lane) { apart |= u64(warp->lanes[lane].site != one.site) << lane; });
+            for_each_lane(warp->alive, [&](u32 lane) {
+                apart |= u64(warp->lanes[lane].site != one.site) << lane;
+            });
             stop({DIVERGENT_LANES, 0, one, waiter(*warp, apart ? apart : warp->alive)});
         }
         if (warp->alive && !first) first = warp;
@@ -235,7 +244,10 @@ inline void wake_and_run(Cluster& cluster, u64 Warp::* lanes) {
     const Barrier& barrier = *first->awaited;
     const u64 living = (barrier.members & cluster.alive).count() * settings.warp_size;
     const u64 number = first->lanes[__builtin_ctzl(first->alive)].arrival.barrier;
-    stop({STUCK_AT_BARRIER, 0, waiter(*first, first->alive), other ? waiter(*other, other->alive) : Party{},
+    stop({STUCK_AT_BARRIER,
+          0,
+          waiter(*first, first->alive),
+          other ? waiter(*other, other->alive) : Party{},
           {number, barrier.arrivals, barrier.expected ? barrier.expected : living}});
 }
 

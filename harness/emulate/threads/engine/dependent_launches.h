@@ -6,17 +6,22 @@
 
 namespace kettle {
 
-// By address, the tensors that unfinished launches use. In the late order, each holds its old bytes.
+// By address, the tensors that unfinished launches use. In the late order, each holds its old
+// bytes.
 inline std::map<u64, Region> in_earlier_use;
 inline bool lets_dependents_start_before_its_wait;
 constexpr u64 EARLIER_LAUNCHES = ~0ul >> 1;  // an actor
 
-inline bool has_waited_for_launches(const VectorClock& known) { return time_of(known, EARLIER_LAUNCHES); }
+inline bool has_waited_for_launches(const VectorClock& known) {
+    return time_of(known, EARLIER_LAUNCHES);
+}
 
 // Returns the region as an access sees it that does not follow that wait.
 inline Region* before_the_wait(Region* region, u64 address, u64 bytes, Access access, Site site) {
     Region& earlier = in_earlier_use.at(region->address);
-    const auto overlaps = [&](Extent used) { return address < used.end && address + bytes > used.start; };
+    const auto overlaps = [&](Extent used) {
+        return address < used.end && address + bytes > used.start;
+    };
     const bool writes = is_among(CHANGES, access);
     if (overlaps(earlier.writes) || (writes && overlaps(earlier.reads)))
         note(fault_here(writes ? WRITE_BEFORE_WAIT : READ_BEFORE_WAIT, site, address, access));
@@ -28,7 +33,8 @@ inline void find_earlier_uses() {
     lets_dependents_start_before_its_wait = false;
     for (Region& region : regions) {
         const auto earlier = in_earlier_use.find(region.address);
-        region.is_in_earlier_use = earlier != in_earlier_use.end() && earlier->second.bytes == region.bytes;
+        region.is_in_earlier_use =
+            earlier != in_earlier_use.end() && earlier->second.bytes == region.bytes;
     }
 }
 
@@ -37,10 +43,13 @@ inline void keep_uses_for_dependents() {
     if (!lets_dependents_start_before_its_wait) in_earlier_use.clear();
     for (Region& region : regions) {
         if (!region.is_watched || !(region.reads.end || region.writes.end)) continue;
-        Region& kept = in_earlier_use.try_emplace(region.address, Region{Span(region)}).first->second;
-        for (auto [extent, more] : {std::pair{&kept.reads, region.reads}, {&kept.writes, region.writes}})
+        Region& kept =
+            in_earlier_use.try_emplace(region.address, Region{Span(region)}).first->second;
+        for (auto [extent, more] :
+             {std::pair{&kept.reads, region.reads}, {&kept.writes, region.writes}})
             if (more.end) extent->add(more.start, more.end - more.start);
-        if (kept.before.empty()) kept.before = std::move(region.before), kept.data = kept.before.data();
+        if (kept.before.empty())
+            kept.before = std::move(region.before), kept.data = kept.before.data();
     }
 }
 

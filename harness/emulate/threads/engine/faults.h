@@ -35,7 +35,8 @@ inline Fault fault_here(FaultKind kind, Site site, u64 address = 0, Access acces
 }
 
 // Ends the launch for what a GPU does not allow. The reason follows the words for the thread.
-[[noreturn, gnu::cold]] inline void refuse(Site site, const char* reason, long a = 0, long b = 0, long c = 0) {
+[[noreturn, gnu::cold]] inline void refuse(Site site, const char* reason, long a = 0, long b = 0,
+                                           long c = 0) {
     stop({ILLEGAL, 0, party_of(*self, site), {}, {u64(a), u64(b), u64(c)}, reason});
 }
 

@@ -116,7 +116,8 @@ public:
     }
 
     void take_back_all() {
-        for (; chunks.size() > MOST_KEPT; chunks.pop_back()) munmap(chunks.back().memory, CHUNK_BYTES);
+        for (; chunks.size() > MOST_KEPT; chunks.pop_back())
+            munmap(chunks.back().memory, CHUNK_BYTES);
         in_use = 0, next = end = nullptr;
     }
 

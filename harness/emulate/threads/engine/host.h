@@ -16,7 +16,8 @@ struct KeptRanges {
     u64 start = ~0ul, end = 0;
 
     void add(u64 from, u64 to) {
-        for (auto it = starts_by_end.lower_bound(from); it != starts_by_end.end() && it->second <= to;) {
+        for (auto it = starts_by_end.lower_bound(from);
+             it != starts_by_end.end() && it->second <= to;) {
             from = std::min(from, it->second), to = std::max(to, it->first);
             it = starts_by_end.erase(it);
         }
@@ -52,11 +53,12 @@ static void check_host_access(u64 address, u64 bytes, bool writes) {
     if (!bytes || !(writes ? kept_from_writes : kept_from_reads).overlaps(address, bytes)) return;
     kettle_allow_host();  // once is enough
     void* frames[16];
-    if (kettle_on_host_access) kettle_on_host_access(address, bytes, writes, frames, backtrace(frames, 16));
+    if (kettle_on_host_access)
+        kettle_on_host_access(address, bytes, writes, frames, backtrace(frames, 16));
 }
 
 // clang's -fsanitize-coverage calls these.
-#define KETTLE_WATCH(bytes)                                                                    \
+#define KETTLE_WATCH(bytes)                                                                     \
     void __sanitizer_cov_load##bytes(u64 address) { check_host_access(address, bytes, false); } \
     void __sanitizer_cov_store##bytes(u64 address) { check_host_access(address, bytes, true); }
 KETTLE_SIZES(KETTLE_WATCH)

@@ -29,7 +29,7 @@ struct SiteFacts {
     u64 rank;  // its place in the program's order: lanes at a lower rank catch up with the rest
     Space space;
     u64 scope, acquires, releases, uses_result;
-    u64 operation;  // two atomics with the same number do the same
+    u64 operation;        // two atomics with the same number do the same
     u64 is_in_pure_wait;  // it lies in a loop that only a change of memory can end
     u64 is_asynchronous;
     u64 is_held_back;  // it came first in a race, so now all other threads go before it
@@ -57,13 +57,15 @@ struct Party {
 struct Fault {
     u64 kind, address;
     Party party, other;
-    u64 figures[4];  // what these count depends on the kind
+    u64 figures[4];      // what these count depends on the kind
     const char* reason;  // for some kinds a Python format string, which takes the figures
 };
 
 inline Settings settings;
 
-inline bool is_forward() { return settings.order == Order::FORWARD || settings.order == Order::LATE; }
+inline bool is_forward() {
+    return settings.order == Order::FORWARD || settings.order == Order::LATE;
+}
 // Asynchronous work reads its sources at once, and spoils nothing: the luck that a GPU usually has.
 inline bool is_lucky() { return settings.order == Order::IN_STEP; }
 // A thread may step aside until no other, and no asynchronous work, can go on.

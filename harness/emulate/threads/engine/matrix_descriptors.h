@@ -23,7 +23,8 @@ struct SharedMatrix {
         const u32 next_chunk = swizzle.span > 16 ? 16 : leading;
         for (u32 row = first; row < first + rows; ++row, to += ROW_BYTES)
             for (u32 chunk = 0; chunk < bytes / 16; ++chunk) {
-                const u32 at = start + row % 8 * swizzle.span + row / 8 * stride + chunk * next_chunk;
+                const u32 at =
+                    start + row % 8 * swizzle.span + row / 8 * stride + chunk * next_chunk;
                 access.read_shared(block, swizzle(at), to + chunk * 16, 16);
             }
     }

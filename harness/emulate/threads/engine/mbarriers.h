@@ -13,7 +13,8 @@ inline MBarrier& mbarrier_at(u32 address, Site site) {
     Block& block = block_at(address, site);
     const u32 offset = offset_of(address);
     const auto found = block.mbarriers.find(offset);
-    if (found == block.mbarriers.end()) stop(fault_here(NO_MBARRIER, site, SHARED_WINDOW | address));
+    if (found == block.mbarriers.end())
+        stop(fault_here(NO_MBARRIER, site, SHARED_WINDOW | address));
     if (memcmp(&block.shared_memory[offset], &MBARRIER_MARK, sizeof MBARRIER_MARK))
         refuse(site, "uses an mbarrier whose bytes have been overwritten");
     MBarrier& barrier = found->second;
@@ -76,7 +77,10 @@ struct Recipient {
         for_each_lane(warp->polling, [&](u32 lane) {
             const Thread& thread = warp->lanes[lane];
             const MBarrier& at = *thread.awaited;
-            note(last = {STUCK_AT_MBARRIER, at.address, party_of(thread, thread.awaited_at), {},
+            note(last = {STUCK_AT_MBARRIER,
+                         at.address,
+                         party_of(thread, thread.awaited_at),
+                         {},
                          {at.phase, at.lacking, at.expected, u64(long(at.bytes))}});
         });
     stop(last);
@@ -94,8 +98,9 @@ extern "C" void kettle_init_mbarrier(u32 address, u32 arrivals, Site site) {
     if (!region_holding(generic, 8, WRITE, site)) return;
     Block& block = block_at(address, site);
     // Its number is its agent's, which has ten bits in a stamp.
-    block.mbarriers[offset_of(address)] = {&block, generic, offset_of(address) / 8 % 1021,
-                                           stamp_here(WRITE, site), arrivals, arrivals};
+    block.mbarriers[offset_of(address)] = {
+        &block,   generic, offset_of(address) / 8 % 1021, stamp_here(WRITE, site),
+        arrivals, arrivals};
 }
 
 extern "C" void kettle_drop_mbarrier(u32 address, Site site) {

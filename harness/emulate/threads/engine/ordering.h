@@ -34,7 +34,8 @@ inline Time known_until(u32 block, u32 thread, const VectorClock& clock) {
 }
 
 inline bool is_known(Stamp earlier, const VectorClock& clock) {
-    if (earlier.agent() != THREAD) return earlier.time < time_of(clock, actor(earlier.block, earlier.thread));
+    if (earlier.agent() != THREAD)
+        return earlier.time < time_of(clock, actor(earlier.block, earlier.thread));
     for (u64 part : {WHOLE_BLOCK, FIRST_WARP + (earlier.thread >> warp_shift), u64(earlier.thread)})
         if (earlier.time < time_of(clock, actor(earlier.block, part))) return true;
     return false;
@@ -85,7 +86,9 @@ struct Audience {
         return {place, scope == GPU ? u64(GPU) : u64(first.index) << 2 | scope};
     }
     bool operator==(const Audience&) const = default;
-    u64 operator()(const Audience& it) const { return u64(it.place) * 31 + it.members * 0x9E3779B9; }
+    u64 operator()(const Audience& it) const {
+        return u64(it.place) * 31 + it.members * 0x9E3779B9;
+    }
 };
 
 struct Publication {
@@ -105,7 +108,8 @@ inline void publish(const u8* place, Site site, bool replaces, bool has_changed)
         VectorClock told;
         if (scope == BLOCK && fenced_lately) told = past_of_self(self->fenced_for_block);
         if (scope != BLOCK && scope <= reach_of(site)) told = known.released_to(scope);
-        if (scope == CLUSTER && reach_of(site) == CLUSTER) told = joined(told, known.released_to(GPU));
+        if (scope == CLUSTER && reach_of(site) == CLUSTER)
+            told = joined(told, known.released_to(GPU));
         const Audience audience = Audience::at(place, scope);
         if (!told && !publications.contains(audience)) continue;
         Publication& at = publications[audience];
@@ -118,7 +122,8 @@ inline void learn(const u8* place, Site site, bool is_atomic, bool is_stale) {
     if (publications.empty()) return;
     Knowledge news;
     for (u32 scope = BLOCK; scope <= reach_of(site); ++scope)
-        if (auto at = publications.find(Audience::at(place, Scope(scope))); at != publications.end())
+        if (auto at = publications.find(Audience::at(place, Scope(scope)));
+            at != publications.end())
             news.observed = joined(news.observed, is_stale ? at->second.before : at->second.latest);
     if (!news.observed) return;
     // CUDA's guide has a fence only before the ticket. That fence has emptied the cache too.

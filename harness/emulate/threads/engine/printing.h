@@ -9,7 +9,8 @@ namespace kettle {
 
 inline std::string text_at(u64 address, Site site) {
     std::string text;
-    while (const char next = *static_cast<const char*>(kettle_load_1(address++, site))) text += next;
+    while (const char next = *static_cast<const char*>(kettle_load_1(address++, site)))
+        text += next;
     return text;
 }
 

@@ -1,6 +1,7 @@
 // Finds two accesses to one place whose order is not fixed, whichever order they came in here.
 //
-// Such a pair is only a suspect. Further runs in other orders show whether the result depends on it.
+// Such a pair is only a suspect. Further runs in other orders show whether the result depends on
+// it.
 #pragma once
 #include "faults.h"
 #include "ordering.h"
@@ -42,7 +43,8 @@ struct Accessor {
         if (access == SAME_WRITE) {
             // Whoever reads next may come before both writers.
             const Stamp last = history.write;
-            if (is_current(last) && last.access == WRITE && !follows(last, false)) mine.access = WRITE;
+            if (is_current(last) && last.access == WRITE && !follows(last, false))
+                mine.access = WRITE;
             history.write = mine;
         } else if (access == WRITE || access == STRONG_WRITE) {
             history.write = mine;
@@ -67,15 +69,16 @@ private:
     }
 
     [[gnu::always_inline]] bool check(Stamp earlier) const {
-        return is_current(earlier) && clashes_with(earlier.access) && !commutes(access, site, earlier) &&
-               !has_met_since(earlier) && check_order(earlier);
+        return is_current(earlier) && clashes_with(earlier.access) &&
+               !commutes(access, site, earlier) && !has_met_since(earlier) && check_order(earlier);
     }
 
     [[gnu::noinline]] bool check_order(Stamp earlier) const {
         const bool is_ordered = follows(earlier, access == READ && region.space == Space::GLOBAL);
         // Even where one strong access has acquired the other, they could have come the other way.
         const bool take_turns = is_strong(access) && is_strong(earlier.access);
-        if ((take_turns || !is_ordered) && last_rival[site] != earlier.site) report(earlier, take_turns);
+        if ((take_turns || !is_ordered) && last_rival[site] != earlier.site)
+            report(earlier, take_turns);
         // A forgotten change may well be in order, and no cache keeps a line for so long.
         return !is_ordered && is_among(CHANGES, earlier.access) && earlier.block != FORGOTTEN_BLOCK;
     }

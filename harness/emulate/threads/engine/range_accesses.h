@@ -79,9 +79,11 @@ public:
         if (!region.note_read(region.address + offset, bytes, mine.site)) return;
         region.for_each_history(offset, bytes, [&](History& history, u64 at, u32 size) {
             const u64 address = region.address + at;
-            if (may_be_unset(region, history)) check_unset(region, at, region.data + at, size, READ, mine.site);
-            const bool is_torn = record(history, region.since, address) ||
-                                 (region.space == Space::SHARED && lacks_fence(region, history, at));
+            if (may_be_unset(region, history))
+                check_unset(region, at, region.data + at, size, READ, mine.site);
+            const bool is_torn =
+                record(history, region.since, address) ||
+                (region.space == Space::SHARED && lacks_fence(region, history, at));
             if (is_torn && shows_stale_values()) memset(to + (at - offset), settings.garbage, size);
         });
     }
@@ -137,7 +139,8 @@ public:
 
     // Returns where the bytes are to go, or nothing if they do not all lie in one region.
     u8* claim_global(u64 address, const u8* values, u64 bytes) {
-        if (!find_region(address, bytes)) return stray_store(address, values, bytes, mine.site), nullptr;
+        if (!find_region(address, bytes))
+            return stray_store(address, values, bytes, mine.site), nullptr;
         const u64 offset = address - last->address;
         record(*last, offset, bytes);
         if (shows_stale_values()) keep_old_value(*last, offset, last->data + offset, bytes);
@@ -195,4 +198,6 @@ private:
 
 }  // namespace kettle
 
-extern "C" void kettle_fence_proxies() { kettle::own_block->cluster->proxies_fenced = ++kettle::now; }
+extern "C" void kettle_fence_proxies() {
+    kettle::own_block->cluster->proxies_fenced = ++kettle::now;
+}

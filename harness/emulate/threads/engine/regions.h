@@ -33,7 +33,8 @@ struct Region : Span {
     // enough. A page's histories start as coarse as its first access allows.
     template <class Visit>
     [[gnu::always_inline]] void for_each_history(u64 offset, u64 count, Visit visit) {
-        if (History* history = only_history_of(offset, count)) return visit(*history, offset, count);
+        if (History* history = only_history_of(offset, count))
+            return visit(*history, offset, count);
         if (!pages) begin_watching();
         for (const u64 last = offset + count; offset < last;) {
             const u64 end = std::min(last, (offset | PAGE_BYTES - 1) + 1);
@@ -58,7 +59,8 @@ struct Region : Span {
     bool note_read(u64 start, u64 count, Site site) {
         reads.add(start, count);
         if (!reads_to_watch) return false;
-        if (!writes.end && !was_unset && space == Space::GLOBAL) --reads_to_watch, last_watched_read = site;
+        if (!writes.end && !was_unset && space == Space::GLOBAL)
+            --reads_to_watch, last_watched_read = site;
         return true;
     }
 
@@ -78,12 +80,14 @@ private:
     [[gnu::cold, gnu::noinline]] void begin_writing() {
         if (!pages) begin_watching();
         if (std::exchange(reads_to_watch, 1)) return;
-        const u64 first = (reads.start - address) / PAGE_BYTES, last = (reads.end - address - 1) / PAGE_BYTES;
+        const u64 first = (reads.start - address) / PAGE_BYTES,
+                  last = (reads.end - address - 1) / PAGE_BYTES;
         std::fill(&pages[first], &pages[last] + 1, Page{nullptr, ~0ul, 0, last_watched_read});
     }
 
     [[gnu::noinline]] void refine(Page& page, u32 step) {
-        Arena& arena = bytes > MOST_BYTES_NEVER_FORGOTTEN ? large_regions_arena : small_regions_arena;
+        Arena& arena =
+            bytes > MOST_BYTES_NEVER_FORGOTTEN ? large_regions_arena : small_regions_arena;
         if (page.histories) {
             static History coarse[PAGE_BYTES];
             const u32 ratio = page.step / step;

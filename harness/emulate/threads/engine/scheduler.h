@@ -66,7 +66,9 @@ public:
 private:
     static bool is_as_on_a_gpu() { return is_forward() || settings.order == Order::IN_STEP; }
 
-    static u64 room_on_the_gpu() { return std::max(1ul, settings.resident_blocks / volume(settings.cluster)); }
+    static u64 room_on_the_gpu() {
+        return std::max(1ul, settings.resident_blocks / volume(settings.cluster));
+    }
 
     // The other orders need only enough to take turns.
     static u64 room_for_clusters() {
@@ -77,7 +79,8 @@ private:
     bool start_another() {
         if (started == count) return false;
         // A wait that ends too soon shows only if the waiter goes on at once.
-        const bool lets_one_on = has_just_ended && !resident.empty() && settings.order != Order::OVERTAKING;
+        const bool lets_one_on =
+            has_just_ended && !resident.empty() && settings.order != Order::OVERTAKING;
         const bool gave_way = !resident.empty() && has_lanes(*resident.back(), &Warp::giving_way);
         if (lets_one_on || (gave_way && settings.order == Order::REVERSED)) return false;
         if (resident.size() < room) {
@@ -103,10 +106,14 @@ private:
     // Clusters that wait take turns. Of those that gave way, the order picks one.
     void bring_to_front() {
         auto chosen = resident.begin();
-        if (settings.order == Order::INTERLEAVED && !idle_turns) chosen += chance() % resident.size();
+        if (settings.order == Order::INTERLEAVED && !idle_turns)
+            chosen += chance() % resident.size();
         if (settings.order == Order::OVERTAKING) {
-            const auto gave_way = [](auto& cluster) { return has_lanes(*cluster, &Warp::giving_way); };
-            if (auto last = std::find_if(resident.rbegin(), resident.rend(), gave_way); last != resident.rend())
+            const auto gave_way = [](auto& cluster) {
+                return has_lanes(*cluster, &Warp::giving_way);
+            };
+            if (auto last = std::find_if(resident.rbegin(), resident.rend(), gave_way);
+                last != resident.rend())
                 chosen = last.base() - 1;
         }
         std::rotate(resident.begin(), chosen, chosen + 1);
@@ -129,7 +136,10 @@ private:
         for (const Warp* warp : lowest.warps)
             for_each_lane(warp->polling, [&](u32 lane) {
                 if (const Thread& thread = warp->lanes[lane]; !thread.awaited)
-                    stop({WAITS_FOREVER, 0, party_of(thread, thread.site), {},
+                    stop({WAITS_FOREVER,
+                          0,
+                          party_of(thread, thread.site),
+                          {},
                           {resident.size() * size, (count - started) * size}});
             });
         stop_at_mbarriers(lowest);

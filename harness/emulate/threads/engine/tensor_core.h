@@ -51,30 +51,41 @@ struct MmaShape {
     u32 a_scale_byte, b_scale_byte;
 
     MmaShape(const TensorMma& mma, Site site) {
-        const auto field = [&](u32 start, u32 width) { return mma.instruction >> start & ((1 << width) - 1); };
+        const auto field = [&](u32 start, u32 width) {
+            return mma.instruction >> start & ((1 << width) - 1);
+        };
         m = field(24, 5) * 16, n = field(17, 6) * 8;
-        a_type = element_of(mma.kind, field(7, 3), site), b_type = element_of(mma.kind, field(10, 3), site);
+        a_type = element_of(mma.kind, field(7, 3), site),
+        b_type = element_of(mma.kind, field(10, 3), site);
         saturates = field(3, 1), negates_a = field(13, 1), negates_b = field(14, 1);
         transposes_a = field(15, 1), transposes_b = field(16, 1);
         scale_type = field(23, 1) ? Element::UE8M0 : Element::UE4M3;
         a_scale_byte = field(29, 2), b_scale_byte = field(4, 2);
-        if (!mma.scale_block) d_type = field(4, 2) == 2 ? Element::S32 : field(4, 2) ? Element::F32 : Element::F16;
+        if (!mma.scale_block)
+            d_type = field(4, 2) == 2 ? Element::S32 : field(4, 2) ? Element::F32 : Element::F16;
 
         const bool has_least_m = m == 64 * mma.blocks && (mma.blocks == 2 || !mma.scale_block);
         if ((m != 128 * mma.blocks && !has_least_m) || !n || n > 256 || n % (8 * mma.blocks))
-            refuse(site, "asks for a product of M = {} and N = {} with cta_group::{}, which tcgen05 lacks",
-                   m, n, mma.blocks);
+            refuse(
+                site,
+                "asks for a product of M = {} and N = {} with cta_group::{}, which tcgen05 lacks",
+                m, n, mma.blocks);
         if (field(2, 1)) give_up(site, "a sparse product");
         if (a_type == Element::E2M1_PAIRS && (transposes_a || transposes_b))
             refuse(site, "transposes a matrix of packed fp4, which tcgen05 cannot");
-        if (mma.scale_block && (field(31, 1) || std::max(a_scale_byte, b_scale_byte) + k() / mma.scale_block > 4))
+        if (mma.scale_block &&
+            (field(31, 1) || std::max(a_scale_byte, b_scale_byte) + k() / mma.scale_block > 4))
             give_up(site, "such scales in an instruction descriptor");
         if ((d_type == Element::S32) != (mma.kind == MmaKind::I8))
             give_up(site, "such a result type in an instruction descriptor");
     }
 
-    static u32 bytes_of(Element type) { return type == Element::TF32 ? 4 : type < Element::TF32 ? 2 : 1; }
-    u32 k() const { return a_type == Element::E2M1_PAIRS ? 64 : SharedMatrix::ROW_BYTES / bytes_of(a_type); }
+    static u32 bytes_of(Element type) {
+        return type == Element::TF32 ? 4 : type < Element::TF32 ? 2 : 1;
+    }
+    u32 k() const {
+        return a_type == Element::E2M1_PAIRS ? 64 : SharedMatrix::ROW_BYTES / bytes_of(a_type);
+    }
 
 private:
     static Element element_of(MmaKind kind, u32 code, Site site) {
@@ -101,11 +112,14 @@ class Multiplication {
 
 public:
     Multiplication(const TensorMma& mma, Site site)
-        : mma(mma), shape(mma, site), work(mma.blocks, site),
+        : mma(mma),
+          shape(mma, site),
+          work(mma.blocks, site),
           a(matrix_for_tensor_core(mma.has_a_in_tensor_memory ? 0 : mma.a, site)),
           b(matrix_for_tensor_core(mma.b, site)) {
         const bool has_padded_values = bits_if_padded(shape.a_type) || bits_if_padded(shape.b_type);
-        if (has_padded_values && (mma.has_a_in_tensor_memory || shape.transposes_a || shape.transposes_b))
+        if (has_padded_values &&
+            (mma.has_a_in_tensor_memory || shape.transposes_a || shape.transposes_b))
             give_up(site, "fp4 or fp6 values that are transposed or lie in tensor memory");
         if (lane_of(mma.d) % (uses_half_the_lanes() ? 16 : 128))
             give_up(site, "an accumulator that starts at such a lane");
@@ -117,7 +131,8 @@ public:
         // In a pair each block holds half of B, and its own rows of A and of the result.
         const u32 held = shape.n / mma.blocks;
         for (u32 rank = 0; rank < mma.blocks; ++rank)
-            read(b, shared, work.blocks[rank], held, shape.b_type, shape.transposes_b, b_rows + rank * held * ROW);
+            read(b, shared, work.blocks[rank], held, shape.b_type, shape.transposes_b,
+                 b_rows + rank * held * ROW);
         for (Block& block : std::span(work.blocks, mma.blocks)) {
             if (!mma.has_a_in_tensor_memory)
                 read(a, shared, block, rows(), shape.a_type, shape.transposes_a, a_rows);
@@ -137,22 +152,26 @@ private:
 
     static void read(const SharedMatrix& matrix, RangeAccess& access, Block& block, u32 rows,
                      Element type, bool is_transposed, u8* to) {
-        if (is_transposed) return matrix.read_columns(access, block, 0, rows, to, MmaShape::bytes_of(type));
+        if (is_transposed)
+            return matrix.read_columns(access, block, 0, rows, to, MmaShape::bytes_of(type));
         matrix.read_rows(access, block, 0, rows, to);
         // Sixteen narrower values lie side by side at the start of their 16 bytes.
         const u32 bits = bits_if_padded(type);
         for (u8* chunk = to; bits && chunk < to + rows * ROW; chunk += 16) {
             u128 packed;
             memcpy(&packed, chunk, 16);
-            for (u32 index = 0; index < 16; ++index) chunk[index] = packed >> index * bits & ((1 << bits) - 1);
+            for (u32 index = 0; index < 16; ++index)
+                chunk[index] = packed >> index * bits & ((1 << bits) - 1);
         }
     }
 
     // Reads `columns` of some lanes, which land `columns` words apart.
     void gather(Block& block, u32 lane, u32 lanes, u32 column, u32 columns, void* to) const {
-        const auto torn = ColumnAccess(work.origin, work.stamp(), READ, true).record(block, lane, lanes, column, columns);
+        const auto torn = ColumnAccess(work.origin, work.stamp(), READ, true)
+                              .record(block, lane, lanes, column, columns);
         for (u32 row = 0; row < lanes; ++row)
-            memcpy(static_cast<u32*>(to) + row * columns, block.tensor_memory.cell(lane + row, column), columns * 4);
+            memcpy(static_cast<u32*>(to) + row * columns,
+                   block.tensor_memory.cell(lane + row, column), columns * 4);
         if (torn.any()) memset(to, settings.garbage, lanes * columns * 4);
     }
 
@@ -162,24 +181,33 @@ private:
         const u32 column = column_of(mma.d), scale_columns = (columns + 31) / 32;
         u32 a_scales[128], b_scales[4][256];
         for (u32 quarter = 0; quarter < 4; ++quarter) {
-            const u32 lane = quarter * 32 + lane_of(mma.d) % 32, first_row = quarter * lanes % rows();
+            const u32 lane = quarter * 32 + lane_of(mma.d) % 32,
+                      first_row = quarter * lanes % rows();
             if (mma.has_a_in_tensor_memory)
-                gather(block, lane, lanes, column_of(mma.a), ROW / 4, a_rows + quarter * lanes * ROW);
+                gather(block, lane, lanes, column_of(mma.a), ROW / 4,
+                       a_rows + quarter * lanes * ROW);
             else if (first_row != quarter * lanes)
                 memcpy(a_rows + quarter * lanes * ROW, a_rows + first_row * ROW, lanes * ROW);
             if (mma.scale_block) {
-                gather(block, lane, 32, column_of(mma.a_scales) + first_row / 32, 1, a_scales + quarter * 32);
+                gather(block, lane, 32, column_of(mma.a_scales) + first_row / 32, 1,
+                       a_scales + quarter * 32);
                 for (u32 index = 0; index < scale_columns; ++index)
-                    gather(block, lane, 32, column_of(mma.b_scales) + index, 1, b_scales[quarter] + index * 32);
+                    gather(block, lane, 32, column_of(mma.b_scales) + index, 1,
+                           b_scales[quarter] + index * 32);
             }
             ColumnAccess access(work.origin, work.stamp(), WRITE, mma.accumulates);
             if (access.record(block, lane, lanes, column, columns).any())
                 memset(block.tensor_memory.cell(lane, column), settings.garbage, columns * 4);
         }
-        const auto is_like_first = [&](u32* scales) { return !memcmp(scales, b_scales[0], columns * 4); };
-        const bool is_one_product = rows() == 128 && (!mma.scale_block || std::ranges::all_of(b_scales, is_like_first));
+        const auto is_like_first = [&](u32* scales) {
+            return !memcmp(scales, b_scales[0], columns * 4);
+        };
+        const bool is_one_product =
+            rows() == 128 && (!mma.scale_block || std::ranges::all_of(b_scales, is_like_first));
         for (u32 quarter = 0; quarter < (is_one_product ? 1 : 4); ++quarter) {
-            const auto scales_from = [](u32* words, u32 byte) { return reinterpret_cast<u8*>(words) + byte; };
+            const auto scales_from = [](u32* words, u32 byte) {
+                return reinterpret_cast<u8*>(words) + byte;
+            };
             const u8* own_b_rows = b_rows + (folds_columns() ? quarter / 2 * columns * ROW : 0);
             kettle_multiply({
                 .core = TensorCore::BLACKWELL,
@@ -188,8 +216,8 @@ private:
                 .k = shape.k(),
                 .a = {shape.a_type, a_rows + quarter * lanes * ROW, ROW,
                       scales_from(a_scales + quarter * 32, shape.a_scale_byte), 4, shape.negates_a},
-                .b = {shape.b_type, own_b_rows, ROW, scales_from(b_scales[quarter], shape.b_scale_byte), 4,
-                      shape.negates_b},
+                .b = {shape.b_type, own_b_rows, ROW,
+                      scales_from(b_scales[quarter], shape.b_scale_byte), 4, shape.negates_b},
                 .d_type = shape.d_type,
                 .d = block.tensor_memory.cell(quarter * 32 + lane_of(mma.d) % 32, column),
                 .d_stride = TensorMemory::PITCH,
@@ -222,7 +250,8 @@ extern "C" void kettle_copy_to_columns(u32 address, u64 descriptor, u32 row_byte
             ColumnAccess(work.origin, work.stamp(), WRITE, false)
                 .record(block, 0, 128, column_of(address), row_bytes / 4);
             for (u32 lane = 0; lane < 128; ++lane) {
-                const u32 row = spread == Spread::TO_01_AND_23 ? lane / 64 * 32 + lane % 32 : lane % rows;
+                const u32 row =
+                    spread == Spread::TO_01_AND_23 ? lane / 64 * 32 + lane % 32 : lane % rows;
                 memcpy(block.tensor_memory.cell(lane, column_of(address)), values[row], row_bytes);
             }
         }

@@ -69,8 +69,9 @@ struct Box {
             u64 address = map.address + left + from;
             bool is_inside = true;
             for (u32 axis = 1, rest = row; axis < rank; rest /= map.box(axis++)) {
-                const long index = picks_rows ? start[1 + row]
-                                              : start[axis] + long(rest % map.box(axis) * map.step(axis));
+                const long index = picks_rows
+                                       ? start[1 + row]
+                                       : start[axis] + long(rest % map.box(axis) * map.step(axis));
                 is_inside &= u64(index) <= map.last_indices[axis];
                 address += index * map.stride(axis);
             }

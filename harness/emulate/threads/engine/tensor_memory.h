@@ -10,8 +10,10 @@ constexpr u32 column_of(u32 address) { return address & 0xFFFF; }
 constexpr u32 lane_of(u32 address) { return address >> 16; }
 
 inline void require_columns(const Block& block, u32 end, Site site) {
-    if (!block.tensor_memory.since) refuse(site, "uses tensor memory, and its block has allocated none");
-    if (end > TensorMemory::COLUMNS) refuse(site, "uses column {:,} of tensor memory, which has 512", end - 1);
+    if (!block.tensor_memory.since)
+        refuse(site, "uses tensor memory, and its block has allocated none");
+    if (end > TensorMemory::COLUMNS)
+        refuse(site, "uses column {:,} of tensor memory, which has 512", end - 1);
 }
 
 // One access to tensor memory, which keeps a history for each 16 lanes of a column.
@@ -58,7 +60,8 @@ private:
 // Waits for the whole warp. Returns true in the lane that goes on first, which acts for them all.
 inline bool meet_as_warp(Site site) {
     const u64 lanes = kettle_meet(~0u, nullptr, 0, site).lanes;
-    return self->lane == (own_block->cluster->descends ? 63 - __builtin_clzl(lanes) : __builtin_ctzl(lanes));
+    return self->lane ==
+           (own_block->cluster->descends ? 63 - __builtin_clzl(lanes) : __builtin_ctzl(lanes));
 }
 
 inline Block& peer_block(Site site) {
@@ -79,7 +82,8 @@ inline void meet_peer(Site site) {
 
 inline TensorMemory::Columns first_columns(u32 count, Site site) {
     if (count < 32 || count > TensorMemory::COLUMNS || count & (count - 1))
-        refuse(site, "names {:,} columns of tensor memory, not a power of two from 32 to 512", count);
+        refuse(site, "names {:,} columns of tensor memory, not a power of two from 32 to 512",
+               count);
     return ~TensorMemory::Columns() >> (TensorMemory::COLUMNS - count);
 }
 
@@ -110,11 +114,13 @@ inline void free_columns(u32 column, u32 count, Site site) {
     TensorMemory& memory = own_block->tensor_memory;
     const auto freed = first_columns(count, site) << column;
     if ((freed & memory.allocated).count() != count)
-        refuse(site, "frees {} columns of tensor memory from column {}, which its block does not hold",
+        refuse(site,
+               "frees {} columns of tensor memory from column {}, which its block does not hold",
                count, column);
     if (ColumnAccess::has_company()) {
         const Origin origin = Origin::here(site);
-        ColumnAccess(origin, origin.stamp_at_wait(), WRITE, false).record(*own_block, 0, 128, column, count);
+        ColumnAccess(origin, origin.stamp_at_wait(), WRITE, false)
+            .record(*own_block, 0, 128, column, count);
         for (u32 lane = 0; lane < 128 && !is_lucky(); ++lane)
             memset(memory.cell(lane, column), settings.garbage, count * 4);
     }
@@ -128,7 +134,8 @@ struct WarpCells {
 
     // A warp reaches only its own quarter of the lanes, whichever the address names.
     WarpCells(u32 address, Fragment fragment, Site site)
-        : fragment(fragment), lane(self->warp->index % 4 * 32 + lane_of(address) % 32),
+        : fragment(fragment),
+          lane(self->warp->index % 4 * 32 + lane_of(address) % 32),
           column(column_of(address)) {
         if (lane % lanes()) give_up(site, "an access to tensor memory that starts at such a lane");
     }
@@ -136,7 +143,9 @@ struct WarpCells {
     u32 lanes() const { return fragment.shape == Fragment::OF_32x32 ? 32 : 16; }
 
     bool has_halves() const { return fragment.shape == Fragment::OF_16x32x2; }
-    u32 columns() const { return (has_halves() ? 1 : 32 / lanes()) * fragment.registers << fragment.packs; }
+    u32 columns() const {
+        return (has_halves() ? 1 : 32 / lanes()) * fragment.registers << fragment.packs;
+    }
 
     TensorMemory::Columns record(ColumnAccess access) const {
         const auto record_from = [&](u32 start) {
@@ -145,7 +154,8 @@ struct WarpCells {
         return has_halves() ? record_from(0) | record_from(fragment.second_column) : record_from(0);
     }
 
-    // Calls `visit` with the number, the cell and the column of each of the running lane's registers.
+    // Calls `visit` with the number, the cell and the column of each of the running lane's
+    // registers.
     template <class Visit>
     void for_each_register(Visit visit) const {
         const u32 own = self->lane, row = own / 4;
@@ -153,8 +163,12 @@ struct WarpCells {
             u32 down = own, across = index, skipped = 0;
             switch (fragment.shape) {
             case Fragment::OF_32x32: break;
-            case Fragment::OF_16x64: down = row + own % 2 * 8, across = own / 2 % 2 + index * 2; break;
-            case Fragment::OF_16x128: down = row + index % 2 * 8, across = own % 4 + index / 2 * 4; break;
+            case Fragment::OF_16x64:
+                down = row + own % 2 * 8, across = own / 2 % 2 + index * 2;
+                break;
+            case Fragment::OF_16x128:
+                down = row + index % 2 * 8, across = own % 4 + index / 2 * 4;
+                break;
             case Fragment::OF_16x256:
                 down = row + index / 2 % 2 * 8, across = own % 4 * 2 + index % 2 + index / 4 * 8;
                 break;
@@ -168,7 +182,8 @@ struct WarpCells {
 
 inline void check_all_columns_freed(const Block& block) {
     if (block.tensor_memory.allocated.any())
-        note({.kind = ILLEGAL, .party = block.tensor_memory.allocated_at,
+        note({.kind = ILLEGAL,
+              .party = block.tensor_memory.allocated_at,
               .reason = "allocates tensor memory that its block does not free before it ends"});
 }
 
@@ -218,7 +233,8 @@ extern "C" void kettle_load_columns(u32* registers, u32 address, Fragment fragme
     });
 }
 
-extern "C" void kettle_store_columns(const u32* registers, u32 address, Fragment fragment, Site site) {
+extern "C" void kettle_store_columns(const u32* registers, u32 address, Fragment fragment,
+                                     Site site) {
     using namespace kettle;
     const WarpCells cells(address, fragment, site);
     const bool acts_for_warp = meet_as_warp(site);

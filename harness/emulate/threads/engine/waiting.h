@@ -34,7 +34,8 @@ inline bool has_had_its_turn() { return ++idleness.reads, ++self->strong_reads %
 inline bool pause_if_waiting(const u8* place, const u8* value, u32 bytes, Site site) {
     u64 seen = 0;
     memcpy(&seen, value, std::min(bytes, 8u));
-    seen = (seen * 0x9E3779B97F4A7C15 + u64(place)) * 0xC2B2AE3D27D4EB4F + actor(own_block->index, site);
+    seen = (seen * 0x9E3779B97F4A7C15 + u64(place)) * 0xC2B2AE3D27D4EB4F +
+           actor(own_block->index, site);
     const bool repeats = std::exchange(self->recent_reads[site % 4], seen) == seen;
     if (!has_had_its_turn() && !repeats) return false;
     polled[slot_of(place)] = true, self->awaited = nullptr;
@@ -57,7 +58,8 @@ inline void give_way_after(Access access, const u8* place, bool has_changed, Sit
 }
 
 inline void keep_in_step(Site site) {
-    const bool is_held = settings.sites[site].is_held_back && self->turns_given++ < MOST_TURNS_GIVEN;
+    const bool is_held =
+        settings.sites[site].is_held_back && self->turns_given++ < MOST_TURNS_GIVEN;
     if (kettle_position.runs_in_step || is_held) wait_among(&Warp::stepping, site);
 }
 

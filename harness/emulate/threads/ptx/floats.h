@@ -21,7 +21,8 @@ Bits bits_toward(long double exact, Rounding rounding) {
     const T nearest = exact;
     const Bits bits = __builtin_bit_cast(Bits, nearest);
     if (rounding == NEAREST || nearest == exact || exact != exact) return bits;
-    const bool is_negative = exact < 0, is_too_large = is_negative ? nearest < exact : nearest > exact;
+    const bool is_negative = exact < 0,
+               is_too_large = is_negative ? nearest < exact : nearest > exact;
     const bool grows = rounding == (is_negative ? DOWN : UP);
     return bits + (grows ? !is_too_large : -is_too_large);
 }
@@ -182,7 +183,8 @@ inline double to_odd(long double exact) {
 // Moves a NaN from one format to another, each given by its bits and those of its fraction.
 inline u64 same_nan(u64 nan, u32 bits, u32 fraction, u32 new_bits, u32 new_fraction) {
     const u64 sign = nan >> (bits - 1) & 1, payload = nan << (64 - fraction) >> (64 - new_fraction);
-    return sign << (new_bits - 1) | (low_bits(new_bits - 1) & ~low_bits(new_fraction - 1)) | payload;
+    return sign << (new_bits - 1) | (low_bits(new_bits - 1) & ~low_bits(new_fraction - 1)) |
+           payload;
 }
 
 inline u32 to_tf32_away(u32 bits, bool saturates) {
@@ -192,7 +194,9 @@ inline u32 to_tf32_away(u32 bits, bool saturates) {
 }
 
 // ue8m0 is a power of two, with no sign and no zero.
-inline double scale_of(u8 bits) { return bits == 0xFF ? __builtin_nan("") : power_of_two(bits - 127); }
+inline double scale_of(u8 bits) {
+    return bits == 0xFF ? __builtin_nan("") : power_of_two(bits - 127);
+}
 
 inline u64 to_scale(float value, Rounding rounding, bool saturates) {
     const u32 bits = __builtin_bit_cast(u32, value) << 1 >> 1;

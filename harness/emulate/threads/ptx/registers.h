@@ -1,4 +1,5 @@
-// PTX's integer types and addresses, and the instructions on them that take more than an expression.
+// PTX's integer types and addresses, and the instructions on them that take more than an
+// expression.
 #pragma once
 #include "../engine/async_kernel.h"
 

@@ -41,7 +41,8 @@ float kettle_rough_reciprocal(float value) {
     if (!std::isnormal(exact)) return std::fabs(exact) < 1 ? exact * 0 : exact;
     const u32 fraction = __builtin_bit_cast(u32, value) & 0x7FFFFF;
     const u32 index = fraction >> kettle_reciprocal_shift;
-    const int error = index << kettle_reciprocal_shift == fraction ? kettle_reciprocal_errors[index] : 0;
+    const int error =
+        index << kettle_reciprocal_shift == fraction ? kettle_reciprocal_errors[index] : 0;
     return __builtin_bit_cast(float, __builtin_bit_cast(u32, exact) + error);
 }
 }
