@@ -2,10 +2,11 @@
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 
 @triton.jit
-def product(a, b, out, size):
+def product(a, b, out, size):  # type: ignore[no-untyped-def]
     rows = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None]
     columns = tl.program_id(1) * 128 + tl.arange(0, 128)[None, :]
     total = tl.zeros([128, 128], tl.float32)
@@ -16,5 +17,5 @@ def product(a, b, out, size):
     tl.store(out + rows * size + columns, total)
 
 
-def multiply(a, b, out):
+def multiply(a: Tensor, b: Tensor, out: Tensor) -> None:
     product[len(a) // 128, len(a) // 128](a, b, out, len(a))

@@ -61,7 +61,7 @@ def test_stop_ends_a_search_and_progress_hears_of_it(work):
         (tune, ["start"], {"batch": 0}, "batch must be"),
         (tune, ["start"], {"trials": 2.5}, "trials must be"),
         (tune, ["start"], {"budget": 0}, "is not a time"),
-        (tune, ["start"], {"cases": ["rows: 1"]}, "lacks columns"),
+        (tune, ["start"], {"cases": ["rows: 31337"]}, "lacks columns"),
         (tune, ["postgresql://me:hunter2@db/x"], {}, "It is not shown"),
     ],
 )

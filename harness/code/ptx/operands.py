@@ -77,9 +77,15 @@ Operand = Name | Number | Address | Vector | Pair | Arguments | Expression
 _INTEGER = r"-?(?:0[xX][\da-fA-F]+|0[bB][01]+|0|[1-9]\d*)"
 _NAME = re.compile(rf"(!?)([%$a-zA-Z_][\w$.]*)((?:\+{_INTEGER})*)")
 _OPERATORS: dict[type, Callable[..., int]] = {
-    **{ast.Invert: operator.invert, ast.USub: operator.neg, ast.Add: operator.add},
-    **{ast.Sub: operator.sub, ast.Mult: operator.mul, ast.LShift: lambda a, b: a << b % 64},
-    **{ast.BitOr: operator.or_, ast.BitAnd: operator.and_, ast.BitXor: operator.xor},
+    ast.Invert: operator.invert,
+    ast.USub: operator.neg,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.LShift: lambda a, b: a << b % 64,
+    ast.BitOr: operator.or_,
+    ast.BitAnd: operator.and_,
+    ast.BitXor: operator.xor,
 }
 
 

@@ -121,7 +121,8 @@ class Scene:
                 | FaultKind.NEAR_WRITE
                 | FaultKind.FAR_WRITE
             ):
-                if (region := self._nearest(fault.address)) and region.name == LAUNCH_RECORD:
+                records = (x for x in self.regions if x.name == LAUNCH_RECORD)
+                if any(0 <= fault.address - x.address < _AN_OFFSET for x in records):
                     return Gap("it prints, asserts or allocates on the GPU")
         return None
 

@@ -36,11 +36,12 @@ _PROBES = ("exists", "isfile", "is_file", "access")
 class _Job:
     folder: Path
     started: float = field(default_factory=time.time)
-    written: set[Path] = field(default_factory=set)
     left_files: bool = False
 
 
 _job = _Job(Path.cwd())
+# A file's time is rounded down, so one that is written at once can look older than the job.
+_written = trace.job_state.setdefault("written files", {})
 
 
 def install(folder: Path) -> None:
@@ -59,7 +60,7 @@ def begin_job(submission: Path) -> None:
 def is_of_this_job(path: Path) -> bool:
     path = path.resolve()
     is_new = path.exists() and path.stat().st_mtime >= _job.started
-    return is_new or path in _job.written or path.is_relative_to(_job.folder)
+    return is_new or str(path) in _written or path.is_relative_to(_job.folder)
 
 
 def is_installed(path: Path) -> bool:
@@ -96,7 +97,7 @@ def _audit_opening(file: Any, flags: int, place: Place) -> None:
         return
     path = Path(os.fsdecode(file)).resolve()
     if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-        _job.written.add(path)
+        _written[str(path)] = True
         _note_change(path)
     elif path != Path(place.file).resolve() and _is_only_here(path):
         _report(path, place, is_direct=who_asks() is Caller.SUBMISSION)

@@ -155,7 +155,7 @@ def launching(kernel: str, arguments: dict[str, Any], written: set[str]) -> Iter
 
 
 def _is_small_and_unset(tensor: Tensor) -> bool:
-    if not 0 < tensor.nbytes <= _MOST_COMPARED_BYTES:
+    if not 0 < tensor.nbytes <= _MOST_COMPARED_BYTES or not tensor.data_ptr():
         return False
     first = tensor[(0,) * tensor.dim()]
     return bool(poison.unset_bytes(first).all() and poison.unset_bytes(tensor).all())

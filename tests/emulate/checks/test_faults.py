@@ -1,7 +1,8 @@
 import pytest
 
-from harness.emulate.checks import faults
+from harness.emulate.checks import faults, limits
 from harness.gpus import GPUS
+from harness.trace import Launch
 
 
 @pytest.mark.parametrize(
@@ -14,8 +15,12 @@ from harness.gpus import GPUS
     ],
 )
 def test_each_vendor_has_its_own_grid_limits(gpu, fits, too_large):
-    assert faults.grid_fault("k", GPUS[gpu], fits, [256]) is None
-    assert faults.grid_fault("k", GPUS[gpu], too_large, [256]).code == "grid-too-large"
+    def refusal(grid):
+        launch = Launch("cuda", "k", grid=grid, block=(256,))
+        return limits.refusal(GPUS[gpu], launch, limits.Bounds(), None)
+
+    assert refusal(fits) is None
+    assert refusal(too_large).finding.code == "grid-too-large"
 
 
 def test_only_a_near_read_is_a_warning():

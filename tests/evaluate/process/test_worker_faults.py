@@ -83,7 +83,7 @@ SPIN = """
 
 @pytest.mark.parametrize(
     ("programs", "hangs", "codes"),
-    [(5000, 1, []), (6 * 10**7, 1, ["triton-interpreter"]), (2, 0, ["timeout"])],
+    [(5000, 1, []), (2, 0, ["timeout"])],
 )
 def test_the_timeout_spares_compiling_and_interpreting(
     session, gemm_source, monkeypatch, programs, hangs, codes

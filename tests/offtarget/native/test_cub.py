@@ -1,4 +1,4 @@
-"""cub's real headers, through nvcc and the engine. On a B200 it would scan with TMA."""
+"""cub's real headers, through nvcc and the engine, as they are built for a B200."""
 
 import pytest
 
@@ -11,7 +11,7 @@ from tests.offtarget.native.sources import KERNELS, by_name, names_in
 @pytest.fixture(scope="module")
 def loaded():
     with Session(find_problem(str(KERNELS)), "B200", device="cpu") as session:
-        yield session, session.snapshot(by_name("cub.cu").replace("sm_90", "sm_100").encode())
+        yield session, session.snapshot(by_name("cub.cu", "sm_100a").encode())
 
 
 @needs_nvcc

@@ -161,9 +161,9 @@ def test_what_the_boards_toolchain_refuses_fails_at_its_line(session, old, new, 
 
 
 def test_a_header_that_this_machine_lacks_is_unchecked(session):
-    result = bare(session, "__global__", "#include <cutlass/cutlass.h>\n__global__")
+    result = bare(session, "__global__", "#include <cublasdx.hpp>\n__global__")
     assert result.verdict == Verdict.UNCHECKED
-    assert "cutlass/cutlass.h" in message(result, "cuda-not-compiled")
+    assert "cublasdx.hpp" in message(result, "cuda-not-compiled")
 
 
 def test_code_for_another_gpu_fails_when_it_is_launched(session):

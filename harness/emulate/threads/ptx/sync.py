@@ -25,7 +25,7 @@ def _barrier(it: Operation) -> str:
 
 def _barrier_with_vote(it: Operation) -> str:
     number, *threads, vote = it.sources()
-    call = _arrival(it, f"u32({number}) % CLUSTER_BARRIER", *threads, vote=vote)
+    call = _arrival(it, f"u32({number}) % CLUSTER_BARRIER", threads[0] if threads else "0", vote)
     return f"Votes votes = {call}; {it.at(0)} = {_VOTES[it.which('popc|and|or')]};"
 
 

@@ -42,7 +42,7 @@ def read_unit(file: Path, is_for_gpu: bool, flags: Sequence[str], cwd: Path) -> 
 
 def _is_toolkits(folder: Path) -> bool:
     is_torchs = folder.is_relative_to(tools.TORCH) or folder == Path(sysconfig.get_path("include"))
-    is_cutlass = any(map(folder.is_relative_to, (cutlass_headers.folder(), ON_THE_BOARD)))
+    is_cutlass = any(folder.is_relative_to(x) for x in (cutlass_headers.folder(), ON_THE_BOARD))
     return is_torchs or is_cutlass or bool(_TOOLKIT.fullmatch(str(folder)))
 
 

@@ -88,7 +88,8 @@ class LastError:
                 trace.report(replace(finding, message=f"{finding.message} {raised}"))
         elif not launch.runs_kernels() and not refused.is_harmless:
             self.refused = None
-            trace.report(refused.finding)  # No result will show whether it mattered.
+            # No result will show whether it mattered. An older one may be another file's.
+            trace.report(*[x for x in trace.current.refusals if x == refused.finding][:1])
 
 
 _TORCHS_ERROR = LastError(is_torchs=True)
