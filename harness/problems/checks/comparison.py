@@ -178,6 +178,8 @@ def _errors(output: Tensor, expected: Tensor) -> Tensor:
 
 
 def _describe(output: Tensor, expected: Tensor, wrong: Tensor) -> str:
+    if not wrong.dim():
+        return f"it gave {output.item():.6g} for {expected.item():.6g}."
     count, not_finite, passed, worst = int(wrong.count_nonzero()), 0, 0, (-1.0, 0)
     for given, right, is_wrong in pieces_of(output, expected, wrong):
         not_finite += int((is_wrong & ~_widened(given).isfinite()).count_nonzero())
