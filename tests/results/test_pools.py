@@ -11,10 +11,11 @@ from harness import api
 from harness.evaluate.records import CaseResult
 from harness.findings import Finding, Severity
 from harness.results.ledger import CaseRecord, Run, append, policy_of, target_fields
-from harness.results.same_code import launch_digests, remember_launches
+from harness.results.same_code import launch_digests, launch_key, remember_launches
 from harness.targets import resolve_target
 from harness.trace import Launch
 from harness.workspace import BUNDLED, Workspace
+from tests.paths import ROOT
 
 FUSED = "problem: amd-mxfp4-mm\ndefault: {backend: triton-fused}\n"
 
@@ -184,3 +185,11 @@ def test_an_own_template_is_the_same_code_only_with_equal_formulas_and_times():
         upload(name, times)
     assert [row.outcome for row in compared("a", "b").shapes] == ["same", "faster"]
     assert not any(row.same_code for row in compared("a", "c").shapes)
+
+
+def test_the_digests_that_a_release_stored_still_open():
+    Path("results/launches").mkdir(parents=True)
+    Path("results/launches/abc.json").symlink_to(ROOT / "tests/data/launches-0.2.0.json")
+    digests = launch_digests(Workspace(), "abc")
+    assert len(digests) == 3
+    assert digests[launch_key("grayscale_v2", "H100", {"size": 256})] == "f9ad8977367b52ad"
