@@ -208,7 +208,9 @@ class CaseRun:
         self._account_for(call)
         if call.stored_outputs and not call.raised:
             self._judging.judge_stored(case, call)
-        if call.raised or call.trace.skipped:
+        # To judge a large output takes long, and tells little once the call itself has failed.
+        has_failed = self._is_large and self.result.verdict == Verdict.FAIL
+        if call.raised or call.trace.skipped or has_failed:
             raise _Settled
         if call.reuses_output and self._is_batched():
             self.result.add(

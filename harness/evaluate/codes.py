@@ -131,7 +131,8 @@ STOPPED_EARLY = Code(
     "stopped-early",
     Severity.NOTE,
     "A case failed, and the cases after it were not run.",
-    "Leave out `--fail-fast`, and remove any `breakpoint()`, to run them all.",
+    "Leave out `--fail-fast` and any `breakpoint()`. A CPU also stops before a large case, which"
+    " `--case` runs alone.",
 )
 CRASH = Code(
     "crash",

@@ -118,14 +118,14 @@ class _Run:
             if (first := len(results)) and not in_one_runner:
                 self._next_stage()
             for case in stage.cases:
+                if results and self._stops_before(case):
+                    return results
                 if self.progress:
                     self.progress(len(results), total, format_spec(case))
                 results.append(self._step(case, stage))
                 name_the_original(results[-1], self._path, self.target.path)
                 if self.finished:
                     self.finished(results[-1])
-                if self._is_over():
-                    return results
             stage.enforce_limit(results[first:])
         return results
 
@@ -147,7 +147,7 @@ class _Run:
     def _step(self, case: Case, stage: Stage) -> CaseResult:
         return self._session.trace(self._path, case)
 
-    def _is_over(self) -> bool:
+    def _stops_before(self, case: Case) -> bool:
         return False
 
 
@@ -243,7 +243,9 @@ class _Verification(_Run):
         # A board with a warm cache, or with no events around each call, may read less.
         return replace(timing, gpu_ns=gpu_ns and min(gpu_ns, timing.mean_ns))
 
-    def _is_over(self) -> bool:
-        last = self._results[-1]
+    def _stops_before(self, case: Case) -> bool:
+        last, session = self._results[-1], self._session
+        if any(x.verdict == Verdict.FAIL for x in self._results) and session.is_slow(case):
+            return True
         has_stopped = self.converse and any(x.code == codes.BREAKPOINT.name for x in last.findings)
         return bool(has_stopped) or (self.fail_fast and last.verdict == Verdict.FAIL)

@@ -46,6 +46,12 @@ class Session(Workers):
             run.verify(calls, ranked)
         return run.result
 
+    def is_slow(self, case: Case) -> bool:
+        """Whether the case is large, and there is only a CPU for it."""
+        with contextlib.suppress(CallFailed):  # the step that follows meets it again
+            return self.on_cpu and self.judge.size_of(case).is_large
+        return False
+
     def has_covered(self, habit: Habit) -> bool:
         """Whether later calls with this habit have been followed to their end on some case."""
         return any(habit in habits for habits in self.covered_habits.values())
@@ -102,9 +108,7 @@ class Session(Workers):
     @contextlib.contextmanager
     def _memory(self, case: Case) -> Iterator[None]:
         """Let large cases take turns on a CPU, since each counts on the memory that is free."""
-        is_large = False
-        with contextlib.suppress(CallFailed):  # the step that follows meets it again
-            is_large = self.on_cpu and self.judge.size_of(case).is_large
+        is_large = self.is_slow(case)
         with card_lock.holding("cpu", alone=True) if is_large else contextlib.nullcontext():
             yield
             if is_large:

@@ -11,6 +11,17 @@ torch::Tensor run(std::string name, torch::Tensor input) {
         cublasSgbmv(handle, CUBLAS_OP_N, 16, 16, 0, 0, &two, x, 16, x, 1, &zero, y, 1);
         cublasSswap(handle, 16, x, 1, y, 1);
     }
+    if (name == "solver") {  // The factor of 4I is 2I.
+        unit *= 4;
+        const auto solver = at::cuda::getCurrentCUDASolverDnHandle();
+        int size = 0;
+        float* a = unit.data_ptr<float>();
+        cusolverDnSpotrf_bufferSize(solver, CUBLAS_FILL_MODE_LOWER, 16, a, 16, &size);
+        auto room = torch::empty({size}, input.options());
+        cusolverDnSpotrf(solver, CUBLAS_FILL_MODE_LOWER, 16, a, 16, room.data_ptr<float>(), size,
+                         (int*)y);
+        two = 1;
+    }
     cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 16, 16, 16, &two, x, CUDA_R_32F,
                  name == "short_leading_dimension" ? 15 : 16, unit.data_ptr(), CUDA_R_32F, 16,
                  &zero, y, CUDA_R_32F, 16, CUDA_R_32F, CUBLAS_GEMM_DEFAULT);

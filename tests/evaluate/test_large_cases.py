@@ -11,11 +11,13 @@ import torch
 
 from harness import overtime
 from harness.emulate.checks.sampling import blocks_of
-from harness.evaluate import records
+from harness.evaluate import file_run, records
 from harness.evaluate.judge import seeds
 from harness.evaluate.runner.inputs import Inputs
 from harness.evaluate.session import Session
+from harness.evaluate.stages import plan
 from harness.offtarget.torch import large_tensors
+from harness.targets import Target
 from tests.boards import codes, make_board, snapshot, verify
 
 COMPARED = """
@@ -132,6 +134,22 @@ def test_a_wrong_smaller_case_does_not_fail_the_ranked_one(session, monkeypatch)
     monkeypatch.setattr(records, "LARGE_BYTES", 1)
     body = kernel("tl.atomic_xchg(flags, me)", "assert len(x) == 128")
     assert verify(session, body, LARGE).findings == []
+
+
+def test_a_large_output_is_not_judged_once_its_call_has_failed(session, monkeypatch):
+    monkeypatch.setattr(records, "LARGE_BYTES", 1)
+    assert codes(verify(session, kernel("i += me == last"), LARGE)) == ["write-outside-tensor"]
+
+
+def test_a_file_that_has_failed_stops_before_a_large_case(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "LARGE_BYTES", 128 * 128)
+    board = make_board(tmp_path / "board", COMPARED, tests=[SMALL, SMALL], benchmarks=[LARGE])
+    (file := tmp_path / "wrong.py").write_text("def custom_kernel(x): return x + 0")
+    result = file_run.verify(
+        Target("wrong", file, file.read_bytes(), board, "H100"), plan(board, None), None
+    )
+    assert [case.verdict for case in result.cases] == ["fail", "fail"]
+    assert codes(result) == ["stopped-early"]
 
 
 def test_a_case_that_cannot_be_judged_is_still_sampled_for_faults(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
 
+from harness.emulate.threads.leases import Tenant
 from harness.emulate.threads.streams import Event, Stream, Timeline, Work
 from harness.findings import Finding
 
@@ -39,6 +40,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     pool: list[Any] = field(default_factory=list)
     """The storages that torch allocated during its capture."""
+    tenant: Tenant = field(default_factory=lambda: Tenant([]))
     missed: list[Finding] = field(default_factory=list)
     """Work that went to another stream during its capture, and so ran only then."""
 

@@ -76,7 +76,10 @@ class DeviceMemory:
     def storage_at(self, address: int) -> Any:
         """Return the storage of the tensor that an address lies in, if host code knows of one."""
         allocation = self.holding(address)
-        return self._held.get(allocation.address) if allocation else None
+        return self.storage_of(allocation) if allocation else None
+
+    def storage_of(self, allocation: Allocation) -> Any:
+        return self._held.get(allocation.address)
 
     def release_if_large(self) -> None:
         if sum(storage.nbytes() for storage in self._held.values()) > _MOST_HELD_BYTES:

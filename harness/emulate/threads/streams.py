@@ -5,7 +5,7 @@ in flight until the host has waited for it.
 """
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from harness.emulate.threads.leases import Lease
 from harness.findings import Code, Finding, Place, Severity
 
 NOT_AWAITED = Code(
@@ -98,6 +99,8 @@ class Work:
     """Its uses of pinned or managed memory."""
     settle: Callable[[], object] | None = None
     """Called once the host has waited for it, and before later work uses that memory."""
+    leases: Mapping[Lease, bool] = field(default_factory=dict)
+    """Those of its tensors, and whether it writes each. They outlast the tensors."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class Timeline:
     def enqueue(self, work: Work, stream: Stream) -> Clash | None:
         """Put work on a stream. Return a clash with work that may run beside it."""
         self._catch_up(stream)
-        clash = _worst_clash(work.uses, self._not_ended(stream.behind))
+        clash = _worst_clash(work.uses, [earlier for _, earlier in self.beside(stream)])
         for *_, earlier in self._in_hosts_reach if work.in_hosts_reach else ():
             pairs = product(work.in_hosts_reach, earlier.in_hosts_reach)
             if earlier.settle and any(use.clashes_with(other) for use, other in pairs):
@@ -154,6 +157,15 @@ class Timeline:
     def latest(self, stream: Stream) -> Work | None:
         """Return a stream's last work, unless the host has waited for it."""
         return self._busy[stream][-1][1] if stream in self._busy else None
+
+    def beside(self, stream: Stream) -> Iterator[tuple[Stream, Work]]:
+        """Yield the work that may still be running when a stream's next work starts."""
+        for other, queue in self._busy.items():
+            for _, work in queue[bisect(queue, stream.behind.get(other, 0), key=itemgetter(0)) :]:
+                yield other, work
+
+    def has_work_beside(self, stream: Stream) -> bool:
+        return any(other is not stream for other in self._busy)
 
     def host_uses(self, use: Use) -> Clash | None:
         pending = (work for *_, work in self._in_hosts_reach)
@@ -194,13 +206,6 @@ class Timeline:
         for other in self._busy:
             if self.default in (stream, other) and stream.follows_default and other.follows_default:
                 _advance(stream.behind, other.behind)
-
-    def _not_ended(self, ended: Progress) -> list[Work]:
-        return [
-            work
-            for stream, queue in self._busy.items()
-            for _, work in queue[bisect(queue, ended.get(stream, 0), key=itemgetter(0)) :]
-        ]
 
 
 def _worst_clash(uses: Iterable[Use], beside: Sequence[Work]) -> Clash | None:

@@ -43,7 +43,7 @@ from harness.offtarget.callers import Caller, claim
 from harness.offtarget.compat import pytree
 from harness.offtarget.native import on_card
 from harness.offtarget.stray_reads import confirm_stray_reads
-from harness.offtarget.torch import capture, hollow, poison
+from harness.offtarget.torch import allocator, capture, hollow, poison
 from harness.problems.base import Problem
 from harness.problems.rules import has_known_cublas_bits
 from harness.problems.timers import Timer
@@ -143,6 +143,7 @@ class Runner(RunnerCalls, SubmissionCalls):
             output = self._output_of(
                 partial(capture.replayed, kernel) if in_graph else kernel, call
             )
+            allocator.note_returned(output)
             call.env = self._flags_set()
             self._compare_inputs(before, after := checksums(data))
             call.changed_inputs = self._inputs_changed or is_opaque(data)

@@ -1,5 +1,6 @@
 """torch's CUDA graphs with no GPU, and the boards that call a submission through one."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -10,6 +11,7 @@ from harness import trace
 from harness.emulate.threads.captures import NOT_CAPTURED, CaptureError
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.graphs import Executable, Graph
+from harness.emulate.threads.leases import Tenant
 from harness.findings import Code, Severity
 from harness.offtarget import launch, work
 from harness.offtarget.callers import running_place, sees_the_board
@@ -26,6 +28,8 @@ _BROKEN_GENERATOR = AFTER_FAILED_CAPTURE(
 )
 
 _pools = count(1)
+_tenants: defaultdict[Any, list[Tenant]] = defaultdict(list)
+"""The graphs of each pool."""
 
 
 class CudaGraph:
@@ -45,7 +49,9 @@ class CudaGraph:
         if capture_error_mode not in ("global", "thread_local", "relaxed"):
             raise RuntimeError(f"Unknown capture error mode {capture_error_mode!r}.")
         self._pool = pool or self._pool
-        DEVICE.captures.begin(DEVICE.stream, is_relaxed=capture_error_mode == "relaxed")
+        capture = DEVICE.captures.begin(DEVICE.stream, is_relaxed=capture_error_mode == "relaxed")
+        capture.graph.tenant = tenant = Tenant(_tenants[self._pool])
+        tenant.pool.append(tenant)
 
     def capture_end(self) -> None:
         if capture := DEVICE.capture:

@@ -15,7 +15,7 @@ from harness.offtarget.callers import Caller, sees_the_board, who_asks
 from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
 from harness.offtarget.torch import (
     alignment,
-    graph_memory,
+    allocator,
     host_tensors,
     indirect_calls,
     legacy_types,
@@ -52,6 +52,8 @@ def install() -> None:
     _CudaIsCpu().__enter__()
     _follow_into_threads()
     torch.Generator = _Generator  # type: ignore[misc]
+    # torch's own refuses our streams before any mode sees the call.
+    _Tensor.record_stream = allocator.record_stream  # type: ignore[method-assign,assignment]
     precision.install()
     legacy_types.install()
     indirect_calls.install(_CudaIsCpu)
@@ -78,8 +80,6 @@ class _CudaIsCpu(TorchFunctionMode):
             return func(*args) if is_here else _ANSWERS_OF_A_GPU_TENSOR[func]
         if name == "__get__":
             return func(*args)
-        if func is _Tensor.record_stream:
-            return None
         if func is _Tensor.is_pinned:
             return host_tensors.is_pinned(args[0])
         if name in _GIVES_ADDRESS:
@@ -200,8 +200,7 @@ def _move_by_copy(func: Callable, args: tuple, kwargs: dict, place: Place | None
     target = torch.empty_like(_run_on_cpu(func, args, kwargs))
     if place == "gpu":
         host_tensors.mark(target, place)
-        if capture := DEVICE.capture:
-            graph_memory.add_to_pool(capture, [target])
+        allocator.note_new([target])
     else:
         host_tensors.pin(target)
     with AsOnGpu():

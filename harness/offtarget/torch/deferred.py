@@ -9,7 +9,7 @@ from torch import Tensor
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, launch, work
 from harness.offtarget.compat import pytree
-from harness.offtarget.torch import graph_memory, poison, sums, uses
+from harness.offtarget.torch import allocator, graph_memory, poison, sums, uses
 from harness.offtarget.torch.host_tensors import is_on_host, tensors_in, unseen
 
 Perform = Callable[[tuple, dict], Any]
@@ -21,15 +21,13 @@ def record(name: str, args: tuple, kwargs: dict, compute: Perform, perform: Perf
 
     `compute` has no effect beyond its arguments. `perform` also puts the work on the stream.
     """
-    capture = DEVICE.capture
-    assert capture
     # A number in a host tensor becomes one of the kernel's arguments.
     args, kwargs = pytree.tree_map_only(
         Tensor, lambda x: x.clone() if is_on_host(x) and not x.dim() else x, (args, kwargs)
     )
     result, is_new = _unset_result(args, kwargs, compute)
     made = [x for x, new in zip(tensors_in(result), is_new, strict=True) if new]
-    graph_memory.add_to_pool(capture, made)
+    allocator.note_new(made)
     held_args, held_kwargs, targets = graph_memory.held((args, kwargs, made), DEVICE.stream)
     flags = sums.flags()
 

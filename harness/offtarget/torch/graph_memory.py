@@ -54,7 +54,7 @@ class _Hold:
     def __enter__(self) -> None:
         if self._storage.nbytes() < self._bytes:
             self._storage.resize_(self._bytes)
-        if self._may_be_freed and _is_freed(self._storage):
+        if self._may_be_freed and is_freed(self._storage):
             self._may_be_freed, place = False, running_place()
             used = f"a {self._name} tensor that it captured at {self._place}"
             message = f"{place}: the graph uses {used}, which the file has not kept."
@@ -90,23 +90,20 @@ def hold_addresses(values: Iterable[bytes], stream: Stream) -> None:
         held(whole, stream)
 
 
-def add_to_pool(capture: Capture, tensors: Iterable[Tensor]) -> None:
-    """Note that a capture has allocated these. Their addresses are its graph's for good."""
-    for tensor in tensors:
-        with unseen():
-            storage = tensor.untyped_storage()
-        vars(storage)[_IN_POOL] = True
-        capture.graph.pool.append(storage)
-        if storage.nbytes() > _LARGE_BYTES:
-            give_back_dead(capture)
-            _large.setdefault(capture, []).append(storage)
+def add_to_pool(capture: Capture, storage: UntypedStorage) -> None:
+    """Note that a capture has allocated this. Its address is the graph's for good."""
+    vars(storage)[_IN_POOL] = True
+    capture.graph.pool.append(storage)
+    if storage.nbytes() > _LARGE_BYTES:
+        give_back_dead(capture)
+        _large.setdefault(capture, []).append(storage)
 
 
 def give_back_dead(capture: Capture) -> None:
     """Free a capture's dead temporaries, whose memory a GPU would use again."""
     alive = []
     for storage in _large.get(capture, ()):
-        if not _is_freed(storage):
+        if not is_freed(storage):
             alive.append(storage)
             continue
         for hold in _holds_of(storage)[-1:]:
@@ -124,6 +121,6 @@ def _holds_of(storage: UntypedStorage) -> list[_Hold]:
     return [hold for reference in vars(storage).get(_HOLDS, ()) if (hold := reference())]
 
 
-def _is_freed(storage: UntypedStorage) -> bool:
+def is_freed(storage: UntypedStorage) -> bool:
     """Whether only graphs have tensors on it."""
     return compat.storage_users(storage) <= 1 + len(_holds_of(storage))

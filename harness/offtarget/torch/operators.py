@@ -9,6 +9,7 @@ from torch import Tensor
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, work
 from harness.offtarget.torch import (
+    allocator,
     cublas_limits,
     deferred,
     determinism,
@@ -63,8 +64,8 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         if uses.does_work(operator):
             return _on_stream(operator, args, kwargs, place)
         result = _result_of(operator, args, kwargs, place)
-        if "empty" in operator.overloadpacket.__name__ and (capture := DEVICE.capture):
-            graph_memory.add_to_pool(capture, host_tensors.tensors_in(result))
+        if "empty" in operator.overloadpacket.__name__:
+            allocator.note_new(host_tensors.tensors_in(result))
         return result
 
 
@@ -76,8 +77,10 @@ def _on_stream(operator: Any, args: tuple, kwargs: dict, place: Place | None) ->
     def compute(args: tuple, kwargs: dict) -> Any:
         return _result_of(operator, args, kwargs, place)
 
-    def perform(args: tuple, kwargs: dict) -> Any:
+    def perform(args: tuple, kwargs: dict, allocates: bool = False) -> Any:
         result = compute(args, kwargs)
+        if allocates:
+            allocator.note_new(host_tensors.tensors_in(result))
         work.enqueue(name, uses.of_operator(operator, args, kwargs, result))
         return result
 
@@ -85,7 +88,7 @@ def _on_stream(operator: Any, args: tuple, kwargs: dict, place: Place | None) ->
         DEVICE.captures.allow_wait(waits_as, DEVICE.stream)
     if DEVICE.capture:
         return deferred.record(name, args, kwargs, compute, perform)
-    result = perform(args, kwargs)
+    result = perform(args, kwargs, allocates=not compat.written_by(operator))
     if waits_as:
         streams.wait(waits_as)
     return result

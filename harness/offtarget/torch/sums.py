@@ -214,5 +214,7 @@ def in_tf32(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         values = tensor.resolve_conj()
         return torch.complex(in_tf32(values.real), in_tf32(values.imag))
-    bits = tensor.view(torch.int32) + (1 << _TF32_DROPPED_BITS - 1) & -(1 << _TF32_DROPPED_BITS)
-    return torch.where(tensor.isfinite(), bits.view(torch.float32), tensor)
+    bits = tensor.view(torch.int32) + (1 << _TF32_DROPPED_BITS - 1)
+    rounded = bits.bitwise_and_(-(1 << _TF32_DROPPED_BITS)).view(torch.float32)
+    # Only a NaN can be spoilt by that, and a sum finds one in a fraction of the time.
+    return torch.where(tensor.isnan(), tensor, rounded) if tensor.sum().isnan() else rounded

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.emulate.threads.leases import Lease
 from harness.emulate.threads.streams import Use
 from harness.offtarget import compat
 from harness.offtarget.compat import DisableTorchFunction, StorageBase
+from harness.offtarget.torch import allocator
 from harness.offtarget.torch.host_tensors import tensors_in
 from harness.trace import TensorType
 
@@ -28,11 +30,15 @@ class TensorUses:
 
     def __init__(self) -> None:
         self._noted: list[tuple] = []
+        self.leases: dict[Lease, bool] = {}
 
     def add(self, tensor: Tensor, writes: bool, is_whole: bool = True) -> None:
         with DisableTorchFunction():
             layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
-            self._noted.append((weakref.ref(tensor.untyped_storage()), *layout, writes, is_whole))
+            storage = tensor.untyped_storage()
+        self._noted.append((weakref.ref(storage), *layout, writes, is_whole))
+        if lease := allocator.lease_of(storage):
+            self.leases[lease] = writes or self.leases.get(lease, False)
 
     def __iter__(self) -> Iterator[Use]:
         for reference, dtype, shape, strides, offset, writes, is_whole in self._noted:

@@ -52,7 +52,9 @@ def test_a_call_gives_what_an_h100_gave(family):
         if name in GARBAGE:
             assert list(findings()) == ["cuda-not-run"]
             continue
-        assert set(findings()) <= {"library-emulated"}, name
+        # These give cuSOLVER a buffer of a fixed size, which only the GPU can tell is enough.
+        doubts = {"workspace-not-sized"} if family in ("solver", "captured") else set()
+        assert set(findings()) - doubts <= {"library-emulated"}, name
         assert ours["statuses"] == theirs["statuses"], name
         if family == "solver" and any(theirs["statuses"]):
             continue  # It also writes the number of the wrong argument.
@@ -85,6 +87,66 @@ def test_a_matrix_in_the_wrong_place_fails(code, change):
     assert set(findings()) - {"library-emulated"} == {code}
 
 
+def needed_by(routine, size, a):
+    needed, given = calls.c_int(), (0, size) if routine == "potrf" else (size, size)
+    query = f"cusolverDnS{routine}_bufferSize", calls.made("cusolverDnCreate"), *given
+    assert calls.call(*query, a, size, calls.byref(needed)) == 0
+    return needed.value
+
+
+@pytest.mark.parametrize(
+    ("asked", "floats", "said", "code"),
+    [
+        (("potrf", 24), "n", "n", None),
+        (("potrf", 99), "n", "n", None),
+        (("potrf", 24), "2 * n", "2 * n", None),
+        (("potrf", 24), "1 << 24", "1 << 24", None),
+        (("potrf", 8), "n", "n", "workspace-not-sized"),
+        (("potrf", 24), "4096", "n", "workspace-not-sized"),
+        (("potrf", 24), "4096", "4096", "workspace-not-sized"),
+        (("potrf", 24), "n", "n // 2", "workspace-not-sized"),
+        (("potrf", 24), "n / 4", "n", "write-outside-tensor"),
+    ],
+)
+@patched(gpu="H100")
+def test_cusolvers_workspace_must_follow_its_query(asked, floats, said, code):
+    claim(Path(calls.__file__), Caller.SUBMISSION)
+    a, info = calls.definite(24), calls.workspace(1, "i32")
+    sizes = {"n": needed_by(*asked, a)}
+    space = calls.workspace(int(4 * eval(floats, sizes)), "i8")
+    given = calls.made("cusolverDnCreate"), 0, 24, a, 24, space, eval(said, sizes), info
+    assert calls.call("cusolverDnSpotrf", *given) == 0
+    assert set(findings()) - {"library-emulated"} == {code} - {None}
+
+
+@pytest.mark.parametrize(
+    ("room", "said", "code"),
+    [
+        (1 << 20, 1 << 20, None),
+        (None, None, None),
+        (0, 0, "workspace-not-sized"),
+        (1 << 16, 1 << 16, "workspace-not-sized"),
+        (1 << 16, 1 << 20, "write-outside-tensor"),
+    ],
+)
+@patched(gpu="H100")
+def test_cublaslts_workspace_must_do_for_its_algorithm(room, said, code):
+    """None stands for the size that the heuristic gives."""
+    claim(Path(calls.__file__), Caller.SUBMISSION)
+    handle, wishes = calls.made("cublasLtCreate"), calls.made("cublasLtMatmulPreferenceCreate")
+    operation = calls.made("cublasLtMatmulDescCreate", 68, 0)
+    layout = calls.made("cublasLtMatrixLayoutCreate", 0, 16, 16, 16)
+    calls.set_attribute("MatmulPreference", wishes, 1, calls.c_size_t(1 << 20))
+    found, count = (calls.c_size_t * 12)(), calls.c_int()
+    search = handle, operation, *[layout] * 4, wishes, 1, found, calls.byref(count)
+    assert calls.call("cublasLtMatmulAlgoGetHeuristic", *search) == 0
+    room, said = (found[8] if size is None else size for size in (room, said))
+    a, out, space = calls.values(256), calls.workspace(256), calls.workspace(room, "i8")
+    operands = calls.number(1), a, layout, a, layout, calls.number(0), out, layout, out, layout
+    assert calls.call("cublasLtMatmul", handle, operation, *operands, found, space, said, None) == 0
+    assert set(findings()) - {"library-emulated"} == {code} - {None}
+
+
 @patched(gpu="B200")
 def test_block_scales_are_read_as_torch_reads_them():
     claim(Path(calls.__file__), Caller.SUBMISSION)
@@ -113,7 +175,9 @@ from torch.utils.cpp_extension import load_inline
 
 SOURCE = r"""
 {source}"""
-module = load_inline("libraries", SOURCE, functions=["run"], with_cuda=True)
+module = load_inline(
+    "libraries", SOURCE, functions=["run"], with_cuda=True, extra_ldflags=["-ltorch_cuda_linalg"]
+)
 
 def custom_kernel(data):
     torch.backends.cuda.matmul.allow_tf32 = data[0] == "tf32"
@@ -139,8 +203,11 @@ def test_from_a_files_cpp(tmp_path):
         right = run("right")
         assert (right.verdict, codes(right)) == ("pass", ["library-emulated"])
         assert [launch.name for launch in right.launches] == ["cuBLAS gemm"]
+        assert codes(run("solver")) == ["library-emulated"]
         assert codes(run("tf32"))[:2] == ["library-emulated", "mismatch"]
         assert {"mismatch", "library-call"} <= set(codes(run("short_leading_dimension")))
+        unlinked = snapshot(session, path.read_text().replace('"-ltorch_cuda_linalg"', ""))
+        assert "build-needs-unknown" in codes(session.trace(unlinked, BENCHMARK))
         for name, call in {"uncovered": "cublasSgbmv_v2", "torchs": "at::cuda::CUDAGraph"}.items():
             session.next_stage()
             (gap,) = [x for x in run(name).findings if x.severity == Severity.UNCHECKED]

@@ -78,6 +78,50 @@ def test_branches_of_a_graph_that_share_memory_fail(session):
     assert codes(verify(session, body)) == ["not-awaited"]
 
 
+TWO_GRAPHS = """
+s = torch.empty(16, 16, device="cuda")
+first, second, side = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+with torch.cuda.graph(first):
+    a = (s + 1) * 0
+with torch.cuda.graph(second, pool={pool}):
+    b = s * 2
+
+def custom_kernel(x):
+    s.copy_(x)
+    main = torch.cuda.current_stream()
+    {lines}
+"""
+
+
+@pytest.mark.parametrize(
+    ("lines", "code"),
+    [
+        ("first.replay(); second.replay(); return a + b", None),
+        ("second.replay(); y = b.clone(); first.replay(); return a + y", None),
+        ("second.replay(); first.replay(); return a + b", "graph-pool-overwritten"),
+        ("second.replay(); first.replay(); return b", "graph-pool-overwritten"),
+        (
+            "side.wait_stream(main); first.replay(); torch.cuda.set_stream(side); second.replay()"
+            "; torch.cuda.set_stream(main); main.wait_stream(side); return a + b",
+            "freed-in-flight",
+        ),
+    ],
+)
+def test_graphs_that_share_a_pool_must_keep_their_order(session, lines, code):
+    def run(pool):
+        return codes(verify(session, TWO_GRAPHS.format(pool=pool, lines=lines), TEST))
+
+    assert (run("first.pool()"), run(None)) == ([code] if code else [], [])
+
+
+@pytest.mark.parametrize("remedy", ["pass", "t.record_stream(side)", "kept = t"])
+def test_a_capture_must_keep_what_its_other_branch_uses(session, remedy):
+    lends = "t = s + 0", files.FORK[0], "with torch.cuda.stream(side): y = t + 0"
+    lines = *lends, remedy, "del t; u = s + 0", "main.wait_stream(side)", "y = y + u"
+    found = codes(verify(session, files.graph(*lines, before="")))
+    assert found == ["freed-in-flight"] * (remedy == "pass")
+
+
 @patched(gpu="H100")
 def test_an_operator_can_be_captured_if_an_h100_could():
     claim(Path("<string>"), Caller.SUBMISSION)

@@ -79,3 +79,42 @@ def test_streams_that_keep_to_their_own_memory_pass(session, lines):
 def test_kernels_that_may_share_a_tensor_are_unchecked(session):
     lines = ["double[1,](x, out, 0, 128)", ON_SIDE + "double[1,](x, out, 128, 128)"]
     assert codes(run(session, lines))[0] == "streams-share-memory"
+
+
+LENDS = ["y = x + x", FORK, ON_SIDE + "out.copy_(y)"]
+
+
+@pytest.mark.parametrize(
+    ("before", "remedy", "after"),
+    [
+        (LENDS, "y.record_stream(side)", ["del y; z = x + 1", JOIN]),
+        (LENDS, "kept = y.view(-1)", ["y = None; y = torch.zeros(9, device='cuda')", JOIN]),
+        ([*LENDS, "del y; z = torch.empty_like(x)"], JOIN, ["double[1,](x, z)", JOIN]),
+        (
+            ["y = x.clone()", FORK, ON_SIDE + "double[1,](y, out)", "y.record_stream(main)"],
+            "y.record_stream(side)",
+            ["del y; z = x + 1", JOIN],
+        ),
+        (
+            [FORK, ON_SIDE + "y = x + x", JOIN, "out.copy_(y); del y"],
+            FORK,
+            [ON_SIDE + "z = x + 1", JOIN],
+        ),
+        (
+            [FORK, "z = (x + 1) * 2; out = torch.empty_like(x)"],
+            FORK,
+            [ON_SIDE + "double[1,](x, out)", JOIN],
+        ),
+    ],
+)
+def test_a_tensor_that_is_freed_in_flight_fails(session, before, remedy, after):
+    result = run(session, [*before, *after])
+    assert (codes(result), fail_kind(result.findings)) == (["freed-in-flight"], FailKind.LUCK)
+    assert run(session, [*before, remedy, *after]).findings == []
+
+
+@pytest.mark.parametrize(
+    "then", ["pass", ON_SIDE + "z = x + 1", "z = torch.zeros(1 << 20, device='cuda')"]
+)
+def test_freed_memory_that_no_other_tensor_can_get_passes(session, then):
+    assert run(session, [*LENDS, "del y", then, JOIN]).findings == []

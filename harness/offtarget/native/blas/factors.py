@@ -9,14 +9,12 @@ from torch import Tensor, dtype
 from harness.emulate.checks.garbage import POISON
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.program import Unmodelled
-from harness.offtarget.native.blas import arithmetic, operands
-from harness.offtarget.native.blas.handles import handle_at
+from harness.offtarget.native.blas import arithmetic, operands, workspaces
+from harness.offtarget.native.blas.handles import Handle, handle_at
 from harness.offtarget.native.blas.matrices import is_upper
 from harness.offtarget.native.blas.operands import Operand, Solver, array, require, type_of
 from harness.offtarget.native.runtime.signatures import Double, Int, Long, with_words, write
 
-_WORKSPACE = 1024
-"""In elements. A real one's size depends on the release, so this only shows that it is passed."""
 _SCRATCH = 1e30
 """Stands for what a routine leaves in a part of a matrix that it uses as workspace."""
 _INVALID = Solver.INVALID_VALUE
@@ -27,6 +25,15 @@ _ENOUGH_SWEEPS, _TIGHT_TOLERANCE = 10, 1e-6
 class _Settings:
     is_rough: bool = False
     """A Jacobi method is told to stop early, so its result depends on the method."""
+
+
+_torchs = Handle()
+
+
+def on_torch_handle() -> int:
+    """Answer queries.cpp. torch sets the stream each time that it is asked for its handle."""
+    _torchs.stream = DEVICE.handle_of(DEVICE.stream)
+    return DEVICE.handle_of(_torchs)
 
 
 def _matrix(address: int, kind: dtype, m: int, n: int, leading: int, name: str = "A") -> Operand:
@@ -40,10 +47,17 @@ def _start(
     compute: Callable[..., Tensor | int],
     ending: tuple[int, int, int],
     settings: object = "",
+    sizes: Sequence[int] = (),
 ) -> None:
-    """`ending` is the workspace, its bytes and the place for the `info` that `compute` returns."""
+    """`ending` is the workspace, its bytes and the place for the `info` that `compute` returns.
+
+    `sizes` are those on which the workspace depends, as in `_QUERIES`, if the routine has one.
+    """
     workspace, size, info = ending
     assert given[0]
+    if sizes:
+        needed = workspaces.elements_for(sizes) * given[0].dtype.itemsize
+        size = workspaces.usable_bytes(routine, needed, workspace, size, given[0])
     scratch = array("its workspace", workspace, torch.uint8, size).written
     infos = array("info", info, torch.int32, given[0].shape[0]).written if info else None
 
@@ -67,7 +81,7 @@ def _cholesky(handle: int, fill: int, a: Operand, ending: tuple[int, int, int]) 
         arithmetic.store_triangle(a, lower.mT if upper else lower, upper)
         return info
 
-    _start("potrf", handle, [a.written], factor, ending, upper)
+    _start("potrf", handle, [a.written], factor, ending, upper, () if is_batched else a.shape[1:2])
 
 
 def typed_potrf(
@@ -115,7 +129,7 @@ def typed_geqrf(
     info: int,
 ) -> None:  # fmt: skip
     given = _matrix(a, kind, m, n, lda).written, array("tau", tau, kind, min(m, n)).written
-    _start("geqrf", handle, given, _householder, (work, size * kind.itemsize, info))
+    _start("geqrf", handle, given, _householder, (work, size * kind.itemsize, info), sizes=(m, n))
 
 
 def on_xgeqrf(
@@ -146,7 +160,7 @@ def typed_orgqr(
         return 0
 
     given = _matrix(a, kind, m, n, lda).written, array("tau", tau, kind, k)
-    _start("orgqr", handle, given, expand, (work, size * kind.itemsize, info))
+    _start("orgqr", handle, given, expand, (work, size * kind.itemsize, info), sizes=(m, n, k))
 
 
 def typed_ormqr(
@@ -162,7 +176,8 @@ def typed_ormqr(
 
     target = _matrix(c, kind, m, n, ldc, "C").written
     given = _matrix(a, kind, rows, k, lda), array("tau", tau, kind, k), target
-    _start("ormqr", handle, given, reflect, (work, size * kind.itemsize, info), (side, op))
+    ending = work, size * kind.itemsize, info
+    _start("ormqr", handle, given, reflect, ending, (side, op), (m, n, k))
 
 
 def _eliminate(a: Tensor, pivots: Tensor | None) -> Tensor:
@@ -183,7 +198,8 @@ def typed_getrf(
 ) -> None:
     order = array("the pivots", pivots, torch.int32, min(m, n)).written if pivots else None
     given = _matrix(a, kind, m, n, lda).written, order
-    _start("getrf", handle, given, _eliminate, (work, _WORKSPACE * kind.itemsize, info))
+    size = workspaces.elements_for((m, n)) * kind.itemsize  # This routine is not told it.
+    _start("getrf", handle, given, _eliminate, (work, size, info), sizes=(m, n))
 
 
 def typed_getrf_batched(
@@ -211,7 +227,8 @@ def _eigen(
         return is_lost
 
     given = a.batched(count, a.strides[2] * n), array("W", w, a.dtype, n).batched(count, n)
-    _start("syev", handle, [one.written for one in given], decompose, ending, (job, upper))
+    written = [one.written for one in given]
+    _start("syev", handle, written, decompose, ending, (job, upper), (job, n, count - 1))
 
 
 def typed_syevd(
@@ -285,26 +302,39 @@ def _settings_at(number: int) -> _Settings:
 
 
 def size_query(name: str) -> Callable[..., None] | None:
-    """Return what answers a routine's `_bufferSize`. Only the place of its results matters."""
+    """Return what answers a routine's `_bufferSize`."""
     is_typed = name[0] != "x"
-    if (position := _SIZE_POSITIONS.get(name[1:] if is_typed else name)) is None:
+    if not (query := _QUERIES.get(name[1:] if is_typed else name)):
         return None
+    routine, result, positions = query
 
     def answer(*words: int) -> None:
+        numbers = [word % 2**32 for word in words]
         if name in ("spotrf", "dpotrf"):
-            is_upper(words[1] % 2**32, _INVALID)
+            is_upper(numbers[1], _INVALID)
+        sizes = [numbers[at] - (at > result) for at in positions]  # A batch of one adds nothing.
         if is_typed:
-            write("i", words[position], _WORKSPACE)
+            write("i", words[result], workspaces.answer(routine, sizes, 8 if name[0] == "d" else 4))
         else:
-            write("Q", words[position], 8 * _WORKSPACE)
-            write("Q", words[position + 1], 0)
+            width = type_of(numbers[result - 1]).itemsize
+            write("Q", words[result], width * workspaces.answer(routine, sizes, width))
+            write("Q", words[result + 1], 0)
 
-    return with_words(answer, position + 2 - is_typed)
+    return with_words(answer, max(result + 1 - is_typed, *positions) + 1)
 
 
-_SIZE_POSITIONS = {
-    **dict.fromkeys(("potrf", "geqrf", "getrf"), 5),
-    **dict.fromkeys(("orgqr", "syevd", "syevj", "syevj_batched"), 7),
-    **{"ormqr": 11, "xpotrf": 8, "xgeqrf": 10, "xsyevd": 11, "xsyev_batched": 11},
+_QUERIES = {
+    "potrf": ("potrf", 5, (2,)),
+    "geqrf": ("geqrf", 5, (1, 2)),
+    "getrf": ("getrf", 5, (1, 2)),
+    "orgqr": ("orgqr", 7, (1, 2, 3)),
+    "ormqr": ("ormqr", 11, (3, 4, 5)),
+    "syevd": ("syev", 7, (1, 3)),
+    "syevj": ("syev", 7, (1, 3)),
+    "syevj_batched": ("syev", 7, (1, 3, 9)),
+    "xpotrf": ("potrf", 8, (3,)),
+    "xgeqrf": ("geqrf", 10, (2, 3)),
+    "xsyevd": ("syev", 11, (2, 4)),
+    "xsyev_batched": ("syev", 11, (2, 4, 13)),
 }
-"""Which argument of each `_bufferSize` is the first of its results."""
+"""For each `_bufferSize`: its routine, and which arguments are its first result and its sizes."""

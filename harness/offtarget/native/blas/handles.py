@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from harness import trace
+from harness.emulate.checks.faults import STRAY_WRITE
 from harness.emulate.threads.captures import CaptureError
 from harness.emulate.threads.codes import WRONG_SIDE
 from harness.emulate.threads.device import DEVICE
@@ -107,9 +109,14 @@ def on_get_pointer_mode(handle: int, out: int) -> None:
     write("i", out, handle_at(handle).has_device_scalars)
 
 
-def on_set_workspace(handle: int, address: int) -> None:
+def on_set_workspace(handle: int, address: int, size: int) -> None:
     handle_at(handle)
     require(not address % 256, "cuBLAS's workspace is not aligned to 256 bytes")
+    home = DEVICE.memory.holding(address)
+    if home and (excess := address + size - home.address - home.bytes) > 0:
+        place = running_place()
+        reason = f"cuBLAS is given a workspace that ends {excess:,} bytes past {home.name}"
+        trace.report(STRAY_WRITE(f"{place}: {reason}.", place))
 
 
 def on_set_atomics_mode(handle: int) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.program import Unmodelled
 from harness.offtarget import devices
+from harness.offtarget.native.blas import workspaces
 from harness.offtarget.native.blas.arithmetic import FAST, Compute, Precision, combined
 from harness.offtarget.native.blas.handles import Handle, handle_at, scalar
 from harness.offtarget.native.blas.operands import (
@@ -31,9 +32,12 @@ _ONE_SCALE, _BLOCKS_OF_16, _BLOCKS_OF_32, _OUTER_VECTOR = range(4)
 _BLOCK_SCALES = {_BLOCKS_OF_16: torch.float8_e4m3fn, _BLOCKS_OF_32: torch.float8_e8m0fnu}
 _FP4 = torch.float4_e2m1fn_x2
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, _FP4)
-_RESULT_BYTES = 96
+_RESULT = "2IQ48xQ24x"
+"""An algorithm of 64 bytes, the size of its workspace, and zeros."""
 _OUR_ALGORITHM = 0x4B45544C
-"""Marks an algorithm that the heuristic gave. The next word is the alignment that it wants."""
+"""Marks an algorithm that the heuristic gave. Then come its alignment and its workspace."""
+_MADE_UP_WORKSPACE = 4352
+"""The heuristic asks for this many bytes, where the real one may ask for all that is allowed."""
 _VERSION = 130100
 
 
@@ -172,15 +176,16 @@ def on_matmul_algo_get_heuristic(
     handle: int, operation: int, a: int, b: int, c: int, d: int, preference: int, wanted: Int,
     results: int, count: int,
 ) -> None:  # fmt: skip
-    """Offer one algorithm, which needs no workspace, if there is any."""
+    """Offer one algorithm, if there is any."""
     write("i", count, 0)
     handle_at(handle)
-    promised = [_found(preference, _Preference)[f"aligned_{name}"] for name in "abcd"]
+    wishes = _found(preference, _Preference)
+    promised, allowed = [wishes[f"aligned_{name}"] for name in "abcd"], wishes["workspace"]
     require(wanted > 0, "no algorithm is asked for")
     product = _Product.of(operation, [(layout, 0) for layout in (a, b, c, d)])
-    result = _OUR_ALGORITHM, product.alignment(promised)
+    result = _OUR_ALGORITHM, product.alignment(promised), allowed, min(allowed, _MADE_UP_WORKSPACE)
     for index in range(wanted):  # A file may take the one that was fastest on its GPU, unasked.
-        write(f"2I{_RESULT_BYTES - 8}x", results + index * _RESULT_BYTES, *result)
+        write(_RESULT, results + index * struct.calcsize(_RESULT), *result)
     write("i", count, 1)
 
 
@@ -192,15 +197,21 @@ def on_matmul(
     handle_at(handle)
     require(workspace or not workspace_bytes, "cuBLASLt's workspace has a size but no address")
     product = _Product.of(operation, [(layout_a, a), (layout_b, b), (layout_c, c), (layout_d, d)])
-    mark, alignment = read("2I", algorithm) if algorithm else (_OUR_ALGORITHM, 1)
+    mark, alignment, allowed = read("2IQ", algorithm) if algorithm else (_OUR_ALGORITHM, 1, 0)
     require(mark == _OUR_ALGORITHM, "the algorithm was never set", Blas.NOT_SUPPORTED)
     is_aligned = not any(address % alignment for address in (a, b, c, d))
     _supports(is_aligned, f"its algorithm on a matrix that is not aligned to {alignment} bytes")
+    if workspace_bytes < allowed and workspace_bytes != _MADE_UP_WORKSPACE:
+        workspaces.doubt(
+            f"cuBLASLt's heuristic was allowed {allowed:,} bytes of workspace, and the product is"
+            f" given {workspace_bytes:,}"
+        )
+    scratch = array("its workspace", workspace, torch.uint8, workspace_bytes).written
     settings = product.settings
     kind, on_gpu = type_of(settings["scale_type"]), bool(settings["pointer_mode"])
     scalars = scalar("alpha", alpha, kind, on_gpu), scalar("beta", beta, kind, on_gpu)
     matrices = *product.factors(), product.c if c else None, product.d.written
-    operands = [*scalars, *matrices, product.bias(), *product.scales()]
+    operands = [*scalars, *matrices, product.bias(), *product.scales(), scratch]
     shown = str(product.precision), *(settings[name] for name in ("epilogue", "mode_a", "mode_b"))
     start("cuBLASLt matmul", stream, operands, product.compute, shown, is_product=True)
 
@@ -323,7 +334,7 @@ class _Product:
         return [*found, array("amax", largest, torch.float32).written if largest else None]
 
     def compute(self, alpha: Tensor, beta: Tensor, *tensors: Tensor | None) -> None:
-        a, b, c, d, bias, scale_a, scale_b, scale_c, scale_d, largest = tensors
+        a, b, c, d, bias, scale_a, scale_b, scale_c, scale_d, largest, _ = tensors
         assert a is not None and b is not None and d is not None
         if a.dtype in _NARROW:
             product = _scaled(a, scale_a) @ _scaled(b.mT, scale_b).mT

@@ -1,5 +1,6 @@
 """Report what a build asks of the board's machine that no compiler here can settle."""
 
+import ctypes
 import re
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ UNKNOWN_TOOL = Code(
     "A build needs a library or a host compiler that it may not find on the board's runner.",
     "Do without it, or add the `-l` flag that the message names.",
 )
+_SOLVER_HANDLE = "_ZN2at4cuda28getCurrentCUDASolverDnHandleEv"
 _READS = re.compile(r"^(f?open(64)?|opendir|glob)$|basic_(ifstream|filebuf)")
 
 
@@ -44,6 +46,12 @@ def report_calls(library: Library, flags: Sequence[str]) -> None:
     if not has_driver and (calls := sorted(x for x in called if re.match("cu[A-Z]", x))):
         doubt = "so it loads only if something else has made the driver's symbols global"
         trace.report(UNKNOWN_TOOL(f"{place}: it calls {calls[0]} with no -lcuda, {doubt}.", place))
+    has_solver = "torch_cuda_linalg" in " ".join(flags) or hasattr(
+        ctypes.CDLL(None), _SOLVER_HANDLE
+    )
+    if _SOLVER_HANDLE in called and not has_solver:
+        doubt = "torch's handle of cuSOLVER is in a library that it links only with"
+        trace.report(UNKNOWN_TOOL(f"{place}: {doubt} -ltorch_cuda_linalg.", place))
     # No hook sees C++ look for a file, or for a kernel that another library has loaded.
     loads_own = any(x.startswith("hipModuleLoad") for x in called)
     if "hipModuleLaunchKernel" in called and (any(map(_READS.search, called)) or not loads_own):

@@ -2,6 +2,7 @@
 // so they are here and not in library.py. The GPU_ macros come from the command line.
 #include <string.h>
 
+#include <map>
 #include <stdexcept>
 
 #ifdef __HIP_PLATFORM_AMD__
@@ -108,7 +109,8 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
 extern "C" void kettle_give_up() { throw std::runtime_error("torch's C++ needs a GPU for this"); }
 
 #ifndef __HIP_PLATFORM_AMD__
-extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long), cublasTorchHandle();
+extern "C" long cudaTorchCurrentStream(), cudaTorchSetStream(long), cublasTorchHandle(),
+    cusolverDnTorchHandle();
 
 // torch's own would ask the driver. Here there is one GPU, and a stream's number is its handle.
 namespace c10::cuda {
@@ -164,9 +166,11 @@ int warp_size() { return GPU_WARP_SIZE; }
 long getCurrentCUDABlasHandle() { return cublasTorchHandle(); }
 long getCurrentCUDABlasHandle(bool) { return cublasTorchHandle(); }
 long getCurrentCUDABlasLtHandle() { return cublasTorchHandle(); }
+long getCurrentCUDASolverDnHandle() { return cusolverDnTorchHandle(); }
 size_t getCUDABlasLtWorkspaceSize() { return 1 << 20; }
 void* getCUDABlasLtWorkspace() {
-    static void* workspace;
+    static std::map<long, void*> of_streams;
+    void*& workspace = of_streams[cudaTorchCurrentStream()];
     if (!workspace) cudaMallocAsync(&workspace, getCUDABlasLtWorkspaceSize(), nullptr);
     return workspace;
 }

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.leases import Lease
 from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.streams import Event, Stream, Use
 from harness.offtarget import work
 from harness.offtarget.native import codes
 from harness.offtarget.native.runtime.signatures import Refused, Status, Unsigned, write
-from harness.offtarget.torch import own_timing
+from harness.offtarget.torch import allocator, own_timing
 
 _NON_BLOCKING = 1
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
@@ -20,10 +21,13 @@ _moments: dict[int, int] = {}
 def enqueue(name: str, uses: Sequence[Use], settle: Callable[[], object] | None = None) -> None:
     """Note what native code's work uses, of which the host can reach all but the GPU's own."""
     on_gpu = [one for one in DEVICE.memory.allocations() if one.side == "gpu"]
-    in_hosts_reach = [
-        use for use in uses if not any(0 <= use.address - x.address < x.bytes for x in on_gpu)
-    ]
-    work.enqueue(name, uses, in_hosts_reach, settle)
+    in_hosts_reach, leases = [], dict[Lease, bool]()
+    for use in uses:
+        if not (home := next((x for x in on_gpu if 0 <= use.address - x.address < x.bytes), None)):
+            in_hosts_reach.append(use)
+        elif lease := allocator.lease_of(DEVICE.memory.storage_of(home)):
+            leases[lease] = use.writes or leases.get(lease, False)
+    work.enqueue(name, uses, in_hosts_reach, settle, leases)
 
 
 def wait_for(awaited: Stream | Event | None) -> None:

@@ -9,12 +9,11 @@ import torch
 
 from harness import overtime
 from harness.emulate.checks.garbage import POISON
-from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, launch
 from harness.offtarget.compat import DisableTorchFunction, pytree
 from harness.offtarget.native.codes import not_run
 from harness.offtarget.native.runtime import host_memory, kernels
-from harness.offtarget.torch import graph_memory, host_tensors
+from harness.offtarget.torch import allocator, host_tensors
 from harness.offtarget.torch.operators import AsOnGpu
 
 _GPU = torch.device("cuda", 0)
@@ -122,8 +121,8 @@ def _moved(source: torch.Tensor, options: dict[str, Any], is_for_gpu: bool) -> t
     host_tensors.mark(target, "gpu" if is_for_gpu else "host")
     if non_blocking and not is_for_gpu:
         host_tensors.pin(target)
-    elif is_for_gpu and (capture := DEVICE.capture):
-        graph_memory.add_to_pool(capture, [target])
+    elif is_for_gpu:
+        allocator.note_new([target])
     return target.copy_(source, non_blocking)
 
 
