@@ -14,9 +14,15 @@ import torch
 
 from harness import offtarget, trace
 from harness.emulate.threads.products import Element, Factor, TensorCore, add_product
+from harness.mxfp4 import E2M1_VALUES
 
-SIZES = (128, 512)
-INSTRUCTIONS = {"A100": "mma.sync", "H100": "wgmma", "B200": "tcgen05"}
+SHAPES = (128, 256, 256), (512, 512, 4096)
+KERNELS = {
+    "nvfp4, tcgen05, TMA": "B200",
+    "fp16, tcgen05, TMA": "B200",
+    "fp16, wgmma, TMA": "H100",
+    "fp16, mma.sync": "A100",
+}
 
 
 def rate_of(work: Callable[[], object], multiply_adds: int, repeats: int) -> str:
@@ -46,27 +52,48 @@ def arithmetic_alone() -> None:
             sums = np.zeros((rows, rows), np.float32)
             add_product(TensorCore.BLACKWELL, factor, factor, sums, Element.UE4M3)
 
-        print(f"{name:32}{rate_of(work, rows * rows * k, 20)}", flush=True)
+        print(f"{name:42}{rate_of(work, rows * rows * k, 20)}", flush=True)
 
 
-def in_a_kernel(gpu: str) -> None:
+def nvfp4_factor(rows: int, k: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return its codes, its scales, and the values that they stand for."""
+    nibbles = torch.randint(0, 16, (rows, k), dtype=torch.uint8, device="cuda")
+    scales = torch.rand(rows, k // 16, device="cuda").to(torch.float8_e4m3fn)
+    values = torch.tensor(E2M1_VALUES, device="cuda")[nibbles.long()]
+    codes = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    return codes, scales, values * scales.float().repeat_interleave(16, 1)
+
+
+def in_a_kernel(name: str, gpu: str) -> None:
     trace.mode = trace.HookSettings("cpu", gpu, needs_exact_bits=True)
     offtarget.install()
-    from benchmarks.yardsticks.tiled_product import multiply
+    from benchmarks.yardsticks import tiled_product
 
-    for size in SIZES:
-        a, b, out = torch.rand(3, size, size, device="cuda").half()
-        rate = rate_of(partial(multiply, a, b, out), size**3, 3)
-        assert not trace.current.findings, trace.current.findings
-        torch.testing.assert_close(out, a @ b)
-        print(f"{f'fp16 by {INSTRUCTIONS[gpu]}, size {size}':32}{rate}", flush=True)
+    torch.manual_seed(1)
+    for m, n, k in SHAPES:
+        out = torch.zeros(m, n, dtype=torch.half, device="cuda")
+        if "nvfp4" in name:
+            (x, x_scales, a), (y, y_scales, b) = nvfp4_factor(m, k), nvfp4_factor(n, k)
+            x_scales, y_scales = map(tiled_product.in_blocks, (x_scales, y_scales))
+            work = partial(tiled_product.multiply_nvfp4, x, x_scales, y, y_scales, out)
+        else:
+            a, b = (torch.randn(rows, k, device="cuda").half() for rows in (m, n))
+            with_tma, with_loads = (
+                tiled_product.multiply_with_tma,
+                tiled_product.multiply_with_loads,
+            )
+            work = partial(with_tma if "TMA" in name else with_loads, a, b, out)
+        rate = rate_of(work, m * n * k, 3)
+        assert not trace.current.findings + trace.current.suspects, trace.current
+        torch.testing.assert_close(out.float(), a.float() @ b.float().T, rtol=1e-3, atol=1e-2)
+        print(f"{name:24}{f'{m} x {n} x {k}':18}{rate}", flush=True)
 
 
 def main() -> None:
     arithmetic_alone()
-    for gpu in INSTRUCTIONS:
+    for name, gpu in KERNELS.items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            process.submit(in_a_kernel, gpu).result()
+            process.submit(in_a_kernel, name, gpu).result()
 
 
 if __name__ == "__main__":

@@ -118,6 +118,29 @@ def test_each_generation_aligns_and_cuts_its_products(
     assert_same_bits(sums, expected)
 
 
+# The engine sums in 32 bits where it can. These factors and sums lie on both sides of its limits.
+@pytest.mark.parametrize(
+    ("type", "length", "factor", "old"),
+    [
+        *((Element.F16, 16, factor, 1.999) for factor in (1.93, 1.94, 1.999)),
+        *((Element.E4M3, 32, factor, 1.999) for factor in (1.25, 1.375, 1.875)),
+        *((Element.BF16, 16, 1.99 * 2.0**power, 0) for power in (-51, -50, 58, 59, 61)),
+        *((Element.BF16, 16, 0, 1.999 * 2.0**power) for power in (-130, -101, -100, 120, 121, 127)),
+    ],
+)
+def test_sums_at_the_limits_of_an_int_and_a_float(type, length, factor, old):
+    dtype, signs = FORMATS[type][0], torch.tensor([1.0, -1.0]).repeat(ROWS // 2)[:, None]
+    codes = (signs * factor).repeat(1, length).to(dtype).view(torch.uint8).numpy()
+    codes = codes.view(f"u{dtype.itemsize}")
+    values, exponents = decoded(codes, type)
+    sums = np.full((ROWS, ROWS), old, np.float32)
+    expected = step(
+        values[:, None] * values, exponents[:, None] + exponents, sums.astype(float), 25
+    )
+    add_product(TensorCore.BLACKWELL, Factor(type, codes), Factor(type, codes), sums)
+    assert_same_bits(sums, expected)
+
+
 # Scales that lie close together take the engine's shortcut, as far as the sums allow.
 @pytest.mark.parametrize("spread", [0, 3, 30, 120])
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ inline Bytes read_global(const Box& box, RangeAccess access) {
 inline Bytes read_shared(const Box& box, Block& block, u32 offset, RangeAccess access) {
     Bytes values(box.bytes());
     box.for_each_chunk(
-        offset, [&](u32 at, u32 place) { access.read_shared(block, at, &values[place], 16); });
+        offset, [&](u32 at, u32 place) { access.read_chunk(block, at, &values[place]); });
     return values;
 }
 
@@ -91,13 +91,15 @@ struct Landing {
     }
 
     void fill(const Box& box, const Bytes& values, Reduction reduction) const {
-        const auto put = [&](u32 at, u32 place, u32 bytes) {
+        const auto put = [&] [[gnu::always_inline]] (u32 at, u32 place, u32 bytes) {
             if (at + bytes <= block->shared_memory.size())
                 combine(reduction, box, &block->shared_memory[at], &values[place], bytes);
         };
         if (!box.rank) return put(offset, 0, box.bytes());
-        box.for_each_chunk(offset,
-                           [&](u32 at, u32 place) { put(at, place, box.map.bytes_a_chunk()); });
+        const u32 size = box.map.bytes_a_chunk();
+        box.for_each_chunk(offset, [&](u32 at, u32 place) {
+            size == CHUNK_BYTES ? put(at, place, CHUNK_BYTES) : put(at, place, size);
+        });
     }
 };
 

@@ -36,7 +36,8 @@ void for_each_tile(WarpFragment it, Visit visit) {
 template <class Visit>
 void for_each_run(WarpFragment it, Visit visit) {
     const u32 run = run_of(it);
-    for_each_tile(it, [&](u32 index, Cell corner) {
+    for_each_tile(it, [=] [[gnu::always_inline]] (u32 index, Cell corner) {
+#pragma unroll 4
         for (u32 lane = 0; lane < WARP_LANES; ++lane)
             visit(lane, index,
                   (corner.row + lane / 4) * it.columns + corner.column + lane % 4 * run);

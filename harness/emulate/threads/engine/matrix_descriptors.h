@@ -25,7 +25,7 @@ struct SharedMatrix {
             for (u32 chunk = 0; chunk < bytes / 16; ++chunk) {
                 const u32 at =
                     start + row % 8 * swizzle.span + row / 8 * stride + chunk * next_chunk;
-                access.read_shared(block, swizzle(at), to + chunk * 16, 16);
+                access.read_chunk(block, swizzle(at), to + chunk * 16);
             }
     }
 
@@ -41,7 +41,7 @@ struct SharedMatrix {
                 const u32 at = start + chunk % chunks * 16 + chunk / chunks * across +
                                k % depth * swizzle.span + k / depth * down;
                 u8 values[16];
-                access.read_shared(block, swizzle(at), values, 16);
+                access.read_chunk(block, swizzle(at), values);
                 for (u32 index = 0; index < std::min(per_chunk, rows - row); ++index)
                     for (u32 byte = 0; byte < element_bytes; ++byte)
                         to[(row + index) * ROW_BYTES + k * element_bytes + byte] =

@@ -48,19 +48,35 @@ inline u64 address_in(const Block& block, u32 offset) {
     return SHARED_WINDOW | block.rank << RANK_SHIFT | offset;
 }
 
+// Copies and tensor cores scatter shared memory in pieces of this size.
+constexpr u32 CHUNK_BYTES = 16;
+
 class RangeAccess {
     const Origin& origin;
     Stamp mine;
-    Stamp known[3] = {};  // neighbouring histories mostly hold the same stamps
     Region* last = &nowhere;
+    // Neighbouring histories mostly hold the same stamps, or at least the same actors'.
+    Stamp known[3] = {};
+    History before = NO_HISTORY, after;  // the last that showed nothing amiss
+
+    static constexpr History NO_HISTORY = {{~0u, ~0u}};
 
 public:
     RangeAccess(const Origin& origin, Stamp stamp, Access access) : origin(origin), mine(stamp) {
         mine.access = access;
     }
 
+    // Records the access at once if the history is like the last. Returns whether it was.
+    [[gnu::always_inline]] bool record_as_before(History& history) const {
+        // In two parts, since the compiler leaves a longer comparison to a call.
+        if (history.write != before.write) return false;
+        if (memcmp(history.others, before.others, sizeof before.others)) return false;
+        return history = after, true;
+    }
+
     // Returns whether it may miss a change, or see one that is meant to come after it.
     [[gnu::always_inline]] bool record(History& history, Time since, u64 address) {
+        before = history;
         const bool is_torn = races_with(history.write, 0, since, address);
         if (mine.access != READ || is_among(CHANGES, history.others[0].access))
             for (u32 slot : {1, 2}) races_with(history.others[slot - 1], slot, since, address);
@@ -70,6 +86,8 @@ public:
             const Stamp first = history.others[0];
             history.others[first.time >= since && !follows(first, 1)] = mine;
         }
+        after = history;
+        if (is_torn) before = NO_HISTORY;
         return is_torn;
     }
 
@@ -78,22 +96,17 @@ public:
         memcpy(to, region.data + offset, bytes);
         if (!region.note_read(region.address + offset, bytes, mine.site)) return;
         region.for_each_history(offset, bytes, [&](History& history, u64 at, u32 size) {
-            const u64 address = region.address + at;
-            if (may_be_unset(region, history))
-                check_unset(region, at, region.data + at, size, READ, mine.site);
-            const bool is_torn =
-                record(history, region.since, address) ||
-                (region.space == Space::SHARED && lacks_fence(region, history, at));
-            if (is_torn && shows_stale_values()) memset(to + (at - offset), settings.garbage, size);
+            if (!record_as_before(history)) check_read(region, history, at, to + at - offset, size);
         });
     }
 
     void record(Region& region, u64 offset, u64 bytes) {
         region.note_write(region.address + offset, bytes), ++progress;
         if (!region.is_watched) return;
-        region.for_each_history(offset, bytes, [&](History& history, u64 at, u32) {
-            record(history, region.since, region.address + at);
-        });
+        region.for_each_history(
+            offset, bytes, [&] [[gnu::always_inline]] (History & history, u64 at, u32) {
+                if (!record_as_before(history)) record(history, region.since, region.address + at);
+            });
     }
 
     // Calls `visit` with each part that lies in one array, and its place in the range.
@@ -114,11 +127,14 @@ public:
         }
     }
 
-    [[gnu::always_inline]] void read_shared(Block& block, u32 offset, u8* to, u32 bytes) {
-        memset(to, settings.garbage, bytes);
-        for_each_part(block, offset, bytes, [&](Region& array, u32 at, u32 done, u32 size) {
-            read(array, at, to + done, size);
-        });
+    [[gnu::always_inline]] void read_chunk(Block& block, u32 offset, u8* to) {
+        const u8* from = block.shared_memory.data() + offset;
+        const u64 at = from - last->data;
+        History* history = at < last->bytes ? last->only_history_of(at, CHUNK_BYTES) : nullptr;
+        if (history && at + CHUNK_BYTES <= last->bytes && record_as_before(*history))
+            memcpy(to, from, CHUNK_BYTES);
+        else
+            read_any_chunk(block, offset, to);
     }
 
     // Takes shared memory that is to be written later. Meanwhile it holds garbage.
@@ -148,17 +164,38 @@ public:
     }
 
 private:
+    [[gnu::noinline]] void read_any_chunk(Block& block, u32 offset, u8* to) {
+        memset(to, settings.garbage, CHUNK_BYTES);
+        for_each_part(block, offset, CHUNK_BYTES, [&](Region& array, u32 at, u32 done, u32 size) {
+            read(array, at, to + done, size);
+        });
+    }
+
+    [[gnu::noinline]] void check_read(Region& region, History& history, u64 at, u8* to, u32 size) {
+        const bool is_doubtful = may_be_unset(region, history);
+        if (is_doubtful) check_unset(region, at, region.data + at, size, READ, mine.site);
+        const bool is_torn = record(history, region.since, region.address + at) ||
+                             (region.space == Space::SHARED && lacks_fence(region, history, at));
+        if (is_torn || is_doubtful) before = NO_HISTORY;
+        if (is_torn && shows_stale_values()) memset(to, settings.garbage, size);
+    }
+
+    bool turn_to(Region* region) {
+        last = region ? region : &nowhere, before = NO_HISTORY;
+        return region;
+    }
+
     bool find_region(u64 address, u64 bytes) {
         if (last->holds(address, bytes) && in_earlier_use.empty()) return true;
         Region* found = region_among(regions, address, bytes);
         if (found && found->is_in_earlier_use && !has_waited_for_launches(origin.past))
             found = before_the_wait(found, address, bytes, Access(mine.access), mine.site);
-        return last = found ? found : &nowhere, found;
+        return turn_to(found);
     }
 
     [[gnu::noinline]] bool find_array(Block& block, u32 offset) {
         for (Region& array : block.arrays)
-            if (offset - offset_of(array.address) < array.bytes) return last = &array, true;
+            if (offset - offset_of(array.address) < array.bytes) return turn_to(&array);
         const FaultKind kind = mine.access == READ ? NEAR_READ : NEAR_WRITE;
         const u64 number = block.arrays.empty() ? 0 : block.arrays.back().address & 0xFC0000;
         note({kind, address_in(block, offset) | number, party_of(mine)});
@@ -166,7 +203,10 @@ private:
     }
 
     [[gnu::always_inline]] bool follows(Stamp earlier, u32 slot) {
-        if (earlier == known[slot]) return true;
+        const Stamp later = known[slot];
+        if (earlier.block == later.block && earlier.thread == later.thread &&
+            earlier.time <= later.time)
+            return true;
         Stamp issued = earlier;
         // The tensor core takes its instructions in the order in which they were issued.
         if (earlier.agent() == TENSOR_CORE && mine.agent() == TENSOR_CORE)

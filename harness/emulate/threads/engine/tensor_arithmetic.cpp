@@ -32,7 +32,7 @@ struct Panel {
     Ints exponent_pairs[LONGEST_STEP / 2];  // two shorts, of neighbours along k
     Decoded scales[GROUPS];
     Ints nonzero[GROUPS];  // a bit for each element of the group
-    bool is_moderate;      // its values are finite, and floats can hold their scaled products
+    bool is_moderate;      // it has no scales left, and floats can hold its values' products
 };
 
 Panel panels_of_b[MatrixProduct::MOST_COLUMNS / LANES];
@@ -79,35 +79,50 @@ struct Step {
         put(row, column, is_half ? round_to_half(sum) : cut_to_float(sum, rule.result_bits));
     }
 
-    [[gnu::noinline]] void unpack(const Factor& factor, u32 row, Panel& panel) const {
-        const Format format = format_of(factor.type);
-        const u32 in_a_word = 32 / format.bits, unused = factor.type == Element::TF32 ? 13 : 0;
+    VECTOR_INLINE void unpack_as(Element type, const Factor& factor, u32 row, Panel& panel) const {
+        const Format format = format_of(type);
+        const u32 in_a_word = 32 / format.bits, unused = type == Element::TF32 ? 13 : 0;
         const u8* first = elements(factor, row);
         for (u32 group = 0; group < GROUPS; ++group) {
             const bool has_scale = it.scale_block && group * GROUP < rule.length;
             panel.scales[group] = has_scale ? scales(factor, row, group) : Decoded{1, 0};
             panel.nonzero[group] = 0;
         }
-        // With one scale a step, only its exponent counts, unless it is NaN.
+        // With one scale a step, only its exponent counts, unless it is NaN. A moderate one goes
+        // into the values.
         Floats sign = factor.is_negated ? -1 : 1;
-        if (format.bits == 8) sign += panel.scales[0].values * 0;
-        Ints is_extreme = 0, pair = 0;
-        for (u32 k = 0; k < rule.length; first += 4) {
+        Ints is_extreme = 0, pair = 0, shift = 0;
+        if (Decoded& scale = panel.scales[0]; format.bits == 8 && it.scale_block) {
+            is_extreme = __builtin_elementwise_abs(scale.exponents) > 30;
+            shift = is_extreme ? Ints(0) : scale.exponents, scale.exponents -= shift;
+            sign = sign * as<Floats>((shift + 127) << 23) + scale.values * 0;
+        }
+        for (u32 start = 0; start < rule.length; start += in_a_word, first += 4) {
             Ints words = gather<int>(first, factor.stride) >> unused;
-            for (u32 end = k + in_a_word; k < end; ++k, words >>= format.bits % 32) {
-                if (it.d_type == Element::S32) {
-                    const Ints bytes = factor.type == Element::S8 ? words << 24 >> 24 : words & 255;
+            for (u32 k = start; k < start + in_a_word; ++k, words >>= format.bits % 32) {
+                if (type == Element::S8 || type == Element::U8) {
+                    const Ints bytes = type == Element::S8 ? words << 24 >> 24 : words & 255;
                     panel.values[k] = to<Floats>(bytes);
                     continue;
                 }
                 const auto [values, exponents] = decode(words, format);
                 const Floats size = __builtin_elementwise_abs(panel.values[k] = values * sign);
-                is_extreme |= !(size < 0x1p60f) | (size > 0 & size < 0x1p-50f);
-                panel.exponent_pairs[k / 2] = pair = pair << 16 | (exponents & 0xFFFF);
-                panel.nonzero[k / GROUP] |= size > 0 & 1 << k % GROUP;
+                is_extreme |= !(size < 0x1p59f) | (size > 0 & size < 0x1p-50f);
+                panel.exponent_pairs[k / 2] = pair = pair << 16 | (exponents + shift & 0xFFFF);
+                if (type == Element::E2M1_PAIRS)
+                    panel.nonzero[k / GROUP] |= size > 0 & 1 << k % GROUP;
             }
         }
         panel.is_moderate = !any(is_extreme);
+    }
+
+    // The usual types get code of their own.
+    [[gnu::noinline]] void unpack(const Factor& factor, u32 row, Panel& panel) const {
+        switch (factor.type) {
+        case Element::F16: return unpack_as(Element::F16, factor, row, panel);
+        case Element::BF16: return unpack_as(Element::BF16, factor, row, panel);
+        default: return unpack_as(factor.type, factor, row, panel);
+        }
     }
 
     VECTOR_INLINE Floats exact_dot(const Panel& a, u32 lane, const Panel& b, u32 from) const {
@@ -148,60 +163,77 @@ struct Step {
         }
     }
 
-    // Takes the products in runs of `RUN`, whose sum an int can hold.
-    template <u32 RUN>
-    void add_products(const Panel& a, u32 row, const Panel& b, u32 column) const {
-        Decoded old[LANES];
-        Ints shifts[LANES];
-        Doubles units[LANES];
-        // Three loops in place of one, so that the CPU finds independent work close together.
+    // Returns the largest exponent of some products.
+    VECTOR_INLINE static Ints largest_of(const Panel& a, u32 lane, const Panel& b, u32 length) {
+        ShortPairs most = 4 * NO_EXPONENT;
+#pragma unroll 8
+        for (u32 pair = 0; pair < length / 2; ++pair) {
+            const Ints own = at(a.exponent_pairs[pair], lane);
+            most = max(most, as<ShortPairs>(own) + as<ShortPairs>(b.exponent_pairs[pair]));
+        }
+        return max(as<Ints>(most), as<Ints>(most) << 16) >> 16;
+    }
+
+    // The general way, in doubles.
+    [[gnu::noinline]] void add_products(const Panel& a, u32 row, const Panel& b, u32 column) const {
         for (u32 lane = 0; lane < LANES; ++lane) {
-            ShortPairs most = 2 * NO_EXPONENT;
-            for (u32 from = 0; from < rule.length; from += RUN)
-#pragma unroll
-                for (u32 pair = 0; pair < RUN / 2; ++pair) {
-                    const Ints own = at(a.exponent_pairs[from / 2 + pair], lane);
-                    const Ints other = b.exponent_pairs[from / 2 + pair];
-                    most = max(most, as<ShortPairs>(own) + as<ShortPairs>(other));
-                }
             const Ints scale = at(a.scales[0].exponents, lane) + b.scales[0].exponents;
-            const Ints products = max(as<Ints>(most), as<Ints>(most) << 16) >> 16;
-            old[lane] = accumulators(row + lane, column);
-            old[lane].exponents = max(old[lane].exponents, products + scale);
-            shifts[lane] = rule.fraction_bits + scale - old[lane].exponents;
+            auto [old, largest] = accumulators(row + lane, column);
+            largest = max(largest, largest_of(a, lane, b, rule.length) + scale);
+            const Doubles to_units = two_to(rule.fraction_bits + scale - largest);
+            Doubles units = 0;
+            for (u32 k = 0; k < rule.length; ++k) {
+                const Doubles product = double(at(a.values[k], lane)) * to<Doubles>(b.values[k]);
+                units += truncated(product * to_units);
+            }
+            finish(row + lane, column, units, old, largest);
         }
+    }
+
+    // The same in floats and ints, for an fp32 sum that is neither tiny nor huge. If that does not
+    // apply, it changes nothing and returns false.
+    template <u32 LENGTH>
+    [[gnu::noinline]] bool add_moderate(const Panel& a, u32 row, const Panel& b, u32 column) const {
+        constexpr int LOWEST = 127 - 100, HIGHEST = 127 + 120;
+        constexpr u32 RUN = LENGTH < 16 ? LENGTH : 16, TOGETHER = 4;  // an int holds a run's sum
+        u32* const d = place(row, column);
+        const u64 stride = it.d_stride;
+        const int fraction_bits = rule.fraction_bits, kept = -1 << (23 - rule.result_bits);
+        const Ints adds = it.accumulates || start ? -1 : 0;
+        Floats to_units[LANES];
+        Ints sums[LANES], is_unfit = 0, sizes = 0;
         for (u32 lane = 0; lane < LANES; ++lane) {
-            units[lane] = a.is_moderate && b.is_moderate
-                              ? units_by_floats<RUN>(a, lane, b, shifts[lane])
-                              : units_by_doubles(a, lane, b, shifts[lane]);
+            const Ints old = read<Ints>(d + lane * stride) & adds, size = old & 0x7FFFFFFF;
+            const Ints largest = max(size >> 23, largest_of(a, lane, b, LENGTH) + 127);
+            is_unfit |= (HIGHEST - largest) | (size == 0 ? Ints(0) : largest - LOWEST);
+            to_units[lane] = as<Floats>((254 + fraction_bits - max(largest, Ints(LOWEST))) << 23);
+            sums[lane] = to<Ints>(as<Floats>(old) * to_units[lane]);
         }
-        for (u32 lane = 0; lane < LANES; ++lane)
-            finish(row + lane, column, units[lane], old[lane].values, old[lane].exponents);
-    }
-
-    template <u32 RUN>
-    VECTOR_INLINE Doubles units_by_floats(const Panel& a, u32 lane, const Panel& b,
-                                          Ints shift) const {
-        // Where the limits apply, each product comes to no units anyway.
-        const Floats scale = as<Floats>(max(min(shift + 127, Ints(254)), Ints(0)) << 23);
-        Doubles units = 0;
-        for (u32 from = 0; from < rule.length; from += RUN) {
-            Ints sum = 0;
+        if (any(is_unfit)) return false;
+#pragma nounroll
+        for (u32 part = 0; part < LANES / TOGETHER * LENGTH / RUN; ++part) {
+            const u32 first = part % (LANES / TOGETHER) * TOGETHER;
+            const u32 from = part / (LANES / TOGETHER) * RUN;
+            Ints runs[TOGETHER] = {};
+#pragma unroll 2
+            for (u32 k = from; k < from + RUN; ++k)
 #pragma unroll
-            for (u32 k = 0; k < RUN; ++k)
-                sum += to<Ints>(at(a.values[from + k], lane) * b.values[from + k] * scale);
-            units += to<Doubles>(sum);
+                for (u32 lane = 0; lane < TOGETHER; ++lane)
+                    runs[lane] += to<Ints>(at(a.values[k], first + lane) * b.values[k] *
+                                           to_units[first + lane]);
+#pragma unroll
+            for (u32 lane = 0; lane < TOGETHER; ++lane) {
+                sizes = max(sizes, __builtin_elementwise_abs(runs[lane]));
+                sums[first + lane] += runs[lane];
+            }
         }
-        return units;
-    }
-
-    VECTOR_INLINE Doubles units_by_doubles(const Panel& a, u32 lane, const Panel& b,
-                                           Ints shift) const {
-        const Doubles scale = two_to(shift);
-        Doubles units = 0;
-        for (u32 k = 0; k < rule.length; ++k)
-            units += truncated(double(at(a.values[k], lane)) * to<Doubles>(b.values[k]) * scale);
-        return units;
+        if (any(sizes > int((15u << 27) / (LENGTH / RUN)))) return false;
+        for (u32 lane = 0; lane < LANES; ++lane) {
+            const Floats unit = as<Floats>((254 << 23) - as<Ints>(to_units[lane]));
+            const Floats sum = as<Floats>(as<Ints>(toward_zero(sums[lane])) & kept) * unit;
+            __builtin_memcpy(d + lane * stride, &sum, sizeof sum);
+        }
+        return true;
     }
 
     [[gnu::noinline]] void unpack(const Factor& factor, u32 row, WholePanel& panel) const {
@@ -228,7 +260,12 @@ struct Step {
     void add(const Panel& a, u32 row, const Panel& b, u32 column) const {
         if (it.d_type == Element::S32) return add_integers(a, row, b, column);
         if (it.a.type == Element::E2M1_PAIRS) return add_groups(a, row, b, column);
-        rule.length % 8 ? add_products<4>(a, row, b, column) : add_products<8>(a, row, b, column);
+        const auto add_quickly = rule.length == 4    ? &Step::add_moderate<4>
+                                 : rule.length == 8  ? &Step::add_moderate<8>
+                                 : rule.length == 16 ? &Step::add_moderate<16>
+                                                     : &Step::add_moderate<32>;
+        const bool is_usual = it.d_type == Element::F32 && a.is_moderate && b.is_moderate;
+        if (!is_usual || !(this->*add_quickly)(a, row, b, column)) add_products(a, row, b, column);
     }
 
     void run() const {

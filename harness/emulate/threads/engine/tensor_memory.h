@@ -35,9 +35,11 @@ public:
         if (has_company() && (used & ~memory.allocated).any())
             note(fault_here(FOREIGN_COLUMNS, site));
         TensorMemory::Columns torn;
+        History* const histories = &memory.histories[column];
         for (u32 part = lane / 16; part < (lane + lanes) / 16; ++part)
             for (u32 index = 0; index < columns; ++index) {
-                History& history = memory.histories[part * TensorMemory::COLUMNS + column + index];
+                History& history = histories[part * TensorMemory::COLUMNS + index];
+                if (access.record_as_before(history)) continue;
                 const u64 address = TENSOR_WINDOW | part * 16 << 16 | (column + index);
                 if (reads && history.write.time < memory.since) note_unset(address);
                 if (access.record(history, memory.since, address) && reads) torn[index] = true;

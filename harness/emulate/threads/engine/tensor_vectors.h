@@ -121,6 +121,13 @@ VECTOR_INLINE Decoded decode_scales(Ints codes, Element type) {
     return {as<Floats>(bits), codes - 127};
 }
 
+// The values must not be so large that the nearest float is 2^31.
+VECTOR_INLINE Floats toward_zero(Ints values) {
+    const Floats nearest = to<Floats>(values);
+    const Ints size = __builtin_elementwise_abs(values);
+    return as<Floats>(as<Ints>(nearest) + (__builtin_elementwise_abs(to<Ints>(nearest)) > size));
+}
+
 // Cuts toward zero, to a float with this many fraction bits.
 VECTOR_INLINE Ints cut_to_float(Doubles values, int fraction_bits) {
     const double smallest = as<double>(u64(1023 - 126 - fraction_bits) << 52);

@@ -21,7 +21,7 @@ inline u32 element_bits(Element type) {
 // Copies a matrix out of the lanes' registers, from the register `first` on. Returns the next.
 template <class Run>
 u32 collect(const WarpRegisters& all, u32 first, WarpFragment it, void* matrix) {
-    for_each_run(it, [&](u32 lane, u32 index, u32 position) {
+    for_each_run(it, [=](u32 lane, u32 index, u32 position) {
         memcpy(static_cast<u8*>(matrix) + position * it.element_bytes,
                all.of<u8>(lane) + first * 4 + index * it.element_bytes, sizeof(Run));
     });
@@ -30,7 +30,7 @@ u32 collect(const WarpRegisters& all, u32 first, WarpFragment it, void* matrix) 
 
 template <class Run>
 void distribute(const WarpRegisters& all, WarpFragment it, const void* matrix) {
-    for_each_run(it, [&](u32 lane, u32 index, u32 position) {
+    for_each_run(it, [=](u32 lane, u32 index, u32 position) {
         memcpy(all.of<u8>(lane) + index * it.element_bytes,
                static_cast<const u8*>(matrix) + position * it.element_bytes, sizeof(Run));
     });
