@@ -20,10 +20,11 @@ from harness.emulate.tiles.lines import definition_of
 from harness.findings import Code, Finding, Severity
 from harness.gpus import Gpu
 from harness.offtarget import compat, devices, launch
+from harness.offtarget.library_versions import OTHER_VERSION
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.signatures import Refused
 from harness.offtarget.torch import graph_memory, host_tensors, transfers
-from harness.offtarget.triton import reuse, threads
+from harness.offtarget.triton import older, reuse, threads
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import explain
@@ -105,12 +106,16 @@ def _compile_for_target(
         return compile_launch(function, args, kwargs, gpu)
     except LaunchRefused as refused:
         if requested == gpu.name:
-            launch.refuse(refused.finding, refused.error, _doubt(function, requested))
+            finding, boards = refused.finding, image_of(trace.mode.gpu).triton
+            if older.lacks_the_check(boards, refused.error):
+                text = f"{finding.message} The board's Triton {boards} does not check that."
+                finding = OTHER_VERSION(text, *finding.places)
+            launch.refuse(finding, refused.error, _doubt(function, boards))
         raise refused.error from None
 
 
-def _doubt(function: JITFunction, gpu: str) -> Finding | None:
-    local, boards = compat.release_of(triton.__version__), image_of(gpu).triton
+def _doubt(function: JITFunction, boards: str) -> Finding | None:
+    local = compat.release_of(triton.__version__)
     reason = f"Triton {local} refuses {function.__name__}, and the board has {boards}."
     return None if local == boards else OTHER_TRITON_FALLBACK(reason)
 

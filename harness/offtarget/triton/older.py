@@ -4,6 +4,7 @@ The lists come from comparing the releases' public names and their front ends.
 """
 
 import pkgutil
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,9 @@ _ADDED: dict[str, dict[str, tuple[str, ...]]] = {
         "triton.language.target_info": ("is_hip_gfx1250",),
     },
 }
+_CHECKS_ADDED = {"verify_scaled_shape": "3.6"}
+"""Functions of the front end that refuse what the release before took. The compiler now relies on
+them, so they cannot be taken away."""
 _LEAST_K = 16
 
 
@@ -40,6 +44,14 @@ def install(boards: str) -> None:
     if newer:  # What compiled for another board, or outside Kettle, proves nothing for this one.
         own_key = cache.triton_key
         cache.triton_key = lambda: f"{own_key()} without {newer}"
+
+
+def lacks_the_check(boards: str, error: BaseException) -> bool:
+    """Whether a compile error comes from a check that the board's release does not make."""
+    while isinstance(error, triton.CompilationError) and error.__context__:
+        error = error.__context__
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(_numbers(boards) < _numbers(_CHECKS_ADDED[x]) for x in names if x in _CHECKS_ADDED)
 
 
 def _numbers(release: str) -> list[int]:

@@ -13,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness import trace
 from harness.mxfp4.quantisers import E2M1_VALUES
-from tests.patched import patched
+from tests.patched import findings, patched
 
 M, N, K = 256, 128, 256
 
@@ -137,3 +137,28 @@ def test_block_scaled_products_on_blackwell(format, group):
         (*a, a_values), (*b, b_values) = (scaled_operand(rows, format, group) for rows in (M, N))
         scaled_product[(2,)](*a, *b, out := torch.zeros(M, N), format, group)
     assert out.equal(a_values @ b_values.T)
+
+
+@triton.jit
+def spare_scales(codes, scales, out):
+    rows, k = tl.arange(0, 128)[:, None], tl.arange(0, 64)
+    a, b = tl.load(codes + rows * 64 + k), tl.load(codes + k[:, None] + tl.arange(0, 32) * 64)
+    all_scales = tl.load(scales + rows * 4 + tl.arange(0, 4))
+    total = tl.dot_scaled(a, all_scales, "e2m1", b, all_scales, "e2m1")
+    tl.store(out + rows * 32 + tl.arange(0, 32), total)
+
+
+def findings_of_spare_scales():
+    with pytest.raises(triton.CompilationError):
+        spare_scales[(1,)](*scaled_operand(128, "e2m1", 32)[:2], torch.zeros(128, 32))
+    return findings()
+
+
+@patched(gpu="B200")
+def test_more_scales_than_columns_do_not_compile():
+    assert list(findings_of_spare_scales()) == ["triton-compile"]
+
+
+@patched(gpu="NVIDIA")
+def test_they_are_unchecked_where_the_board_has_a_triton_that_takes_them():
+    assert "Triton 3.5 does not check that" in findings_of_spare_scales()["library-version"]
