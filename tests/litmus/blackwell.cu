@@ -26,6 +26,8 @@ PROGRAM(product) {
     }
     if (T < 32) DO("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;", SHARED(&columns), "r"(how == 9 ? 8 : 32));
     __syncthreads();
+    if (T == 0 && how == 11) *(volatile unsigned*)&done = columns;
+    __syncthreads();
     for (int tile = 0; tile < TILES; ++tile) {
         if (T == 160 && how != 4) wait(&taken, tile % 2 ^ 1);
         for (int step = tile * STEPS; step < (tile + 1) * STEPS; ++step) {

@@ -118,6 +118,7 @@ BLACKWELL = {
         ("tensor memory is not freed", ILLEGAL),
         ("too few columns are allocated", ILLEGAL),
         ("the result is never committed", HANG),
+        ("an mbarrier is overwritten", ILLEGAL),
     ],
     "work_stealing": [("a block does all that it cancels", None), ("it drops that", WRONG)],
 }

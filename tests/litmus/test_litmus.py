@@ -91,6 +91,13 @@ def test_a_hang_says_who_waits_for_what(run):
     assert "shared array empty, which lacks 64 of 64 arrivals." in text
 
 
+def test_an_overwritten_mbarrier_names_the_store_and_the_run_goes_on(run):
+    result = run("blackwell.cu", "product", 11)
+    text = message(result, "illegal-operation")
+    assert "shared array done, whose bytes have been overwritten by st.volatile" in text
+    assert fail_kind(result.findings) == FailKind.LUCK
+
+
 def test_a_step_that_is_left_out_of_a_right_kernel_is_found(run):
     assert run("orders.cu", "planted", 0, 0, 0).findings == []
 

@@ -37,6 +37,7 @@ _SUSPECTS = (
     *(FaultKind.UNFENCED, FaultKind.READ_BEFORE_WAIT),
 )
 _GAPS = (FaultKind.UNMODELLED, FaultKind.NO_MEMORY, FaultKind.LOCKSTEP, FaultKind.WRITE_BEFORE_WAIT)
+_AFTER_SET_UP = "After mbarrier.init, let the block meet, or the cluster if others use it too"
 _MOST_WAITERS = 4
 _AN_OFFSET = 4096
 """A pointer this close to a tensor was made from it."""
@@ -165,10 +166,12 @@ class Scene:
                 return self._waiting(party, *fault.figures[:2])
             case FaultKind.ILLEGAL:
                 return self._at(party, codes.ILLEGAL, fault.reason.decode().format(*fault.figures))
+            case FaultKind.NO_MBARRIER if other.site:
+                how = f"{self.sites[other.site].instruction} at {self._place(other)}"
+                text = f"uses the mbarrier at {what}, whose bytes have been overwritten by {how}"
+                return replace(self._at(party, codes.ILLEGAL, text, other), by_luck=True)
             case FaultKind.NO_MBARRIER:
-                text = (
-                    f"uses {what} as an mbarrier, and nothing makes sure that it is set up by then"
-                )
+                text = f"uses {what} as an mbarrier before it is set up. {_AFTER_SET_UP}"
                 return self._at(party, faults.RACE, text)
             case FaultKind.EXTRA_ARRIVAL:
                 full = f"whose phase may have had all {fault.figures[0]:,} of its arrivals"
@@ -267,7 +270,7 @@ class Scene:
         elif fault.kind == FaultKind.UNFENCED:
             why = "No fence.proxy.async lies between them."
         elif self.sites[fault.other.site].instruction.startswith("mbarrier.init"):
-            why = "No barrier lies between an mbarrier's set-up and its use."
+            why = f"No barrier lies between an mbarrier's set-up and its use. {_AFTER_SET_UP}."
         elif self._is_asynchronous(fault):
             why = "Asynchronous work owns its memory until it is awaited, and no wait lies between."
         elif fault.party.block == fault.other.block:
