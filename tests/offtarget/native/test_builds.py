@@ -161,6 +161,12 @@ def test_an_error_stays_in_the_runtime_of_a_library_that_nvcc_links(run):
     assert run(nvcc("-arch=sm_90", "-Xcompiler=-fPIC"), source=empty_tail).verdict == "pass"
 
 
+def test_a_tensor_map_aligned_as_for_cuda_12_needs_no_slow_build(monkeypatch):
+    monkeypatch.setattr(trace.mode, "gpu", "H100")
+    text = "#include <cuda.h>\nvoid f() { alignas(64) CUtensorMap map; }"
+    assert host.compile_quickly(Unit("map.cu", text, True, ())).exists()
+
+
 def test_clang_is_not_asked_twice_about_what_it_refuses(monkeypatch):
     monkeypatch.setattr(trace.mode, "gpu", "H100")
     unit = Unit("typo.cpp", "int f() { return missing; }", False, ())

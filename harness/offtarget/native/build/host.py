@@ -41,6 +41,8 @@ _EXTENSION, _TYPES = "torch/extension.h", "torch/types.h"
 _LASTING_FAILURE = re.compile(r"^\d+ errors? generated", re.MULTILINE)
 _FATAL = re.compile("fatal error: (?!too many errors)")
 _DEFINE = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
+# CUDA 13 raised this type's alignment to 128. g++ ignores a weaker one, and clang refuses it.
+_WEAKER_ALIGNMENT = re.compile(r"\balignas\(64\)(?=\s*((static|const)\s+)*CUtensorMap\s+\w)")
 
 
 def toolchain() -> ModuleType:
@@ -144,6 +146,7 @@ def _for_host(unit: Unit) -> Unit:
     if not unit.is_for_gpu:
         return unit
     files = device_bodies.emptied(unit.files)
+    files = {name: _WEAKER_ALIGNMENT.sub("", text) for name, text in files.items()}
     return replace(unit, text=files.pop(unit.name), headers=tuple(files.items()))
 
 
