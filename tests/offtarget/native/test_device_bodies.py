@@ -15,6 +15,7 @@ def after(text):
         "template <int N> __global__ void __launch_bounds__(N) k() { if (x) { BODY; } }",
         'struct A { __device__ int f() const { BODY; asm("}"); /* } \n */ } };',
         "#define INLINE \\\n __device__ inline\nINLINE void f() {\n#pragma unroll\nBODY; '}'; }",
+        "#if A\n#define LONG \\\n 1\n#endif\n__device__ void f() { BODY; }",
         "#if A\n#endif\n__global__ void k() {\r\n BODY;\r\n}",
     ],
 )

@@ -66,9 +66,10 @@ def _bodies(text: str, meanings: Mapping[str, str]) -> Iterator[tuple[int, int]]
 
 
 def _is_for_device(head: str, as_written: str, meanings: Mapping[str, str]) -> bool:
+    head = head.replace("\\", " ")
     if re.search(r"#\s*(if|el|endif)", as_written[len(head) - len(head.lstrip()) :]):
         return False
-    head = re.sub(r"\w+", lambda word: meanings.get(word[0]) or word[0], head.replace("\\", " "))
+    head = re.sub(r"\w+", lambda word: meanings.get(word[0]) or word[0], head)
     return bool(_FOR_DEVICE.search(head) and _FUNCTION_END.search(head)) and not (
         _NEEDED.search(head) and "__global__" not in head
     )
