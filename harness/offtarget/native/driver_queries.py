@@ -50,6 +50,7 @@ def queries(driver: ModuleType) -> dict[str, Callable[..., tuple[Any, ...]]]:
         "cuDeviceGetAttribute": lambda attrib, dev: (device_attribute(int(attrib)),),
         "cuDevicePrimaryCtxRetain": lambda device: (context,),
         "cuDevicePrimaryCtxRelease": lambda device: (),
+        "cuCtxCreate": lambda *_settings: (context,),
         "cuCtxGetCurrent": lambda: (context,),
         "cuCtxSetCurrent": lambda context: (),
         "cuCtxGetDevice": lambda: (driver.CUdevice(0),),

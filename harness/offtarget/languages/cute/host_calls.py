@@ -122,7 +122,8 @@ def _naming(trace_launch: Callable) -> Callable:
     @wraps(trace_launch)
     def trace_and_name(launcher: Any, *args: Any, **kwargs: Any) -> Any:
         result = trace_launch(launcher, *args, **kwargs)
-        _names[launcher._launch_name] = launcher.funcBody.__name__
+        for symbol in launcher.dsl.kernel_info:  # The others got theirs at earlier launches.
+            _names.setdefault(symbol, launcher.funcBody.__name__)
         return result
 
     return trace_and_name
