@@ -1,5 +1,7 @@
 // Small HIP kernels.
 #include <hip/hip_bf16.h>
+#include <hip/hip_fp4.h>
+#include <hip/hip_fp8.h>
 #include <hip/hip_runtime.h>
 
 #include "cases.h"
@@ -63,6 +65,23 @@ using Vector = Element __attribute__((ext_vector_type(COUNT)));
 KERNEL(fp4, 2, 256) {
     const unsigned codes = __builtin_amdgcn_cvt_scalef32_pk_fp4_f32(0, x[2 * I] * 12, x[2 * I + 1] * 12, 4, 2);
     ((Vector<float, 2>*)out)[I] = __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(codes, 1, 2);
+}
+
+KERNEL(fp4_header, 2, 256) { ((float2*)out)[I] = __hip_fp4x2_e2m1(((float2*)x)[I] * 3); }
+KERNEL(fp8, 4, 256) { out[I] = float(__hip_fp8_e4m3(x[I] * 200)) + float(__hip_fp8_e5m2(x[I])); }
+// Only host code has all four formats. Each code must survive the way there and back.
+HOST(fp8_codes) {
+    float values[N];
+    for (int at = 0; at < N; ++at) {
+        const auto kind = __hip_fp8_interpretation_t(at / 256);
+        const float value = __half2float(__hip_cvt_fp8_to_halfraw(at, kind));
+        const bool is_kept = __hip_cvt_float_to_fp8(value, __HIP_NOSAT, kind) == at % 256;
+        values[at] = value != value ? 3.3f : is_kept ? value * 1024 : 7.7f;
+    }
+    float* copy;
+    hipMalloc(&copy, sizeof values);
+    hipMemcpy(copy, values, sizeof values, hipMemcpyHostToDevice);
+    vector_copy<<<2, 128>>>(copy, out);
 }
 
 __device__ Vector<int, 8> codes_of(const float* x, int start, int step) {

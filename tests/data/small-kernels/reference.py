@@ -103,6 +103,12 @@ def fp8(x):
     ).float()
 
 
+def fp8_codes(x):
+    kinds = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz
+    values = torch.cat([torch.arange(256).byte().view(kind).float() * 1024 for kind in kinds])
+    return values.where(~values.isnan(), 3.3)
+
+
 def fp4(x):
     values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     return x.sign() * values[(x.abs()[..., None] * 3 - values).abs().argmin(-1)]
@@ -153,7 +159,8 @@ RIGHT = {
     "half_pairs": half_pairs,
     "bfloat16": lambda x: x.bfloat16() * 3,
     "fp8": fp8,
-    "fp4": fp4,
+    "fp8_codes": fp8_codes,
+    **dict.fromkeys(["fp4", "fp4_header"], fp4),
     "function_call": lambda x: 2 * x + torch.arange(1024) % 3,
     "copies_and_constants": lambda x: pad((x * x[0])[2:], (2, 0)),
 }

@@ -1,0 +1,3 @@
+// Some files include the inner header by name.
+#pragma once
+#include <hip/hip_fp4.h>
