@@ -28,6 +28,8 @@ def _run(kernel: Any, *args: Any, stream: int, benchmark_run: bool = False, **kw
     fixed = {name: x for name, x in facts["constants"].items() if name not in tuned}
     arguments = fixed | {name: given[name] for name in names} | kwargs
     options = {name: facts[name] for name in _OPTIONS if facts.get(name) is not None}
+    if not options.get("launch_pdl"):  # AMD's compiler knows no such option.
+        options.pop("launch_pdl", None)
 
     def grid(meta: dict[str, Any]) -> tuple[int, ...]:
         config = next(x for x in kernel.configs if x.kwargs.items() <= meta.items())

@@ -1,7 +1,10 @@
 """torch's own wrapper of NVRTC with no GPU: the real compiler, and then the thread engine."""
 
 import ctypes
+from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from harness import overtime
 from harness.offtarget import compat
@@ -31,7 +34,7 @@ def _compile_kernel(
     folders = [*(cuda_include_dirs or []), *map(str, tools.cuda_library_headers())]
     options = [*(nvcc_options or []), nvrtc.LINE_INFO]
     try:
-        with overtime.compiling():
+        with overtime.compiling(), _giving_ptx(wrapper):
             ptx, symbol = wrapper._nvrtc_compile(
                 kernel_source, kernel_name, compute_capability, folders, options
             )
@@ -40,3 +43,10 @@ def _compile_kernel(
         raise
     images.remember(ptx, ptx, nvrtc.lines_of(f"{kernel_name}.cu", kernel_source))
     return wrapper._cuda_load_module(ptx, [symbol])[symbol]
+
+
+def _giving_ptx(wrapper: ModuleType) -> AbstractContextManager:
+    """Have torch take PTX from NVRTC. Its later versions ask for the cubin."""
+    library = wrapper._get_gpu_rtc_library()
+    library.nvrtcGetCUBINSize, library.nvrtcGetCUBIN = library.nvrtcGetPTXSize, library.nvrtcGetPTX
+    return patch.object(wrapper, "_get_gpu_rtc_library", lambda: library)

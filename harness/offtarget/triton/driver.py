@@ -35,6 +35,9 @@ class AbsentGpu:
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
 
+    def unload_module(self, module: int) -> None:
+        """Do nothing, as nothing was loaded."""
+
     def get_device_properties(self, device: int) -> dict[str, Any]:
         return _Properties(
             arch=self.gpu.arch,

@@ -53,8 +53,7 @@ class Memo:
     def _key(
         self, interpreter: Interpreter, grid: tuple[int, ...], values: tuple, order: Order
     ) -> Key | None:
-        # Another thread could change a tensor between its hash and the run.
-        if self._allowance_s <= 0 or threading.active_count() > 1:
+        if self._allowance_s <= 0 or _has_other_threads():
             return None
         try:
             return key_of(interpreter, grid, values, order)
@@ -98,6 +97,11 @@ def interpret(
     if _memo:
         return _memo.launch(interpreter, grid, values, order)
     return interpreter.launch(grid, values, order)
+
+
+def _has_other_threads() -> bool:
+    """One could change a tensor between its hash and the run. torch.compile leaves tqdm's idle."""
+    return sum(not type(one).__module__.startswith("tqdm.") for one in threading.enumerate()) > 1
 
 
 @contextmanager

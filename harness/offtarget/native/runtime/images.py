@@ -70,12 +70,13 @@ class LoadedImage:
 
 def _assembled(ptx: str) -> bytes:
     """Return the cubin that the driver would make, or nothing if ptxas does not take the text."""
-    gpu = devices.target()
+    # Triton's other ptxas is too old for the NVRTC that comes with torch.
+    gpu, ptxas = devices.target(), knobs.nvidia.ptxas_blackwell.path
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in.ptx").write_text(ptx, "utf-8")
         arch = f"-arch={gpu.arch}{'a' * gpu.has_clusters}"
         try:
-            run_tool(knobs.nvidia.ptxas.path, arch, "in.ptx", "-o", "out", folder=Path(folder))
+            run_tool(ptxas, arch, "in.ptx", "-o", "out", folder=Path(folder))
         except ToolFailed:
             return b""
         return Path(folder, "out").read_bytes()

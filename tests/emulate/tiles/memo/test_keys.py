@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import triton.language as tl
+from tqdm import tqdm
 
 from harness import trace
 from harness.emulate import tiles
@@ -229,6 +230,8 @@ def test_nothing_is_reused_beside_another_thread(tmp_path):
     done.set()
     thread.join()
     assert reused == 0
+    tqdm(disable=True)  # as torch.compile does, which starts a thread
+    assert run({}, tmp_path).reused == 1
 
 
 @patched()
