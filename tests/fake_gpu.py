@@ -15,9 +15,9 @@ from pathlib import Path
 from harness.cases import shape_of
 from harness.cli import main
 from harness.evaluate.codes import CRASH, EXCEPTION, MISMATCH, OUT_OF_MEMORY, TIMEOUT
-from harness.evaluate.records import Breakdown, CaseResult, Machine, StopRule, Timing
+from harness.evaluate.records import Breakdown, Call, CaseResult, Machine, StopRule, Timing
 from harness.evaluate.session import CallFailed, Session
-from harness.trace import Compiled, Launch
+from harness.trace import Compiled, Launch, Trace
 from tests.paths import ROW_NORM
 
 DEVICE = "NVIDIA H100 (fake)"
@@ -57,6 +57,7 @@ class FakeGpu:
 
         for name in ("trace", "verify", "time", "race", "time_gpu_alone", "break_down"):
             patch(Session, name, method(getattr(self, name)))
+        patch(Session, "load", lambda session, path: Call(Trace()))
         patch(Session, "start", lambda session, role: None)
         patch(Session, "machine", property(lambda session: self.machine()))
 

@@ -198,6 +198,8 @@ class Call:
     """What Triton would spend on its kernels with the board's cache, which starts empty."""
     left_files: bool = False
     """It may have changed the disk, where the file's next process would see that."""
+    settings: str = ""
+    """Of an import: torch's flags and the file's variables, as it has left them."""
     reused_s: list[float] = field(default_factory=list)
     """For each launch that did not have to be interpreted again, the time that this saved."""
     state: State = field(default_factory=State)

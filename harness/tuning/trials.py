@@ -130,10 +130,15 @@ def time_source(
 def race_sources(
     session: Session, sources: list[bytes], cases: list[Case], rounds: int
 ) -> list[list[float]] | None:
-    """Return each source's time on each case, taken in turns. None if the race broke down."""
+    """Return each source's time on each case, taken in turns.
+
+    None if the race broke down, or if their flags differ, of which a process has only one set.
+    """
     session.timeout = session.problem.stage_timeouts[0]
     paths = list(map(session.snapshot, sources))
     try:
+        if len({session.load(path).settings for path in paths}) > 1:
+            return None
         races = [session.race(paths, case, rounds) for case in cases]
     except CallFailed:
         return None

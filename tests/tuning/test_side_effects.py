@@ -11,6 +11,8 @@ from tests.fake_gpu import write_template
     [
         ("import os\nos.environ['A'] = '1'\ncache = dict()\ncache[1] = open('x', 'rb')", False),
         ("open('configs.json', 'w')", True),
+        ("from pathlib import Path\nPath('a.json').open(mode='wb')", True),
+        ("SOURCE = 'TORCH_LIBRARY(mine, m)'", True),
         ("import aiter.fused_moe as moe\nmoe.table[1] = 2", True),
     ],
 )

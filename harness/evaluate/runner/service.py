@@ -34,6 +34,7 @@ from harness.evaluate.runner.hot_hooks import HotHooks
 from harness.evaluate.runner.inputs import Inputs, checksums, is_opaque
 from harness.evaluate.runner.kept_memory import KeptMemory
 from harness.evaluate.runner.loader import finding_for, load_submission, run_script, watch_threads
+from harness.evaluate.runner.settings import Settings
 from harness.evaluate.runner.state import kept_tensors, state_of
 from harness.evaluate.runner.timed_inputs import Refused, TimedInputs
 from harness.evaluate.runner.torch_calls import TorchCalls, blas_flags
@@ -79,6 +80,7 @@ class Runner(RunnerCalls, SubmissionCalls):
         multiprocessing.current_process().daemon = self._rules.runs_in_pool
         os.environ.update(self._rules.environment)
         self._env_at_start = set(os.environ.items())
+        self._settings = Settings()
         self._modules: dict[Path, ModuleType] = {}
         self._first_imports: dict[Path, ModuleType] = {}
         self._inputs = Inputs(None)
@@ -101,9 +103,10 @@ class Runner(RunnerCalls, SubmissionCalls):
     def load(self, path: Path, execute: bool) -> Call:
         if path not in self._modules:
             local_files.begin_job(path)
+            self._settings.begin_file(path)
         with self._watching(path, execute, is_import=True) as call, _on_the_clock(call):
             self._modules[path] = load_submission(path)
-        call.left_files = local_files.has_left_files()
+        call.left_files, call.settings = local_files.has_left_files(), self._settings.describe()
         if not self._case:
             gc.freeze()  # a search loads hundreds of files, and each `refill` would walk them all
         return call
