@@ -106,6 +106,16 @@ class Gpu:
         return KIB if self.vendor == "nvidia" and self.arch != "sm_75" else 0
 
     @property
+    def persisting_l2_bytes(self) -> int:
+        """The most L2 that can be set aside for chosen data, which came with Ampere."""
+        return self.card.l2_bytes // 8 * 5 if self.has_tf32 else 0
+
+    @property
+    def access_window_bytes(self) -> int:
+        """The most data that can be chosen for that."""
+        return 128 * KIB * KIB if self.persisting_l2_bytes else 0
+
+    @property
     def default_shared_bytes(self) -> int:
         """The shared memory that a block gets without asking for more."""
         return self.shared_bytes if self.vendor == "amd" else 48 * KIB

@@ -86,6 +86,25 @@ def test_different_values_for_one_index_fail(session, write):
     assert "submission.py:6" in result.findings[0].message
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "a = x.repeat(1, 2); a[:, :16] += CHOICE(a[:, 8:24]); out = a[:, :16] - x.roll(8, 1) + x",
+        "a = torch.cat([x[:, :1], 2 * x], 1); a[:, :16] = CHOICE(a[:, 1:]); out = a[:, :16]",
+        "a = torch.cat([x.new_full((1, 16), 0.5), x]).flip(0);"
+        " torch.div(a[:, :9], CHOICE(a[16, 0]), out=a[:, :9]); a[:, 9:] *= 2; out = a.flip(0)[1:]",
+    ],
+    ids=["add", "shift", "pivot"],
+)
+def test_an_operator_that_reads_what_it_writes_fails(session, lines):
+    body = f"""
+        def custom_kernel(x):
+            {lines}
+            return out
+    """
+    assert codes(twins(session, body, "torch.clone", ""))[0] == "race"
+
+
 def test_atens_own_empty_is_filled_too(session):
     body = """
         def custom_kernel(x):

@@ -81,6 +81,14 @@ class DeviceMemory:
     def storage_of(self, allocation: Allocation) -> Any:
         return self._held.get(allocation.address)
 
+    def held(self) -> list[tuple[int, Any]]:
+        """Return the address and the storage of each tensor that is being kept alive."""
+        return list(self._held.items())
+
+    def disown(self, address: int) -> None:
+        """Put a freed tensor out of reach. It is still held, so nothing else gets its address."""
+        self._borrowed.pop(address, None)
+
     def release_if_large(self) -> None:
         if sum(storage.nbytes() for storage in self._held.values()) > _MOST_HELD_BYTES:
             self.release()

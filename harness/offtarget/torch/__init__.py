@@ -4,20 +4,15 @@ from harness.offtarget import devices
 
 
 def install() -> None:
-    from harness.offtarget.torch import (
-        legacy_types,
-        own_timing,
-        poison,
-        rocm_version,
-    )
+    from harness.offtarget.torch import build_version, legacy_types, own_timing, poison
 
     poison.install()
     legacy_types.install_poison()
     install_absent_gpu()
     if devices.on_cpu():
         own_timing.install()
-    if devices.local_vendor() != "amd" and devices.target().vendor == "amd":
-        rocm_version.install()
+    if devices.local_vendor() != devices.target().vendor:
+        build_version.install()
 
 
 def install_absent_gpu() -> None:

@@ -9,13 +9,14 @@ from torch import Tensor, UntypedStorage
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.leases import Lease
 from harness.offtarget import work
-from harness.offtarget.compat import DisableTorchFunction
+from harness.offtarget.compat import DisableTorchFunction, storage_users
 from harness.offtarget.torch import graph_memory
 from harness.offtarget.torch.host_tensors import tensors_in
 from harness.trace import TensorType
 
 _leases: weakref.WeakKeyDictionary[UntypedStorage, Lease] = weakref.WeakKeyDictionary()
 _in_use: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
+_bare: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
 
 
 def note_new(tensors: Iterable[Tensor]) -> None:
@@ -28,6 +29,8 @@ def note_new(tensors: Iterable[Tensor]) -> None:
         with DisableTorchFunction():
             storage, name = tensor.untyped_storage(), f"a {TensorType.of(tensor)} tensor"
         if storage.nbytes() and storage not in _leases:
+            if not capture:
+                _take_place_of_freed(storage)
             _leases[storage] = lease = Lease(name, storage.nbytes(), DEVICE.stream, tenant)
             _in_use.add(storage)
             weakref.finalize(storage, lease.end)
@@ -35,6 +38,19 @@ def note_new(tensors: Iterable[Tensor]) -> None:
                 tenant.leases.append(lease)
         if capture:
             graph_memory.add_to_pool(capture, storage)
+
+
+def _take_place_of_freed(new: UntypedStorage) -> None:
+    """A tensor gets the memory of a freed one of its size, so an address of that one goes stale."""
+    for address, old in DEVICE.memory.held():
+        lease = _leases.get(old) if old.nbytes() == new.nbytes() and old not in _bare else None
+        if lease and lease.stream is DEVICE.stream and not lease.tenant and storage_users(old) == 1:
+            DEVICE.memory.disown(address)
+
+
+def note_bare(storage: UntypedStorage) -> None:
+    """Note that the file has the storage itself, which may then outlive its tensors."""
+    _bare.add(storage)
 
 
 def _end_leases_of_freed() -> None:

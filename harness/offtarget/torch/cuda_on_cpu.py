@@ -16,6 +16,7 @@ from harness.offtarget.compat import Generator, TensorBase, default_device, devi
 from harness.offtarget.torch import (
     alignment,
     allocator,
+    attention,
     host_tensors,
     indirect_calls,
     legacy_types,
@@ -23,7 +24,7 @@ from harness.offtarget.torch import (
     streams,
     transfers,
 )
-from harness.offtarget.torch.absent_cuda import NEEDS_GPU
+from harness.offtarget.torch.absent_cuda import NEEDS_GPU, refuse_other_gpus
 from harness.offtarget.torch.host_tensors import Place
 from harness.offtarget.torch.operators import AsOnGpu
 
@@ -215,6 +216,9 @@ def _run_on_cpu(func: Callable, args: tuple, kwargs: dict) -> Any:
         classes = kwargs.get("num_classes", args[-1] if args[1:] else -1)
         if classes > 0:
             return (args[0][..., None] == torch.arange(classes)).long()
+    if func is torch.nn.functional.scaled_dot_product_attention:
+        with attention.with_a_gpus_kernels(args, kwargs):
+            return func(*args, **kwargs)
     if func is _Tensor.to:
         args = tuple(_on_cpu(arg) if i < 2 else arg for i, arg in enumerate(args))
     if "device" in kwargs:
@@ -272,8 +276,7 @@ class _Generator(metaclass=_AnyGenerator):
 def _on_cpu(device: Any) -> Any:
     if not _names_a_gpu(device):
         return device
-    if index := device if type(device) is int else torch.device(device).index:
-        raise RuntimeError(f"CUDA error: invalid device ordinal {index}. The board has one GPU.")
+    refuse_other_gpus(device)
     return "cpu"
 
 

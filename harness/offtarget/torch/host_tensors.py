@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from harness.offtarget import devices
+from harness.offtarget import compat, devices
 from harness.offtarget.callers import Caller, who_asks
 from harness.offtarget.compat import (
     DisableTorchDispatch,
@@ -131,7 +131,7 @@ def refuse(kernel: str, arguments: Iterable[tuple[str, Any]]) -> None:
 
 
 def install() -> None:
-    """Mark what comes from numpy or a buffer, which no mode of torch's sees being made."""
+    """Mark what comes from numpy, a buffer or DLPack, which no mode of torch's sees being made."""
 
     def marking(make: Any) -> Any:
         def made_on_host(*args: Any, **kwargs: Any) -> torch.Tensor:
@@ -143,6 +143,13 @@ def install() -> None:
         return made_on_host
 
     torch.from_numpy, torch.frombuffer = marking(torch.from_numpy), marking(torch.frombuffer)
+
+    def of_unknown_place(*args: Any, **kwargs: Any) -> torch.Tensor:
+        mark(tensor := from_capsule(*args, **kwargs), None)
+        return tensor
+
+    from_capsule = compat.from_capsule
+    compat.replace("from_capsule", of_unknown_place)
 
 
 def notes_of(tensor: torch.Tensor) -> dict[str, Any]:

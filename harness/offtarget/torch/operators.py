@@ -14,6 +14,7 @@ from harness.offtarget.torch import (
     deferred,
     determinism,
     first_uses,
+    gpu_results,
     graph_memory,
     hollow,
     host_tensors,
@@ -21,11 +22,11 @@ from harness.offtarget.torch import (
     poison,
     precision,
     refusals,
-    repeated_indices,
     scaled_products,
     streams,
     sums,
     transfers,
+    unordered_writes,
     uses,
 )
 from harness.offtarget.torch.host_tensors import Place, is_in_host_memory
@@ -53,7 +54,7 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
             host_tensors.refuse_overwritten(operands if uses.reads_operands(operator) else ())
             if is_mixed:
                 refusals.refuse_host_operands(operator, args, kwargs)
-            refusals.refuse_missing_kernel(operator, args, operands[0])
+            refusals.refuse_missing_kernel(operator, args, operands)
             cublas_limits.refuse(operator.overloadpacket.__name__, args, kwargs)
             determinism.refuse(operator, args, kwargs)
         if is_mixed and operator is torch.ops.aten.copy_.default:
@@ -121,20 +122,13 @@ def _result_of(operator: Any, args: tuple, kwargs: dict, place: Place | None) ->
 
 def _run(operator: Any, args: tuple, kwargs: dict) -> Any:
     for stand_in in (
+        unordered_writes.over_an_operand,
+        unordered_writes.by_index,
         scaled_products.product,
         sums.result_of,
         precision.quotient,
-        _integer_histogram,
-        repeated_indices.write,
+        gpu_results.result_of,
     ):
         if (result := stand_in(operator, args, kwargs)) is not None:
             return result
     return operator(*args, **kwargs)
-
-
-def _integer_histogram(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
-    """Count integers as only a GPU's `histc` can. The counts have the type of the values."""
-    if operator.overloadpacket.__name__ != "histc" or args[0].is_floating_point():
-        return None
-    counts = torch.histc(args[0].double(), *args[1:]).long().to(args[0].dtype)
-    return torch.mul(counts, 1, out=kwargs["out"]) if "out" in kwargs else counts

@@ -18,6 +18,8 @@ _CPU_ONLY = {
     *("_dyn_quant_matmul_4bit", "_weight_int4pack_mm_for_cpu"),
 }
 """The operators with no GPU kernel, but for those that torch itself picks on a CPU."""
+_OF_ONE_DTYPE = ("native_layer_norm", "native_group_norm")
+"""On a CPU these also take fp32 weights for 16-bit values."""
 _TAKES_NO_HOST_SCALAR = {
     *(
         "addbmm",
@@ -74,13 +76,16 @@ def refuse_host_operands(operator: Any, args: tuple, kwargs: dict) -> None:
                 raise RuntimeError(f"one tensor of {name} is on the GPU, but another {ADVICE}")
 
 
-def refuse_missing_kernel(operator: Any, args: tuple, first: torch.Tensor) -> None:
-    """Raise if a GPU has no kernel of an operator, or none for its first tensor's dtype."""
-    name = operator.overloadpacket.__name__
+def refuse_missing_kernel(operator: Any, args: tuple, operands: list[torch.Tensor]) -> None:
+    """Raise if a GPU has no kernel of an operator, or none for its tensors' dtypes."""
+    name, first = operator.overloadpacket.__name__, operands[0]
     if operator.namespace != "aten":
         return
     if name.removesuffix("_") in _CPU_ONLY:
         raise RuntimeError(f"torch has no GPU kernel of {name}")
+    if name in _OF_ONE_DTYPE and (others := {x.dtype for x in operands} - {first.dtype}):
+        mixed = f"{first.dtype} with weights of {others.pop()}"
+        raise RuntimeError(f"torch has no GPU kernel of {name} for {mixed}. Convert the one.")
     if not (lacking := _dtypes_not_on_gpu().get(name.removesuffix("_"))):
         return
     promotes = torch.Tag.pointwise in operator.tags and len(args) == 2

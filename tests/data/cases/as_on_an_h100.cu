@@ -1,4 +1,5 @@
-// Each case turns 4,096 pixels gray. What it expects of the runtime is what an H100 answered.
+// Each case turns 4,096 pixels gray. What it expects of the runtime is what an H100 answered, or in
+// the last part what CUDA and torch document.
 #include <c10/cuda/CUDAException.h>
 #include <cuda.h>
 
@@ -13,7 +14,10 @@ static std::map<std::string, void (*)(const float*, float*)> cases;
     void name(const float* x, float* y)
 #define PIXEL (blockIdx.x * 256 + threadIdx.x)
 
+static torch::Tensor *image, *output;
+
 void run(std::string name, torch::Tensor x, torch::Tensor y) {
+    image = &x, output = &y;
     cases.at(name)(x.data_ptr<float>(), y.data_ptr<float>());
 }
 
@@ -164,4 +168,78 @@ CASE(static_shared_ok) { in_64_kib<<<BLOCKS, 256>>>(x, y); }
 CASE(launch_check_ok) {
     plain<<<BLOCKS, 256>>>(x, y);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+
+// These follow from the documents, and have not run on a card.
+
+CASE(cache_hints_ok) {
+    int most;
+    cudaDeviceGetAttribute(&most, cudaDevAttrMaxPersistingL2CacheSize, 0);
+    cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, most);
+    cudaDeviceSetLimit(cudaLimitMaxL2FetchGranularity, 128);
+    cudaStreamAttrValue window = {};
+    window.accessPolicyWindow = {(void*)x, 4096, 1, cudaAccessPropertyPersisting};
+    cudaStreamSetAttribute(0, cudaStreamAttributeAccessPolicyWindow, &window);
+    cudaMemPool_t pool;
+    uint64_t never = -1;
+    cudaDeviceGetDefaultMemPool(&pool, 0);
+    cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &never);
+    plain<<<BLOCKS, 256>>>(x, y);
+    cudaCtxResetPersistingL2Cache();
+}
+
+__constant__ float weights[3];
+CASE(questions_ok) {
+    size_t free, total, size;
+    cudaMemGetInfo(&free, &total), expect(free >> 30 && free <= total);
+    cudaGetSymbolSize(&size, weights), expect(size == 12);
+    cudaPointerAttributes pointer;
+    cudaPointerGetAttributes(&pointer, y + 1), expect(pointer.type == cudaMemoryTypeDevice);
+    cudaPointerGetAttributes(&pointer, &size), expect(pointer.type == cudaMemoryTypeUnregistered);
+    int version;
+    cudaRuntimeGetVersion(&version), expect(version / 1000 == 13);
+    plain<<<BLOCKS, 256>>>(x, y);
+}
+
+void through_padded_rows(const float* x, float* y, size_t pitch_of_y) {
+    float* rows;
+    size_t pitch;
+    cudaMallocPitch(&rows, &pitch, 256, 64), expect(pitch == 512);
+    plain<<<BLOCKS, 256>>>(x, y);
+    cudaMemcpy2D(rows, pitch, y, 256, 256, 64, cudaMemcpyDeviceToDevice);
+    cudaMemset2D(y, 256, 0, 256, 64);
+    cudaMemcpy2DAsync(y, pitch_of_y, rows, pitch, 256, 64, cudaMemcpyDeviceToDevice);
+    cudaFree(rows);
+}
+CASE(pitch_ok) { through_padded_rows(x, y, 256); }
+CASE(pitch_in_elements_bad) { through_padded_rows(x, y, 64); }
+
+CASE(symbol_by_its_address_bad) {
+    void* address;
+    cudaGetSymbolAddress(&address, weights);
+    cudaMemcpyToSymbol(address, x, 12);
+    plain<<<BLOCKS, 256>>>(x, y);
+}
+
+CASE(second_gpu_bad) {
+    cudaDeviceProp gpu;
+    cudaGetDeviceProperties(&gpu, 1);
+    plain<<<BLOCKS, 256>>>(x, y);
+}
+
+CASE(freed_temporary_ok) {
+    const float* copy = image->clone().data_ptr<float>();
+    plain<<<BLOCKS, 256>>>(copy, y);
+}
+CASE(reused_temporary_bad) {
+    const float* copy = image->clone().data_ptr<float>();
+    const auto next = torch::zeros_like(*image);
+    plain<<<BLOCKS, 256>>>(copy, y);
+}
+
+CASE(resized_workspace_ok) {
+    auto workspace = torch::empty({0}, image->options());
+    workspace.resize_({PIXELS});
+    plain<<<BLOCKS, 256>>>(x, workspace.data_ptr<float>());
+    expect(workspace.numel() == PIXELS), output->copy_(workspace);
 }

@@ -7,6 +7,7 @@ import torch
 
 from harness.evaluate.session import Session
 from harness.offtarget.torch.refusals import GPU_DTYPES
+from harness.tuning.trials import race_sources
 from tests.boards import codes, make_board, verify
 
 
@@ -19,7 +20,12 @@ def session(tmp_path_factory):
 def run(session, lines):
     body = f"""
         import contextlib, copy, numpy as np
+        from torch.nn.attention import SDPBackend, sdpa_kernel
         F = torch.nn.functional
+
+        def attend(backend, x, **options):
+            with sdpa_kernel(getattr(SDPBackend, f"{{backend}}_ATTENTION")):
+                return F.scaled_dot_product_attention(*[x[None, None]] * 3, **options)[0, 0]
 
         @contextlib.contextmanager
         def deterministic(**options):
@@ -82,6 +88,17 @@ RAISES = [
     "x.view(torch.uint32) & x.view(torch.uint32)",
     "x.view(torch.uint16)[index.cuda()]",
     "x.to(torch.float8_e4m3fn).abs()",
+    "F.conv1d(x.int()[None], x.int()[None])",
+    "x.bool() @ x.bool()",
+    "torch.linalg.cholesky(torch.eye(4, device='cuda').half())",
+    "torch.linalg.qr(x.bfloat16())",
+    "F.layer_norm(x.half(), (16,), x[0], x[0])",
+    "F.group_norm(x.bfloat16()[None], 2, x[0], x[0])",
+    "attend('FLASH', x)",
+    "attend('FLASH', x.half(), attn_mask=x > 0)",
+    "attend('EFFICIENT', x[:, :3].half())",
+    f"torch.cuda.set_device({torch.cuda.device_count() or 1})",
+    f"with torch.cuda.device({torch.cuda.device_count() or 1}): x + 1",
     *(
         f"with deterministic(): {call}"
         for call in (
@@ -136,6 +153,18 @@ RUNS = [
     "p = x.new_full([1], 41); assert p.div(41, rounding_mode='trunc') == 0 and p // 41 == 1",
     "p = x.new_full([1], 41); p /= torch.tensor(41); assert p < 1",
     "assert (x.half() / 3).dtype == torch.half and (x.abs() / 0).isinf().all()",
+    "with torch.autocast('cuda'): F.layer_norm(x.half(), (16,), x[0], x[0])",
+    "assert attend('EFFICIENT', x).allclose((x @ x.T / 4).softmax(1) @ x, atol=1e-2)",
+    "attend('FLASH', x.half()), attend('CUDNN', x.repeat(4, 4).half())",
+    "y = x.abs() + 3e9; assert y.int().min() == 2**31 - 1 and (-y).int().max() == -(2**31)",
+    "assert x.long().copy_(x.half().abs() / 0).min() == 2**63 - 1",
+    "n = (x > 0).int(); assert torch.where(n > 0, 7 // n + 7 % n, 7).eq(7).all()",
+    "y = x.flatten(); top = y.topk(3, sorted=False); assert y[top.indices].equal(top.values)",
+    "y = x[None, None]; out = 2 * torch.cudnn_convolution("
+    "y, y.new_ones(1, 1, 1, 1), (0, 0), (1, 1), (1, 1), 1, False, False, False)[0, 0]",
+    "x + torch.from_dlpack(x), torch.cuda.set_device(x.device), torch.cuda.mem_get_info()",
+    "assert torch.version.cuda and not torch.version.hip and 'sm_90' in torch.cuda.get_arch_list()",
+    "y = x.clone(); y[1:, 0] /= y[0, 0]; y[0, :] = y[:, 0]; y[:, ::2] += y[:, 1::2]; y *= y[:]",
     "torch.set_float32_matmul_precision('medium'); y = x.repeat(16, 16);"
     " error = (y @ y - y.double() @ y.double()).abs().max() / (y @ y).abs().max();"
     " torch.set_float32_matmul_precision('highest'); assert error < 1e-3",
@@ -205,6 +234,39 @@ def test_precision_is_lowered_where_a_gpu_lowers_it(session, lines, verdict):
     assert result.verdict == verdict
     if verdict == "fail" and session.on_cpu:
         assert ("TF32" in result.findings[-1].message) == ("autocast" not in lines)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "torch.backends.cudnn.allow_tf32 = False",
+        "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+        "torch.backends.cudnn.enabled = False",
+        "import os; os.environ.setdefault('NVIDIA_TF32_OVERRIDE', '0')",
+    ],
+)
+def test_one_files_setting_does_not_make_the_next_one_pass(session, setting):
+    if not session.on_cpu:
+        pytest.skip("cuDNN reads its variable only once")
+    assert run(session, f"{setting}; {CONVOLVED}").verdict == "pass"
+    assert run(session, CONVOLVED).verdict == "fail"
+
+
+def test_one_files_settings_do_not_make_the_next_one_fail(session):
+    run(
+        session,
+        f"{TF32} = True; torch.set_default_dtype(torch.half); torch.set_default_device('cuda');"
+        " torch.set_grad_enabled(False); torch.use_deterministic_algorithms(True)",
+    )
+    lines = f"out = 2 * ({WIDE[0]} @ {WIDE[1]})[:16, :16]; x.histc(), host.numpy()"
+    assert run(session, f"{lines}; assert torch.is_grad_enabled() and not {TF32}").findings == []
+
+
+def test_files_with_other_flags_are_not_raced_in_one_process(session, monkeypatch):
+    monkeypatch.setattr(session, "race", lambda *_: [])
+    files = [f"import torch\n{TF32} = {x}\ncustom_kernel = id".encode() for x in (True, False)]
+    assert race_sources(session, [files[0]] * 2, [CASE], 1) == []
+    assert race_sources(session, files, [CASE], 1) is None
 
 
 def test_the_table_of_dtypes_has_integer_products():

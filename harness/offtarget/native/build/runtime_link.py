@@ -101,6 +101,8 @@ def _queries() -> Path:
         "RESERVED_SHARED_BYTES": gpu.reserved_shared_bytes,
         "MEMORY_BYTES": gpu.card.memory_bytes,
         "L2_BYTES": gpu.card.l2_bytes,
+        "PERSISTING_L2_BYTES": gpu.persisting_l2_bytes,
+        "ACCESS_WINDOW_BYTES": gpu.access_window_bytes,
         "BUS_BITS": gpu.card.bus_bits,
         "HAS_CLUSTERS": int(gpu.has_clusters),
     }

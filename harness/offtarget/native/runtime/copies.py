@@ -9,6 +9,7 @@ from harness.emulate.checks import faults
 from harness.emulate.threads.codes import WRONG_SIDE
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.memory import Allocation, Side
+from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.streams import Use
 from harness.offtarget import devices, launch, work
 from harness.offtarget.callers import running_place
@@ -20,6 +21,8 @@ from harness.offtarget.torch import graph_memory
 
 TO_DEVICE, FROM_DEVICE, ON_DEVICE = 1, 2, 3
 _COPIED_UNDER_CHECK = 1 << 20
+_PITCH_BYTES = 512
+_MOST_ROWS = 1 << 15
 
 
 class MemoryCalls:
@@ -29,6 +32,19 @@ class MemoryCalls:
 
     def on_malloc_async(self, out: int, size: int) -> None:
         _allocate(out, size, "gpu")
+
+    def on_malloc_pitch(self, out: int, pitch: int, width: int, height: int) -> None:
+        write("Q", pitch, padded := -(-width // _PITCH_BYTES) * _PITCH_BYTES)
+        self.on_malloc(out, padded * height)
+
+    def on_mem_get_info(self, free: int, total: int) -> None:
+        for out in (free, total):
+            write("Q", out, devices.target().card.memory_bytes)
+
+    def on_pointer_get_attributes(self, out: int, address: int) -> None:
+        if (side := _side_of(address)) == "both" or devices.target().vendor == "amd":
+            raise Unmodelled("the attributes of a pointer to pinned, managed or HIP's memory")
+        write("iiQQ", out, *((0, -2, 0, address) if side == "host" else (2, 0, address, 0)))
 
     def on_malloc_host(self, out: int, size: int) -> None:
         DEVICE.captures.allow_unsafe_call("allocating pinned or managed memory")
@@ -70,6 +86,35 @@ class MemoryCalls:
     def on_memcpy_async(self, to: int, source: int, size: int, kind: Int, stream: int) -> None:
         copy(to, source, size, kind, stream)
 
+    def on_memset2_d(self, address: int, pitch: int, value: Int, width: int, height: int) -> None:
+        self.on_memset2_d_async(address, pitch, value, width, height, 0)
+
+    def on_memset2_d_async(
+        self, address: int, pitch: int, value: Int, width: int, height: int, stream: int
+    ) -> None:
+        for row, size in _rows(width, height, pitch):
+            self.on_memset_async(address + row * pitch, value, size, stream)
+
+    def on_memcpy2_d(
+        self, to: int, to_pitch: int, source: int, pitch: int, width: int, height: int, kind: Int
+    ) -> None:
+        for row, size in _rows(width, height, to_pitch, pitch):
+            copy(to + row * to_pitch, source + row * pitch, size, kind, None)
+
+    def on_memcpy2_d_async(
+        self,
+        to: int,
+        to_pitch: int,
+        source: int,
+        pitch: int,
+        width: int,
+        height: int,
+        kind: Int,
+        stream: int,
+    ) -> None:
+        for row, size in _rows(width, height, to_pitch, pitch):
+            copy(to + row * to_pitch, source + row * pitch, size, kind, stream)
+
     on_mem_alloc = on_malloc
     on_host_alloc = on_host_malloc = on_malloc_managed = on_malloc_host
     on_free_host = on_host_free = on_mem_free = on_free
@@ -97,6 +142,18 @@ def copy(to: int, source: int, size: int, kind: int, stream: int | None) -> None
     waits = to_side == "host" or (stream is None and not stays_on_gpu)
     if waits and not DEVICE.captures.of(queue):
         DEVICE.timeline.synchronise(queue)
+
+
+def _rows(width: int, height: int, *pitches: int) -> list[tuple[int, int]]:
+    """Return the first row and the size of each piece of a matrix that has no gap."""
+    if width > min(pitches):
+        reason = f"rows of {width:,} bytes are given a pitch of {min(pitches):,}"
+        raise Refused(Status.INVALID_PITCH_ARGUMENT, codes.bad_call(reason))
+    if width == max(pitches):
+        return [(0, width * height)]
+    if height > _MOST_ROWS:
+        raise Unmodelled(f"a copy or a memset of over {_MOST_ROWS:,} rows with gaps")
+    return [(row, width) for row in range(height)]
 
 
 def _submit(name: str, task: Callable[[], None], stream: int, *addresses: int) -> None:

@@ -10,7 +10,7 @@ from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.memory import Allocation
 from harness.offtarget.callers import passes_calls_on, sees_the_board
 from harness.offtarget.compat import DisableTorchFunction, TensorBase, modes_are_on
-from harness.offtarget.torch import alignment, host_tensors
+from harness.offtarget.torch import alignment, allocator, host_tensors
 from harness.trace import TensorType
 
 passes_calls_on(__file__)
@@ -28,6 +28,7 @@ def install() -> None:
 
     def storage_data_ptr(storage: torch.UntypedStorage) -> int:
         if sees_the_board():
+            allocator.note_bare(storage)
             with DisableTorchFunction():
                 note(torch.tensor([], dtype=torch.uint8).set_(storage))
         return storage_address(storage)

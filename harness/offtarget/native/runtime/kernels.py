@@ -15,7 +15,7 @@ from harness.emulate.checks.limits import Bounds, Limit, Refusal
 from harness.emulate.threads import launches
 from harness.emulate.threads.amdgpu.program import AmdgpuModule
 from harness.emulate.threads.device import DEVICE
-from harness.emulate.threads.program import DeviceModule
+from harness.emulate.threads.program import DeviceModule, Unmodelled
 from harness.emulate.threads.ptx.program import PtxModule
 from harness.files import content_hash
 from harness.findings import Finding, Place, Severity
@@ -120,7 +120,13 @@ class LoadedCode:
         kind = AmdgpuModule if devices.target().vendor == "amd" else PtxModule
         self.module = kind(code.text, UnitLines(code.unit))
 
+    def refuse_managed(self) -> None:
+        """clang does not register such a variable, so host code would have a copy of its own."""
+        if ".attribute(.managed)" in self.code.text:
+            raise Unmodelled("a __managed__ variable")
+
     def kernel(self, symbol: str) -> HostKernel:
+        self.refuse_managed()
         built = self.code.kernels[symbol]
         if isinstance(self.module, PtxModule):
             kernel = HostKernel.of_ptx(self.module, symbol, built.figures)

@@ -150,23 +150,26 @@ class KernelCalls:
         write("i", out, blocks * devices.target().compute_units // size)
 
     def on_memcpy_to_symbol(self, shadow: int, source: int, size: int, offset: int) -> None:
-        copies.copy(self._variable(shadow) + offset, source, size, copies.TO_DEVICE, None)
+        copies.copy(self._variable(shadow).address + offset, source, size, copies.TO_DEVICE, None)
 
     def on_memcpy_to_symbol_async(
         self, shadow: int, source: int, size: int, offset: int, _kind: Int, stream: int
     ) -> None:
-        copies.copy(self._variable(shadow) + offset, source, size, copies.TO_DEVICE, stream)
+        copies.copy(self._variable(shadow).address + offset, source, size, copies.TO_DEVICE, stream)
 
     def on_memcpy_from_symbol(self, to: int, shadow: int, size: int, offset: int) -> None:
-        copies.copy(to, self._variable(shadow) + offset, size, copies.FROM_DEVICE, None)
+        copies.copy(to, self._variable(shadow).address + offset, size, copies.FROM_DEVICE, None)
 
     def on_memcpy_from_symbol_async(
         self, to: int, shadow: int, size: int, offset: int, _kind: Int, stream: int
     ) -> None:
-        copies.copy(to, self._variable(shadow) + offset, size, copies.FROM_DEVICE, stream)
+        copies.copy(to, self._variable(shadow).address + offset, size, copies.FROM_DEVICE, stream)
 
     def on_get_symbol_address(self, out: int, shadow: int) -> None:
-        write("Q", out, self._variable(shadow))
+        write("Q", out, self._variable(shadow).address)
+
+    def on_get_symbol_size(self, out: int, shadow: int) -> None:
+        write("Q", out, self._variable(shadow).bytes)
 
     def _launch(self, stub: int, shape: Shape, arguments: int, stream: int) -> None:
         kernel = self.kernel_at(stub)
@@ -186,10 +189,14 @@ class KernelCalls:
             self._kernels[stub] = loaded.kernel(symbol)
         return self._kernels[stub]
 
-    def _variable(self, shadow: int) -> int:
+    def _variable(self, shadow: int) -> Allocation:
+        if shadow not in self._symbols:
+            for loaded in self._codes:
+                loaded.refuse_managed()
+            reason = "a symbol is named by something other than the variable itself"
+            raise Refused(Status.INVALID_DEVICE_SYMBOL, codes.bad_call(reason))
         loaded, symbol = self._symbols[shadow]
         variable = loaded.module.variable(symbol)
-        DEVICE.memory.add_variable(
-            Allocation(variable.address, variable.bytes or 0, None, variable.name)
-        )
-        return variable.address
+        allocation = Allocation(variable.address, variable.bytes or 0, None, variable.name)
+        DEVICE.memory.add_variable(allocation)
+        return allocation

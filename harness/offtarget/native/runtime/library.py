@@ -21,6 +21,7 @@ from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.code_objects import CodeObjects
 from harness.offtarget.native.runtime.copies import MemoryCalls
 from harness.offtarget.native.runtime.graphs import GraphCalls
+from harness.offtarget.native.runtime.hints import HintCalls
 from harness.offtarget.native.runtime.hiprtc import Hiprtc
 from harness.offtarget.native.runtime.kernels import LoadedCode
 from harness.offtarget.native.runtime.launching import KernelCalls
@@ -34,6 +35,7 @@ from harness.offtarget.native.runtime.signatures import (
     write,
 )
 from harness.offtarget.native.runtime.tensor_maps import TensorMapCalls
+from harness.runners import image_of
 
 _CHANGES_NOTHING = re.compile(
     r"RegisterFatBinaryEnd|UnregisterFatBinary|(Func|Device)Set(CacheConfig|SharedMemConfig)"
@@ -104,6 +106,7 @@ class Runtime:
             kernel_calls := KernelCalls(device_code),
             GraphCalls(kernel_calls),
             MemoryCalls(),
+            HintCalls(),
             TensorMapCalls(),
             StreamCalls(),
             _code_objects,
@@ -134,6 +137,12 @@ class Runtime:
         if devices.target().vendor == "amd":
             raise Unmodelled("hipDriverGetVersion")
         write("i", out, DRIVER_VERSION)
+
+    def on_runtime_get_version(self, out: int) -> None:
+        if not (release := image_of(trace.mode.gpu).versions.get("cuda")):
+            raise Unmodelled("hipRuntimeGetVersion")
+        major, minor = map(int, release.split("."))
+        write("i", out, 1000 * major + 10 * minor)
 
     def on_set_device(self, device: Int) -> None:
         if device:

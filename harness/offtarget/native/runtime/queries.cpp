@@ -46,20 +46,21 @@ static Properties properties() {
     gpu.asyncEngineCount = 3;
     gpu.globalL1CacheSupported = gpu.localL1CacheSupported = gpu.memoryPoolsSupported = 1;
     gpu.streamPrioritiesSupported = gpu.computePreemptionSupported = gpu.ECCEnabled = 1;
-    if (GPU_MAJOR >= 8)
-        gpu.persistingL2CacheMaxSize = GPU_L2_BYTES / 8 * 5,
-        gpu.accessPolicyMaxWindowSize = 128 << 20;
+    gpu.persistingL2CacheMaxSize = GPU_PERSISTING_L2_BYTES;
+    gpu.accessPolicyMaxWindowSize = GPU_ACCESS_WINDOW_BYTES;
 #endif
     return gpu;
 }
 
-API(Error_t) API(GetDeviceProperties)(Properties* out, int) {
+API(Error_t) API(GetDeviceProperties)(Properties* out, int device) {
+    if (device) return API(SetDevice)(device);  // for its error
     *out = properties();
     return API(Success);
 }
 
 API(Error_t)
-API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) asked, int) {
+API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) asked, int device) {
+    if (device) return API(SetDevice)(device);
     const Properties gpu = properties();
 #define ANSWER(cuda, hip, value) \
     case EITHER(cudaDevAttr##cuda, hipDeviceAttribute##hip): *out = value; break;
@@ -96,6 +97,8 @@ API(DeviceGetAttribute)(int* out, EITHER(cudaDeviceAttr, hipDeviceAttribute_t) a
         ANSWER(ManagedMemory, ManagedMemory, gpu.managedMemory)
 #ifndef __HIP_PLATFORM_AMD__
         ANSWER(ClusterLaunch, , gpu.clusterLaunch)
+        ANSWER(MaxPersistingL2CacheSize, , gpu.persistingL2CacheMaxSize)
+        ANSWER(MaxAccessPolicyWindowSize, , gpu.accessPolicyMaxWindowSize)
         ANSWER(MemoryPoolsSupported, , gpu.memoryPoolsSupported)
 #endif
         default:  // Python has no such function, so it reports the call as unchecked.
@@ -153,6 +156,14 @@ void c10_cuda_check_implementation(int status, const char* file, const char* nam
 }
 
 }  // namespace c10::cuda
+
+namespace torch::cuda {
+
+bool is_available() { return true; }
+signed char device_count() { return 1; }
+void synchronize(long) { cudaDeviceSynchronize(); }
+
+}  // namespace torch::cuda
 
 namespace at::cuda {
 

@@ -11,7 +11,6 @@ from harness import overtime
 from harness.emulate.checks.garbage import POISON
 from harness.offtarget import compat, launch
 from harness.offtarget.compat import DisableTorchFunction, pytree
-from harness.offtarget.native.codes import not_run
 from harness.offtarget.native.runtime import host_memory, kernels
 from harness.offtarget.torch import allocator, host_tensors
 from harness.offtarget.torch.operators import AsOnGpu
@@ -99,7 +98,7 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             if any(tensor is operand for operand in operands):
                 return tensor
             if id(tensor) in on_gpu:
-                return _resized(on_gpu[id(tensor)], name)
+                return _resized(on_gpu[id(tensor)])
             if "empty" in name and launch.is_watched():
                 tensor.untyped_storage().fill_(POISON)  # type: ignore[attr-defined]
             if is_pinned:
@@ -126,8 +125,11 @@ def _moved(source: torch.Tensor, options: dict[str, Any], is_for_gpu: bool) -> t
     return target.copy_(source, non_blocking)
 
 
-def _resized(seen: _OnGpu, operator: str) -> _OnGpu:
-    """Return the operand of an operator that works in place, unless that changed its shape."""
-    if (seen.shape, seen.stride()) != (seen.plain.shape, seen.plain.stride()):
-        launch.abandon(not_run(f"Kettle cannot follow {operator} as it reshapes a tensor in place"))
+def _resized(seen: _OnGpu) -> _OnGpu:
+    """Return the operand of an operator that works in place, which may have changed its shape."""
+    plain = seen.plain
+    if (seen.shape, seen.stride()) != (plain.shape, plain.stride()):
+        host_memory.note(plain)
+        with compat.DisableTorchDispatch():
+            seen.as_strided_(plain.shape, plain.stride(), plain.storage_offset())
     return seen
