@@ -93,8 +93,8 @@ def test_a_hang_says_who_waits_for_what(run):
 
 def test_an_overwritten_mbarrier_names_the_store_and_the_run_goes_on(run):
     result = run("blackwell.cu", "product", 11)
-    text = message(result, "illegal-operation")
-    assert "shared array done, whose bytes have been overwritten by st.volatile" in text
+    (found,) = result.findings
+    assert "thread 0 of block 0 overwrites the mbarrier at byte 0 of" in found.message
     assert fail_kind(result.findings) == FailKind.LUCK
 
 

@@ -167,8 +167,8 @@ class Scene:
             case FaultKind.ILLEGAL:
                 return self._at(party, codes.ILLEGAL, fault.reason.decode().format(*fault.figures))
             case FaultKind.NO_MBARRIER if other.site:
-                how = f"{self.sites[other.site].instruction} at {self._place(other)}"
-                text = f"uses the mbarrier at {what}, whose bytes have been overwritten by {how}"
+                text = f"overwrites the mbarrier at {what}, which is used afterwards"
+                text += f". It was set up at {self._place(other)}"
                 return replace(self._at(party, codes.ILLEGAL, text, other), by_luck=True)
             case FaultKind.NO_MBARRIER:
                 text = f"uses {what} as an mbarrier before it is set up. {_AFTER_SET_UP}"

@@ -10,7 +10,7 @@ constexpr int MOST_IN_A_PHASE = (1 << 20) - 1;
 constexpr u64 MBARRIER_MARK = 0xA5A5'5A5A'7FC1'7FC1;
 
 // The run goes on with the state that it should have, to show whether all else is right.
-[[gnu::cold, gnu::noinline]] inline void note_overwritten(const MBarrier& barrier, Site site) {
+[[gnu::cold, gnu::noinline]] inline void note_overwritten(const MBarrier& barrier) {
     Stamp last = barrier.set_up;
     const auto keep_latest = [&](const History& history, u64, u32) {
         if (history.write.time >= last.time && history.write != barrier.set_up)
@@ -18,9 +18,7 @@ constexpr u64 MBARRIER_MARK = 0xA5A5'5A5A'7FC1'7FC1;
     };
     if (Region* array = region_among(barrier.block->arrays, barrier.address, 8))
         array->for_each_history(barrier.address - array->address, 8, keep_latest);
-    Fault fault = fault_here(NO_MBARRIER, site, barrier.address);
-    fault.other = party_of(last);
-    note(fault);
+    note({NO_MBARRIER, barrier.address, party_of(last), party_of(barrier.set_up)});
 }
 
 inline MBarrier& mbarrier_at(u32 address, Site site) {
@@ -31,7 +29,7 @@ inline MBarrier& mbarrier_at(u32 address, Site site) {
         stop(fault_here(NO_MBARRIER, site, SHARED_WINDOW | address));
     MBarrier& barrier = found->second;
     if (memcmp(&block.shared_memory[offset], &MBARRIER_MARK, sizeof MBARRIER_MARK))
-        note_overwritten(barrier, site);
+        note_overwritten(barrier);
     // A cluster's relaxed barrier orders no other access, but it is the usual wait for this one.
     if (barrier.set_up.time >= block.cluster->last_barrier && !follows(barrier.set_up, false))
         note({RACE, barrier.address, party_of(*self, site, UPDATE), party_of(barrier.set_up)});
