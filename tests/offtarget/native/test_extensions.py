@@ -39,6 +39,15 @@ torch::Tensor uses_operators(torch::Tensor x) {
     TORCH_CHECK(out[3].item<float>() == x.cpu().data_ptr<float>()[3]);
     return out;
 }
+torch::Tensor wraps_pointers(torch::Tensor x) {
+    float* memory;
+    cudaMalloc(&memory, 2048 * sizeof(float));
+    const auto freeing = [=](void*) { cudaFree(memory); };
+    auto first = torch::from_blob(x.data_ptr(), {1}, x.options());
+    auto out = torch::from_blob(memory + 1024, {1024}, freeing, x.options());
+    TORCH_CHECK(first.is_cuda() && out.is_cuda());
+    return copied(first, out);
+}
 torch::Tensor forgets_the_device(torch::Tensor x) { return copied(x, torch::empty({1024})); }
 torch::Tensor reads_on_the_host(torch::Tensor x) {
     return x.data_ptr<float>()[0] > 99 ? x : x.clone();
@@ -109,7 +118,11 @@ def bare(session, old="", new=""):
 
 
 @pytest.mark.parametrize(
-    "name", ["checks_its_tensors", "uses_operators", "inferring_uses_operators", "as_an_operator"]
+    "name",
+    [
+        *("checks_its_tensors", "uses_operators", "inferring_uses_operators"),
+        *("as_an_operator", "wraps_pointers"),
+    ],
 )
 def test_host_code_runs_as_written(call, name):
     result = call(name)

@@ -12,6 +12,10 @@ from harness.offtarget.native.build.host import toolchain
 from harness.offtarget.native.build.tools import INCLUDE, cached, run_tool
 
 _QUERIES = INCLUDE.parent / "runtime/queries.cpp"
+_FROM_BLOB, _MAKES_TENSOR = (
+    _QUERIES.with_name("from_blob.cpp"),
+    "_ZN2at11TensorMaker11make_tensorEv",
+)
 _VENDORS_CALL = re.compile(
     r"(__)?(cuda|hip|cu|(cu|hip)(blas|solver|fft|rand|sparse|dnn|rtc)|nvrtc)[A-Z]\w*|rocblas_\w+"
 )
@@ -39,9 +43,18 @@ def link_objects(objects: list[Path], uses_torch: bool) -> Path:
         # The linker takes seconds to read torch's libraries. Empty ones of the same names will do.
         stand_ins = [_empty_library(library.name) for library in libraries]
         needed = ["-Wl,--no-as-needed", *stand_ins, f"-Wl,-rpath,{tools.TORCH / 'lib'}"]
+        needed += [_from_blob()] if _MAKES_TENSOR in wanted else []
         run_tool(*command, *needed, "-x", "c", "calls.c", "-o", "library.so", folder=folder)
 
-    return cached((command, libraries, _forwarders(["any"], ["other"])), link_into) / "library.so"
+    key = command, libraries, _forwarders(["any"], ["other"]), _FROM_BLOB.read_text()
+    return cached(key, link_into) / "library.so"
+
+
+def _from_blob() -> Path:
+    command = [tools.clang(), "-c", "-fPIC", "-w", "-std=c++20", *tools.TORCH_INCLUDES]
+    command += [f'-DSYMBOL="{_MAKES_TENSOR}"', _FROM_BLOB, "-o", "from_blob.o"]
+    key = command, _FROM_BLOB.read_text(), tools.TORCH_VERSION
+    return cached(key, lambda folder: run_tool(*command, folder=folder)) / "from_blob.o"
 
 
 def _empty_library(name: str) -> Path:

@@ -70,6 +70,21 @@ def gpu_bytes_from(address: int) -> torch.Tensor | None:
     return whole
 
 
+def view_like(blob: torch.Tensor) -> torch.Tensor:
+    """Return a tensor of the same memory that is a view of the whole allocation around it."""
+    with DisableTorchFunction():
+        address = TensorBase.data_ptr(blob)
+        allocation = DEVICE.memory.holding(address)
+        if not allocation or (whole := gpu_bytes_from(allocation.address)) is None:
+            raise RuntimeError("The specified pointer resides on host memory.")
+        host_tensors.notes_of(whole)["deleter"] = blob
+        storage = DEVICE.memory.storage_of(allocation) or whole.untyped_storage()
+        offset, rest = divmod(address - allocation.address, blob.element_size())
+        if rest:
+            raise NotImplementedError("from_blob at such an offset needs a GPU")
+        return blob.new_empty(0).set_(storage).as_strided(blob.shape, blob.stride(), offset)
+
+
 def guard() -> None:
     """Have the engine watch for host code that touches the GPU's memory, or memory in flight."""
     DEVICE.memory.release_if_large()

@@ -70,6 +70,8 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     on_gpu = {id(x.plain): x for x in operands if isinstance(x, _OnGpu)}
     if func is torch.ops.prim.device.default:
         return _GPU if on_gpu else torch.device("cpu")
+    if func is torch.ops.aten.lift.default:  # See from_blob.cpp.
+        return _as_seen(host_memory.view_like(args[0]))
     with _Operators():
         # In inference mode torch leaves `to` and its like whole, with a device among the arguments.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
