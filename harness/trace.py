@@ -105,6 +105,8 @@ class Alternative:
     """Uninitialised integers hold what the call before left in them."""
     held_back: frozenset[Place] = frozenset()
     """A thread that comes to one of these lines lets all others go first."""
+    is_late: bool = False
+    """The thread engine shows writes as in the order `LATE`, whatever its order."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,11 @@ class Trace:
     """For each autotuned kernel and each of its searches, the other configs that could win."""
     ran_trials: bool = False
     """A search ran other configs on the call's tensors, which later calls will not do."""
+
+    @property
+    def seed(self) -> int:
+        """For the running launch's shuffle. Two that were shuffled alike could hide a fault."""
+        return len(self.launches)
 
 
 @dataclass

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from harness.emulate.checks.faults import RACE, UNSET_READ_USED
-from harness.findings import FailKind, Finding, Severity, Verdict, fail_kind, verdict_of
-from harness.trace import Alternative, Order, Trace
+from harness.findings import FailKind, Finding, Place, Severity, Verdict, fail_kind, verdict_of
+from harness.trace import Alternative, Order, Suspect, Trace
 
 Attempt = Callable[[Iterable[Alternative], list[Trace]], list[Finding]]
 """Imports the file afresh and judges a call with each alternative, up to the first that is wrong.
@@ -58,10 +58,12 @@ def explained(
         return findings
     causes = [refusal for seen in traces for refusal in seen.refusals]
     causes += _suspects(traces, atomic=False)
-    if attempt and any(one.can_keep_pace and not one.atomic for x in traces for one in x.suspects):
-        in_step = attempt([Alternative(Order.IN_STEP)], [])
+    if attempt and any(one.can_keep_pace for seen in traces for one in seen.suspects):
+        tried: list[Trace] = []
+        in_step = attempt([Alternative(Order.IN_STEP)], tried)
         if verdict_of(in_step) == Verdict.PASS or fail_kind(in_step) == FailKind.LUCK:
             findings = [replace(one, by_luck=one.severity == Severity.ERROR) for one in findings]
+            causes += [] if _races(traces) else _likeliest_causes(traces + tried)
     return list(dict.fromkeys([*findings, *causes]))
 
 
@@ -118,29 +120,52 @@ def _in_other_orders(
 ) -> list[Finding]:
     if not any(seen.suspects for seen in traces):
         return []
-    # A race's finding names second the access that came first.
-    races = [one.finding for seen in traces for one in seen.suspects if not one.atomic]
-    first = frozenset(place for race in races for place in race.places[1:])
-    ways = [Alternative(x, configs, held_back=first) for x in (Order.LATE, Order.REVERSED)]
+    races = _races(traces)
+    ways = [Alternative(x, configs, held_back=_first(races)) for x in (Order.LATE, Order.REVERSED)]
     if _suspects(traces, atomic=True):
-        ways.append(Alternative(Order.INTERLEAVED, configs))
         # Where tickets share out the work, reversing the programs leaves it in the same order.
-        ways += [Alternative(Order.OVERTAKING, configs)] * bool(races)
+        ways += [Alternative(x, configs) for x in (Order.OVERTAKING, Order.INTERLEAVED)]
     if any(seen.unset_integers for seen in traces):
         ways.append(Alternative(Order.INTERLEAVED, configs, leftovers=True))
     # The last call is for what the others leave behind, such as a counter that was not reset.
     ways.append(Alternative(Order.FORWARD, configs))
     tried: list[Trace] = []
-    found = _obstacles(attempt(ways, tried))
+    found = _obstacles(attempt(_with_second_looks(ways, races, tried), tried))
     if verdict_of(found) != Verdict.FAIL:
         return found
-    races = _suspects(traces + tried, atomic=False) or _suspects(traces, atomic=True)
     errors = [one for one in found if one.severity == Severity.ERROR]
     symptom = replace(min(errors, key=lambda one: one.code == RACE.name), by_luck=True)
     way = ways[max(len(tried), 1) - 1]
     if way.leftovers:
         return [UNSET_READ_USED(f"{_WITH_LEFTOVERS}: {symptom.message}", *symptom.places)]
-    return [*races, replace(symptom, message=f"{_HOW[way.order]}: {symptom.message}")]
+    message = f"{_HOW[way.order]}: {symptom.message}"
+    return [*_likeliest_causes(traces + tried), replace(symptom, message=message)]
+
+
+def _with_second_looks(
+    ways: list[Alternative], races: list[Suspect], tried: list[Trace]
+) -> Iterator[Alternative]:
+    """Yield each way. One that brings out a new race is added again, with late writes."""
+    known = {race.lines for race in races}
+    for turn, way in enumerate(ways, 1):
+        yield way
+        new = [x for x in _races(tried[-1:]) if x.can_keep_pace and x.lines not in known]
+        if new and not way.is_late and way.order is not Order.LATE:
+            known |= {race.lines for race in new}
+            ways.insert(turn, replace(way, is_late=True))
+
+
+def _races(traces: list[Trace]) -> list[Suspect]:
+    return [one for seen in traces for one in seen.suspects if not one.atomic]
+
+
+def _first(races: list[Suspect]) -> frozenset[Place]:
+    """Return the lines of the accesses that came first, which each finding names second."""
+    return frozenset(place for race in races for place in race.finding.places[1:])
+
+
+def _likeliest_causes(traces: list[Trace]) -> list[Finding]:
+    return _suspects(traces, atomic=False) or _suspects(traces, atomic=True)
 
 
 def _suspects(traces: list[Trace], atomic: bool) -> list[Finding]:

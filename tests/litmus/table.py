@@ -64,6 +64,49 @@ ONLY_IN_CUDA = {
     ],
     "cooperative": [("the grid meets", None), ("only the block meets", RACE)],
 }
+IDIOMS_IN_BOTH = {
+    "sum_then_ticket": [
+        ("the last to arrive takes the sums out by an exchange", None),
+        ("the ticket is relaxed", RACE),
+        ("it is relaxed, and the sums are read by adding 0", RACE),
+    ],
+    "cleared_first": [
+        ("all add, once the first block has cleared and released", None),
+        ("the flag is relaxed", RACE),
+        ("it is relaxed, and an exchange clears", RACE),
+        ("it is relaxed, and the others store", RACE),
+    ],
+    "used_twice": [
+        ("the highest block gathers what each has stored twice", RACE),
+        ("it gathers what each has added and read back", RACE),
+        ("all store the same, and then it stores the result", RACE),
+    ],
+    "two_steps": [
+        ("two counters are taken to give the same ticket", RACE),
+        ("a counter is read, and then exchanged", RACE),
+        ("it is read, and swapped with no second try", RACE),
+    ],
+}
+IDIOMS_IN_CUDA = {
+    "two_launches": [("two kernels are taken to draw the same tickets", RACE)],
+    "home_made_lock": [("it is taken by an exchange", None), ("it is tested, then set", RACE)],
+    "look_back": [("a fence comes before each state", None), ("only before the first", RACE)],
+    "flags_taken_down": [("they are volatile", None), ("they are polled by atomics", None)],
+    "grid_rounds": [
+        ("the grid meets twice a round", None),
+        ("it meets once", RACE),
+        ("the others' values are read by __ldg", RACE),
+    ],
+    "between_lanes": [
+        ("a volatile load follows a store", None),
+        ("a volatile store lies between two plain accesses", RACE),
+        ("__activemask lies between them", RACE),
+        ("each half of a warp shuffles with its own mask", None),
+        ("both use the lower half's", "divergent-barrier"),
+    ],
+    "group_of_warps": [("four warps meet and share", None), ("they read four others'", RACE)],
+    "fetched_twice": [("two threads copy the same to one place", None)],
+}
 PIPELINES = {
     "ring": [
         ("a full and an empty barrier for each stage", None),
@@ -124,6 +167,7 @@ BLACKWELL = {
 }
 FILES = {
     "orders.cu": IN_BOTH_LANGUAGES | ONLY_IN_CUDA,
+    "idioms.cu": IDIOMS_IN_BOTH | IDIOMS_IN_CUDA,
     "pipelines.cu": PIPELINES,
     "blackwell.cu": BLACKWELL,
 }

@@ -15,7 +15,7 @@ from harness.evaluate.session import Session
 from harness.findings import FailKind, Verdict, fail_kind
 from harness.problems import find_problem
 from tests.compilers import needs_nvcc
-from tests.litmus import orders, record, table
+from tests.litmus import idioms, orders, record, table
 from tests.offtarget.native.sources import KERNELS, by_name, message
 from tests.offtarget.triton.judging import ints, judged
 from tests.patched import patched
@@ -55,7 +55,9 @@ def test_a_cuda_program_gets_its_verdict(run, file, name, how, code):
 
 
 @pytest.mark.parametrize("engine", ["tiles", "threads"])
-@pytest.mark.parametrize(("name", "how", "code"), table.rows(table.IN_BOTH_LANGUAGES))
+@pytest.mark.parametrize(
+    ("name", "how", "code"), table.rows(table.IN_BOTH_LANGUAGES | table.IDIOMS_IN_BOTH)
+)
 @patched(gpu="H100")
 def test_its_triton_twin_gets_the_same_in_both_engines(engine, name, how, code):
     x = torch.randn(1024, generator=torch.Generator().manual_seed(1))
@@ -63,12 +65,32 @@ def test_its_triton_twin_gets_the_same_in_both_engines(engine, name, how, code):
 
     def call():
         out, staged = torch.zeros(1024), torch.zeros(1024)
-        getattr(orders, name)[(blocks,)](x, out, staged, ints(8), how, num_warps=warps)
+        getattr(idioms if name in table.IDIOMS_IN_BOTH else orders, name)[(blocks,)](
+            x, out, staged, ints(8), how, num_warps=warps
+        )
         return out
 
     with mock.patch.object(trace.mode, "needs_exact_bits", engine == "threads"):
         found = judged(call, x)
     assert code in found if code else found == {}
+
+
+@patched(gpu="H100")
+def test_two_launches_in_triton_are_not_shuffled_alike():
+    x = torch.randn(1024, generator=torch.Generator().manual_seed(1))
+
+    def call():
+        out, staged = torch.zeros(1024), torch.zeros(1024)
+        idioms.by_ticket[(8,)](x, staged, ints(1), True)
+        idioms.by_ticket[(8,)](staged, out, ints(1), False)
+        return out
+
+    assert table.RACE in judged(call, x)
+
+
+def test_what_is_right_with_its_threads_in_step_is_right_by_luck(run):
+    for name, how, code in table.rows(table.FILES["idioms.cu"]):
+        assert fail_kind(run("idioms.cu", name, how).findings) == (code and FailKind.LUCK), name
 
 
 def test_no_verdict_is_kinder_than_an_h100(run):

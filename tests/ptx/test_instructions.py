@@ -14,7 +14,7 @@ from harness.emulate.threads.ptx.table import FORMS, form_of
 from harness.findings import Place
 from harness.gpus import GPUS
 from harness.offtarget.native.build import tools
-from harness.trace import Launch, Order
+from harness.trace import Alternative, Launch, Order
 from tests.compilers import needs_nvcc
 from tests.ptx import cases, matrix_cases
 
@@ -66,7 +66,7 @@ def run(
         "cuda", kernel, grid=grid, block=block, cluster=module.bounds(kernel).exact_cluster
     )
     call = launches.KernelCall(module, kernel, launch, [x.to_bytes(8, "little") for x in addresses])
-    outcome = launches.run(call, GPUS["H100"], order, prints=False)
+    outcome = launches.run(call, GPUS["H100"], Alternative(order), prints=False)
     results = views[1].reshape(rows, -1).copy()
     assert all(map(DEVICE.memory.free, addresses))
     assert outcome.has_ended and not outcome.findings, (outcome.gap, outcome.findings)

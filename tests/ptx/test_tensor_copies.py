@@ -11,7 +11,7 @@ from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.ptx.program import PtxModule
 from harness.gpus import GPUS
 from harness.offtarget.native.build import tools
-from harness.trace import Launch, Order
+from harness.trace import Alternative, Launch
 from tests.compilers import needs_nvcc
 from tests.ptx import tensor_copies
 from tests.ptx.test_instructions import NoLines
@@ -32,7 +32,7 @@ def on_the_engine(module, copy):
     encoded = replace(copy.tiling, address=addresses[0]).encoded()
     values = [encoded, copy.job, addresses[1].to_bytes(8, "little")]
     call = launches.KernelCall(module, "run", Launch("cuda", "run", grid=(1,), block=(1,)), values)
-    outcome = launches.run(call, GPUS["H100"], Order.FORWARD, prints=False)
+    outcome = launches.run(call, GPUS["H100"], Alternative(), prints=False)
     assert outcome.has_ended and not outcome.findings and not outcome.suspects, (copy, outcome)
     after = [ctypes.string_at(at, x.nbytes) for at, x in zip(addresses, arrays, strict=True)]
     assert all(map(DEVICE.memory.free, addresses))

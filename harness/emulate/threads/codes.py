@@ -23,7 +23,7 @@ MISALIGNED = Code(
 DIVERGENT = Code(
     "divergent-barrier",
     Severity.ERROR,
-    "Threads of one warp wait at different barriers, or a mask names a lane that does not come.",
+    "Threads of one warp wait at different barriers, or a mask does not name the lanes that come.",
     "Move the barrier or the shuffle out of the branch.",
 )
 ILLEGAL = Code(

@@ -3,13 +3,13 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
 
-from harness import overtime
+from harness import overtime, trace
 from harness.emulate.checks import faults, garbage, limits
 from harness.emulate.checks.sampling import Pace
 from harness.emulate.threads import engine
@@ -19,9 +19,9 @@ from harness.emulate.threads.memory import aligned_bytes
 from harness.emulate.threads.program import DeviceModule, Runnable
 from harness.emulate.threads.reports import Gap, Region, Scene
 from harness.emulate.threads.streams import Use
-from harness.findings import Finding, Place
+from harness.findings import Finding
 from harness.gpus import Gpu
-from harness.trace import Launch, Order, Suspect
+from harness.trace import Alternative, Launch, Order, Suspect
 
 _one_at_a_time = threading.Lock()
 
@@ -48,9 +48,7 @@ class Outcome:
     uses: list[Use] = field(default_factory=list)
 
 
-def run(
-    call: KernelCall, gpu: Gpu, order: Order, prints: bool, held_back: Collection[Place] = ()
-) -> Outcome:
+def run(call: KernelCall, gpu: Gpu, way: Alternative, prints: bool) -> Outcome:
     values = call.values
     words = [word for x in values for (word,) in struct.iter_unpack("Q", x[: len(x) // 8 * 8])]
     if prod(call.launch.grid or ()) >= FORGOTTEN_BLOCK:
@@ -69,10 +67,11 @@ def run(
     settings = _settings(call.launch, runnable, regions, gpu)
     settings.arguments = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in arguments))
     settings.grid_workspace = workspace.ctypes.data * call.launch.is_cooperative
-    settings.order, settings.prints = list(Order).index(order), prints
+    settings.order, settings.prints = list(Order).index(way.order), prints
+    settings.is_late, settings.seed = way.is_late or way.order is Order.LATE, trace.current.seed
     settings.is_trusted, settings.overlaps_last = call.is_trusted, call.overlaps_last
-    lines = {site.line for site in runnable.sites if site.line} if held_back else ()
-    held = {line for line in lines if call.module.sources.place(line) in held_back}
+    lines = {site.line for site in runnable.sites if site.line} if way.held_back else ()
+    held = {line for line in lines if call.module.sources.place(line) in way.held_back}
     if held:
         settings.sites = runnable.facts_with(held)
     with _one_at_a_time:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from harness.code.lines import Line
 from harness.code.symbols import demangled, qualified_name
-from harness.emulate.threads.engine.records import ARRAY_SHIFT, Scope, SiteFacts, Space
+from harness.emulate.threads.engine.records import ARRAY_SHIFT, Effect, Scope, SiteFacts, Space
 from harness.findings import Place
 
 _MOST_NUMBERED_ARRAYS = 15
@@ -43,6 +43,10 @@ class Site:
     uses_result: bool = False
     operation: str = ""
     """Of an atomic."""
+    effect: Effect = Effect.COMPARES
+    steers_loop: bool = False
+    is_read_only: bool = False
+    is_loose: bool = False
     is_in_pure_wait: bool = False
     is_asynchronous: bool = False
     is_unmodelled: bool = False
@@ -87,7 +91,7 @@ class Runnable:
             SiteFacts(
                 *(x.rank, x.space, x.scope, x.acquires, x.releases, x.uses_result),
                 *(operations.index(x.operation), x.is_in_pure_wait, x.is_asynchronous),
-                x.line in held_back,
+                *(x.line in held_back, x.steers_loop, x.is_read_only, x.is_loose, x.effect),
             )
             for x in self.sites
         ]

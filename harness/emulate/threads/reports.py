@@ -34,7 +34,7 @@ _VERBS = {
 }
 _SUSPECTS = (
     *(FaultKind.RACE, FaultKind.TURNS, FaultKind.EARLY_EXIT),
-    *(FaultKind.UNFENCED, FaultKind.READ_BEFORE_WAIT),
+    *(FaultKind.UNFENCED, FaultKind.READ_BEFORE_WAIT, FaultKind.OUTSIDE_MASK),
 )
 _GAPS = (FaultKind.UNMODELLED, FaultKind.NO_MEMORY, FaultKind.LOCKSTEP, FaultKind.WRITE_BEFORE_WAIT)
 _AFTER_SET_UP = "After mbarrier.init, let the block meet, or the cluster if others use it too"
@@ -248,6 +248,9 @@ class Scene:
         if fault.kind == FaultKind.EARLY_EXIT:
             text = f"uses the shared memory of {self._block(fault.other)}, which may have ended"
             finding = self._at(fault.party, faults.RACE, text)
+        elif fault.kind == FaultKind.OUTSIDE_MASK:
+            text = "shuffles with a mask that leaves out its own lane, or the one that it reads"
+            finding = replace(self._at(fault.party, codes.DIVERGENT, text), by_luck=True)
         elif fault.kind == FaultKind.READ_BEFORE_WAIT:
             what = f"{self._describe(fault.address)}, which the kernel before it may still write"
             finding = self._at(
@@ -275,6 +278,8 @@ class Scene:
             why = "Asynchronous work owns its memory until it is awaited, and no wait lies between."
         elif fault.party.block == fault.other.block:
             why = "No barrier lies between them."
+        elif self.sites[fault.party.site].is_read_only:
+            why = "`__ldg` and `const __restrict__` promise that the kernel does not write it."
         else:
             why = "Blocks run in any order, and no fence with an atomic or a flag orders these two."
         return faults.race(self.launch.name, self._describe(fault.address), first, second, why)

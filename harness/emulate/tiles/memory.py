@@ -59,6 +59,7 @@ class Memory:
         self.readings: list[Reading] | None = None
         """Collected while a `while` loop runs."""
         self._delayed: deque[_Delayed] = deque()
+        self._has_delayed_store = False
 
     def watch_known_writes(self) -> None:
         for region in self.regions:
@@ -289,9 +290,20 @@ class Memory:
     # Atomics whose result is unused are held back in the order `LATE`.
 
     def _delay(self, delayed: _Delayed) -> None:
-        self._delayed.append(delayed)
+        self._delayed.insert(self._place_of(delayed), delayed)
+        self._has_delayed_store |= delayed.access.operation == "XCHG"
         if len(self._delayed) > _MOST_DELAYED:
             self._delayed.popleft().apply()
+
+    def _place_of(self, new: _Delayed) -> int:
+        """Return its place in the queue: last, or before an exchange that may wipe it out."""
+        place = len(self._delayed)
+        for index, one in reversed([*enumerate(self._delayed)] if self._has_delayed_store else []):
+            if one.low <= new.high and new.low <= one.high:
+                if self.detector.comes_before(one.access, new.access):
+                    break
+                place = index if one.access.operation == "XCHG" else place
+        return place
 
     def _catch_up(self, region: Region, offsets: np.ndarray, access: Access | None) -> None:
         """Apply the delayed atomics near these offsets that must come before `access`, or all."""

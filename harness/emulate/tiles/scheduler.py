@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from harness import trace
 from harness.findings import Place
 from harness.trace import Order
 
@@ -168,5 +169,5 @@ class Scheduler:
 
 def _sequence(count: int, order: Order) -> Sequence[int]:
     if order is Order.INTERLEAVED:
-        return random.Random(0).sample(range(count), count)
+        return random.Random(trace.current.seed).sample(range(count), count)
     return range(count)[:: -1 if order is Order.REVERSED else 1]

@@ -8,7 +8,7 @@ from harness.emulate.threads import launches
 from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.ptx.program import PtxModule
 from harness.gpus import GPUS
-from harness.trace import Launch, Order
+from harness.trace import Alternative, Launch
 from tests.compilers import needs_nvcc
 from tests.ptx.test_instructions import NoLines
 
@@ -54,7 +54,7 @@ def run(mebibytes, each="", finally_=""):
     launch = Launch("cuda", "kernel", grid=grid, block=(THREADS, 1, 1))
     call = launches.KernelCall(module, "kernel", launch, [address.to_bytes(8, "little")])
     trace.collect()
-    outcome = launches.run(call, GPUS["H100"], Order.FORWARD, prints=False)
+    outcome = launches.run(call, GPUS["H100"], Alternative(), prints=False)
     DEVICE.memory.free(address)
     return outcome, trace.collect()
 

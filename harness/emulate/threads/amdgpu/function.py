@@ -17,7 +17,7 @@ DECLARATIONS = """
 declare ptr @kettle_load(ptr, i32, i32, i32)
 declare void @kettle_store(ptr, ptr, i32, i32, i32)
 declare ptr @kettle_begin_atomic(ptr, i32, i32, i32)
-declare void @kettle_end_atomic()
+declare void @kettle_end_atomic(ptr)
 declare void @kettle_move(ptr, ptr, i64, i32, i32)
 declare void @kettle_fill(ptr, i32, i64, i32)
 declare void @kettle_fence(i32, i1 zeroext, i1 zeroext)
@@ -166,12 +166,13 @@ class IrRewriter:
         self.sites[-1] = replace(
             self.sites[-1], uses_result=uses_result, operation=name, **_ordering_of(operation)
         )
-        access = Access.UPDATE if uses_result or "xchg" in start else Access.REDUCE
+        unread = Access.STRONG_WRITE if name == "xchg" else Access.REDUCE
+        access = Access.UPDATE if uses_result or "cmpxchg" in start else unread
         arguments = f"{pointer}, i32 {size}, i32 {access}, i32 {self._site}"
         return [
             f"%kettle.{self._site} = call ptr @kettle_begin_atomic({arguments})",
             f"{target}{start} ptr %kettle.{self._site}, {', '.join(others)}",
-            "call void @kettle_end_atomic()",
+            "call void @kettle_end_atomic(ptr null)",
         ]
 
     def _fence(self, target: str, operation: str) -> list[str]:

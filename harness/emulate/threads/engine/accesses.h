@@ -40,7 +40,7 @@ inline bool may_be_unset(const Region& region, const History& history) {
             if (may_be_unset(region, history))
                 check_unset(region, offset, place, step, access, site);
             if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
-                misses_change(history, place, access))
+                misses_change(history, place, access, site))
                 value = with_stale_part(region, start, bytes, offset, step, value);
         });
     return value;
@@ -58,22 +58,39 @@ inline bool may_be_unset(const Region& region, const History& history) {
                 const u64 done = offset - start;
                 const bool is_same =
                     !changes || (step < bytes && !memcmp(place + done, value + done, step));
+                const Stamp last = history.write;
                 if (is_same && access == WRITE)
                     Accessor{region, address, SAME_WRITE, site}.record(history);
                 else
                     Accessor{region, address, access, site}.record(history);
+                if (shows_stale_values() && !(is_same && history.write == last))
+                    keep_old_value(region, offset, place + done, step);
             });
-        if (shows_stale_values()) keep_old_value(region, start, place, bytes);
     }
     memcpy(place, value, bytes);
     progress += changes;
     return changes;
 }
 
+// Returns what a store leaves in memory once the earlier ones have landed.
+[[gnu::noinline]] inline const u8* left_by(Region& region, u64 address, const u8* value, u32 bytes,
+                                           Access access, Site site) {
+    if (!region.is_watched || !region.writes.end) return value;
+    alignas(64) static u8 left[WIDEST_ACCESS];
+    const u64 start = address - region.address;
+    region.for_each_history(start, bytes, [&](History& history, u64 offset, u32 step) {
+        const u8* place = region.data + offset;
+        const bool is_lost = is_wiped_out({region, address, access, site}, history, place);
+        memcpy(left + (offset - start), is_lost ? place : value + (offset - start), step);
+    });
+    return left;
+}
+
 [[gnu::always_inline]] inline Region* begin_access(u64 address, u32 bytes, Access access,
                                                    Site site) {
     require_alignment(address, bytes, access, site);
     keep_in_step(site);
+    if (is_strong(access)) give_way_before(access, address, site);
     if (is_strong(access) && settings.sites[site].releases)
         kettle_fence(reach_of(site), false, true);
     return region_holding(address, bytes, access, site);
@@ -88,8 +105,10 @@ inline bool may_be_unset(const Region& region, const History& history) {
 
 [[gnu::always_inline]] inline void store(u64 address, const void* value, u32 bytes, Site site) {
     Region* region = begin_access(address, bytes, WRITE, site);
-    if (!region) return stray_store(address, static_cast<const u8*>(value), bytes, site);
-    write_to(*region, address, static_cast<const u8*>(value), bytes, WRITE, site);
+    auto* stored = static_cast<const u8*>(value);
+    if (!region) return stray_store(address, stored, bytes, site);
+    if (shows_stale_values()) stored = left_by(*region, address, stored, bytes, WRITE, site);
+    write_to(*region, address, stored, bytes, WRITE, site);
 }
 
 // Most accesses are of a few kinds that can show no fault. These functions take only those, and
@@ -128,7 +147,8 @@ template <u32 bytes>
     const u64 offset = address - region->address;
     if (region->reads_to_watch) {
         History* history = region->only_history_of(offset, bytes);
-        if (!history || may_be_unset(*region, *history) || !is_settled(*region, *history))
+        if (!history || may_be_unset(*region, *history) || !is_settled(*region, *history) ||
+            (history->others[0].access >= REDUCE && region->space == Space::GLOBAL))
             return any_load<bytes>(address, site);
         history->others[0] = stamp_here(READ, site);
     }
@@ -168,6 +188,7 @@ inline void strong_store(u64 address, const u8* value, u32 bytes, Site site) {
     Region* region = begin_access(address, bytes, STRONG_WRITE, site);
     if (!region) return stray_store(address, value, bytes, site);
     const u8* place = region->data + (address - region->address);
+    if (shows_stale_values()) value = left_by(*region, address, value, bytes, STRONG_WRITE, site);
     const bool has_changed = write_to(*region, address, value, bytes, STRONG_WRITE, site);
     publish(place, site, true, has_changed);
     give_way_after(STRONG_WRITE, place, has_changed, site);
@@ -184,17 +205,35 @@ struct Atomic {
 
     u8* place() const { return region->data + (address - region->address); }
 
-    [[gnu::always_inline]] void record(bool has_changed) const {
+    // Returns whether its result is the value from before the last change.
+    [[gnu::always_inline]] bool record(bool has_changed) const {
+        bool is_stale = false;
         const u64 start = address - region->address;
         const Access seen_as = access == UPDATE && !has_changed ? STRONG_READ : access;
         region->for_each_history(
             start, bytes, [&] [[gnu::always_inline]] (History & history, u64 offset, u32 step) {
-                if (may_be_unset(*region, history))
+                if (access != STRONG_WRITE && may_be_unset(*region, history))
                     check_unset(*region, offset, old + (offset - start), step, access, site);
-                Accessor{*region, address, seen_as, site}.record(history);
-                if (shows_stale_values() && access == UPDATE) note_sighting(region->data + offset);
+                const History past = history;
+                const bool may_miss = Accessor{*region, address, seen_as, site}.record(history);
+                if (!shows_stale_values() || access != UPDATE) return;
+                const u8* word = region->data + offset;
+                if (may_miss && step == bytes && may_overtake(past, has_changed))
+                    is_stale = misses_change(past, word, STRONG_READ, site);
+                else
+                    note_sighting(word, false);
             });
-        if (shows_stale_values() && has_changed) keep_old_value(*region, start, old, bytes);
+        return is_stale;
+    }
+
+    // Whether it could have come before the last change, with memory much as it is now. That is so
+    // if it only reads, or takes a sum and clears it.
+    bool may_overtake(const History& past, bool has_changed) const {
+        const SiteFacts& facts = settings.sites[site];
+        const u32 change = last_change_in(past).access;
+        if (region->before.empty() || change == UPDATE) return false;
+        if (facts.effect == Effect::REPLACES) return change == REDUCE && !facts.steers_loop;
+        return facts.effect == Effect::COMBINES && !has_changed;
     }
 };
 
@@ -238,17 +277,28 @@ extern "C" void* kettle_begin_atomic(u64 address, u32 bytes, Access access, Site
     return atomic.place();
 }
 
-extern "C" void kettle_end_atomic() {
+extern "C" void kettle_end_atomic(void* result) {
     using namespace kettle;
     if (!atomic.region) return;
     const Access access = atomic.access;
     const Site site = atomic.site;
-    const u8* place = atomic.place();
+    u8* place = atomic.place();
+    Region& region = *atomic.region;
+    const u64 offset = place - region.data;
+    if (shows_stale_values() && access != UPDATE) {
+        u8 updated[sizeof atomic.old];
+        memcpy(updated, place, atomic.bytes), memcpy(place, atomic.old, atomic.bytes);
+        memcpy(place, left_by(region, atomic.address, updated, atomic.bytes, access, site),
+               atomic.bytes);
+    }
     const bool has_changed =
         atomic.bytes == 4 ? memcmp(place, atomic.old, 4) : memcmp(place, atomic.old, atomic.bytes);
     progress += has_changed;
-    if (atomic.region->is_watched) atomic.record(has_changed);
-    if (settings.sites[site].uses_result) learn(place, site, true, false);
+    const bool is_stale = region.is_watched && atomic.record(has_changed);
+    if (is_stale) memcpy(result, &region.before[offset], atomic.bytes);
+    if (shows_stale_values() && (has_changed || access == STRONG_WRITE))
+        keep_old_value(region, offset, atomic.old, atomic.bytes);
+    if (settings.sites[site].uses_result) learn(place, site, true, is_stale);
     publish(place, site, false, has_changed);
     if (has_changed || access == REDUCE || !pause_if_waiting(place, place, atomic.bytes, site))
         give_way_after(access, place, has_changed, site);

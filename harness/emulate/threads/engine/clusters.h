@@ -11,6 +11,9 @@
 
 namespace kettle {
 
+// NVIDIA's driver keeps the start of shared memory, and clears it.
+constexpr u64 RESERVED_BYTES = 1024;
+
 inline std::minstd_rand chance;
 
 inline void unflatten(u64 index, const u64 (&sizes)[3], u32 (&id)[3]) {
@@ -96,6 +99,9 @@ inline void move_in(Cluster& cluster, u64 index) {
         if (TensorMemory& old = block.tensor_memory; old.since || old.has_given_up)
             old = {std::move(old.cells), std::move(old.histories)};
         std::ranges::fill(block.shared_memory, settings.garbage);
+        if (!settings.is_amd && !block.arrays.empty())
+            std::fill_n(block.shared_memory.begin(),
+                        std::min(RESERVED_BYTES, block.shared_memory.size()), 0);
         for (Region& array : block.arrays) array.since = now;
         for (Warp& warp : block.warps) {
             warp.alive = warp.unstarted = warp.ready = ~0ul >> (64 - warp.size);
@@ -121,7 +127,7 @@ inline bool take_next_lane(Warp& warp) {
     static constexpr u64 UNSET[] = {~0ul, 0x5A5A5A5A5A5A5A5A, 0xDADADADADADADADA, ~0ul};
     kettle_position.unset =
         UNSET[(self->index + own_block->index + (settings.garbage != 0xFF)) % 4];
-    self->turns_given = 0, self->awaited = nullptr;
+    self->turns_given = self->last_strong_read = 0, self->awaited = nullptr;
     return true;
 }
 

@@ -18,7 +18,7 @@ inline void let_go(Warp& warp, u64 lanes, const Thread& leader) {
                std::min(stride, thread.operand_bytes));
     });
     warp.meeting &= ~lanes, warp.ready |= lanes;
-    share_among(warp, lanes, !leader.mask);
+    share_among(warp, lanes, leader);
 }
 
 // Lanes in lockstep wait for those that are only held up. NVIDIA's do not wait for one that polls.
@@ -66,4 +66,12 @@ extern "C" u32 kettle_absent_lane(Site site) {
     using namespace kettle;
     if (!settings.is_trusted) note(fault_here(ABSENT_LANE, site));
     return settings.garbage * 0x01010101;
+}
+
+// Lanes that run together do give each other their values, whatever the mask says.
+extern "C" u32 kettle_outside_mask(u32 value, Site site) {
+    using namespace kettle;
+    if (settings.is_trusted) return value;
+    note(fault_here(OUTSIDE_MASK, site));
+    return settings.is_late ? settings.garbage * 0x01010101 : value;
 }

@@ -38,10 +38,10 @@ static void set_regions() {
 extern "C" void kettle_start(const kettle::Settings* given) {
     using namespace kettle;
     settings = *given;
-    if (settings.is_trusted) settings.order = Order::FORWARD;
+    if (settings.is_trusted) settings.order = Order::FORWARD, settings.is_late = false;
     now = now > 1u << 30 ? 1 : now + 1;
     warp_shift = __builtin_ctzl(settings.warp_size);
-    faults.clear(), noted.clear(), polled.reset(), idleness = {};
+    faults.clear(), noted.clear(), polled = {}, idleness = {};
     last_rival.assign(settings.site_count, 0);
     set_regions();
     find_earlier_uses();

@@ -37,6 +37,7 @@ enum FaultKind : u32 {
     MISALIGNED,
     UNSET_READ,
     ABSENT_LANE,
+    OUTSIDE_MASK,
     RACE,
     TURNS,
     EARLY_EXIT,
@@ -118,9 +119,10 @@ void kettle_store(u64 address, const void* value, u32 bytes, Access access, Site
     const void* kettle_load_##bytes(u64 address, Site site); \
     void kettle_store_##bytes(u64 address, const void* value, Site site);
 KETTLE_SIZES(KETTLE_DECLARE)
-// Between these two the kernel updates the place that the first returns.
+// Between these two the kernel updates the place that the first returns. The second may put an
+// older value in place of the result, if it is given one.
 void* kettle_begin_atomic(u64 address, u32 bytes, Access access, Site site);
-void kettle_end_atomic();
+void kettle_end_atomic(void* result);
 void kettle_fence(Scope scope, bool acquires, bool releases);
 bool kettle_is_local(u64 address);
 
@@ -134,6 +136,7 @@ void kettle_wait_for_launches();
 const Collective& kettle_meet(u64 mask, const void* operand, u32 bytes, Site site);
 Votes kettle_barrier(Arrival arrival, Site site);
 u32 kettle_absent_lane(Site site);
+u32 kettle_outside_mask(u32 value, Site site);
 // Ends a round of a loop that only a change of memory can end.
 void kettle_spin(Site site);
 void kettle_keep_in_step(Site site);

@@ -25,6 +25,9 @@ struct Span {
     u64 was_unset;  // at the launch it held only what fills a new tensor
 };
 
+// What an atomic does with the value that it finds.
+enum class Effect : u64 { COMPARES, COMBINES, REPLACES };
+
 struct SiteFacts {
     u64 rank;  // its place in the program's order: lanes at a lower rank catch up with the rest
     Space space;
@@ -33,6 +36,10 @@ struct SiteFacts {
     u64 is_in_pure_wait;  // it lies in a loop that only a change of memory can end
     u64 is_asynchronous;
     u64 is_held_back;  // it came first in a race, so now all other threads go before it
+    u64 steers_loop;   // what it reads decides a branch of the loop around it, as a flag does
+    u64 is_read_only;  // it loads through a cache that no acquire refreshes
+    u64 is_loose;      // lanes only happen to meet here, which orders none of their plain accesses
+    Effect effect;
 };
 
 struct Settings {
@@ -48,6 +55,8 @@ struct Settings {
     u64 is_trusted;  // a library's kernel, whose accesses are only checked for bounds
     u64 prints, multiprocessors;
     u64 overlaps_last;  // it may start as soon as the engine's last launch lets it
+    u64 is_late;        // each write is seen as late as its ordering allows
+    u64 seed;
 };
 
 struct Party {

@@ -77,7 +77,7 @@ struct Thread {
 
     Knowledge knowledge;
     Time fenced_for_block;
-    u64 recent_reads[4];
+    u64 recent_reads[4], last_strong_read;
     u32 strong_reads, turns_given;
     std::vector<OwnOperations> queues;  // none until it starts an operation
     const MBarrier* awaited;
@@ -121,8 +121,9 @@ struct Warp {
     Barrier* awaited;
     u32 cluster_phase;  // the one in which it last arrived
     Votes votes;
-    Time met;                                  // when all its lanes last met
+    Time met;                                 // when all its lanes last met
     std::vector<std::array<Time, 32>> pairs;  // and when each last heard of each other
+    Time stepped;                             // when they last happened to be in lockstep
     Wgmmas wgmmas;
     std::vector<RepeatedStore> stores;
 };

@@ -53,8 +53,9 @@ inline bool follows(Stamp earlier, bool through_cache) {
 // Returns what all lanes of a warp know to be done, by its barriers and collectives.
 inline VectorClock past_of(const Warp& warp, Time until) {
     const Block& block = *warp.block;
+    const Time met = std::min(std::max(warp.met, warp.stepped), until);
     return joined(clock_of(actor(block.index, WHOLE_BLOCK), block.last_barrier),
-                  clock_of(actor(block.index, FIRST_WARP + warp.index), std::min(warp.met, until)));
+                  clock_of(actor(block.index, FIRST_WARP + warp.index), met));
 }
 
 inline VectorClock past_of_self(Time until) {
@@ -134,10 +135,12 @@ inline void learn(const u8* place, Site site, bool is_atomic, bool is_stale) {
 }
 
 // Lanes that meet pass on to each other what they know.
-inline void share_among(Warp& warp, u64 lanes, bool in_lockstep) {
+inline void share_among(Warp& warp, u64 lanes, const Thread& leader) {
     ++now;
     // In lockstep, the lanes that have branched ahead are done with all before this too.
-    if (in_lockstep || lanes == warp.alive) {
+    if (settings.sites[leader.site].is_loose) {
+        warp.stepped = now;
+    } else if (!leader.mask || lanes == warp.alive) {
         warp.met = now;
     } else {
         warp.pairs.resize(32);

@@ -22,6 +22,12 @@ inline bool commutes(u32 access, Site site, Stamp earlier) {
            settings.sites[site].operation == settings.sites[earlier.site].operation;
 }
 
+// A warp's lockstep orders two accesses if one of them is volatile.
+inline bool has_stepped_since(Stamp earlier, Access access) {
+    return earlier.time < self->warp->stepped && is_in_my_warp(earlier) &&
+           (is_strong(access) || is_strong(earlier.access));
+}
+
 // By site, the site with which it was last reported. That spares a hot loop the search.
 inline std::vector<Site> last_rival;
 
@@ -39,13 +45,9 @@ struct Accessor {
             may_miss = check(history.write);
             for (Stamp other : history.others) may_miss |= check(other);
         }
-        Stamp mine = stamp_here(access, site);
+        const Stamp mine = stamp_here(access, site);
         if (access == SAME_WRITE) {
-            // Whoever reads next may come before both writers.
-            const Stamp last = history.write;
-            if (is_current(last) && last.access == WRITE && !follows(last, false))
-                mine.access = WRITE;
-            history.write = mine;
+            record_same_write(history, mine);
         } else if (access == WRITE || access == STRONG_WRITE) {
             history.write = mine;
             history.others[0].time = history.others[1].time = 0;
@@ -54,13 +56,46 @@ struct Accessor {
             if (access == UPDATE)
                 for (Stamp& other : history.others)
                     if (is_among(CHANGES, other.access)) other.time = 0;
-            const Stamp first = history.others[0];
-            history.others[is_current(first) && !follows(first, false)] = mine;
+            add_to_others(history, mine);
         }
         return may_miss;
     }
 
+    bool comes_after(Stamp earlier) const {
+        if (access != READ || region.space != Space::GLOBAL)
+            return follows(earlier, false) || has_stepped_since(earlier, access);
+        const bool is_cut_off =
+            settings.sites[site].is_read_only && earlier.block != own_block->index;
+        return !is_cut_off && (follows(earlier, true) || has_stepped_since(earlier, access));
+    }
+
 private:
+    // The first slot keeps an access that later ones may race with where they do not with this one.
+    [[gnu::always_inline]] void add_to_others(History& history, Stamp mine) const {
+        const Stamp first = history.others[0];
+        const bool outweighs_mine = region.space == Space::GLOBAL &&
+                                    is_among(CHANGES, first.access) && !is_among(CHANGES, access);
+        history.others[is_current(first) && (outweighs_mine || !follows(first, false))] = mine;
+    }
+
+    // Neither writer is forgotten: a reader may come before both, and either may come last.
+    void record_same_write(History& history, Stamp mine) const {
+        Stamp last = history.write;
+        if (!is_current(last)) {
+            history.write = mine;
+        } else if (follows(last, true) && last.access != SAME_WRITE) {
+            add_to_others(history, mine);
+        } else {
+            // What follows this store has the value, even if it does not follow the other.
+            if (last.access == WRITE) mine.access = WRITE;
+            history.write = mine;
+            if (follows(last, false) || last.block == FORGOTTEN_BLOCK) return;
+            last.access = SAME_WRITE;
+            if (!is_current(history.others[0]) || follows(history.others[0], false))
+                add_to_others(history, last);
+        }
+    }
+
     bool is_current(Stamp stamp) const { return stamp.time >= region.since; }
 
     bool clashes_with(u32 earlier) const {
@@ -70,11 +105,12 @@ private:
 
     [[gnu::always_inline]] bool check(Stamp earlier) const {
         return is_current(earlier) && clashes_with(earlier.access) &&
-               !commutes(access, site, earlier) && !has_met_since(earlier) && check_order(earlier);
+               !commutes(access, site, earlier) && !has_met_since(earlier) &&
+               !has_stepped_since(earlier, access) && check_order(earlier);
     }
 
     [[gnu::noinline]] bool check_order(Stamp earlier) const {
-        const bool is_ordered = follows(earlier, access == READ && region.space == Space::GLOBAL);
+        const bool is_ordered = comes_after(earlier);
         // Even where one strong access has acquired the other, they could have come the other way.
         const bool take_turns = is_strong(access) && is_strong(earlier.access);
         if ((take_turns || !is_ordered) && last_rival[site] != earlier.site)
@@ -84,7 +120,11 @@ private:
     }
 
     [[gnu::cold]] void report(Stamp earlier, bool take_turns) const {
-        const bool is_atomic = access >= REDUCE || earlier.access >= REDUCE;
+        const auto is_exchange = [](Site it) {
+            return settings.sites[it].effect == Effect::REPLACES;
+        };
+        const bool is_atomic = access >= REDUCE || earlier.access >= REDUCE || is_exchange(site) ||
+                               is_exchange(earlier.site);
         FaultKind kind = take_turns && (is_atomic || region.space == Space::GLOBAL) ? TURNS : RACE;
         // On AMD, a wave's lanes run in lockstep, so different instructions of one wave do not
         // race. We run lanes one by one, so these are reported as unchecked.

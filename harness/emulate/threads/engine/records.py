@@ -39,6 +39,12 @@ class Space(IntEnum):
     HOST = auto()
 
 
+class Effect(IntEnum):
+    COMPARES = 0
+    COMBINES = auto()
+    REPLACES = auto()
+
+
 class FaultKind(IntEnum):
     NEAR_READ = 0
     FAR_READ = auto()
@@ -50,6 +56,7 @@ class FaultKind(IntEnum):
     MISALIGNED = auto()
     UNSET_READ = auto()
     ABSENT_LANE = auto()
+    OUTSIDE_MASK = auto()
     RACE = auto()
     TURNS = auto()
     EARLY_EXIT = auto()
@@ -93,7 +100,7 @@ class Span(Structure):
 class SiteFacts(Structure):
     _fields_ = _words(
         "rank space scope acquires releases uses_result operation is_in_pure_wait is_asynchronous"
-        " is_held_back"
+        " is_held_back steers_loop is_read_only is_loose effect"
     )
 
 
@@ -107,7 +114,7 @@ class Settings(Structure):
         *_words("span_count site_count"),
         *((name, c_uint64 * 3) for name in ("grid", "block", "cluster")),
         *_words("dynamic_shared grid_workspace resident_blocks warp_size far_bytes garbage"),
-        *_words("order is_amd is_trusted prints multiprocessors overlaps_last"),
+        *_words("order is_amd is_trusted prints multiprocessors overlaps_last is_late seed"),
     )
 
 

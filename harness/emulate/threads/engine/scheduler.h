@@ -24,7 +24,7 @@ public:
 
     Launch() : count(volume(settings.grid) / volume(settings.cluster)), room(room_for_clusters()) {
         has_started.resize(count);
-        chance.seed(1);
+        chance.seed(settings.seed * 0x9E3779B9);  // It starts alike from small seeds.
         if (settings.order != Order::REVERSED && settings.order != Order::INTERLEAVED) return;
         sequence.resize(count);
         std::iota(sequence.rbegin(), sequence.rend(), 0);

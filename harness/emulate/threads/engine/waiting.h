@@ -1,5 +1,6 @@
 // Tells a thread that waits for another from one that works, and lets the others run meanwhile.
 #pragma once
+#include <unordered_set>
 #include <utility>
 
 #include "ordering.h"
@@ -15,9 +16,7 @@ struct Idleness {
 
 inline Idleness idleness;
 inline bool has_read_global;
-inline std::bitset<4096> polled;  // by a hash of the place
-
-inline u64 slot_of(const u8* place) { return u64(place) / 4 % 4093; }
+inline std::unordered_set<const u8*> polled;
 
 inline void poll(Site site, bool is_pure) {
     // A loop that reads a volatile constant looks like a wait, but for its other loads.
@@ -30,6 +29,8 @@ inline void poll(Site site, bool is_pure) {
 // A loop over many flags never reads the same twice running, so every thread pauses now and then.
 inline bool has_had_its_turn() { return ++idleness.reads, ++self->strong_reads % 4096 == 0; }
 
+inline bool gives_way() { return !is_forward() && !is_lucky(); }
+
 // Pauses a thread that has read the same once more. Returns whether it did.
 inline bool pause_if_waiting(const u8* place, const u8* value, u32 bytes, Site site) {
     u64 seen = 0;
@@ -38,23 +39,35 @@ inline bool pause_if_waiting(const u8* place, const u8* value, u32 bytes, Site s
            actor(own_block->index, site);
     const bool repeats = std::exchange(self->recent_reads[site % 4], seen) == seen;
     if (!has_had_its_turn() && !repeats) return false;
-    polled[slot_of(place)] = true, self->awaited = nullptr;
+    if (gives_way()) polled.insert(place);
+    self->awaited = nullptr;
     poll(site, settings.sites[site].is_in_pure_wait);
     return true;
 }
 
 constexpr u32 MOST_TURNS_GIVEN = 64;
 
+inline void give_way(Site site) {
+    if (self->turns_given++ < MOST_TURNS_GIVEN) wait_among(&Warp::giving_way, site);
+}
+
 // After a strong access, the other orders let others run where that is the most likely to do harm.
 inline void give_way_after(Access access, const u8* place, bool has_changed, Site site) {
     const Order order = settings.order;
-    if (is_forward() || order == Order::IN_STEP) return;
-    const bool ends_a_wait = has_changed && polled[slot_of(place)];
+    if (!gives_way()) return;
+    const bool ends_a_wait = has_changed && polled.contains(place);
     const bool is_a_turn = order == Order::INTERLEAVED  ? access != REDUCE
                            : order == Order::OVERTAKING ? access == UPDATE
                                                         : false;
-    if ((ends_a_wait || is_a_turn) && self->turns_given++ < MOST_TURNS_GIVEN)
-        wait_among(&Warp::giving_way, site);
+    if (ends_a_wait || is_a_turn) give_way(site);
+}
+
+// Others may change what a thread has read before it acts on that.
+inline void give_way_before(Access access, u64 address, Site site) {
+    if (settings.order != Order::INTERLEAVED && settings.order != Order::OVERTAKING) return;
+    const u64 last_read =
+        std::exchange(self->last_strong_read, access == STRONG_READ ? address : 0);
+    if (access != STRONG_READ && last_read == address) give_way(site);
 }
 
 inline void keep_in_step(Site site) {

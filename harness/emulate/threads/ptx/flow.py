@@ -1,6 +1,6 @@
 """A PTX function as basic blocks, with each name resolved in its scope."""
 
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -104,6 +104,7 @@ class Flow:
             if len(step.writes) == 1 and writes[step.writes[0]] == 1
         }
         self.wgmma_sums = _wgmma_sums(steps)
+        self._steering: dict[str, set[Register]] = {}
 
     @cached_property
     def waits(self) -> dict[str, set[str]]:
@@ -113,6 +114,16 @@ class Flow:
         """
         loops = self.ranks.loops.items()
         return {head: body for head, body in loops if self._keeps_no_state(body)}
+
+    def steering(self, block: str) -> set[Register]:
+        """Return the registers that decide a branch in the innermost loop around a block."""
+        loops = self.ranks.loops
+        heads = (head for head, body in loops.items() if block in body)
+        if not (head := min(heads, key=lambda head: len(loops[head]), default=None)):
+            return set()
+        if head not in self._steering:
+            self._steering[head] = _deciding([x for one in loops[head] for x in self.blocks[one]])
+        return self._steering[head]
 
     def _keeps_no_state(self, body: set[str]) -> bool:
         if sum(len(self.blocks[block]) for block in body) > _LONGEST_WAIT:
@@ -162,6 +173,20 @@ class Flow:
                 following = targets + (following if last.guard else [])
             successors[block] = following
         return successors
+
+
+def _deciding(steps: list[Resolved]) -> set[Register]:
+    """Return the registers from which these steps work out their branches."""
+    sources = defaultdict[Register, list[Register]](list)
+    for step in steps:
+        for register in step.writes:
+            sources[register] += step.reads
+    found: set[Register] = set()
+    latest = {x for step in steps if step.instruction.name in ENDS_BLOCK for x in step.reads}
+    while latest:
+        found |= latest
+        latest = {source for register in latest for source in sources[register]} - found
+    return found
 
 
 def _wgmma_sums(steps: list[Resolved]) -> set[Register]:

@@ -8,6 +8,7 @@ from harness.emulate.threads.program import Site, Unmodelled
 from harness.emulate.threads.ptx.flow import Flow, Register, Resolved
 from harness.emulate.threads.ptx.forms import Operation, split_opcode
 
+GROUP_SCRATCH, GROUP_SCRATCH_OFFSET, GROUP_SCRATCH_BYTES = "%reserved_smem_offset_1", 64, 288
 # `it` is the engine's `Position`, and {0} an axis.
 _BY_AXIS = {
     "tid": "it.thread[{0}]",
@@ -39,6 +40,8 @@ SPECIAL_REGISTERS = {
     "%envreg1": "it.grid_workspace >> 32",
     "%envreg2": "u32(it.grid_workspace)",
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "kettle_clock()"),
+    # Groups of several warps keep their barriers in what the driver reserves.
+    GROUP_SCRATCH: f"u32(in_own_block({GROUP_SCRATCH_OFFSET}))",
     "WARP_SZ": "32",
 }
 
@@ -112,6 +115,7 @@ class FunctionWriter:
                 instruction=facts.instruction or step.instruction.opcode,
                 rank=self._flow.ranks.of(self._block, self._index),
                 is_in_pure_wait=any(self._block in body for body in waits),
+                steers_loop=not self._flow.steering(self._block).isdisjoint(step.writes),
             )
         )
         return len(self._sites) - 1
@@ -161,7 +165,7 @@ class FunctionWriter:
         ranks = self._flow.ranks
         if block not in ranks.loops:
             return ""
-        self._sites.append(Site(rank=ranks.after_loop(block)))
+        self._sites.append(Site(rank=ranks.after_loop(block), is_loose=True))
         if ranks.loops[block] & self._lockstep_blocks:
             return f"Among{{0, {len(self._sites) - 1}}}.meet()"
         return f"if (it.runs_in_step) kettle_keep_in_step({len(self._sites) - 1})"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.code.ptx.operands import names_in
-from harness.emulate.threads.engine.records import Scope, Space
+from harness.emulate.threads.engine.records import Effect, Scope, Space
 from harness.emulate.threads.program import Site
 from harness.emulate.threads.ptx.forms import Form, Operation, bits_of, nothing
 from harness.emulate.threads.ptx.integers import BITS, INTEGER
@@ -38,6 +38,8 @@ _ATOMICS = {
     "exch": "{1}",
     "cas": "{0} == {1} ? {2} : {0}",
 }
+_UNREAD = {Effect.COMPARES: "UPDATE", Effect.COMBINES: "REDUCE", Effect.REPLACES: "STRONG_WRITE"}
+"""The access that an atomic amounts to if its result is not used."""
 _REDUCTIONS = (
     "and|or|xor.b32|b64",
     "inc|dec.u32",
@@ -58,6 +60,7 @@ def _site(it: Operation) -> Site:
         scope=SCOPES[it.which(SCOPE) or "gpu"],
         acquires=it.has("acquire", "acq_rel"),
         releases=it.has("release", "acq_rel"),
+        is_read_only=it.has("nc"),
     )
 
 
@@ -111,24 +114,26 @@ def _atomic(it: Operation) -> str:
     type, operation = it.types[0], it.which("|".join(_ATOMICS))
     first = int(it.form.name == "atom")
     uses_result = bool(first) and any(map(it.context.is_read, names_in(it.operands[0])))
-    commutes = not uses_result and operation not in ("exch", "cas")
-    site = it.site(replace(_site(it), uses_result=uses_result, operation=f"{operation}.{type}"))
     operands = [it.elements(first + 1 + index) for index in range(1 + (operation == "cas"))]
+    effect = Effect.REPLACES if operation == "exch" else Effect.COMBINES
+    if operation == "cas" and operands[0] != operands[1]:  # With the two alike, it only reads.
+        effect = Effect.COMPARES
+    facts = replace(_site(it), uses_result=uses_result, operation=f"{operation}.{type}")
+    site = it.site(replace(facts, effect=effect))
 
     steps = []
     for index, values in enumerate(zip(*operands, strict=True)):
-        new = updated(operation, type, [f"old[{index}]", *values], [])
+        new = updated(operation, type, [f"u64(old[{index}])", *values], [])
         if type == "f32":  # Global memory adds floats in its cache, which flushes subnormal ones.
-            flushed = updated(operation, type, [f"old[{index}]", *values], ["ftz"])
+            flushed = updated(operation, type, [f"u64(old[{index}])", *values], ["ftz"])
             new = f"is_shared(address) ? {new} : {flushed}"
         steps.append(f"old[{index}] = place[{index}]; place[{index}] = {new};")
-    word, access = f"u{bits_of(type)}", "REDUCE" if commutes else "UPDATE"
-    begin = f"kettle_begin_atomic(address, sizeof({word}) * {len(steps)}, {access}, {site})"
+    word, access = f"u{bits_of(type)}", "UPDATE" if uses_result else _UNREAD[effect]
+    begin = f"kettle_begin_atomic(address, sizeof old, {access}, {site})"
     results = [f"{x} = old[{index}];" for index, x in enumerate(it.elements(0) if first else [])]
-    start = (
-        f"u64 address = {address_of(it, first)}, old[{len(steps)}]; auto* place = ({word}*){begin};"
-    )
-    return " ".join([start, *steps, "kettle_end_atomic();", *results])
+    start = f"u64 address = {address_of(it, first)}; {word} old[{len(steps)}];"
+    start += f" auto* place = ({word}*){begin};"
+    return " ".join([start, *steps, "kettle_end_atomic(old);", *results])
 
 
 def _convert_address(it: Operation) -> str:

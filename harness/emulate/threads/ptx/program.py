@@ -25,7 +25,12 @@ from harness.emulate.threads.program import (
     same_symbol,
 )
 from harness.emulate.threads.ptx.flow import Flow
-from harness.emulate.threads.ptx.function import FunctionWriter
+from harness.emulate.threads.ptx.function import (
+    GROUP_SCRATCH,
+    GROUP_SCRATCH_BYTES,
+    GROUP_SCRATCH_OFFSET,
+    FunctionWriter,
+)
 from harness.emulate.threads.ptx.table import form_of
 from harness.gpus import KIB, MOST_THREADS
 
@@ -99,6 +104,9 @@ class PtxModule(DeviceModule):
         # A matrix descriptor is often made of a whole address, with no bit masked.
         has_descriptors = any(re.search(r"wgmma\.|tcgen05\.", x.body) for x in functions.values())
         shared = lay_out_shared(arrays, SHARED_WINDOW + KIB, numbered=not has_descriptors)
+        if any(GROUP_SCRATCH in x.body for x in functions.values()):
+            name, start = "of cooperative groups", SHARED_WINDOW + GROUP_SCRATCH_OFFSET
+            shared[name] = DeviceVariable(name, start, GROUP_SCRATCH_BYTES)
         variables = [self.variable(one.name) for one in outer if one.space != "shared"]
 
         names = {name: f"function{index}" for index, name in enumerate(functions)}

@@ -52,7 +52,9 @@ struct Among {
                                           : (lane & segment) | (step & ~segment);
         const Collective& met = meet(value);
         if (mode == UP ? source < bound : source > bound) return {value, false};
-        return {met.has(source) ? met.operand<u32>(source) : kettle_absent_lane(site), true};
+        if (!met.has(source)) return {kettle_absent_lane(site), true};
+        const u32 got = met.operand<u32>(source);
+        return {mask >> lane & mask >> source & 1 ? got : kettle_outside_mask(got, site), true};
     }
 };
 

@@ -1,5 +1,6 @@
 """PTX's instructions between the lanes of a warp."""
 
+from harness.emulate.threads.program import Site
 from harness.emulate.threads.ptx.forms import Form, Operation
 from harness.emulate.threads.ptx.values import value_of
 
@@ -23,7 +24,8 @@ def among(it: Operation, mask: str | None = None) -> str:
     """Return the C++ for a collective of the lanes in a mask, or with none of those in lockstep."""
     if not mask:
         it.context.note_lockstep()
-    return f"Among{{u32({mask or 0}), {it.site()}}}"
+    site = it.site(Site(is_loose=not mask and not it.has("sync")))
+    return f"Among{{u32({mask or 0}), {site}}}"
 
 
 def _with_results(it: Operation, start: str, *results: str) -> str:

@@ -20,6 +20,7 @@ from triton.runtime import cache as triton_cache
 from triton.runtime import interpreter as tritons_interpreter
 
 import harness
+from harness import trace
 from harness.emulate.checks import garbage
 from harness.emulate.tiles import Interpreter
 from harness.emulate.tiles.internals import ir
@@ -111,7 +112,7 @@ def _conditions(interpreter: Interpreter, order: Order) -> Any:
         interpreter.gpu.name,
         interpreter.options,
         (metadata.target, metadata.num_warps > 1, interpreter.resident_programs),
-        (order, garbage.byte()),
+        (order, order is Order.INTERLEAVED and trace.current.seed, garbage.byte()),
         (sorted(watchlist.writes), watchlist.synchronises, watchlist.leaves_views),
         (keeps_subnormals, triton.knobs.language.fp32_default),
     )

@@ -182,9 +182,7 @@ def emulate(call: launches.KernelCall) -> None:
         call = replace(call, overlaps_last=False)
     alternative, name = launch.alternative(), call.launch.name
     is_first_run = alternative == trace.Alternative() and garbage.byte() == garbage.POISON
-    outcome = launches.run(
-        call, devices.target(), alternative.order, is_first_run, alternative.held_back
-    )
+    outcome = launches.run(call, devices.target(), alternative, is_first_run)
     trace.report(*outcome.findings)
     known = {(one.lines, one.atomic) for one in trace.current.suspects}
     trace.current.suspects += [x for x in outcome.suspects if (x.lines, x.atomic) not in known]
