@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -75,6 +76,7 @@ PRIVATE_NAMES = {
     "device_constructors": "torch.utils._device:_device_constructors",
     "flop_formulas": "torch.utils.flop_counter:flop_registry",
     "from_capsule": "torch._C:_from_dlpack",
+    "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "has_storage": "torch._C:_has_storage",
     "operator_names": "torch._C:_dispatch_get_all_op_names",
     "pytree": "torch.utils._pytree",
@@ -133,6 +135,23 @@ def arguments_of(operator: Any, args: tuple, kwargs: dict[str, Any]) -> dict[str
     """Return the arguments that an operator was given, by their names in its schema."""
     names = (parameter.name for parameter in operator._schema.arguments)
     return dict(zip(names, args, strict=False)) | kwargs
+
+
+@cache
+def composite_of(operator: Any) -> Callable[..., Any] | None:
+    """Return the code of an operator that only calls others, as `matmul` calls `mm`.
+
+    Autograd runs that before a mode sees the call. In inference mode nothing does.
+    """
+    keys, has_kernel = __getattr__("DispatchKey"), __getattr__("has_kernel_for")
+    own = keys.CPU, keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional
+    if operator.namespace != "aten" or not has_kernel(
+        operator.name(), keys.CompositeImplicitAutograd
+    ):
+        return None
+    if any(has_kernel(operator.name(), key) for key in own):
+        return None
+    return partial(operator._op_dk, keys.CompositeImplicitAutograd)
 
 
 def written_by(operator: Any) -> set[str]:

@@ -28,7 +28,8 @@ _NO_EFFECT = (
 # The last is what an FFT says on a CPU.
 _NO_GPU = re.compile(
     "NVIDIA driver|CUDA driver version|CPU backend|not compiled with CUDA|needs a GPU"
-    "|No CUDA GPUs|supported on CPU|__cuda_array_interface__|Unsupported dtype Half"
+    "|No CUDA GPUs|(supported|implemented) on (the )?CPU|only supported on CUDA"
+    "|__cuda_array_interface__|Unsupported dtype Half"
 )
 
 

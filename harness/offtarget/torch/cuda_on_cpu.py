@@ -142,9 +142,10 @@ def _for_others(func: Callable, args: tuple, kwargs: dict, caller: Caller) -> An
         return _move_by_copy(func, args, kwargs, place)
     if waits := _makes_the_host_wait(name, args, kwargs, source, place):
         DEVICE.captures.allow_wait(name, DEVICE.stream)
-    args, kwargs = precision.autocast(name, args, kwargs)
+    if place != "host":
+        args, kwargs = precision.autocast(name, args, kwargs)
     try:
-        with AsOnGpu(place):
+        with AsOnGpu(place), precision.without_cpus_autocast(name, place):
             result = _run_on_cpu(func, args, kwargs)
             if is_placed and isinstance(result, _Tensor):
                 pins = func is _Tensor.pin_memory or bool(kwargs.get("pin_memory"))
@@ -243,6 +244,13 @@ def _place_asked_for(
         device = device if isinstance(args[1], torch.dtype) else args[1] or device
     if _names_a_gpu(device):
         return True, "gpu"
+    if (
+        device is None
+        and func in (torch.tensor, torch.as_tensor)
+        and args
+        and type(args[0]) is list
+    ):
+        return True, home  # Any tensors in the list are read as numbers.
     # torch is told that every tensor is on the CPU, so its own `device=x.device` says nothing.
     if device is None or (who_asks() is Caller.TORCH and func in _MOVES):
         return False, None

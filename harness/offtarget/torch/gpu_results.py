@@ -75,10 +75,45 @@ def _cudnn_convolution(operator: Any, args: tuple, kwargs: dict) -> Tensor | Non
     return None if result is None else _stored(result, kwargs)
 
 
+def _svd(operator: Any, args: tuple, kwargs: dict) -> Any:
+    """Leave out the choice of cuSOLVER's method."""
+    return operator(*args, **kwargs | {"driver": None}) if kwargs.get("driver") else None
+
+
+def _lu_without_pivots(operator: Any, args: tuple, kwargs: dict) -> tuple[Tensor, ...] | None:
+    if kwargs.get("pivot", True) or operator is not operator.overloadpacket.default:
+        return None
+    factors = args[0].mT.clone(memory_format=torch.contiguous_format).mT
+    with sums.in_full_fp32():
+        _factorise(factors)
+    diagonal = factors.diagonal(0, -2, -1)
+    pivots = torch.arange(1, diagonal.shape[-1] + 1, dtype=torch.int32).expand_as(diagonal).clone()
+    if operator.overloadpacket.__name__ == "linalg_lu":
+        return torch.lu_unpack(factors, pivots, unpack_pivots=False)
+    is_zero = diagonal == 0
+    return factors, pivots, (is_zero.any(-1) * (1 + is_zero.byte().argmax(-1))).int()
+
+
+def _factorise(a: Tensor) -> None:
+    """Overwrite matrices with L and U, one half of the columns after the other."""
+    if not (half := min(a.shape[-2:]) // 2):
+        a[..., 1:, :1] /= a[..., :1, :1].clone()
+        return
+    left, right = a[..., :half], a[..., half:]
+    _factorise(left)
+    right[..., :half, :] = torch.linalg.solve_triangular(
+        left[..., :half, :], right[..., :half, :], upper=False, unitriangular=True
+    )
+    right[..., half:, :] -= left[..., half:, :] @ right[..., :half, :]
+    _factorise(right[..., half:, :])
+
+
 _STAND_INS: dict[str, Callable[[Any, tuple, dict], Any]] = {
     "histc": _integer_histogram,
     **dict.fromkeys(("_to_copy", "copy"), _saturated),
     **dict.fromkeys(("div", "floor_divide", "remainder", "fmod"), _integer_quotient),
+    **dict.fromkeys(("linalg_lu", "linalg_lu_factor_ex"), _lu_without_pivots),
+    "_linalg_svd": _svd,
     "topk": _unsorted_top,
     "cudnn_convolution": _cudnn_convolution,
 }

@@ -45,6 +45,9 @@ class AsOnGpu(compat.dispatch_mode()):  # type: ignore[misc]
         self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if composite := compat.composite_of(operator):
+            with self:
+                return composite(*args, **kwargs)
         operands = host_tensors.tensors_in((args, kwargs))
         if not operands and operator.overloadpacket.__name__ in _OF_A_CONSTANT:
             args = (torch.tensor(args[0]), *args[1:]) if isinstance(args[0], int | float) else args

@@ -1,5 +1,6 @@
 """With no GPU, change torch's precision where a GPU does: under autocast, and in a division."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
 from typing import Any
 
@@ -7,9 +8,23 @@ import torch
 
 from harness.offtarget import compat
 from harness.offtarget.compat import pytree
-from harness.offtarget.torch.host_tensors import is_in_host_memory
+from harness.offtarget.torch.host_tensors import Place, is_in_host_memory, tensors_in
 
 _HALVES = (torch.float16, torch.bfloat16)
+# Of the operators that only a GPU casts, all others go to fp32.
+_LOWERED_ON_GPU = (
+    "mv",
+    "addmv",
+    "addr",
+    "einsum",
+    "chain_matmul",
+    "linalg_multi_dot",
+    "cudnn_convolution",
+)
+_WIDEST_ON_GPU = (
+    *("addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "index_put"),
+    *("scatter_add", "tensordot"),
+)
 
 
 def install() -> None:
@@ -42,12 +57,26 @@ def _set_on_cpu(is_enabled: bool, dtype: torch.dtype) -> None:
 
 
 def autocast(name: str, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-    """Widen the operands of a call that autocast runs in fp32 on a GPU, and not so on a CPU."""
-    if not (torch.is_autocast_enabled("cpu") and _only_gpu_autocasts(name)):
+    """Cast the operands of a call that only a GPU's autocast would."""
+    if not (torch.is_autocast_enabled("cpu") and _autocast_on(name) == {"CUDA"}) or "out" in kwargs:
         return args, kwargs
+    dtypes = {x.dtype for x in tensors_in((args, kwargs))}
+    if name in _WIDEST_ON_GPU and torch.float32 not in dtypes:
+        return args, kwargs
+    dtype = torch.get_autocast_dtype("cpu") if name in _LOWERED_ON_GPU else torch.float32
     return pytree.tree_map_only(
-        torch.Tensor, lambda x: x.float() if x.dtype in _HALVES else x, (args, kwargs)
+        torch.Tensor,
+        lambda x: x.to(dtype) if x.dtype in (torch.float32, *_HALVES) else x,
+        (args, kwargs),
     )
+
+
+def without_cpus_autocast(name: str, place: Place | None) -> AbstractContextManager:
+    """Return a context for a call, in which a CPU casts nothing that a GPU's autocast would not."""
+    is_spared = torch.is_autocast_enabled("cuda") and (
+        place == "host" or _autocast_on(name) == {"CPU"}
+    )
+    return compat.DisableAutocast() if is_spared else nullcontext()
 
 
 def quotient(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
@@ -77,13 +106,11 @@ def quotient(operator: Any, args: tuple, kwargs: dict) -> torch.Tensor | None:
 
 
 @cache
-def _only_gpu_autocasts(name: str) -> bool:
-    def casts(key: str) -> bool:
-        registered = compat.registrations_for(key)
-        return any(entry.partition(".")[0] == f"aten::{name}" for entry in registered)
-
-    return casts("AutocastCUDA") and not casts("AutocastCPU") and name not in _LOWERED_ON_GPU
-
-
-_LOWERED_ON_GPU = ("mv", "addmv", "addr", "einsum", "chain_matmul", "linalg_multi_dot")
-"""A GPU runs these in the low precision. A CPU leaves them as they are."""
+def _autocast_on(name: str) -> set[str]:
+    """Return the kinds of device whose autocast has a rule for an operator."""
+    return {
+        kind
+        for kind in ("CPU", "CUDA")
+        for entry in compat.registrations_for(f"Autocast{kind}")
+        if entry.partition(".")[0] == f"aten::{name}"
+    }

@@ -17,7 +17,7 @@ def session(tmp_path_factory):
         yield session
 
 
-def run(session, lines):
+def run(session, lines, decorator="(lambda function: function)"):
     body = f"""
         import contextlib, copy, numpy as np
         from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -35,6 +35,7 @@ def run(session, lines):
             finally:
                 torch.use_deterministic_algorithms(False)
 
+        @{decorator}
         def custom_kernel(x):
             host, index = torch.ones(16, 16), torch.zeros(16, dtype=torch.long)
             out = 2 * x
@@ -94,6 +95,8 @@ RAISES = [
     "torch.linalg.qr(x.bfloat16())",
     "F.layer_norm(x.half(), (16,), x[0], x[0])",
     "F.group_norm(x.bfloat16()[None], 2, x[0], x[0])",
+    "with torch.autocast('cuda'): torch.linalg.qr(x @ x)",
+    "x[0, :2] + torch.tensor([x[0, 0], x[0, 1]])",
     "attend('FLASH', x)",
     "attend('FLASH', x.half(), attn_mask=x > 0)",
     "attend('EFFICIENT', x[:, :3].half())",
@@ -155,6 +158,14 @@ RUNS = [
     "assert (x.half() / 3).dtype == torch.half and (x.abs() / 0).isinf().all()",
     "with torch.autocast('cuda'): F.layer_norm(x.half(), (16,), x[0], x[0])",
     "assert attend('EFFICIENT', x).allclose((x @ x.T / 4).softmax(1) @ x, atol=1e-2)",
+    "with torch.autocast('cuda'): assert x.mv(x[0]).dtype == x.half()[0].dot(x.half()[0]).dtype"
+    " == torch.half != (host @ host).dtype",
+    "torch.linalg.svd(x, driver='gesvd'), torch.tensor([x[0, 0], x[0, 1]]).numpy()",
+    "a = x[:11] + 9 * x.new_ones(16).diag()[:11]; _, l, u = torch.linalg.lu(a, pivot=False);"
+    " assert (l @ u).allclose(a, atol=1e-4)",
+    "a = (x + 9 * x.new_ones(16).diag()).expand(2, 16, 16);"
+    " assert torch.linalg.lu_solve(*torch.linalg.lu_factor(a, pivot=False), a).diagonal(0, 1, 2)"
+    ".sub(1).abs().max() < 1e-4",
     "attend('FLASH', x.half()), attend('CUDNN', x.repeat(4, 4).half())",
     "y = x.abs() + 3e9; assert y.int().min() == 2**31 - 1 and (-y).int().max() == -(2**31)",
     "assert x.long().copy_(x.half().abs() / 0).min() == 2**63 - 1",
@@ -179,6 +190,16 @@ def test_what_raises_on_a_gpu_raises(session, lines):
 @pytest.mark.parametrize("lines", RUNS)
 def test_what_runs_on_a_gpu_runs(session, lines):
     assert run(session, lines).findings == []
+
+
+def test_inference_mode_changes_none_of_that(session):
+    def inferring(lines):
+        return run(session, lines, "torch.inference_mode()")
+
+    assert [x for x in RAISES if codes(inferring(x)) != ["exception"]] == []
+    repeatable = (x for x in RUNS if "grad" not in x and "Library" not in x)
+    assert [x for x in repeatable if inferring(x).findings] == []
+    assert inferring(CONVOLVED).verdict == "fail"
 
 
 @pytest.mark.parametrize(
