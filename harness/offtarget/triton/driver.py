@@ -41,6 +41,7 @@ class AbsentGpu:
     def get_device_properties(self, device: int) -> dict[str, Any]:
         return _Properties(
             arch=self.gpu.arch,
+            max_num_regs=self.gpu.registers_per_unit,
             max_shared_mem=self.gpu.shared_bytes,
             multiprocessor_count=self.gpu.compute_units,
             warpSize=self.gpu.wave_size,

@@ -36,7 +36,9 @@ def is_for_threads(kernel: CompiledKernel) -> bool:
         return True
     code = kernel.asm["ttir"]
     has_functions = all(map(library_function, _LIBRARY_CALL.findall(code)))
-    return bool(_BEYOND_TILES.search(code)) or not has_functions
+    # An address from the host, as in a grouped GEMM, may lie in a tensor that is no argument.
+    takes_addresses = "tt.int_to_ptr" in code and "tt.ptr_to_int" not in code
+    return bool(_BEYOND_TILES.search(code)) or takes_addresses or not has_functions
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,19 @@ def test_a_fault_names_the_line_of_python():
 
 
 @triton.jit
+def copy_by_table(table, out):
+    i = tl.arange(0, 32)
+    tl.store(out + i, tl.load(tl.load(table).to(tl.pointer_type(tl.float32)) + i))
+
+
+@patched("any", "H100")
+def test_a_table_of_addresses_reaches_a_tensor_that_is_no_argument():
+    x, out = torch.arange(32.0, device="cuda"), torch.zeros(32, device="cuda")
+    copy_by_table[(1,)](torch.tensor([x.data_ptr()], device="cuda"), out)
+    assert out.equal(x)
+
+
+@triton.jit
 def rare_function(x):
     i = tl.arange(0, 32)
     tl.store(x + i, libdevice.brev(tl.load(x + i)))
