@@ -75,6 +75,22 @@ def test_what_the_script_wrote_elsewhere_is_the_files_own(session, tmp_path):
     assert not session.verify(uploaded(session, f"{top}\nopen(path).close()"), TEST).findings
 
 
+@pytest.mark.parametrize(
+    ("top", "code"),
+    [
+        ("subprocess.run(['nvidia-smi-absent'])", "missing-path"),
+        ("subprocess.run('nvidia-smi-absent -L', shell=True, check=True)", "missing-path"),
+        ("ctypes.CDLL('libnvidia-absent.so.1')", "missing-path"),
+        ("os.environ['CUDA_ABSENT']", "missing-path"),
+        ("subprocess.run('absent', shell=True, check=True)", "exception"),
+        ("ctypes.CDLL('libabsent.so')", "exception"),
+        ("{}['CUDA_ABSENT']", "exception"),
+    ],
+)
+def test_a_tool_that_the_runner_may_have_is_no_fault(session, top, code):
+    assert codes(verify(session, f"import ctypes, os, subprocess\n{top}{RIGHT}")) == [code]
+
+
 def test_a_file_that_leaves_nothing_is_imported_once(session, tmp_path):
     path = uploaded(session, "import colorsys\nprint('imported')")
     runner = session.start("runner")

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from subprocess import CalledProcessError
 from types import ModuleType
 
 from harness import offtarget, trace
@@ -28,10 +29,13 @@ from harness.offtarget import languages, launch
 
 _HOOK = "__kettle_caught__"
 _LONGEST_MESSAGE = 1500
-_BOARDS_PATH = re.compile(
-    r"^(/home/runner|/opt/(rocm|cutlass|mathdx)|/usr/local/cuda|/dev/kfd)|/stand_in/|/\.triton"
-    r"|^(rocm|amd-smi|hipconfig)[\w-]*$"
+_ON_THE_BOARD = re.compile(
+    r"^(/home/runner|/opt/(rocm|cutlass|mathdx)|/usr/local/cuda|/dev/(kfd|nvidia))|/stand_in/"
+    r"|/\.triton|^(/usr/bin/)?(rocm|amd-smi|hipconfig|nvidia-smi|cuobjdump|nvdisasm|ptxas)[\w-]*$"
+    r"|^lib(cu|nv|hip|roc|amd|nccl|rccl)[\w-]*\.so|^(CUDA|NVIDIA|ROCM|HIP)_[A-Z_]+$"
 )
+"""The paths, programs, libraries and variables that a runner may have, and this machine not."""
+_NO_SUCH_COMMAND = 127
 
 
 def load_submission(path: Path) -> ModuleType:
@@ -94,9 +98,22 @@ def _cause_of(error: BaseException, text: str) -> Finding:
         return replace(MISSING_MODULE(text), sought=(error.name or "").partition(".")[0])
     if trouble := trouble_in(f"{type(error).__name__}: {error}", text):
         return trouble
-    if isinstance(error, OSError) and _BOARDS_PATH.search(str(error.filename)):
+    if _ON_THE_BOARD.search(_missed_by(error)):
         return MISSING_PATH(text)
     return offtarget.gap_behind(error, text) or EXCEPTION(text)
+
+
+def _missed_by(error: BaseException) -> str:
+    """Return the name of the file, program, library or variable that an error did not find."""
+    match error:
+        case OSError():  # ctypes names the library only in its text
+            return str(error.filename or str(error).partition(":")[0])
+        case CalledProcessError(cmd=str(line)) if error.returncode == _NO_SUCH_COMMAND:
+            return line.strip().partition(" ")[0]
+        case KeyError(args=[str(name)]):
+            frames = traceback.extract_tb(error.__traceback__)[-1:]
+            return name if any(frame.filename == "<frozen os>" for frame in frames) else ""
+    return ""
 
 
 def _place_of(error: BaseException, path: Path) -> Place | None:

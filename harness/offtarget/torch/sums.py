@@ -45,9 +45,11 @@ _captured_flags: Flags | None = None
 
 def flags() -> Flags:
     backends: Any = torch.backends
+    # Without cuDNN, torch makes a convolution a product.
+    convolver = backends.cudnn.conv if backends.cudnn.enabled else backends.cuda.matmul
     return _captured_flags or Flags(
         backends.cuda.matmul.fp32_precision == "tf32",
-        backends.cudnn.enabled and backends.cudnn.conv.fp32_precision == "tf32",
+        convolver.fp32_precision == "tf32",
         backends.cuda.matmul.allow_fp16_accumulation,
     )
 

@@ -245,6 +245,7 @@ TF32 = "torch.backends.cuda.matmul.allow_tf32"
             "fail",
         ),
         (f"with torch.backends.cudnn.flags(True, allow_tf32=False): {CONVOLVED}", "pass"),
+        (f"{TF32} = True; torch.backends.cudnn.enabled = False; {CONVOLVED}", "fail"),
         ("out = F.conv1d(out, torch.ones(16, 1, 1, device='cuda'), groups=16)", "pass"),
         (f"with torch.autocast('cuda'): out = (out @ {EYE}).float()", "fail"),
         ("with torch.autocast('cuda'): assert x.half().softmax(0).dtype == torch.float", "pass"),
