@@ -23,6 +23,8 @@ _DOUBTFUL_BUILDS = ("sought-on-board", "cuda-ptx-only", "build-needs-unknown")
 _FAILED_BUILDS = (*NOT_RUN, *_DOUBTFUL_BUILDS, codes.FAILED_BUILD.name, *_COMPILE_ERRORS)
 _ABOUT_SIZE = (codes.OUT_OF_MEMORY.name, codes.TOO_LARGE.name)
 INTERPRETER_BYTES = 32 << 20
+_SLOW_BLOCK_BYTES = 4 << 20
+"""Of inputs. One block that factors such a matrix can take a CPU minutes."""
 _TIMES_SMALLER = 64
 _ENGINE_BYTES = 1 << 30
 _REPORT_LINE = re.compile(r"^\s*(check: pass|(test|benchmark)\.\d+\.\w+:|⏱ )", re.MULTILINE)
@@ -42,7 +44,7 @@ class CaseRun:
         self._workers, self._path, self._case = workers, path, case
         self._problem = workers.problem
         self._traces: list[Trace] = []
-        self._is_verifying = self._is_large = False
+        self._is_verifying = self._is_large = self._may_be_slow = False
         self.result = CaseResult(case)
         self._judging = Judging(workers, self.result)
 
@@ -88,6 +90,7 @@ class CaseRun:
         self._workers.judge_meanwhile.expect(cases[:1])
         self._import(execute=True)
         self._is_large = self._size.is_large
+        self._may_be_slow = self._size.bytes >= _SLOW_BLOCK_BYTES
         checked = [self._checked_call(cases[0])]
         if calls > 1:
             effect = self._effect_of_secret_seed() if ranked else SeedEffect.UNUSABLE
@@ -121,7 +124,8 @@ class CaseRun:
     def _add_failure(self, failure: CallFailed) -> None:
         """Add a lost call. A crash or a hang after a part that did not run is no fault."""
         self.result.add(*failure.gaps)
-        if failure.finding.code == codes.TIMEOUT.name and self._is_large and self.result.emulated:
+        may_be_slow = (self._is_large or self._may_be_slow) and self.result.emulated
+        if failure.finding.code == codes.TIMEOUT.name and may_be_slow:
             reason = "a CPU cannot tell a block that is slow at this size from one that hangs."
             self.result.add(codes.TOO_LARGE(f"{failure.finding.message[:-1]}, and {reason}"))
             return

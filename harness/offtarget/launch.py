@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from harness import trace
-from harness.emulate.checks import limits
+from harness.emulate.checks import limits, sampling
 from harness.emulate.threads.device import DEVICE
 from harness.findings import Finding, Place
 from harness.offtarget import devices, work
@@ -54,6 +54,8 @@ def start(
             return refusal
 
     def carry_out() -> None:
+        if not on_card:
+            sampling.skip_the_rest_if_late()
         trace.current.launches += [request.launch] if request else []
         if not (run := runs_kernels() and (on_card or emulate)):
             trace.report(*[gap] if gap and runs_kernels() else [])

@@ -104,6 +104,12 @@ def test_a_sample_can_fail_a_file_and_never_passes_it(session, line, after, faul
     assert "of the 512 programs of double ran" in str(result.findings)
 
 
+def test_many_short_launches_are_cut_off_too(session):
+    again = "for _ in range(999): double[1,](x, out.clone(), flags, 0)"
+    result = verify(session, kernel(after=again), SMALL | {"limit_s": 0})
+    assert codes(result) == ["sampled"] and "the first 1 launches" in result.findings[0].message
+
+
 def test_a_large_output_is_compared_in_pieces(session):
     large = LARGE | {"size": 1100}
     assert verify(session, "def custom_kernel(x): return 2 * x", large).findings == []
@@ -171,6 +177,12 @@ def test_a_large_case_that_times_out_keeps_its_faults(session, monkeypatch):
     monkeypatch.setattr(records, "LARGE_BYTES", 1)
     monkeypatch.setattr(session, "timeout", 1)
     assert codes(session.verify(path, LARGE)) == ["write-outside-tensor", "too-large"]
+
+
+def test_a_block_with_a_whole_matrix_to_itself_may_be_slow(session, monkeypatch):
+    path = snapshot(session, "def custom_kernel(x): __import__('time').sleep(99)")
+    monkeypatch.setattr(session, "timeout", 1)
+    assert codes(session.verify(path, LARGE | {"size": 1024})) == ["too-large"]
 
 
 def test_a_file_may_zero_more_than_this_machine_has(session):

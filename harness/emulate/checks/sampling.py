@@ -91,5 +91,13 @@ class Pace:
         seen.skipped, seen.sample = True, trace.Sample(len(seen.launches), written)
 
 
+def skip_the_rest_if_late() -> None:
+    """Before a launch: leave out the rest of a call whose many short launches have had its time."""
+    if (seen := trace.current).emulated_s > CALL_S and not seen.skipped:
+        ran = f"only the first {len(seen.launches):,} launches ran"
+        trace.report(SAMPLED(f"{ran}, which took this CPU {seen.emulated_s:,.0f} s."))
+        seen.skipped, seen.sample = True, trace.Sample(len(seen.launches), [])
+
+
 def checksum(address: int, size: int) -> int:
     return zlib.crc32((ctypes.c_uint8 * size).from_address(address))

@@ -22,6 +22,8 @@ class Device:
         self.captures = Captures(default := self.timeline.default)
         self._objects: dict[int, object] = {_NULL: default, _LEGACY: default, _PER_THREAD: Stream()}
         self._chosen = threading.local()
+        self.last_wait: str | None = None
+        """The name of the last call that made the host wait."""
 
     @property
     def stream(self) -> Stream:
@@ -76,6 +78,7 @@ class Device:
     def synchronise(self, who: str, awaited: Stream | Event | None = None) -> None:
         """Have the host wait for a stream, an event, or with neither the whole GPU."""
         self.captures.allow_wait(who, awaited)
+        self.last_wait = who
         self.timeline.synchronise(awaited)
 
     def after_call(self) -> None:

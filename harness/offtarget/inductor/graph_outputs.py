@@ -11,8 +11,13 @@ from weakref import WeakSet, WeakValueDictionary
 
 from torch import Tensor, UntypedStorage
 
+from harness import trace
+from harness.emulate.threads.captures import NOT_CAPTURED
 from harness.emulate.threads.device import DEVICE
-from harness.offtarget import compat, launch
+from harness.emulate.threads.streams import Event, Stream
+from harness.offtarget import compat, launch, work
+from harness.offtarget.callers import running_place
+from harness.offtarget.inductor.codes import TORCH_COMPILE
 from harness.offtarget.torch import alignment, host_tensors
 from harness.offtarget.torch.host_tensors import tensors_in
 
@@ -24,6 +29,7 @@ class _Step:
         self.sizes: Counter[int] = Counter()
 
 
+_stream = Stream(follows_default=False)
 _step = _Step(0)
 _pool: WeakValueDictionary[tuple[int, int], UntypedStorage] = WeakValueDictionary()
 """The memory of outputs that someone still holds, by their size and their turn in the step."""
@@ -43,6 +49,9 @@ def _with_graphs(
     if set(mutated_input_idxs) - set(static_input_idxs):
         return model  # torch makes no graph of a function that changes its inputs.
 
+    warm: set[tuple[int, ...]] = set()
+    """The dynamic sizes that it has run with. torch captures the second call with each."""
+
     def run(inputs: list) -> Any:
         DEVICE.captures.allow_unsafe_call("torch.compile's own graphs")
         if (number := compat.current_step()) != _step.number:
@@ -50,7 +59,9 @@ def _with_graphs(
         host_tensors.refuse_overwritten(tensors_in(inputs))
         with compat.DisableTorchFunction():
             given = set(map(compat.storage_id, tensors_in(inputs)))
-        outputs = model(inputs)
+        sizes = tuple(x for x in inputs if isinstance(x, int))
+        outputs = _as_captured(model, inputs) if sizes in warm else model(inputs)
+        warm.add(sizes)
         with compat.DisableTorchFunction():
             by_storage: dict[int, list[Tensor]] = {}
             for tensor in tensors_in(outputs):
@@ -61,6 +72,27 @@ def _with_graphs(
         return outputs
 
     return run
+
+
+def _as_captured(model: Callable[[list], Any], inputs: list) -> Any:
+    """Run it on a stream of its own, and report what a capture of that stream would not hold."""
+    timeline, DEVICE.last_wait = DEVICE.timeline, None
+    before = timeline.latest(timeline.default)
+    timeline.record(event := Event(), DEVICE.stream)
+    timeline.make_wait(_stream, event)
+    with DEVICE.using(_stream):
+        outputs = model(inputs)
+    place = running_place()
+    if (missed := timeline.latest(timeline.default)) and missed is not before:
+        lost = "goes to the default stream, so the graph of `torch.compile` does not replay it"
+        trace.report(NOT_CAPTURED(f"{missed.place}: {missed.name} {lost}.", missed.place))
+    elif DEVICE.last_wait:  # Which of these Inductor keeps out of a graph depends on its release.
+        reason = f"{DEVICE.last_wait} makes the host wait, inside a graph of `torch.compile`"
+        trace.report(TORCH_COMPILE(f"{place}: {reason}. The board may raise.", place))
+    timeline.record(event, _stream)
+    timeline.make_wait(DEVICE.stream, event)
+    work.enqueue("a graph", ())  # for streams that follow the current one unasked
+    return outputs
 
 
 def _begin_step(number: int) -> None:

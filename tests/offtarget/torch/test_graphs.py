@@ -72,6 +72,30 @@ def test_a_batch_of_calls_needs_outputs_of_its_own(session):
     assert codes(verify(session, body + "def custom_kernel(x): return f(x).clone()")) == []
 
 
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        ("pass", []),
+        ("torch.cuda.set_stream(torch.cuda.default_stream())", ["not-captured"]),
+        ("x.sum().item()", ["torch-compile", "partly-checked"]),
+    ],
+)
+def test_the_graph_of_a_compiled_function_must_hold_its_own_operator(session, line, found):
+    body = f"""
+@torch.library.custom_op("kettle::double_{len(line)}", mutates_args=())
+def double(x: torch.Tensor) -> torch.Tensor:
+    {line}
+    return 2 * x
+
+double.register_fake(torch.empty_like)
+f = torch.compile(lambda x: double(x), mode="reduce-overhead")
+
+def custom_kernel(x):
+    return f(x).clone()
+"""
+    assert codes(verify(session, AFRESH + body, TEST)) == found
+
+
 def test_branches_of_a_graph_that_share_memory_fail(session):
     branches = "with torch.cuda.stream(side): y += s", "z = y + 0", "main.wait_stream(side)"
     body = files.graph("y = s + 0", files.FORK[0], *branches, before="")
