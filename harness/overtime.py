@@ -15,6 +15,8 @@ from typing import Any
 MOST_S = 900
 """For one call. Past this it counts again, so that a loop of launches that never ends fails."""
 _AHEAD_S = 120
+_LAUNCH_S = 2e-5
+"""About what the board's host spends on one of torch's calls."""
 _FILE = "overtime"
 _SCHEDULE = "/proc/{}/schedstat"
 """Some kernels, such as a sandbox's, keep no such account."""
@@ -62,7 +64,10 @@ def add(seconds: float) -> None:
 
 @contextmanager
 def excused(longer_than_s: float = 0, granted_s: float = _AHEAD_S) -> Iterator[None]:
-    """Take a block off the clock. It cannot report as it goes, so time is granted ahead."""
+    """Take a block off the clock. It cannot report as it goes, so time is granted ahead.
+
+    A shorter block stays on the clock of `--timeout`, but costs the board's no more than a launch.
+    """
     started, before = clock_s(), _total_s
     add(granted_s)
     try:
@@ -70,6 +75,8 @@ def excused(longer_than_s: float = 0, granted_s: float = _AHEAD_S) -> Iterator[N
     finally:
         spent = clock_s() - started
         add(before + (spent if spent > longer_than_s else 0) - _total_s)
+        if _LAUNCH_S < spent <= longer_than_s:
+            owe(_LAUNCH_S - spent)
 
 
 def compiling(granted_s: float = _AHEAD_S) -> Any:

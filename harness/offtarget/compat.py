@@ -42,6 +42,7 @@ PRIVATE_NAMES = {
     "precompile_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.precompile",
     "run_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.run",
     "with_graphs": "torch._inductor.compile_fx:cudagraphify",
+    "with_graph_trees": "torch._inductor.cudagraph_trees:cudagraphify_impl",
     "FakeTensorConverter": "torch._subclasses.fake_tensor:FakeTensorConverter",
     "GraphBreak": "torch._dynamo.exc:Unsupported",
     "UserError": "torch._dynamo.exc:UserError",

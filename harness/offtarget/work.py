@@ -35,6 +35,8 @@ SHARED_POOL = Code(
     by_luck=True,
 )
 
+may_miss_records = False
+"""The file's C++ calls torch's allocator itself, so a `recordStream` may have gone unseen."""
 _captured_at: Place | None = None
 
 
@@ -101,7 +103,8 @@ def _check_leases(work: Work) -> None:
                     f"{work.place}: {work.name} uses {own.name} while {first} {other.name}."
                     " One was freed before the other was made, so they may share memory."
                 )
-                _report_once(FREED_IN_FLIGHT(message, work.place, earlier.place))
+                code = SIDE_BY_SIDE if may_miss_records else FREED_IN_FLIGHT
+                _report_once(code(message, work.place, earlier.place))
                 return
 
 

@@ -11,6 +11,22 @@ torch::Tensor run(std::string name, torch::Tensor input) {
         cublasSgbmv(handle, CUBLAS_OP_N, 16, 16, 0, 0, &two, x, 16, x, 1, &zero, y, 1);
         cublasSswap(handle, 16, x, 1, y, 1);
     }
+    if (name == "overlapping")
+        cublasSgemmStridedBatched(handle, CUBLAS_OP_N, CUBLAS_OP_N, 16, 10, 16, &two, x, 16, 0, x,
+                                  16, 0, &zero, y, 16, 96, 2);
+    if (name == "pointer_mode_left") {
+        cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE);
+        return input.mm(2 * unit);
+    }
+    if (name == "freed" || name == "recorded") {
+        const auto side = at::cuda::getStreamFromPool();
+        auto copy = input.clone();
+        cudaDeviceSynchronize();
+        cudaMemcpyAsync(y, copy.data_ptr(), copy.nbytes(), cudaMemcpyDeviceToDevice, side);
+        if (name == "recorded") copy.record_stream(side);
+        copy.reset();
+        return 2 * input;
+    }
     if (name == "solver") {  // The factor of 4I is 2I.
         unit *= 4;
         const auto solver = at::cuda::getCurrentCUDASolverDnHandle();

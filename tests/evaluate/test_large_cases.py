@@ -1,6 +1,7 @@
 """Cases too large to run whole, or to try in every order. Lowered limits keep them small here."""
 
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
@@ -231,6 +232,16 @@ def test_inputs_that_are_set_aside_come_back_at_their_addresses():
     assert middles == [0, 32_770, 32_771, 32_772] and kept.all()
     assert all(map(torch.equal, inputs.hand_out(), draw()))
     assert [x.data_ptr() for x in inputs.hand_out()] == addresses
+
+
+def test_a_short_operator_costs_the_board_only_its_launch(monkeypatch):
+    ticks = itertools.count(step=0.0005)
+    monkeypatch.setattr(overtime, "clock_s", lambda: next(ticks))
+    before = overtime.board_clock_s(), overtime.total_s()
+    with overtime.excused(longer_than_s=0.001):
+        pass
+    assert overtime.board_clock_s() - before[0] == pytest.approx(2 * 0.0005 + 2e-5)
+    assert overtime.total_s() == pytest.approx(before[1])
 
 
 @pytest.mark.skipif(not os.access("/proc/self/schedstat", os.R_OK), reason="no account of waits")

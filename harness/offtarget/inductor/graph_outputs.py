@@ -37,6 +37,8 @@ _pool: WeakValueDictionary[tuple[int, int], UntypedStorage] = WeakValueDictionar
 
 def install() -> None:
     compat.replace("with_graphs", _with_graphs)
+    # The backend "cudagraphs" comes in here.
+    compat.replace("with_graph_trees", lambda model, _, *a, **k: _with_graphs(model, *a, **k))
 
 
 def _with_graphs(

@@ -66,7 +66,7 @@ def lease_of(storage: UntypedStorage | None) -> Lease | None:
 
 def record_stream(tensor: Tensor, stream: Any) -> None:
     for lease in _leases_in(tensor):
-        lease.recorded.add(stream.on_device)
+        lease.recorded.add(DEVICE.stream_at(stream.stream_id))
 
 
 def note_returned(output: Any) -> None:

@@ -89,6 +89,9 @@ class CudaGraph:
     def register_generator_state(self, generator: Any) -> None:
         """Do nothing: here every replay draws from its generators anyway."""
 
+    def enable_debug_mode(self) -> None:
+        self._keeps_graph = True
+
 
 class Capturing:
     """Stands in for `torch.cuda.graph`."""

@@ -16,6 +16,8 @@ _MAY_MAKE_THE_HANDLE = ("linalg_", "_linalg_", "geqrf", "ormqr", "cholesky", "tr
 class _Used:
     cublas: bool = False
     default_generator: bool = False
+    device_scalars: bool = False
+    """The file has set torch's handle to that pointer mode, and torch never sets it back."""
 
 
 used = _Used()
@@ -25,6 +27,11 @@ def note(operator: Any, kwargs: dict) -> None:
     name, draws = _facts_of(operator)
     if name in _PRODUCTS:
         need_cublas()
+    if used.device_scalars and name in ("mm", "bmm", "baddbmm"):
+        raise RuntimeError(
+            "CUDA error: an illegal memory access was encountered. torch's handle of cuBLAS was"
+            " left in CUBLAS_POINTER_MODE_DEVICE."
+        )
     used.cublas |= name.startswith(_MAY_MAKE_THE_HANDLE) and "norm" not in name
     used.default_generator |= draws and kwargs.get("generator") is None
 

@@ -32,6 +32,12 @@ class CudaStream:
     def cuda_stream(self) -> int:
         return DEVICE.handle_of(self.on_device)
 
+    stream_id = cuda_stream
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
         return ctypes.c_void_p(self.cuda_stream)
@@ -113,6 +119,7 @@ def install() -> None:
     }
     for name, stand_in in stand_ins.items():
         setattr(torch.cuda, name, stand_in)
+    vars(torch.cuda.streams).update({name: x for name, x in stand_ins.items() if name[0].isupper()})
     compat.replace("raw_stream", lambda device=None: current().cuda_stream)
     # Dynamo keeps a table of torch's functions, in which no two may be the same.
     torch.accelerator.synchronize = lambda device=None: synchronize()

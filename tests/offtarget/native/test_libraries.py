@@ -206,6 +206,9 @@ def test_from_a_files_cpp(tmp_path):
         assert codes(run("solver")) == ["library-emulated"]
         assert codes(run("tf32"))[:2] == ["library-emulated", "mismatch"]
         assert {"mismatch", "library-call"} <= set(codes(run("short_leading_dimension")))
+        assert "race" in codes(run("overlapping"))
+        assert (codes(run("freed")), codes(run("recorded"))) == (["freed-in-flight"], [])
+        assert "POINTER_MODE_DEVICE" in run("pointer_mode_left").findings[0].message
         unlinked = snapshot(session, path.read_text().replace('"-ltorch_cuda_linalg"', ""))
         assert "build-needs-unknown" in codes(session.trace(unlinked, BENCHMARK))
         for name, call in {"uncovered": "cublasSgbmv_v2", "torchs": "at::cuda::CUDAGraph"}.items():

@@ -66,8 +66,9 @@ def test_a_file_gets_the_h100s_verdict(session, name):
     assert name not in CAUSES or CAUSES[name] in codes(result)
 
 
-def test_a_batch_of_calls_needs_outputs_of_its_own(session):
-    body = AFRESH + "f = torch.compile(lambda x: 2 * x, mode='reduce-overhead')\n"
+@pytest.mark.parametrize("option", ["mode='reduce-overhead'", "backend='cudagraphs'"])
+def test_a_batch_of_calls_needs_outputs_of_its_own(session, option):
+    body = AFRESH + f"f = torch.compile(lambda x: 2 * x, {option})\n"
     assert codes(verify(session, body + "custom_kernel = f")) == ["reused-output"]
     assert codes(verify(session, body + "def custom_kernel(x): return f(x).clone()")) == []
 

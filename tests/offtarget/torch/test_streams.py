@@ -76,6 +76,11 @@ def test_streams_that_keep_to_their_own_memory_pass(session, lines):
     assert run(session, lines).findings == []
 
 
+def test_a_stream_is_the_same_under_its_other_name(session):
+    made = "side = torch.cuda.streams.Stream(priority=torch.cuda.Stream.priority_range()[1])"
+    assert run(session, [made, FORK, ON_SIDE + "out = x + x", JOIN]).findings == []
+
+
 def test_kernels_that_may_share_a_tensor_are_unchecked(session):
     lines = ["double[1,](x, out, 0, 128)", ON_SIDE + "double[1,](x, out, 128, 128)"]
     assert codes(run(session, lines))[0] == "streams-share-memory"

@@ -103,6 +103,7 @@ def on_get_math_mode(handle: int, out: int) -> None:
 def on_set_pointer_mode(handle: int, mode: Int) -> None:
     require(mode in (0, 1), f"{mode} is no pointer mode")
     handle_at(handle).has_device_scalars = bool(mode)
+    first_uses.used.device_scalars = _torchs.has_device_scalars
 
 
 def on_get_pointer_mode(handle: int, out: int) -> None:

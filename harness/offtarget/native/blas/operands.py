@@ -1,10 +1,11 @@
 """A library's matrices in the GPU's memory, and the call that works on them."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import product
+from itertools import pairwise, product, repeat, starmap, takewhile
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -230,7 +231,9 @@ def _uses_of(routine: str, operand: Operand, allocations: list[Allocation]) -> l
     if operand.is_table:
         name, count = f"the pointers to {operand.name}", operand.shape[0]
         table = _uses_of(routine, array(name, operand.address, torch.int64, count), allocations)
-        return table + [_uses_of(routine, part, allocations)[0] for part in operand.parts()]
+        parts = [_uses_of(routine, part, allocations)[0] for part in operand.parts()]
+        _refuse_overlap(routine, operand, pairwise(sorted(parts, key=attrgetter("address"))))
+        return table + parts
     if min(operand.strides) < 0:
         raise Unmodelled(f"{routine} with a negative stride")
     home = next((x for x in allocations if 0 <= operand.address - x.address < x.bytes), None)
@@ -241,9 +244,17 @@ def _uses_of(routine: str, operand: Operand, allocations: list[Allocation]) -> l
     if (excess := use.address + use.bytes - home.address - home.bytes) > 0:
         code = faults.STRAY_WRITE if operand.writes else faults.STRAY_READ_USED
         raise _Stray(code, f"{action} to {excess:,} bytes past the end of {home.name}")
-    if operand.writes and operand.shape[0] > 1 and not operand.strides[0]:
-        raise _Stray(faults.RACE, f"{action} of a whole batch to one place")
+    (count, *sizes), step = operand.shape, operand.strides[0] * operand.dtype.itemsize
+    first = replace(operand, shape=(1, sizes[0], sizes[1])).use()
+    near = takewhile(lambda at: at * step < first.bytes, range(1, count))
+    others = (replace(first, address=first.address + at * step) for at in near)
+    _refuse_overlap(routine, operand, zip(repeat(first), others))
     return [use]
+
+
+def _refuse_overlap(routine: str, operand: Operand, matrices: Iterable[tuple[Use, Use]]) -> None:
+    if operand.writes and any(starmap(Use.clashes_with, matrices)):
+        raise _Stray(faults.RACE, f"{routine} writes a batch of {operand.name} that overlap")
 
 
 def _report_overlap(routine: str, uses: dict[Operand, list[Use]]) -> None:

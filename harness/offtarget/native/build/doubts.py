@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from harness import trace
 from harness.code.tools import run_tool
 from harness.findings import Code, Severity
-from harness.offtarget import devices
+from harness.offtarget import devices, work
 from harness.offtarget.callers import running_place
 from harness.offtarget.missed_paths import SOUGHT
 from harness.offtarget.native.build.architectures import loaded_by, split_flags
@@ -30,6 +30,7 @@ UNKNOWN_TOOL = Code(
     "Do without it, or add the `-l` flag that the message names.",
 )
 _SOLVER_HANDLE = "_ZN2at4cuda28getCurrentCUDASolverDnHandleEv"
+_TORCHS_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _READS = re.compile(r"^(f?open(64)?|opendir|glob)$|basic_(ifstream|filebuf)")
 
 
@@ -52,6 +53,7 @@ def report_calls(library: Library, flags: Sequence[str]) -> None:
     if _SOLVER_HANDLE in called and not has_solver:
         doubt = "torch's handle of cuSOLVER is in a library that it links only with"
         trace.report(UNKNOWN_TOOL(f"{place}: {doubt} -ltorch_cuda_linalg.", place))
+    work.may_miss_records |= _TORCHS_ALLOCATOR in called
     # No hook sees C++ look for a file, or for a kernel that another library has loaded.
     loads_own = any(x.startswith("hipModuleLoad") for x in called)
     if "hipModuleLaunchKernel" in called and (any(map(_READS.search, called)) or not loads_own):

@@ -85,6 +85,9 @@ def _run_operator(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     kwargs = kwargs | ({"device": torch.device("cpu")} if device else {})
     kwargs = kwargs | ({"pin_memory": False} if kwargs.get("pin_memory") else {})
     args, kwargs = pytree.tree_map_only(_OnGpu, _plain, (args, kwargs))
+    if name == "record_stream":
+        allocator.record_stream(*args)
+        return None
     if name == "is_pinned":
         return host_tensors.is_pinned(args[0])
     with DisableTorchFunction():
