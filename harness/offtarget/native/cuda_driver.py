@@ -19,11 +19,11 @@ import numpy as np
 import torch
 
 from harness import trace
-from harness.emulate.threads.device import DEVICE
 from harness.emulate.threads.tensor_maps import Tiling
 from harness.errors import shortlist
 from harness.findings import Code, Finding, Severity
 from harness.offtarget import compat, devices, launch
+from harness.offtarget.native import driver_graphs
 from harness.offtarget.native.cubin_figures import cubin_findings, read_cubin
 from harness.offtarget.native.driver_queries import queries
 from harness.offtarget.native.runtime import kernels, tensor_maps
@@ -31,7 +31,6 @@ from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.images import LoadedImage
 from harness.offtarget.native.runtime.kernels import HostKernel, Shape
 from harness.offtarget.native.runtime.launching import set_attribute, with_attributes
-from harness.offtarget.native.runtime.queueing import wait_for
 from harness.offtarget.native.runtime.signatures import Refused
 
 NEEDS_CARD = Code(
@@ -91,10 +90,8 @@ class _Hooks:
             vars(driver).update(
                 {name: self._answering(query) for name, query in queries(driver).items()},
                 cuTensorMapEncodeTiled=partial(self._encode_tiled, driver.CUtensorMap),
-                cuCtxSynchronize=lambda: self._status_of(lambda: wait_for(None)),
-                cuStreamSynchronize=lambda stream: self._status_of(
-                    lambda: wait_for(DEVICE.stream_at(int(stream or 0)))
-                ),
+                cuModuleUnload=lambda _module: (self._results.CUDA_SUCCESS,),
+                **driver_graphs.calls(driver),
             )
         vars(driver).update(
             cuModuleLoadData=self._load,
@@ -267,7 +264,7 @@ def _values_of(parameters: Any, kernel: HostKernel) -> list[bytes]:
         address = (
             getattr(parameters, "value", parameters)
             if is_address
-            else np.asarray(parameters).ctypes.data
+            else np.frombuffer(parameters, np.uint8).ctypes.data
         )
         if not address and kernel.module.parameters(kernel.symbol):
             raise NotImplementedError("arguments in `extra`")

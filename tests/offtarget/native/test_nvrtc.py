@@ -49,14 +49,29 @@ extern "C" __global__ void scale(float* x, const float* factors, int columns) {
 def through_torch(x, factors, columns):
     torch.cuda._compile_kernel(CODE, "scale")((len(x), 1, 1), (64, 1, 1), [x, factors, columns])
 
-def through_bindings(x, factors, columns):
+def load():
     _, major = driver.cuDeviceGetAttribute(75, driver.cuDeviceGet(0)[1])
     code = CODE.replace("#include <cuda_fp16.h>", "").encode()
     _, program = nvrtc.nvrtcCreateProgram(code, b"k.cu", 0, [], [])
     nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_%d0" % major])
     cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, cubin)
-    _, kernel = driver.cuModuleGetFunction(driver.cuModuleLoadData(cubin)[1], b"scale")
+    return driver.cuModuleGetFunction(driver.cuModuleLoadData(cubin)[1], b"scale")[1]
+
+def through_a_graph(x, factors, columns):
+    values = [ctypes.c_int64(value) for value in (x.data_ptr(), factors.data_ptr(), columns)]
+    arguments = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
+    kernel, (_, own), (_, graph) = load(), driver.cuStreamCreate(1), driver.cuGraphCreate(0)
+    driver.cuStreamBeginCapture(own, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    driver.cuLaunchKernel(kernel, len(x), 1, 1, 64, 1, 1, 0, own, arguments, 0)
+    _, child = driver.cuStreamEndCapture(own)
+    _, first = driver.cuGraphAddEmptyNode(graph, None, 0)
+    driver.cuGraphAddChildGraphNode(graph, [first], 1, child)
+    driver.cuGraphLaunch(driver.cuGraphInstantiate(graph, 0)[1], driver.CUstream(0))
+    assert driver.cuCtxSynchronize() == (driver.CUresult.CUDA_SUCCESS,)
+
+def through_bindings(x, factors, columns):
+    kernel = load()
     types = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
     arguments = (x.data_ptr(), factors.data_ptr(), columns), types
     driver.cuLaunchKernel(kernel, len(x), 1, 1, 64, 1, 1, 0, 0, arguments, 0)
@@ -68,7 +83,7 @@ def custom_kernel(data):
 '''
 
 
-@pytest.mark.parametrize("way", ["through_torch", "through_bindings"])
+@pytest.mark.parametrize("way", ["through_torch", "through_bindings", "through_a_graph"])
 def test_a_kernel_runs_and_its_faults_name_the_files_lines(way):
     source, case = SCALING.replace("LAUNCH", way), {"rows": 3, "columns": 40, "seed": 1}
     with Session(find_problem(str(ROW_NORM)), "H100", device="cpu") as session:
