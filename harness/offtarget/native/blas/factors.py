@@ -186,11 +186,21 @@ def _eliminate(a: Tensor, pivots: Tensor | None) -> Tensor:
         a.copy_(factors)
         pivots.copy_(order[..., None])
         return info
-    for at in range(min(a.shape[1:])):  # torch has this only for a GPU
-        a[:, at + 1 :, at] /= a[:, at, at, None]
-        a[:, at + 1 :, at + 1 :] -= a[:, at + 1 :, at, None] * a[:, None, at, at + 1 :]
+    _eliminate_in_order(a)
     is_zero = a.diagonal(0, 1, 2) == 0
     return (is_zero.int().argmax(1) + 1) * is_zero.any(1)
+
+
+def _eliminate_in_order(a: Tensor) -> None:
+    """Factor without pivots, by halves. torch has this only for a GPU."""
+    if not (half := min(a.shape[1:]) // 2):
+        a[:, 1:, :1] /= a[:, :1, :1]
+        return
+    _eliminate_in_order(a[:, :, :half])
+    corner, right = a[:, :half, :half], a[:, :half, half:]
+    right.copy_(torch.linalg.solve_triangular(corner, right, upper=False, unitriangular=True))
+    a[:, half:, half:] -= a[:, half:, :half] @ right
+    _eliminate_in_order(a[:, half:, half:])
 
 
 def typed_getrf(
