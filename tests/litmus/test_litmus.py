@@ -113,6 +113,10 @@ def test_a_hang_says_who_waits_for_what(run):
     assert "shared array empty, which lacks 64 of 64 arrivals." in text
 
 
+def test_a_race_of_a_copy_and_a_product_says_what_to_look_for(run):
+    assert "release its stage only once" in message(run("blackwell.cu", "product", 1), "race")
+
+
 def test_an_overwritten_mbarrier_names_the_store_and_the_run_goes_on(run):
     result = run("blackwell.cu", "product", 11)
     (found,) = result.findings

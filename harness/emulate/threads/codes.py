@@ -39,6 +39,12 @@ SUM_BEFORE_WAIT = Code(
     "own, often after every `wgmma`, which keeps the result right but costs time.",
     'Commit and wait first, and then pass the sums through an empty `asm volatile` with `"+f"`.',
 )
+OTHER_SWIZZLE = Code(
+    "swizzle-differs",
+    Severity.WARNING,
+    "A tensor core reads a tile with another swizzle than that of the tensor map which copied it.",
+    "Give both the same swizzle, unless the tensor is stored swizzled already.",
+)
 TRAP = Code(
     "kernel-trap",
     Severity.ERROR,

@@ -166,7 +166,7 @@ class Scene:
                 return self._waiting(party, *fault.figures[:2])
             case FaultKind.ILLEGAL:
                 return self._at(party, codes.ILLEGAL, fault.reason.decode().format(*fault.figures))
-            case FaultKind.NO_MBARRIER if other.site:
+            case FaultKind.OVERWRITTEN_MBARRIER:
                 text = f"overwrites the mbarrier at {what}, which is used afterwards"
                 text += f". It was set up at {self._place(other)}"
                 return replace(self._at(party, codes.ILLEGAL, text, other), by_luck=True)
@@ -176,6 +176,11 @@ class Scene:
             case FaultKind.EXTRA_ARRIVAL:
                 full = f"whose phase may have had all {fault.figures[0]:,} of its arrivals"
                 return self._at(party, faults.RACE, f"arrives at the mbarrier at {what}, {full}")
+            case FaultKind.OTHER_SWIZZLE:
+                read, written = (f"a {x}-byte" if x > 16 else "no" for x in fault.figures[:2])
+                copy = f"the copy at {self._place(other)} wrote it with {written} swizzle"
+                text = f"reads a tile with {read} swizzle, and {copy}"
+                return self._at(party, codes.OTHER_SWIZZLE, text, other)
             case FaultKind.FOREIGN_COLUMNS:
                 text = "uses tensor memory that it has not allocated, and another block may hold"
                 return self._at(party, faults.STRAY_WRITE, text)
@@ -274,6 +279,11 @@ class Scene:
             why = "No fence.proxy.async lies between them."
         elif self.sites[fault.other.site].instruction.startswith("mbarrier.init"):
             why = f"No barrier lies between an mbarrier's set-up and its use. {_AFTER_SET_UP}."
+        elif {_agent(fault.party), _agent(fault.other)} == {Agent.MBARRIER, Agent.TENSOR_CORE}:
+            why = (
+                "Wait for the tile with the right parity and for all its bytes, and release its "
+                "stage only once the product has ended."
+            )
         elif self._is_asynchronous(fault):
             why = "Asynchronous work owns its memory until it is awaited, and no wait lies between."
         elif fault.party.block == fault.other.block:
@@ -320,7 +330,7 @@ class Scene:
             Agent.THREAD: self._thread(party),
             Agent.MBARRIER: "a copy",
             Agent.TENSOR_CORE: "the tensor core",
-        }[Agent(party.block >> AGENT_SHIFT)]
+        }[_agent(party)]
         return f"{agent} of {self._block(party)}"
 
     def _thread(self, party: Accessor) -> str:
@@ -332,6 +342,10 @@ class Scene:
 
 def _verb(party: Accessor) -> str:
     return _VERBS.get(Access(party.access), "atomically updates")
+
+
+def _agent(party: Accessor) -> Agent:
+    return Agent(party.block >> AGENT_SHIFT)
 
 
 def _certain(finding: Finding) -> Finding:

@@ -4,6 +4,8 @@ Its compiler was checked on the real cards, so it is a witness for the engine's 
 """
 
 from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -113,6 +115,19 @@ def test_descriptors_on_hopper():
 @patched(gpu="B200")
 def test_descriptors_and_specialised_warps_on_blackwell():
     check_descriptors("setmaxnreg", is_specialised=True)
+
+
+@patched(gpu="H100")
+def test_a_map_with_another_swizzle_than_the_product_is_named():
+    from harness.offtarget.native.runtime import tensor_maps
+
+    def encode_plainly(tiling, encode=tensor_maps.encode):
+        return encode(replace(tiling, swizzle=0))
+
+    with mock.patch.object(tensor_maps, "encode", encode_plainly), pytest.raises(AssertionError):
+        check_descriptors("wgmma", is_specialised=False)
+    text = findings()["swizzle-differs"]
+    assert "reads a tile with a 128-byte swizzle" in text and "wrote it with no swizzle" in text
 
 
 def scaled_operand(rows, format, group):

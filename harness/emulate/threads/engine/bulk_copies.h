@@ -124,6 +124,7 @@ inline std::vector<Landing> landings_of(const BulkCopy& copy, Site site) {
 inline void load_in_bulk(const BulkCopy& copy, const Box& box, const Origin& origin) {
     const std::vector<Landing> landings = landings_of(copy, origin.site);
     if (landings.empty()) return;
+    spans_of_copies[origin.site] = box.rank ? box.map.swizzle().span : 0;
     for (const Landing& landing : landings)
         landing.claim(box, {origin, landing.stamp(origin), copy.reduction ? REDUCE : WRITE});
     const auto* given = static_cast<const u8*>(copy.values);

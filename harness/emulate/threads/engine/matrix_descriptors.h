@@ -27,6 +27,7 @@ struct SharedMatrix {
                     start + row % 8 * swizzle.span + row / 8 * stride + chunk * next_chunk;
                 access.read_chunk(block, swizzle(at), to + chunk * 16);
             }
+        compare_with_copy(access);
     }
 
     // The same where M or N is the contiguous axis.
@@ -47,6 +48,14 @@ struct SharedMatrix {
                         to[(row + index) * ROW_BYTES + k * element_bytes + byte] =
                             values[index * element_bytes + byte];
             }
+        compare_with_copy(access);
+    }
+
+    void compare_with_copy(const RangeAccess& read) const {
+        const Stamp copy = read.last_writer();
+        if (copy.agent() != MBARRIER) return;
+        if (const u32 span = spans_of_copies[copy.site]; span && span != swizzle.span)
+            note({OTHER_SWIZZLE, 0, party_of(read.stamp()), party_of(copy), {swizzle.span, span}});
     }
 };
 

@@ -18,7 +18,7 @@ constexpr u64 MBARRIER_MARK = 0xA5A5'5A5A'7FC1'7FC1;
     };
     if (Region* array = region_among(barrier.block->arrays, barrier.address, 8))
         array->for_each_history(barrier.address - array->address, 8, keep_latest);
-    note({NO_MBARRIER, barrier.address, party_of(last), party_of(barrier.set_up)});
+    note({OVERWRITTEN_MBARRIER, barrier.address, party_of(last), party_of(barrier.set_up)});
 }
 
 inline MBarrier& mbarrier_at(u32 address, Site site) {

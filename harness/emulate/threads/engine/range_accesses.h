@@ -66,6 +66,10 @@ public:
         mine.access = access;
     }
 
+    Stamp stamp() const { return mine; }
+    // What had written the bytes that it came to last, unless something was amiss with them.
+    Stamp last_writer() const { return before.write; }
+
     // Records the access at once if the history is like the last. Returns whether it was.
     [[gnu::always_inline]] bool record_as_before(History& history) const {
         // In two parts, since the compiler leaves a longer comparison to a call.

@@ -1,5 +1,7 @@
 // How TMA and the tensor cores scatter a tile's rows over the banks of shared memory.
 #pragma once
+#include <unordered_map>
+
 #include "kernel.h"
 
 namespace kettle {
@@ -12,5 +14,8 @@ struct Swizzle {
         return offset ^ ((offset / 128 - first_line) * atom & (span - 1));
     }
 };
+
+// The span with which each instruction has last copied to shared memory, or 0 with no tensor map.
+inline std::unordered_map<Site, u32> spans_of_copies;
 
 }  // namespace kettle
