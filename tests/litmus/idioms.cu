@@ -136,6 +136,26 @@ LITMUS(between_lanes, 4, 256) {
     out[I ^ 1] = value;
 }
 
+LITMUS(half_warps, 4, 256) {
+    __shared__ float tile[256];
+    tile[T] = x[I];
+    if (how == 2 && T & 16) return;
+    __syncwarp(0xFFFF << (T & 16));
+    if (how == 2) out[I] = tile[T];
+    out[I ^ (how ? 16 : 8)] = tile[T ^ (how ? 16 : 8)];
+}
+
+// Block 0 fills a slot and block 1 empties it. Then block 2 uses it, on a bare flag.
+LITMUS(slot_used_again, 3, 32) {
+    while (VOLATILE(s->counter) != B) continue;
+    __threadfence();
+    if (B != 1) EACH(at) s->staged[at] = x[at] * (B + 1) / 4;
+    if (B != 0) EACH(at) atomicAdd(out + at, s->staged[at]);
+    __syncwarp();
+    if (B == 0) __threadfence();
+    if (T == 0) VOLATILE(s->counter) = B + 1;
+}
+
 LITMUS(group_of_warps, 4, 256) {
     namespace cg = cooperative_groups;
     __shared__ float tile[256];

@@ -104,6 +104,12 @@ IDIOMS_IN_CUDA = {
         ("each half of a warp shuffles with its own mask", None),
         ("both use the lower half's", "divergent-barrier"),
     ],
+    "half_warps": [
+        ("each half meets and shares", None),
+        ("it reads the other half's", RACE),
+        ("it reads that of a half that has left", RACE),
+    ],
+    "slot_used_again": [("its first store has been read by then", None)],
     "group_of_warps": [("four warps meet and share", None), ("they read four others'", RACE)],
     "fetched_twice": [("two threads copy the same to one place", None)],
 }

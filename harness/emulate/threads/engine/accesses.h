@@ -39,8 +39,11 @@ inline bool may_be_unset(const Region& region, const History& history) {
             const u8* place = region.data + offset;
             if (may_be_unset(region, history))
                 check_unset(region, offset, place, step, access, site);
-            if (Accessor{region, address, access, site}.record(history) && !region.before.empty() &&
-                misses_change(history, place, access, site))
+            const bool may_miss = Accessor{region, address, access, site}.record(history);
+            if (region.before.empty()) return;
+            if (!may_miss)
+                note_handover(history, place, region.since);
+            else if (misses_change(history, place, access, site))
                 value = with_stale_part(region, start, bytes, offset, step, value);
         });
     return value;

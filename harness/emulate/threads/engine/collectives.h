@@ -18,7 +18,15 @@ inline void let_go(Warp& warp, u64 lanes, const Thread& leader) {
                std::min(stride, thread.operand_bytes));
     });
     warp.meeting &= ~lanes, warp.ready |= lanes;
-    share_among(warp, lanes, leader);
+    while (lanes) {
+        const Thread& first = warp.lanes[__builtin_ctzl(lanes)];
+        u64 alike = 0;
+        for_each_lane(lanes, [&](u32 lane) {
+            alike |= u64(warp.lanes[lane].mask == first.mask) << lane;
+        });
+        share_among(warp, alike, first);
+        lanes &= ~alike;
+    }
 }
 
 // Lanes in lockstep wait for those that are only held up. NVIDIA's do not wait for one that polls.

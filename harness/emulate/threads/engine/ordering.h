@@ -134,13 +134,13 @@ inline void learn(const u8* place, Site site, bool is_atomic, bool is_stale) {
     own_block->has_knowledge = true;
 }
 
-// Lanes that meet pass on to each other what they know.
+// Lanes that meet with the same mask pass on to each other what they know.
 inline void share_among(Warp& warp, u64 lanes, const Thread& leader) {
     ++now;
     // In lockstep, the lanes that have branched ahead are done with all before this too.
     if (settings.sites[leader.site].is_loose) {
         warp.stepped = now;
-    } else if (!leader.mask || lanes == warp.alive) {
+    } else if (!leader.mask || !(~leader.mask << (64 - warp.size))) {
         warp.met = now;
     } else {
         warp.pairs.resize(32);
@@ -148,8 +148,8 @@ inline void share_among(Warp& warp, u64 lanes, const Thread& leader) {
         for_each_lane(lanes, [&](u32 lane) {
             for (u32 other = 0; other < 32; ++other)
                 heard[other] = std::max(heard[other], warp.pairs[lane][other]);
-            heard[lane] = now;
         });
+        for_each_lane(lanes | (leader.mask & ~warp.alive), [&](u32 lane) { heard[lane] = now; });
         for_each_lane(lanes, [&](u32 lane) { warp.pairs[lane] = heard; });
     }
     if (!warp.block->has_knowledge) return;

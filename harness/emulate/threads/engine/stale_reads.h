@@ -30,6 +30,12 @@ inline void note_sighting(const u8* place, bool is_stale) {
     if (!is_stale) sightings[Audience::at(place, GPU)] = {now};
 }
 
+// A store that has been handed over and read is done, whatever the reader passes on.
+[[gnu::noinline]] inline void note_handover(const History& history, const u8* place, Time since) {
+    if (history.write.time >= since && !has_met_since(history.write))
+        sightings[Audience::at(place, GPU)] = {now};
+}
+
 inline Stamp last_change_in(const History& history) {
     Stamp last{};
     for (Stamp stamp : {history.write, history.others[0], history.others[1]})
@@ -53,6 +59,7 @@ inline bool misses_change(const History& history, const u8* place, Access access
 
 // Whether an earlier store may land only after this change. One that was seen has landed.
 inline bool is_wiped_out(const Accessor& mine, const History& history, const u8* place) {
+    if (history.others[0].time && history.others[0].agent() != THREAD) return false;
     const auto seen = sightings.find(Audience::at(place, GPU));
     const Time landed =
         std::max(mine.region.since, seen == sightings.end() ? 0 : seen->second.time);
