@@ -13,7 +13,7 @@ def changed(tensor, *place):
 @pytest.mark.parametrize(
     ("expected", "place", "words"),
     [
-        (torch.tensor(3.0), (), "the one value"),
+        (torch.tensor(3.0), (), "it gave 0 for 3."),
         (torch.arange(9), (4,), "element 4"),
         (torch.ones(2, 3, dtype=torch.bool), (1,), "row 1 and every column"),
         (torch.ones(4).to(torch.float8_e4m3fn), (2,), "element 2"),
