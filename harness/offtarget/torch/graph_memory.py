@@ -123,4 +123,6 @@ def _holds_of(storage: UntypedStorage) -> list[_Hold]:
 
 def is_freed(storage: UntypedStorage) -> bool:
     """Whether only graphs have tensors on it."""
-    return compat.storage_users(storage) <= 1 + len(_holds_of(storage))
+    others = compat.storage_users(storage) - 1
+    # The first test spares a long capture from going through all holds at each allocation.
+    return others <= len(vars(storage).get(_HOLDS, ())) and others <= len(_holds_of(storage))
