@@ -14,7 +14,7 @@ from harness.evaluate.later_calls import MOST_CALLS, LaterCalls
 from harness.evaluate.process.workers import CallFailed, Workers
 from harness.evaluate.records import MOST_OPERATIONS, Call, CaseResult, Rehearsal, SeedEffect
 from harness.evaluate.trouble import excused
-from harness.findings import Finding, Severity, Verdict, verdict_of
+from harness.findings import FailKind, Finding, Severity, Verdict, fail_kind, verdict_of
 from harness.trace import Alternative, Trace
 
 _COMPILE_ERRORS = ("hip-compile", "cuda-compile")
@@ -212,9 +212,9 @@ class CaseRun:
         self._account_for(call)
         if call.stored_outputs and not call.raised:
             self._judging.judge_stored(case, call)
-        # To judge a large output takes long, and tells little once the call itself has failed.
-        has_failed = self._is_large and self.result.verdict == Verdict.FAIL
-        if call.raised or call.trace.skipped or has_failed:
+        # To judge a large output takes long, and tells little once the call is known to be wrong.
+        is_wrong = self._is_large and fail_kind(self.result.findings) == FailKind.WRONG
+        if call.raised or call.trace.skipped or is_wrong:
             raise _Settled
         if call.reuses_output and self._is_batched():
             self.result.add(

@@ -17,6 +17,7 @@ from harness.evaluate.judge import seeds
 from harness.evaluate.runner.inputs import Inputs
 from harness.evaluate.session import Session
 from harness.evaluate.stages import plan
+from harness.findings import fail_kind
 from harness.offtarget.torch import large_tensors
 from harness.targets import Target
 from tests.boards import codes, make_board, snapshot, verify
@@ -143,9 +144,14 @@ def test_a_wrong_smaller_case_does_not_fail_the_ranked_one(session, monkeypatch)
     assert verify(session, body, LARGE).findings == []
 
 
-def test_a_large_output_is_not_judged_once_its_call_has_failed(session, monkeypatch):
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [("i += me == last", "wrong"), ("tl.store(out + i + 32, y, me == last)", "right-by-luck")],
+)
+def test_a_large_case_is_right_by_luck_only_if_its_output_is(session, monkeypatch, line, kind):
     monkeypatch.setattr(records, "LARGE_BYTES", 1)
-    assert codes(verify(session, kernel("i += me == last"), LARGE)) == ["write-outside-tensor"]
+    result = verify(session, kernel(line), LARGE)
+    assert "write-outside-tensor" in codes(result) and fail_kind(result.findings) == kind
 
 
 def test_a_file_that_has_failed_stops_before_a_large_case(tmp_path, monkeypatch):
