@@ -25,13 +25,14 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
         if (waits) cudaStreamWaitEvent(second, event);
     };
 
-    if (name == "pinned" || name == "event" || name == "item_waits") {
+    if (name == "pinned" || name == "event" || name == "item_waits" || name == "query") {
         cudaMallocHost(&shared, BYTES);
         scale(x, y, 2);
         if (!waits) cudaEventRecord(event);
         cudaMemcpyAsync(shared, y, BYTES, cudaMemcpyDeviceToHost);
         if (waits) cudaEventRecord(event);
         if (name == "event") cudaEventSynchronize(event);
+        while (name == "query" && cudaStreamQuery(0) == cudaErrorNotReady && waits) {}
         if (waits && name == "pinned") cudaStreamSynchronize(0);
         if (waits && name == "item_waits") input.sum().item<float>();
         return read_back(shared);

@@ -81,6 +81,14 @@ class Device:
         self.last_wait = who
         self.timeline.synchronise(awaited)
 
+    def has_ended(self, asked: Stream | Event) -> bool:
+        """Answer a query. Work in flight ends at the second, so only a loop of them is a wait."""
+        self.captures.allow_wait("query", asked)
+        if self.timeline.is_still_busy(asked):
+            return False
+        self.synchronise("query", asked)
+        return True
+
     def after_call(self) -> None:
         """Wait as the board does after a call, and give up a capture that an error left open."""
         if self.captures.active:

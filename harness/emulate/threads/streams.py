@@ -37,11 +37,13 @@ class Stream:
     """False for a non-blocking stream, which the default stream does not hold up."""
     behind: Progress = field(default_factory=dict)
     """All that comes before its next piece of work."""
+    was_asked_at: Progress | None = None
 
 
 @dataclass(eq=False)
 class Event:
     behind: Progress = field(default_factory=dict)
+    was_asked_at: Progress | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,14 @@ class Timeline:
 
     def make_wait(self, stream: Stream, event: Event) -> None:
         _advance(stream.behind, event.behind)
+
+    def is_still_busy(self, asked: Stream | Event) -> bool:
+        """Whether work is in flight that the host asks about for the first time."""
+        if isinstance(asked, Stream):
+            self._catch_up(asked)
+        is_first, asked.was_asked_at = asked.was_asked_at != asked.behind, dict(asked.behind)
+        oldest = ((stream, queue[0][0]) for stream, queue in self._busy.items())
+        return is_first and any(number <= asked.behind.get(one, 0) for one, number in oldest)
 
     def synchronise(self, awaited: Stream | Event | None = None) -> None:
         """Have the host wait for a stream, an event, or with neither the whole GPU."""

@@ -60,9 +60,7 @@ class CudaStream:
         DEVICE.synchronise("synchronize", self.on_device)
 
     def query(self) -> bool:
-        """Say that its work has ended, which makes that so."""
-        DEVICE.synchronise("query", self.on_device)
-        return True
+        return DEVICE.has_ended(self.on_device)
 
     def record_event(self, event: "CudaEvent | None" = None) -> "CudaEvent":
         event = event or CudaEvent()
@@ -98,9 +96,7 @@ class CudaEvent:
         DEVICE.synchronise("synchronize", self.on_device)
 
     def query(self) -> bool:
-        """Say that the work before it has ended, which makes that so."""
-        DEVICE.synchronise("query", self.on_device)
-        return True
+        return DEVICE.has_ended(self.on_device)
 
     def elapsed_time(self, end_event: "CudaEvent") -> float:
         return own_timing.elapsed_ms(self._moment, end_event._moment)

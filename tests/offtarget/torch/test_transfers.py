@@ -111,6 +111,15 @@ def test_each_way_to_wait_will_do(session, wait):
     assert run(session, DOWN, wait, USE).findings == []
 
 
+def test_a_query_after_a_wait_says_that_the_work_has_ended(session):
+    lines = (
+        DOWN,
+        "event.record(); torch.cuda.synchronize()",
+        "assert event.query() and side.query()",
+    )
+    assert run(session, *lines, USE).findings == []
+
+
 def test_the_finding_names_the_read_and_the_copy(session):
     (finding,) = run(session, DOWN, "x + 1", "h.sum()").findings
     read, copy = finding.places
@@ -124,6 +133,8 @@ def test_the_finding_names_the_read_and_the_copy(session):
     [
         ["event.record()", DOWN, "event.synchronize()", USE],
         [DOWN, "side.synchronize()", USE],
+        [DOWN, "event.record(); event.query()", USE],
+        [DOWN, "torch.cuda.current_stream().query()", USE],
         [DOWN, "event.record(); event.wait()", USE],
         [ON_SIDE, "x.cpu()", USE],
         [ON_SIDE, "out = h.cuda()"],

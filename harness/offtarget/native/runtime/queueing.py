@@ -87,11 +87,19 @@ class StreamCalls:
         DEVICE.forget(handle)
         _moments.pop(handle, None)
 
-    # A query says that the work has ended, which makes that so.
-    on_stream_query, on_event_query = on_stream_synchronize, on_event_synchronize
+    def on_stream_query(self, stream: int) -> Status:
+        return _progress_of(DEVICE.stream_at(stream))
+
+    def on_event_query(self, event: int) -> Status:
+        return _progress_of(_event_at(event))
+
     on_event_create_with_flags, on_event_record_with_flags = on_event_create, on_event_record
     on_stream_create_with_priority = on_stream_create_with_flags
     on_stream_destroy = on_event_destroy
+
+
+def _progress_of(asked: Stream | Event) -> Status:
+    return Status.NO_ERROR if DEVICE.has_ended(asked) else Status.DEVICE_NOT_READY
 
 
 def _event_at(handle: int) -> Event:
