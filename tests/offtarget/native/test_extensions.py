@@ -1,6 +1,7 @@
 """`load_inline` with no GPU. Each function of the extension should give a copy of its input."""
 
 import pytest
+import torch
 
 from harness.evaluate.session import Session
 from harness.findings import Verdict
@@ -177,6 +178,15 @@ def test_a_header_that_this_machine_lacks_is_unchecked(session):
     result = bare(session, "__global__", "#include <cublasdx.hpp>\n__global__")
     assert result.verdict == Verdict.UNCHECKED
     assert "cublasdx.hpp" in message(result, "cuda-not-compiled")
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="cuBLAS's headers come with a torch for CUDA")
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("CUBLAS_OP_T", Verdict.FAIL), ("CUBLAS_OP_NEWER", Verdict.UNCHECKED)]
+)
+def test_a_name_that_only_a_newer_library_may_declare_is_unchecked(session, name, verdict):
+    result = bare(session, "__global__", f"int operation = {name};\n__global__")
+    assert result.verdict == verdict and name in result.findings[0].message
 
 
 def test_code_for_another_gpu_fails_when_it_is_launched(session):

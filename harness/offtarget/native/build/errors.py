@@ -10,6 +10,7 @@ from harness.findings import Place
 from harness.offtarget import cutlass_headers
 from harness.offtarget.compat import release_of
 from harness.offtarget.native.build.lines import Line, place_in_file, place_of, text_of
+from harness.offtarget.native.build.tools import cuda_library_headers
 from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import BuildError, compile_error, not_compiled
 from harness.runners import image_of
@@ -27,6 +28,11 @@ _THIS_MACHINE = re.compile(
 )
 _MISSING = re.compile(r"(\S+): No such file|'(.+)' file not found")
 _TORCH_LACKS = re.compile(r"\b(at|c10|torch)\b.*no member|(no|not a) member.*\b(at|c10|torch)\b")
+_UNDECLARED = re.compile(
+    r"is undefined|undeclared|not (been )?declared|not name a type|unknown type"
+)
+_LIBRARYS_NAME = re.compile(r"[\w ]*[^\w ]((cu(?:blas|solver|sparse|fft|rand))\w+)", re.I)
+"""The first name in quotes, if it has a library's prefix."""
 _PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
 
 
@@ -98,6 +104,15 @@ class Rejected(Exception):
         own = [(name, int(line)) for file, line in places if (name := self.unit.own_file(file))]
         return own[0] if own else None
 
+    def _library_that_lacks_a_name(self) -> str | None:
+        """Name the library whose own headers lack the name that is undeclared."""
+        if not (_UNDECLARED.search(self.reason) and (named := _LIBRARYS_NAME.match(self.reason))):
+            return None
+        library = named[2].lower()
+        headers = (x for folder in cuda_library_headers() for x in folder.glob(f"{library}*.h"))
+        word = re.compile(rf"\b{named[1]}\b".encode())
+        return None if any(word.search(header.read_bytes()) for header in headers) else library
+
     def _doubt(self) -> str:
         if (
             self.unit.uses_cutlass
@@ -110,6 +125,8 @@ class Rejected(Exception):
         ours, boards = release_of(torch.__version__), image_of(trace.mode.gpu).versions["torch"]
         if _TORCH_LACKS.search(self.reason) and ours != boards:
             return f"The board's torch is {boards or 'another'}, which may have it."
+        if library := self._library_that_lacks_a_name():
+            return f"The {library} headers here came with torch, and the board's may have it."
         # A newer torch asks for a newer standard.
         is_newer = not boards or torch.__version__ >= f"{boards}.99"
         if is_newer and self.is_in_a_library() and "-std=c++17" in self.unit.flags:
