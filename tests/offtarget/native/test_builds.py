@@ -1,6 +1,7 @@
 """Flags, variables and headers decide a build here as they do on the board."""
 
 import pytest
+import torch
 
 from harness import trace
 from harness.evaluate.session import Session
@@ -161,10 +162,22 @@ def test_an_error_stays_in_the_runtime_of_a_library_that_nvcc_links(run):
     assert run(nvcc("-arch=sm_90", "-Xcompiler=-fPIC"), source=empty_tail).verdict == "pass"
 
 
-def test_a_tensor_map_aligned_as_for_cuda_12_needs_no_slow_build(monkeypatch):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#include <cuda.h>\nvoid f() { alignas(64) CUtensorMap map; }",
+        "__global__ void __cluster_dims__(16) wide() {}",
+    ],
+)
+def test_what_clang_would_refuse_needs_no_slow_build(monkeypatch, text):
     monkeypatch.setattr(trace.mode, "gpu", "H100")
-    text = "#include <cuda.h>\nvoid f() { alignas(64) CUtensorMap map; }"
-    assert host.compile_quickly(Unit("map.cu", text, True, ())).exists()
+    assert host.compile_quickly(Unit("quick.cu", text, True, ())).exists()
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="NVTX's header comes with a torch for CUDA")
+def test_ranges_for_a_profiler_do_no_harm(run):
+    ranged = SOURCE.replace("{ scale<<<", '{ nvtxRangePushA("run"); nvtxRangePop(); scale<<<')
+    assert codes(run(source="#include <nvtx3/nvToolsExt.h>" + ranged)) == []
 
 
 def test_clang_is_not_asked_twice_about_what_it_refuses(monkeypatch):

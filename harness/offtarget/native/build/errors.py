@@ -31,7 +31,7 @@ _TORCH_LACKS = re.compile(r"\b(at|c10|torch)\b.*no member|(no|not a) member.*\b(
 _UNDECLARED = re.compile(
     r"is undefined|undeclared|not (been )?declared|not name a type|unknown type"
 )
-_LIBRARYS_NAME = re.compile(r"[\w ]*[^\w ]((cu(?:blas|solver|sparse|fft|rand))\w+)", re.I)
+_LIBRARYS_NAME = re.compile(r"[\w ]*[^\w ]((cu(?:blas|solver|sparse|fft|rand)|nvtx)\w+)", re.I)
 """The first name in quotes, if it has a library's prefix."""
 _PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
 

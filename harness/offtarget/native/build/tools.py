@@ -95,6 +95,7 @@ def cuda_home(compiler: Path) -> Path:
 
 def cuda_library_headers() -> list[Path]:
     """Return the headers of cuBLAS and its like, which come with torch and not with nvcc."""
-    names = ("cu13", "cublas", "cusparse", "cusolver", "cufft", "curand", "cudnn", "cuda_nvrtc")
+    libraries = ("cublas", "cusparse", "cusolver", "cufft", "curand", "cudnn")
+    names = ("cu13", *libraries, "cuda_nvrtc", "nvtx")
     folders = [Path(root, "nvidia", name, "include") for root in sys.path for name in names]
     return [folder for folder in folders if folder.is_dir()]

@@ -18,3 +18,7 @@ KETTLE_PAIRS(rn) KETTLE_PAIRS(rz) KETTLE_PAIRS(rd) KETTLE_PAIRS(ru)
 
 #undef KETTLE_PAIRS
 #undef KETTLE_DEVICE
+
+// clang refuses clusters of more than eight blocks. The size is read from the PTX.
+#undef __cluster_dims__
+#define __cluster_dims__(...)
