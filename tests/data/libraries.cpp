@@ -1,6 +1,7 @@
 // Ways to double a 16 by 16 matrix with torch's handle of cuBLAS.
 #include <ATen/cuda/CUDAContext.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <cuda.h>
 
 torch::Tensor run(std::string name, torch::Tensor input) {
     auto output = torch::empty_like(input), unit = torch::eye(16, input.options());
@@ -10,6 +11,15 @@ torch::Tensor run(std::string name, torch::Tensor input) {
     if (name == "uncovered") {
         cublasSgbmv(handle, CUBLAS_OP_N, 16, 16, 0, 0, &two, x, 16, x, 1, &zero, y, 1);
         cublasSswap(handle, 16, x, 1, y, 1);
+    }
+    if (name == "right") {
+        cublasAtomicsMode_t before, after;
+        cublasGetAtomicsMode(handle, &before);
+        cublasSetAtomicsMode(handle, CUBLAS_ATOMICS_ALLOWED);
+        cublasGetAtomicsMode(handle, &after);
+        const char* text;
+        cuGetErrorString(CUDA_ERROR_INVALID_VALUE, &text);
+        TORCH_CHECK(!before && after && std::string(text) == "invalid argument");
     }
     if (name == "overlapping")
         cublasSgemmStridedBatched(handle, CUBLAS_OP_N, CUBLAS_OP_N, 16, 10, 16, &two, x, 16, 0, x,

@@ -1,8 +1,9 @@
 """The libraries' handles, and the settings that they carry."""
 
 import ctypes
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -33,6 +34,7 @@ class Handle:
     stream: int = 0
     math_mode: int = 0
     has_device_scalars: bool = False
+    preferences: dict[str, int] = field(default_factory=dict)
 
     @property
     def allows_tf32(self) -> bool:
@@ -120,13 +122,22 @@ def on_set_workspace(handle: int, address: int, size: int) -> None:
         trace.report(STRAY_WRITE(f"{place}: {reason}.", place))
 
 
-def on_set_atomics_mode(handle: int) -> None:
-    """Take a setting that only chooses among kernels of the same precision."""
-    handle_at(handle)
+def _preference(name: str, default: int = 0) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Return the setter and the getter of what only chooses among kernels of the same precision."""
+
+    def store(handle: int, value: Int) -> None:
+        handle_at(handle).preferences[name] = value
+
+    def load(handle: int, out: int) -> None:
+        write("i", out, handle_at(handle).preferences.get(name, default))
+
+    return store, load
 
 
-on_set_sm_count_target = on_set_emulation_strategy = on_set_atomics_mode
-on_set_deterministic_mode = on_set_atomics_mode
+on_set_atomics_mode, on_get_atomics_mode = _preference("atomics")
+on_set_sm_count_target, on_get_sm_count_target = _preference("SMs")
+on_set_emulation_strategy, on_get_emulation_strategy = _preference("emulation")
+on_set_deterministic_mode, on_get_deterministic_mode = _preference("determinism", default=1)
 
 
 def on_get_version(_handle: int, out: int) -> None:

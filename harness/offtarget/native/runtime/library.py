@@ -54,6 +54,7 @@ _DRIVERS_NAMES = {
     "stream_create": "stream_create_with_flags",
     "launch_kernel": "module_launch_kernel",
     "func_set_attribute": "module_set_attribute",
+    **dict.fromkeys(("get_error_string", "get_error_name"), "write_error_text"),
 }
 _TEXTS = {status.value: ctypes.create_string_buffer(status.text.encode()) for status in Status}
 _hiprtc = Hiprtc()
@@ -160,6 +161,9 @@ class Runtime:
         return ctypes.addressof(_TEXTS.get(status, _TEXTS[Status.INVALID_ARGUMENT]))
 
     on_get_error_name = on_get_error_string
+
+    def on_write_error_text(self, status: Int, out: int) -> None:
+        write("Q", out, self.on_get_error_string(status))
 
     def on_get_driver_entry_point(self, name: int, out: int, _flags: int, outcome: int) -> None:
         write("Q", out, ctypes.cast(self.function(read_text(name)), ctypes.c_void_p).value or 0)
