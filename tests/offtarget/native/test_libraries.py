@@ -176,7 +176,8 @@ from torch.utils.cpp_extension import load_inline
 SOURCE = r"""
 {source}"""
 module = load_inline(
-    "libraries", SOURCE, functions=["run"], with_cuda=True, extra_ldflags=["-lcuda", "-ltorch_cuda_linalg"]
+    "libraries", SOURCE, functions=["run"], with_cuda=True,
+    extra_ldflags=["-lcuda", "-ltorch_cuda_linalg"],
 )
 
 def custom_kernel(data):
