@@ -104,6 +104,7 @@ class Capturing:
         pool: Any = None,
         stream: streams.CudaStream | None = None,
         capture_error_mode: str = "global",
+        enable_annotations: bool = False,
     ) -> None:
         self.cuda_graph, self.capture_stream = cuda_graph, stream or self.default_capture_stream
         self._options = pool, capture_error_mode
