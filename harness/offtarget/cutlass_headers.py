@@ -12,7 +12,7 @@ from harness.offtarget import nvcc_wheels
 RELEASE = "4.5.2"
 WHEEL = "nvidia-cutlass==4.2.0.0"
 """The last release that NVIDIA put on PyPI."""
-ON_THE_BOARD = "/opt/cutlass"
+ON_THE_BOARD, MATHDX_ON_THE_BOARD = "/opt/cutlass", "/opt/mathdx"
 _REPOSITORY = "https://github.com/NVIDIA/cutlass"
 _HEADERS = ("include", "tools/util/include")
 
@@ -28,11 +28,17 @@ def installed_release() -> str | None:
 
 
 def environment() -> dict[str, str]:
-    """Return the variables by which a build finds the headers, as it does on the board."""
-    if "CUTLASS_PATH" in os.environ or not folder().exists():
+    """Return the board's variables for CUTLASS and MathDx.
+
+    What this machine lacks keeps the board's path, so that a file's search for it is noticed.
+    """
+    if "CUTLASS_PATH" in os.environ:
         return {}
-    paths = [os.environ.get("CPLUS_INCLUDE_PATH"), *(str(folder() / name) for name in _HEADERS)]
-    return {"CUTLASS_PATH": str(folder()), "CPLUS_INCLUDE_PATH": ":".join(filter(None, paths))}
+    home = folder() if folder().exists() else ON_THE_BOARD
+    mathdx = os.environ.get("MATHDX_HOME", MATHDX_ON_THE_BOARD)
+    paths = [os.environ.get("CPLUS_INCLUDE_PATH"), *(f"{home}/{name}" for name in _HEADERS)]
+    includes = ":".join(filter(None, [*paths, f"{mathdx}/include"]))
+    return {"CUTLASS_PATH": str(home), "MATHDX_HOME": mathdx, "CPLUS_INCLUDE_PATH": includes}
 
 
 def install(from_pypi: bool) -> bool:

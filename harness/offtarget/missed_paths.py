@@ -58,6 +58,7 @@ class _Search:
     """One file's search for a toolkit. It may try many places, and then build after all."""
 
     missed: Finding | None = None
+    """The first place that it did not find, since its last build."""
     has_built: bool = False
 
 
@@ -77,12 +78,12 @@ def install() -> None:
 
 def note_build() -> None:
     if place := running_place():
-        _searches.setdefault(place.file, _Search()).has_built = True
+        _searches[place.file] = _Search(has_built=True)
 
 
-def after_call(submission: Path, is_import: bool) -> None:
+def after_call(submission: Path, is_import: bool, has_raised: bool) -> None:
     search = _searches.get(str(submission))
-    if search and search.missed and not (search.has_built or is_import):
+    if search and search.missed and (has_raised or not (search.has_built or is_import)):
         trace.report(search.missed)
 
 

@@ -270,7 +270,7 @@ class Runner(RunnerCalls, SubmissionCalls):
                     yield call
             except BaseException as error:
                 call.raised = finding_for(error, path)
-            native.after_call(path, is_import)
+            native.after_call(path, is_import, has_raised=bool(call.raised))
             _LIBC.fflush(None)  # C holds back what it prints into a pipe.
             call.compile_s = compile_time.total_s() - compiled_s
 

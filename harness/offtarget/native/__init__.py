@@ -32,8 +32,8 @@ def install() -> None:
     nvrtc.install()
 
 
-def after_call(submission: Path, is_import: bool) -> None:
+def after_call(submission: Path, is_import: bool, has_raised: bool) -> None:
     """Finish what the hooks began during a submission's import or call."""
     host_memory.after_call()
     loading.after_call()
-    missed_paths.after_call(submission, is_import)
+    missed_paths.after_call(submission, is_import, has_raised)

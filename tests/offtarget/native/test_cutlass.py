@@ -72,7 +72,7 @@ def test_the_tag_is_installed_and_a_failed_download_keeps_it(tmp_path, monkeypat
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.delenv("CUTLASS_PATH", raising=False)
     monkeypatch.setattr(cutlass_headers, "_REPOSITORY", upstream.as_uri())
-    assert not cutlass_headers.environment()
+    assert cutlass_headers.environment()["CUTLASS_PATH"] == "/opt/cutlass"
     assert run_command(capsys, "install-cutlass", "--json").json["release"] == "4.5.2"
 
     monkeypatch.setattr(cutlass_headers, "_REPOSITORY", (tmp_path / "gone").as_uri())

@@ -189,6 +189,16 @@ def test_a_name_that_only_a_newer_library_may_declare_is_unchecked(session, name
     assert result.verdict == verdict and name in result.findings[0].message
 
 
+@pytest.mark.parametrize("line", ["path = ", "def custom_kernel"])
+def test_an_error_after_a_vain_search_for_the_boards_library_is_unchecked(session, line):
+    search = """import os
+places = os.environ.get("CPLUS_INCLUDE_PATH", "").split(":")
+assert any(os.path.isfile(f"{place}/cublasdx.hpp") for place in places)
+"""
+    result = bare(session, line, search + line)
+    assert result.verdict == Verdict.UNCHECKED and "/opt/" in message(result, "sought-on-board")
+
+
 def test_code_for_another_gpu_fails_when_it_is_launched(session):
     result = bare(session, "headers=True", "headers=True, extra_cuda_cflags=['-arch=sm_100']")
     assert "builds for sm_100, and the H100 is sm_90" in message(result, "cuda-wrong-gpu")
