@@ -25,7 +25,8 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
         if (waits) cudaStreamWaitEvent(second, event);
     };
 
-    if (name == "pinned" || name == "event" || name == "item_waits" || name == "query") {
+    if (name == "pinned" || name == "event" || name == "item_waits" || name == "query" ||
+        name == "torchs_wait") {
         cudaMallocHost(&shared, BYTES);
         scale(x, y, 2);
         if (!waits) cudaEventRecord(event);
@@ -34,6 +35,7 @@ torch::Tensor run(std::string name, torch::Tensor input, bool waits) {
         if (name == "event") cudaEventSynchronize(event);
         while (name == "query" && cudaStreamQuery(0) == cudaErrorNotReady && waits) {}
         if (waits && name == "pinned") cudaStreamSynchronize(0);
+        if (waits && name == "torchs_wait") c10::cuda::getCurrentCUDAStream().synchronize();
         if (waits && name == "item_waits") input.sum().item<float>();
         return read_back(shared);
     }

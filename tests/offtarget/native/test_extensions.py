@@ -3,8 +3,12 @@
 import pytest
 import torch
 
+from harness import trace
 from harness.evaluate.session import Session
 from harness.findings import Verdict
+from harness.offtarget.native.build import passes, tools
+from harness.offtarget.native.build.units import Unit
+from harness.offtarget.native.codes import BuildError
 from harness.problems import find_problem
 from tests.compilers import needs_nvcc
 from tests.offtarget.native.sources import KERNELS, line_with, message
@@ -197,6 +201,21 @@ assert any(os.path.isfile(f"{place}/cublasdx.hpp") for place in places)
 """
     result = bare(session, line, search + line)
     assert result.verdict == Verdict.UNCHECKED and "/opt/" in message(result, "sought-on-board")
+
+
+def test_a_newer_torch_gets_its_standard_unless_the_code_needs_it_too(monkeypatch):
+    monkeypatch.setattr(trace.mode, "gpu", "H100")
+    monkeypatch.setattr(tools, "_NEEDS_CPP20", True)
+    monkeypatch.setattr(tools.devices, "on_cpu", lambda: True)
+
+    def build(text):
+        flags = ("-std=c++17", "-fno-rtti")  # The second rules out the quick way.
+        text = f"#include <c10/macros/Macros.h>\n{text}"
+        return passes.compile_units([Unit("main.cpp", text, False, flags)], with_host=True)
+
+    assert build("static_assert(__cplusplus > 201703);")[1][0].exists()
+    with pytest.raises(BuildError, match="may refuse that in C"):
+        build("consteval int one() { return 1; }")
 
 
 def test_code_for_another_gpu_fails_when_it_is_launched(session):

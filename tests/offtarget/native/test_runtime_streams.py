@@ -58,7 +58,7 @@ def run(tmp_path_factory):
     "name",
     [
         *("pinned", "managed", "event", "item_waits", "aten_copy", "aten_move", "aten_pinned"),
-        *("fork", "join", "pool", "two_kernels", "freed_too_soon", "query"),
+        *("fork", "join", "pool", "two_kernels", "freed_too_soon", "query", "torchs_wait"),
     ],
 )
 def test_a_missing_wait_fails(run, name):

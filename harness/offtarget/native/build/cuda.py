@@ -136,7 +136,8 @@ def _used(unit: Unit) -> Architecture:
 
 def _command(unit: Unit, stubs_torch: bool = False) -> list:
     """Return nvcc with the unit's flags, but for those that choose a GPU or what to make."""
-    flags = split_flags(unit.flags, devices.target().arch)[1]
+    flags = unit.flags if stubs_torch else tools.flags_for_torch(unit)
+    flags = split_flags(flags, devices.target().arch)[1]
     command = [tools.nvcc(), *tools.quiet(unit), "-I.", *_cub_flags(unit)]
     command += [f"-I{tools.own_headers('torch_stubs')}"] if stubs_torch else []
     command += [flag for flag in flags if not _CHOOSES_THE_STEPS.fullmatch(flag)]

@@ -107,8 +107,8 @@ def compile_exactly(unit: Unit) -> Path:
         name, command, uses_gcc = "nvcc", cuda.host_command(unit, watched), True
     else:
         headers = [*tools.TORCH_INCLUDES, *_toolkit_headers(), "-I."]
-        name, uses_gcc = "g++", True
-        command = [tools.gcc(), *headers, *tools.quiet(unit), *unit.flags, *_WATCHED_BY_GCC]
+        name, uses_gcc, flags = "g++", True, tools.flags_for_torch(unit)
+        command = [tools.gcc(), *headers, *tools.quiet(unit), *flags, *_WATCHED_BY_GCC]
 
     def compile_into(folder: Path) -> list[Path]:
         tag = [] if uses_gcc else _tag_flags(unit, folder)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from harness.offtarget.native.build import host
 from harness.offtarget.native.build.errors import Rejected
 from harness.offtarget.native.build.lines import text_of
-from harness.offtarget.native.build.tools import side_by_side
+from harness.offtarget.native.build.tools import flags_for_torch, side_by_side
 from harness.offtarget.native.build.units import DeviceCode, Unit
 
 T = TypeVar("T")
@@ -52,7 +52,10 @@ def _compile(units: Sequence[Unit], with_host: bool) -> tuple[list[DeviceCode], 
             if not stubs[code.unit] or _run(_stands, code, objects.get(code.unit)):
                 raise code
             codes[index] = _run(host.toolchain().compile_device, code.unit, False)
+            stubs[code.unit] = False
     left = [unit for unit, made in objects.items() if not isinstance(made, Path)]
+    for unit in dict.fromkeys([*left, *(x for x in for_gpu if not stubs[x])]):
+        _run(_require_own_standard, unit)
     exact = side_by_side([partial(host.compile_exactly, unit) for unit in left])
     return codes, list((objects | dict(zip(left, exact, strict=True))).values())
 
@@ -72,6 +75,16 @@ def _quick_object(unit: Unit, is_allowed: bool) -> Path | Rejected | None:
     if not unit.is_for_gpu:
         host.check_flags(unit)
     return _attempt(host.compile_quickly, unit) if is_allowed else None
+
+
+def _require_own_standard(unit: Unit) -> None:
+    """Refuse a unit that may compile only because its standard was raised for torch's headers."""
+    if flags_for_torch(unit) == list(unit.flags):
+        return
+    read = _attempt(host.compile_quickly, unit, True)
+    if isinstance(read, Rejected) and "c++20" in read.log.lower():
+        read.doubt = "This torch needs C++20, and the board's compiler may refuse that in C++17."
+        raise read
 
 
 def _stands(rejection: Rejected, of_host: Path | Rejected | None) -> bool:

@@ -14,7 +14,7 @@ import torch
 
 from harness.code import tools
 from harness.code.tools import ToolFailed, cached, find_clang, folder_hash, run_tool, version_of  # noqa: F401
-from harness.offtarget import nvcc_wheels
+from harness.offtarget import devices, nvcc_wheels
 from harness.offtarget.native.build.flags import is_strict
 from harness.offtarget.native.build.units import Unit
 from harness.offtarget.native.codes import not_compiled
@@ -30,6 +30,7 @@ WATCHED_BY_CLANG = (
     "-fsanitize-coverage=func,trace-loads,trace-stores",
 )
 _CHECKS_WITH_NO_GPU = torch.version.cuda and torch.__version__ < "2.14"
+_NEEDS_CPP20 = torch.__version__ >= "2.13"
 TORCH_INCLUDES = [
     f"-isystem{folder}"
     for folder in (
@@ -65,6 +66,12 @@ def gcc() -> Path:
 def quiet(unit: Unit) -> list[str]:
     """Return the flag that keeps warnings out of a log, unless they are errors for this unit."""
     return [] if is_strict(unit.flags) else ["-w"]
+
+
+def flags_for_torch(unit: Unit) -> list[str]:
+    """Return a unit's flags, with C++20 for C++17 if torch's headers need that here alone."""
+    is_raised = unit.uses_torch and devices.on_cpu() and _NEEDS_CPP20
+    return ["-std=c++20" if is_raised and x == "-std=c++17" else x for x in unit.flags]
 
 
 def own_headers(name: str) -> Path:

@@ -122,8 +122,13 @@ struct CUDAStream {
     signed char device_type = 1, device_index = 0;
     long id = 0;
     cudaStream_t stream() const;
+    bool query() const;
+    void synchronize() const;
 };
 cudaStream_t CUDAStream::stream() const { return cudaStream_t(id); }
+// Before torch 2.12 these two are in its header, so a file has its own copies.
+[[gnu::weak]] bool CUDAStream::query() const { return !cudaStreamQuery(stream()); }
+[[gnu::weak]] void CUDAStream::synchronize() const { cudaStreamSynchronize(stream()); }
 CUDAStream getCurrentCUDAStream(signed char) { return {1, 0, cudaTorchCurrentStream()}; }
 CUDAStream getDefaultCUDAStream(signed char) { return {}; }
 void setCurrentCUDAStream(CUDAStream chosen) { cudaTorchSetStream(chosen.id); }

@@ -5,6 +5,7 @@
 // pass when this one fails. Types that can reach a kernel must be exact; the rest may be loose.
 #pragma once
 #include <c10/util/BFloat16.h>
+#include <c10/util/Float8_e4m3fn.h>
 #include <c10/util/Half.h>
 
 #include <algorithm>
@@ -121,6 +122,7 @@ KETTLE_FUNCTION(matmul_out) KETTLE_FUNCTION(mm) KETTLE_FUNCTION(conv2d) KETTLE_F
 KETTLE_FUNCTION(mm_out) KETTLE_FUNCTION(bmm) KETTLE_FUNCTION(bmm_out) KETTLE_FUNCTION(baddbmm_out)
 KETTLE_FUNCTION(add) KETTLE_FUNCTION(add_out) KETTLE_FUNCTION(cumsum) KETTLE_FUNCTION(bincount)
 KETTLE_FUNCTION(from_blob) KETTLE_FUNCTION(empty_strided) KETTLE_FUNCTION(eye)
+int64_t size(const Tensor&, int64_t), stride(const Tensor&, int64_t), numel(const Tensor&);
 
 }  // namespace at
 

@@ -8,8 +8,10 @@ namespace c10::cuda {
 struct CUDAStream {
     operator cudaStream_t() const;
     cudaStream_t stream() const;
+    void synchronize() const;
 };
 CUDAStream getCurrentCUDAStream(Any = {}), getDefaultCUDAStream(Any = {});
+CUDAStream getStreamFromPool(Any = {}, Any = {});
 cudaDeviceProp* getCurrentDeviceProperties();
 
 struct CUDAGuard {
