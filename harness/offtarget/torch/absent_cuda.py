@@ -53,7 +53,7 @@ def install() -> None:
     for name, answer in of_a_device.items():
         setattr(torch.cuda, name, _answering_for_the_gpu(answer))
     torch.cuda.get_arch_list = lambda: [devices.target().arch] * sees_the_board()
-    torch.cuda.device = _DeviceGuard  # type: ignore[misc]
+    torch.cuda.device = _DeviceGuard  # type: ignore[assignment, misc]
     streams.install()
     capture.install()
     torch.cuda.cudart = _refuse_the_runtime

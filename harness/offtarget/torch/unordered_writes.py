@@ -82,7 +82,9 @@ def _overlaps(operand: Any, target: Tensor) -> bool:
     if operand.is_set_to(target) or not (operand.numel() and target.numel()):
         return False
     one, other = (
-        Use.strided(1 + x.storage_offset(), tuple(zip(x.shape, x.stride(), strict=True)), True, "")
+        Use.strided(
+            1 + int(x.storage_offset()), tuple(zip(x.shape, x.stride(), strict=True)), True, ""
+        )
         for x in (operand, target)
     )
     return one.clashes_with(other)
