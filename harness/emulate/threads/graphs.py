@@ -11,6 +11,15 @@ from harness.emulate.threads.streams import Event, Stream, Timeline, Work
 from harness.findings import Finding
 
 
+@dataclass(frozen=True)
+class Copy:
+    """The parameters of a node that copies. Each end is an address, or a tensor that has one."""
+
+    to: Any
+    source: Any
+    bytes: int
+
+
 @dataclass
 class Step:
     """What a node does."""
@@ -20,7 +29,7 @@ class Step:
     holds: Sequence[AbstractContextManager] = ()
     """Each stands for a tensor whose address the task has, and is entered around it."""
     parameters: Any = None
-    """What host code can read back from the node, if it made the node itself."""
+    """What host code can read back from the node: a `Copy`, or a launch of its own kernel."""
 
     def run(self) -> None:
         with ExitStack() as stack:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.graphs import Copy
 from harness.offtarget import compat, launch, work
 from harness.offtarget.compat import pytree
 from harness.offtarget.torch import allocator, graph_memory, poison, sums, uses
@@ -37,8 +38,16 @@ def record(name: str, args: tuple, kwargs: dict, compute: Perform, perform: Perf
             for target, value in zip(targets, (x for x, new in fresh if new), strict=True):
                 _store(name, target, value)
 
-    work.submit(name, replay)
+    work.submit(name, replay, parameters=_as_copy(*held_args[:2]) if name == "copy_" else None)
     return result
+
+
+def _as_copy(to: Tensor, source: Any) -> Copy | None:
+    """Return the node of a `copy_` for which torch surely needs no kernel."""
+    with unseen():
+        ends = [x for x in (to, source) if torch.is_tensor(x) and x.is_contiguous()]
+        forms = {(x.dtype, x.shape, x.is_conj(), x.is_neg()) for x in ends}
+        return Copy(to, source, to.nbytes) if len(ends) == 2 and len(forms) == 1 else None
 
 
 def _unset_result(args: tuple, kwargs: dict, compute: Perform) -> tuple[Any, list[bool]]:

@@ -96,6 +96,56 @@ def test_a_kernel_runs_and_its_faults_name_the_files_lines(way):
     assert "*= factors" in source.split("\n")[stray.places[0].line - 1]
 
 
+RETARGETED = """
+import torch
+from cuda.bindings import driver
+
+kept = {}
+
+def capture(data):
+    graph, own, first = torch.cuda.CUDAGraph(keep_graph=True), torch.empty_like(data), data.clone()
+    with torch.cuda.graph(graph):
+        own.copy_(first)
+        out = own * own.square().mean(1, keepdim=True).rsqrt()
+    graph.instantiate()
+    _, _, count = driver.cuGraphGetNodes(graph.raw_cuda_graph())
+    _, (node, *_), _ = driver.cuGraphGetNodes(graph.raw_cuda_graph(), count)
+    assert driver.cuGraphNodeGetType(node)[1] == driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEMCPY
+    _, copy = driver.cuGraphMemcpyNodeGetParams(node)
+    assert (int(copy.srcDevice), int(copy.dstDevice)) == (first.data_ptr(), own.data_ptr())
+    assert (copy.WidthInBytes, copy.Height, copy.Depth) == (data.nbytes, 1, 1)
+    return graph, node, copy, out, own, first.zero_()
+
+def custom_kernel(data):
+    if data.shape not in kept:
+        kept[data.shape] = capture(data)
+    graph, node, copy, out, *_ = kept[data.shape]
+    copy.srcDevice = driver.CUdeviceptr(data.data_ptr())
+    context = driver.cuCtxGetCurrent()[1]
+    driver.cuGraphExecMemcpyNodeSetParams(graph.raw_cuda_graph_exec(), node, copy, context)
+    graph.replay()
+    return out.clone()
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "code"),
+    [
+        ("", "", "pass", None),
+        ("copy.srcDevice = driver", "driver", "fail", "mismatch"),
+        ("(data.data_ptr())", "(data.data_ptr() + 64)", "fail", "read-outside-tensor-used"),
+        ("    context = ", "    copy.Height = 2; context = ", "unchecked", "cuda-not-run"),
+        ("own.copy_(first)", "own.copy_(first[:1])", "unchecked", "cuda-not-run"),
+    ],
+)
+def test_a_graphs_copy_is_pointed_at_each_calls_input(old, new, verdict, code):
+    source, case = RETARGETED.replace(old, new), {"rows": 3, "columns": 40, "seed": 1}
+    with Session(find_problem(str(ROW_NORM)), "H100", device="cpu") as session:
+        result = session.verify(session.snapshot(source.encode()), case)
+    assert result.verdict == verdict, result.findings
+    assert not code or code in {found.code for found in result.findings}, result.findings
+
+
 @patched(gpu="H100")
 def test_the_bindings_make_a_tensor_map_or_refuse_it():
     from cuda.bindings import driver

@@ -8,6 +8,7 @@ from harness import trace
 from harness.emulate.checks import faults
 from harness.emulate.threads.codes import WRONG_SIDE
 from harness.emulate.threads.device import DEVICE
+from harness.emulate.threads.graphs import Copy
 from harness.emulate.threads.memory import Allocation, Side
 from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.streams import Use
@@ -137,7 +138,7 @@ def copy(to: int, source: int, size: int, kind: int, stream: int | None) -> None
             enqueue("a copy", in_flight)
             ctypes.memmove(to, source, size)
 
-    _submit("a copy", move, stream or 0, to, source)
+    _submit("a copy", move, stream or 0, to, source, as_node=Copy(to, source, size))
     queue, stays_on_gpu = DEVICE.stream_at(stream or 0), {to_side, source_side} <= {"gpu", None}
     waits = to_side == "host" or (stream is None and not stays_on_gpu)
     if waits and not DEVICE.captures.of(queue):
@@ -156,10 +157,12 @@ def _rows(width: int, height: int, *pitches: int) -> list[tuple[int, int]]:
     return [(row, width) for row in range(height)]
 
 
-def _submit(name: str, task: Callable[[], None], stream: int, *addresses: int) -> None:
+def _submit(
+    name: str, task: Callable[[], None], stream: int, *addresses: int, as_node: Copy | None = None
+) -> None:
     queue = DEVICE.stream_at(stream)
     graph_memory.hold_addresses((x.to_bytes(8, "little") for x in addresses), queue)
-    work.submit(name, task, queue)
+    work.submit(name, task, queue, as_node)
 
 
 def _free(address: int) -> tuple[Allocation, object]:

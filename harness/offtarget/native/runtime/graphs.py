@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from harness.emulate.threads.device import DEVICE
-from harness.emulate.threads.graphs import Executable, Graph, Node, Step
+from harness.emulate.threads.graphs import Copy, Executable, Graph, Node, Step
 from harness.emulate.threads.program import Unmodelled
 from harness.emulate.threads.streams import Stream
 from harness.offtarget import devices, work
 from harness.offtarget.native import codes
-from harness.offtarget.native.runtime import copies, kernels
+from harness.offtarget.native.runtime import copies, copy_nodes, kernels
 from harness.offtarget.native.runtime.kernels import Shape
 from harness.offtarget.native.runtime.launching import KernelCalls
 from harness.offtarget.native.runtime.signatures import Int, Refused, Status, read, write
@@ -23,7 +23,7 @@ _RELAXED = 2
 _KERNEL_PARAMETERS = "Q7I2Q"
 """`cudaKernelNodeParams`: the kernel, grid, block, shared memory, arguments and `extra`."""
 _MEMSET_PARAMETERS = "2Q2I2Q"
-_KERNEL_NODE = 0
+_KERNEL_NODE, _COPY_NODE = 0, 1
 _OTHER_TOPOLOGY = 2
 
 
@@ -124,8 +124,8 @@ class GraphCalls:
         write("Q", count, len(nodes))
 
     def on_graph_node_get_type(self, node: int, out: int) -> None:
-        _launch_of(_found(node, Node).step)
-        write("i", out, _KERNEL_NODE)
+        is_copy = isinstance(_parameters_of(_found(node, Node).step), Copy)
+        write("i", out, _COPY_NODE if is_copy else _KERNEL_NODE)
 
     def on_graph_kernel_node_get_params(self, handle: int, out: int) -> None:
         kernel, shape, values = _launch_of((node := _found(handle, Node)).step)
@@ -148,7 +148,21 @@ class GraphCalls:
     def on_graph_exec_memcpy_node_set_params1_d(
         self, executable: int, node: int, to: int, source: int, size: int, kind: Int
     ) -> None:
+        old = _found(node, Node).step.parameters
+        _require(not old or isinstance(old, Copy), "a kernel's node is taken for a copy's")
+        _require(size, "a node is changed to a copy of no bytes")
         _change(executable, node, _step_of(partial(copies.copy, to, source, size, kind)))
+
+    def on_graph_read_drivers_copy(self, node: int, out: int) -> None:
+        copy = _parameters_of(_found(node, Node).step)
+        _require(isinstance(copy, Copy), "a kernel's node is taken for a copy's")
+        copy_nodes.describe(copy, out)
+
+    def on_graph_exec_set_drivers_copy(self, executable: int, node: int, parameters: int) -> None:
+        to, source, size = copy_nodes.described_at(parameters)
+        self.on_graph_exec_memcpy_node_set_params1_d(
+            executable, node, to, source, size, copies.ON_DEVICE
+        )
 
     def _kernel_step(self, parameters: int, old: Step | None = None) -> Step:
         """Return a launch. It keeps the attributes of the one that it replaces."""
@@ -171,10 +185,16 @@ def _step_of(submit: Callable[[int], object]) -> Step:
     return capture.graph.nodes[0].step
 
 
-def _launch_of(step: Step) -> tuple:
+def _parameters_of(step: Step) -> Any:
     if not step.parameters:
-        raise Unmodelled("a node that is not one of its own kernels")
+        raise Unmodelled("a node that is neither a plain copy nor one of its own kernels")
     return step.parameters
+
+
+def _launch_of(step: Step) -> tuple:
+    launch = _parameters_of(step)
+    _require(not isinstance(launch, Copy), "a copy's node is taken for a kernel's")
+    return launch
 
 
 def _add(out: int, handle: int, after: int, count: int, step: Step) -> None:

@@ -48,12 +48,15 @@ _AS_THE_DRIVERS = (
     *("stream_begin_capture", "stream_end_capture", "stream_is_capturing", "stream_destroy"),
     *("graph_create", "graph_destroy", "graph_exec_destroy", "graph_instantiate", "graph_launch"),
     *("graph_add_child_graph_node", "graph_add_empty_node", "graph_get_nodes", "graph_upload"),
+    "graph_node_get_type",
 )
 """The driver's calls that have the runtime's or HIP's arguments under the same name."""
 _DRIVERS_NAMES = {
     "stream_create": "stream_create_with_flags",
     "launch_kernel": "module_launch_kernel",
     "func_set_attribute": "module_set_attribute",
+    "graph_memcpy_node_get_params": "graph_read_drivers_copy",
+    "graph_exec_memcpy_node_set_params": "graph_exec_set_drivers_copy",
     **dict.fromkeys(("get_error_string", "get_error_name"), "write_error_text"),
 }
 _TEXTS = {status.value: ctypes.create_string_buffer(status.text.encode()) for status in Status}
