@@ -58,6 +58,7 @@ PRIVATE_NAMES = {
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "Generator": "torch._C:Generator",
+    "HigherOrderOperator": "torch._ops:HigherOrderOperator",
     "ScriptFunction": "torch._C:ScriptFunction",
     "ScriptMethod": "torch._C:ScriptMethod",
     "StorageBase": "torch._C:StorageBase",
@@ -120,6 +121,14 @@ def dispatch_mode() -> type:
     """Return a base for dispatch modes that does not import Dynamo, which takes seconds."""
     members = {"_should_skip_dynamo": classmethod(lambda cls: False)}
     return type("DispatchMode", (__getattr__("TorchDispatchMode"),), members)
+
+
+def body_of(operator: Any) -> Callable | None:
+    """Return the Python that runs a higher-order operator, unless autocast has a rule for it."""
+    keys = __getattr__("DispatchKey")
+    if keys.AutocastCUDA in operator.py_kernels:
+        return None
+    return operator.py_kernels.get(keys.CompositeExplicitAutograd)
 
 
 def storage_id(tensor: Any) -> int:

@@ -19,7 +19,7 @@ from harness.offtarget import compat, devices, launch
 from harness.offtarget.callers import passes_calls_on
 from harness.offtarget.compat import pytree
 from harness.offtarget.inductor import dynamo
-from harness.offtarget.inductor.codes import GRAPH_BREAK, TORCH_COMPILE
+from harness.offtarget.inductor.codes import GRAPH_BREAK, TORCH_COMPILE, cause_of
 from harness.offtarget.torch.tracing import without_watchers
 
 passes_calls_on(str(Path(__file__).parent))
@@ -106,7 +106,7 @@ class _OnCpu(_Compiled):
                 launch.note_skipped()
             raise
         except (compat.DynamoError, AssertionError) as error:
-            place, cause = dynamo.place_of_break(error), _first_line(error)
+            place, cause = dynamo.place_of_break(error), cause_of(error)
             if place and _is_graph_break(error) and self.options.get("fullgraph"):
                 reason = f"{place}: torch {torch.__version__} cannot trace this: {cause}"
                 launch.refuse(GRAPH_BREAK(reason, place), error)
@@ -130,7 +130,3 @@ def _is_graph_break(error: Exception) -> bool:
     """False if an operator raised. A missing driver can do that; a mistake shows uncompiled too."""
     has_raised = re.search("fake tensor|Observed exception", str(error), re.IGNORECASE)
     return isinstance(error, compat.GraphBreak | compat.UserError) and not has_raised
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200].rstrip(".")

@@ -11,7 +11,7 @@ from harness import trace
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.inductor import graph_outputs, kernels
-from harness.offtarget.inductor.codes import NOT_TUNED, TORCH_COMPILE
+from harness.offtarget.inductor.codes import NOT_TUNED, TORCH_COMPILE, cause_of
 
 _WITHOUT_A_GPU = {
     "compile_threads": 1,
@@ -56,10 +56,9 @@ def _compiling(compile_graph: Callable) -> Callable:
         except (compat.RestartAnalysis, compat.SkipFrame):
             raise
         except Exception as error:
-            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
             finding = TORCH_COMPILE(
                 f"Inductor could not write a graph for the {devices.requested_name()} here"
-                f" ({cause[:200]}), so it ran uncompiled."
+                f" ({cause_of(error)}), so it ran uncompiled."
             )
             return _after(lambda: launch.substitute(finding), plain)
         finally:

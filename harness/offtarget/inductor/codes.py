@@ -20,3 +20,10 @@ NOT_TUNED = Code(
     "With `max-autotune` the board may pick a Triton kernel for a product. Here cuBLAS's stood in.",
     "Nothing, unless the result is at the very edge of the tolerance.",
 )
+
+
+def cause_of(error: Exception) -> str:
+    """Return one line on why a compile failed. A backend's error is wrapped in Dynamo's."""
+    inner = getattr(error, "inner_exception", error)
+    line = str(inner).strip().partition("\n")[0][:200].rstrip(".")
+    return line if inner is error else f"{type(inner).__name__}: {line}"

@@ -12,7 +12,14 @@ from harness import overtime
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import launch
 from harness.offtarget.callers import Caller, sees_the_board, who_asks
-from harness.offtarget.compat import Generator, TensorBase, default_device, device_constructors
+from harness.offtarget.compat import (
+    Generator,
+    HigherOrderOperator,
+    TensorBase,
+    body_of,
+    default_device,
+    device_constructors,
+)
 from harness.offtarget.torch import (
     alignment,
     allocator,
@@ -81,6 +88,9 @@ class _CudaIsCpu(TorchFunctionMode):
             return func(*args) if is_here else _ANSWERS_OF_A_GPU_TENSOR[func]
         if name == "__get__":
             return func(*args)
+        if isinstance(func, HigherOrderOperator) and (body := body_of(func)):
+            with self:  # Its functions and kernels are the file's own code.
+                return body(*args, **kwargs)
         if func is _Tensor.is_pinned:
             return host_tensors.is_pinned(args[0])
         if name in _GIVES_ADDRESS:

@@ -1,5 +1,7 @@
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 from harness import trace
 from harness.offtarget import devices
@@ -61,6 +63,54 @@ def test_a_graph_that_inductor_cannot_write_here_runs_uncompiled():
         patch.setattr("torch._inductor.compile_fx.compile_fx", None)
         assert torch.compile(lambda x: x + torch.ones(1, device="cuda"))(on_gpu(1)).item() == 2
     assert "ran uncompiled" in findings()["torch-compile"]
+
+
+def through_a_kernel(reach):
+    @triton.jit
+    def increment(x, out, reach: tl.constexpr):
+        index = tl.arange(0, reach)
+        tl.store(out + index, tl.load(x + index) + 1)
+
+    def function(x):
+        out = torch.empty_like(x)
+        increment[(1,)](x, out, reach)
+        return out
+
+    return function
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@patched(gpu="H100")
+def test_a_triton_kernel_runs_in_a_graph_of_another_backend(backend):
+    x = on_gpu(4)
+    assert torch.compile(through_a_kernel(4), backend=backend)(x).tolist() == [2] * 4
+    seen = trace.collect()
+    assert ([launch.name for launch in seen.launches], seen.findings) == (["increment"], [])
+
+
+@patched(gpu="H100")
+def test_and_it_is_checked_there():
+    torch.compile(through_a_kernel(1024), backend="eager")(on_gpu(4))
+    assert set(findings()) == {"read-outside-tensor", "write-outside-tensor"}
+
+
+@patched(gpu="H100")
+def test_cond_takes_the_branch_that_a_gpu_tensor_chooses():
+    def signed(x):
+        return torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,))
+
+    results = signed(on_gpu(2)), signed(-on_gpu(2))
+    assert [result.tolist() for result in results] == [[2, 2], [-2, -2]]
+    assert not findings()
+
+
+@patched(gpu="H100")
+def test_a_failed_backend_is_named_with_its_own_error():
+    def backend(_graph, _inputs):
+        raise KeyError("op6")
+
+    assert torch.compile(lambda x: x + 1, backend=backend)(on_gpu(1)).item() == 2
+    assert "(KeyError: 'op6')" in findings()["torch-compile"]
 
 
 @patched(gpu="H100")
