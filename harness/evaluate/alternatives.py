@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from harness.emulate.checks.faults import RACE, UNSET_READ_USED
+from harness.evaluate.codes import TOO_LARGE
 from harness.findings import FailKind, Finding, Place, Severity, Verdict, fail_kind, verdict_of
 from harness.trace import Alternative, Order, Suspect, Trace
 
@@ -20,6 +21,8 @@ It adds each call's trace to the list, and returns the findings."""
 
 _MOST_RACES = 3
 _MOST_COMBINATIONS = 32
+_CONFIGS_S = 600
+"""Of kernels' CPU time, for the autotune configs that one case has yet to try."""
 _HOW = {
     Order.LATE: "With each access as late as its ordering allows",
     Order.REVERSED: "With the programs in reverse order",
@@ -36,10 +39,13 @@ def faults(traces: list[Trace], attempt: Attempt, smaller: Attempt | None = None
     `smaller` judges calls on a smaller case, which can clear this one's suspects but not fail it.
     """
     gaps = [] if smaller and _clears(traces, smaller) else _in_other_orders({}, traces, attempt)
-    for configs in _untried(traces):
+    untried, latest = _untried(traces), traces
+    for turn, configs in enumerate(untried):
         if verdict_of(gaps) == Verdict.FAIL:
             break
-        found = _with_configs(configs, attempt)
+        if too_slow := _too_slow(len(untried) - turn, latest):
+            return [*gaps, too_slow]
+        found = _with_configs(configs, attempt, latest := [])
         winners = "; ".join(f"{search}: {config}" for search, config in configs.items())
         proviso = f"That is if autotuning picks, for {winners}."
         gaps += [replace(one, message=f"{one.message} {proviso}", by_luck=True) for one in found]
@@ -103,9 +109,18 @@ def _winners(searches: dict[str, list[str]]) -> list[dict[str, str]]:
     ]
 
 
-def _with_configs(configs: dict[str, str], attempt: Attempt) -> list[Finding]:
-    traces: list[Trace] = []
+def _too_slow(count: int, traces: list[Trace]) -> Finding | None:
+    """Return a finding if that many more calls like these would pass the limit."""
+    needs_s = count * max((seen.emulated_s for seen in traces), default=0)
+    if needs_s <= _CONFIGS_S:
+        return None
+    return TOO_LARGE(
+        f"autotuning's other choices ({count}) did not run, as they would take about"
+        f" {needs_s:,.0f} s on this CPU. Pin one config to have this case checked."
+    )
 
+
+def _with_configs(configs: dict[str, str], attempt: Attempt, traces: list[Trace]) -> list[Finding]:
     def calls() -> Iterator[Alternative]:
         yield Alternative(configs=configs)
         # A trial may have left behind what the winner should have written.

@@ -69,7 +69,7 @@ MACHINE_TROUBLE = Code(
 TOO_LARGE = Code(
     "too-large",
     Severity.UNCHECKED,
-    "A CPU would need minutes for the case's reference, or for one block of a kernel.",
+    "A CPU would need minutes for the case's reference, one block or the autotune configs.",
     "Use `--mode test`, a smaller `--case`, or a GPU.",
 )
 CANNOT_SETTLE = Code(

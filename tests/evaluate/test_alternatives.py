@@ -2,10 +2,12 @@
 
 import pytest
 
+from harness.evaluate import alternatives
 from harness.evaluate.difference import difference
 from harness.evaluate.session import Session
 from harness.problems import find_problem
 from harness.runners import image_of
+from harness.trace import Trace
 from tests.paths import ROOT
 
 CASE = {"rows": 33, "columns": 1000, "seed": 2}
@@ -46,6 +48,24 @@ def test_a_file_that_is_right_by_luck_fails(row_norm, name, words):
 @pytest.mark.parametrize("name", ["split", "one", "wrapped_no_hint", "autotune", "last_arriver"])
 def test_its_right_twin_passes(row_norm, name):
     assert row_norm.verify(row_norm.snapshot(source_of(f"rn_{name}_ok")), CASE).findings == []
+
+
+@pytest.mark.parametrize(
+    ("first_s", "later_s", "calls", "codes"),
+    [(50, 50, 10, []), (100, 100, 0, ["too-large"]), (0, 100, 1, ["too-large"])],
+)
+def test_configs_that_would_take_too_long_leave_a_case_unchecked(first_s, later_s, calls, codes):
+    tried = []
+
+    def attempt(ways, traces):
+        for way in ways:
+            tried.append(way)
+            traces.append(Trace(emulated_s=later_s))
+        return []
+
+    first = Trace(emulated_s=first_s, untried_configs={"kernel": {"key": list("0123456789")}})
+    found = alternatives.faults([first], attempt)
+    assert (len(tried), [one.code for one in found]) == (calls, codes)
 
 
 def test_a_last_arriver_passes():
