@@ -7,6 +7,7 @@ are right, so a sample never passes. Only CPU time is counted, however busy the 
 import ctypes
 import itertools
 import math
+import os
 import random
 import time
 import zlib
@@ -47,6 +48,7 @@ class Pace:
         self._kernel, self.blocks, self._noun = kernel, math.prod(grid), noun
         self._limit_s = TRIAL_S if trace.mode.only_samples else CALL_S - trace.current.emulated_s
         self._started, self._excused = time.process_time(), overtime.clock_s()
+        self._user_s = os.times().user
         self._spent_s = self._needs_s = 0.0
         self._sample_ends_s = math.inf
         self.ended = 0
@@ -65,7 +67,9 @@ class Pace:
         """Return True once, if the blocks that have started show that all would take too long."""
         if self.is_sample or self._spent_s < TRIAL_S:
             return False
-        self._needs_s = self._spent_s * self.blocks / started
+        # The system's time is mostly for pages that are touched first, and does not recur.
+        each_s = (os.times().user - self._user_s) / started
+        self._needs_s = self._spent_s + each_s * (self.blocks - started)
         if self._needs_s > self._limit_s:
             self._sample_ends_s = self._spent_s + SAMPLE_S
         return self.is_sample
