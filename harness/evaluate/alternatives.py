@@ -45,7 +45,8 @@ def faults(traces: list[Trace], attempt: Attempt, smaller: Attempt | None = None
             break
         if too_slow := _too_slow(len(untried) - turn, latest):
             return [*gaps, too_slow]
-        found = _with_configs(configs, attempt, latest := [])
+        latest = []
+        found = _with_configs(configs, attempt, latest)
         winners = "; ".join(f"{search}: {config}" for search, config in configs.items())
         proviso = f"That is if autotuning picks, for {winners}."
         gaps += [replace(one, message=f"{one.message} {proviso}", by_luck=True) for one in found]

@@ -48,7 +48,7 @@ class Pace:
         self._kernel, self.blocks, self._noun = kernel, math.prod(grid), noun
         self._limit_s = TRIAL_S if trace.mode.only_samples else CALL_S - trace.current.emulated_s
         self._started, self._excused = time.process_time(), overtime.clock_s()
-        self._user_s = os.times().user
+        self._user_started = os.times().user
         self._spent_s = self._needs_s = 0.0
         self._sample_ends_s = math.inf
         self.ended = 0
@@ -68,7 +68,7 @@ class Pace:
         if self.is_sample or self._spent_s < TRIAL_S:
             return False
         # The system's time is mostly for pages that are touched first, and does not recur.
-        each_s = (os.times().user - self._user_s) / started
+        each_s = (os.times().user - self._user_started) / started
         self._needs_s = self._spent_s + each_s * (self.blocks - started)
         if self._needs_s > self._limit_s:
             self._sample_ends_s = self._spent_s + SAMPLE_S

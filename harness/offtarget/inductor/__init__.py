@@ -19,7 +19,7 @@ from harness.offtarget import compat, devices, launch
 from harness.offtarget.callers import passes_calls_on
 from harness.offtarget.compat import pytree
 from harness.offtarget.inductor import dynamo
-from harness.offtarget.inductor.codes import GRAPH_BREAK, TORCH_COMPILE, cause_of
+from harness.offtarget.inductor.codes import GRAPH_BREAK, TORCH_COMPILE, why_not_compiled
 from harness.offtarget.torch.tracing import without_watchers
 
 passes_calls_on(str(Path(__file__).parent))
@@ -106,7 +106,7 @@ class _OnCpu(_Compiled):
                 launch.note_skipped()
             raise
         except (compat.DynamoError, AssertionError) as error:
-            place, cause = dynamo.place_of_break(error), cause_of(error)
+            place, cause = dynamo.place_of_break(error), why_not_compiled(error)
             if place and _is_graph_break(error) and self.options.get("fullgraph"):
                 reason = f"{place}: torch {torch.__version__} cannot trace this: {cause}"
                 launch.refuse(GRAPH_BREAK(reason, place), error)

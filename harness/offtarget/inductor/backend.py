@@ -11,7 +11,7 @@ from harness import trace
 from harness.emulate.threads.device import DEVICE
 from harness.offtarget import compat, devices, launch
 from harness.offtarget.inductor import graph_outputs, kernels
-from harness.offtarget.inductor.codes import NOT_TUNED, TORCH_COMPILE, cause_of
+from harness.offtarget.inductor.codes import NOT_TUNED, TORCH_COMPILE, why_not_compiled
 
 _WITHOUT_A_GPU = {
     "compile_threads": 1,
@@ -58,7 +58,7 @@ def _compiling(compile_graph: Callable) -> Callable:
         except Exception as error:
             finding = TORCH_COMPILE(
                 f"Inductor could not write a graph for the {devices.requested_name()} here"
-                f" ({cause_of(error)}), so it ran uncompiled."
+                f" ({why_not_compiled(error)}), so it ran uncompiled."
             )
             return _after(lambda: launch.substitute(finding), plain)
         finally:

@@ -22,7 +22,7 @@ NOT_TUNED = Code(
 )
 
 
-def cause_of(error: Exception) -> str:
+def why_not_compiled(error: Exception) -> str:
     """Return one line on why a compile failed. A backend's error is wrapped in Dynamo's."""
     inner = getattr(error, "inner_exception", error)
     line = str(inner).strip().partition("\n")[0][:200].rstrip(".")
