@@ -136,6 +136,11 @@ def storage_id(tensor: Any) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def generator_id(generator: Any) -> int:
+    """Return a number that is the same for all Python objects of one generator."""
+    return generator._cdata
+
+
 def storage_users(storage: Any) -> int:
     """Return how many tensors are on a storage. Its Python object counts as one more."""
     return __getattr__("storage_use_count")(storage._cdata)

@@ -24,6 +24,7 @@ from harness.offtarget.torch import (
     alignment,
     allocator,
     attention,
+    generators,
     host_tensors,
     indirect_calls,
     legacy_types,
@@ -62,6 +63,7 @@ def install() -> None:
     torch.Generator = _Generator  # type: ignore[misc]
     # torch's own refuses our streams before any mode sees the call.
     _Tensor.record_stream = allocator.record_stream  # type: ignore[method-assign,assignment]
+    generators.install()
     precision.install()
     legacy_types.install()
     indirect_calls.install(_CudaIsCpu)
@@ -277,18 +279,14 @@ class _AnyGenerator(type):
         return isinstance(instance, Generator)
 
 
-class _PlacedGenerator(Generator):
-    place: Place | None = None
-
-
 class _Generator(metaclass=_AnyGenerator):
     """Stands in for `torch.Generator`, whose constructor torch's modes do not see."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        generator = _PlacedGenerator(_on_cpu(device))
-        if sees_the_board():
-            generator.place = "gpu" if _names_a_gpu(device) else "host"
-        return generator
+        stand_in = _on_cpu(device)
+        if not sees_the_board():
+            return Generator(stand_in)
+        return generators.GpuGenerator() if _names_a_gpu(device) else generators.HostGenerator()
 
 
 def _on_cpu(device: Any) -> Any:

@@ -24,7 +24,7 @@ used = _Used()
 
 
 def note(operator: Any, kwargs: dict) -> None:
-    name, draws = _facts_of(operator)
+    name = operator.overloadpacket.__name__.removesuffix("_")
     if name in _PRODUCTS:
         need_cublas()
     if used.device_scalars and name in ("mm", "bmm", "baddbmm"):
@@ -33,7 +33,7 @@ def note(operator: Any, kwargs: dict) -> None:
             " left in CUBLAS_POINTER_MODE_DEVICE."
         )
     used.cublas |= name.startswith(_MAY_MAKE_THE_HANDLE) and "norm" not in name
-    used.default_generator |= draws and kwargs.get("generator") is None
+    used.default_generator |= draws(operator) and kwargs.get("generator") is None
 
 
 def need_cublas() -> None:
@@ -44,6 +44,5 @@ def need_cublas() -> None:
 
 
 @cache
-def _facts_of(operator: Any) -> tuple[str, bool]:
-    name = operator.overloadpacket.__name__.removesuffix("_")
-    return name, torch.Tag.nondeterministic_seeded in operator.tags
+def draws(operator: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags

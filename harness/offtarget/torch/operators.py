@@ -13,6 +13,7 @@ from harness.offtarget.torch import (
     cublas_limits,
     deferred,
     determinism,
+    draws,
     first_uses,
     gpu_results,
     graph_memory,
@@ -79,7 +80,8 @@ def _on_stream(operator: Any, args: tuple, kwargs: dict, place: Place | None) ->
     waits_as = place and streams.reason_to_wait(operator, args, kwargs)
 
     def compute(args: tuple, kwargs: dict) -> Any:
-        return _result_of(operator, args, kwargs, place)
+        run = partial(_result_of, operator, args, kwargs, place)
+        return draws.drawn(operator, args, kwargs, run) if first_uses.draws(operator) else run()
 
     def perform(args: tuple, kwargs: dict, allocates: bool = False) -> Any:
         result = compute(args, kwargs)
