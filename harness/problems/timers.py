@@ -34,8 +34,8 @@ class Timer:
     flush: Flush = Flush.FILL
     is_ranked: bool = True
     """The ranked stage checks every sample, and gives a lone call new inputs each time."""
-    warm_up_s: float = 0
-    """Of calls without a pause, before the first sample. They can lower the GPU's clock."""
+    warm_up_s: float = 0.01
+    """Of calls without a pause, before the first sample. The host's first calls are slower."""
     enough_error: float | None = None
     """Where the board stops so early that its samples still feel that: the error of the mean."""
 

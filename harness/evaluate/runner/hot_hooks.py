@@ -1,18 +1,19 @@
-"""Take Kettle's hooks off a launch's path while it is timed, since the host's time counts.
-
-Those on torch's functions stay. Dynamo would compile anew for each change to one of them.
-"""
+"""Take Kettle's hooks off a call's path while it is timed, since the host's time counts."""
 
 import builtins
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from harness.offtarget import devices
+from harness.offtarget import devices, inductor
 from harness.offtarget.native import cupti
+from harness.offtarget.torch.poison import ALLOCATORS
+from harness.offtarget.triton.launchers import with_own_launchers
 
-_HOT = ((builtins, "__import__"), (JITFunction, "run"))
+Slot = tuple[Any, str]
+_HOT: tuple[Slot, ...] = ((builtins, "__import__"), (JITFunction, "run"))
 
 
 class HotHooks:
@@ -27,19 +28,17 @@ class HotHooks:
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """Give the libraries their own functions back, but for any that the file has replaced."""
-        before = _current()
         cupti.detach()
-        if not devices.on_cpu():
-            for (owner, name), now, hook, original in zip(
-                _HOT, before, self._hooks, self._originals, strict=True
-            ):
-                setattr(owner, name, original if now is hook else now)
-        try:
+        with ExitStack() as stack:
+            if not devices.on_cpu():
+                stack.enter_context(with_own_launchers())
+                # Dynamo would compile anew for each change to one of torch's functions.
+                for slot in _HOT if inductor.is_in_use() else _HOT + ALLOCATORS:
+                    if getattr(*slot) is self._hooks[slot]:
+                        setattr(*slot, self._originals[slot])
+                        stack.callback(setattr, *slot, self._hooks[slot])
             yield
-        finally:
-            for (owner, name), value in zip(_HOT, before, strict=True):
-                setattr(owner, name, value)
 
 
-def _current() -> list[object]:
-    return [getattr(owner, name) for owner, name in _HOT]
+def _current() -> dict[Slot, object]:
+    return {slot: getattr(*slot) for slot in _HOT + ALLOCATORS}

@@ -22,7 +22,7 @@ _GRAPH_S, _GRAPH_SAMPLES = 0.2, 10
 """On the boards that time a graph: the length of one replay, and how many are made."""
 _RACE_GRAPH_S = 0.02
 _FEWEST_HASTY_SAMPLES = 10
-_GPU_ALONE = Timer(Clock.EVENTS, Flush.LONG_RANDOM, is_ranked=False)
+_GPU_ALONE = Timer(Clock.EVENTS, Flush.LONG_RANDOM, is_ranked=False, warm_up_s=0)
 _GPU_ALONE_SAMPLES = 5
 
 
@@ -60,12 +60,13 @@ class Stopwatch:
         self._kernel, self._inputs, self._timer = kernel, inputs, timer
         self._flush_gib = 1
         self.readings: list[Reading] = []
-        self.sample()  # The board's first calls are not timed either.
-        self.readings.clear()
         if timer.warm_up_s:
             batch, until = inputs.next(), time.monotonic() + timer.warm_up_s
             while time.monotonic() < until:
                 self._read(batch, self._flush_gib)
+            del batch
+        self.sample()  # The board does not time its first checked call either.
+        self.readings.clear()
 
     @property
     def samples_ns(self) -> list[float]:

@@ -25,14 +25,21 @@ from harness.offtarget.torch.tracing import without_watchers
 passes_calls_on(str(Path(__file__).parent))
 
 _compile = torch.compile
+_is_in_use = False
 
 
 def install() -> None:
     torch.compile = _watched_compile
 
 
+def is_in_use() -> bool:
+    return _is_in_use
+
+
 @wraps(_compile)
 def _watched_compile(model: Any = None, **options: Any) -> Any:
+    global _is_in_use
+    _is_in_use = True
     if model is None:
         return lambda function: _watched_compile(function, **options)
     with without_watchers(), overtime.compiling():

@@ -22,6 +22,8 @@ from harness.offtarget.torch.hollow import LARGE_BYTES
 _FUNCTIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
 _METHODS = ("new_empty", "new_empty_strided")
 _RESIZES = ("resize_", "resize_as_")
+ALLOCATORS = (*((torch, x) for x in _FUNCTIONS), *((torch.Tensor, x) for x in _METHODS))
+"""The functions with a hook that most files call, each as its owner and its name."""
 
 _float_filling = POISON
 _made: dict[int, list[torch.UntypedStorage]] = defaultdict(list)

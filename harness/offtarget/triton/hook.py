@@ -24,7 +24,7 @@ from harness.offtarget.library_versions import OTHER_VERSION
 from harness.offtarget.native.runtime.answers import as_the_runtime
 from harness.offtarget.native.runtime.signatures import Refused
 from harness.offtarget.torch import graph_memory, host_tensors, transfers
-from harness.offtarget.triton import older, reuse, threads
+from harness.offtarget.triton import launchers, older, reuse, threads
 from harness.offtarget.triton.compiler import Build, Compiler, LaunchRefused
 from harness.offtarget.triton.driver import pretending
 from harness.offtarget.triton.errors import explain
@@ -151,7 +151,7 @@ def _load(
         trace.report(reason)
         return _without_card(build, reason)
     if not isinstance(launcher, _Launcher):
-        compat.set_launcher(kernel, _Launcher(build, native=launcher))
+        launchers.wrap(kernel, _Launcher(build, native=launcher))
     return kernel
 
 

@@ -35,7 +35,7 @@ THREE = StopRule(max_runs=3)
 
 def timed_with(tmp_path, body, rules=None, ranked=True, host_gib=0, reference=SEED_AS_INPUT):
     """Return the timing of three samples, and the numbers that the file printed."""
-    board = make_board(tmp_path, reference, rules)
+    board = make_board(tmp_path, reference, {"timer": Timer(warm_up_s=0)} | (rules or {}))
     with PretendingToTime(board, "H100", device="cpu") as session:
         path = snapshot(session, body + scripted_clock([1000.0], host_gib))
         timing = session.time(path, BENCHMARK, THREE, ranked)
@@ -68,7 +68,7 @@ def test_a_hasty_board_warms_up_and_stops_early(tmp_path):
     with PretendingToTime(board, "H100", device="cpu") as session:
         path = snapshot(session, PRINTS_ITS_SEED + scripted_clock([1000.0, 1020.0]))
         assert len(session.time(path, BENCHMARK).samples_ns) == 10
-        assert session.take_printed().split().count("28") > 3
+        assert session.take_printed().split().count("15") > 3
 
 
 def test_a_wrong_sample_names_its_seed(tmp_path):
@@ -79,7 +79,7 @@ def test_a_wrong_sample_names_its_seed(tmp_path):
 @pytest.mark.parametrize(("flush", "longest"), [(Flush.RANDOM, 4), (Flush.LONG_RANDOM, 16)])
 def test_a_flush_grows_until_it_hides_the_host_or_is_the_boards(tmp_path, flush, longest):
     body = PRINTS_ITS_SEED.replace("int(data[0])", "samples[-1]")
-    _, flushes = timed_with(tmp_path, body, {"timer": Timer(flush=flush)}, host_gib=9)
+    _, flushes = timed_with(tmp_path, body, {"timer": Timer(flush=flush, warm_up_s=0)}, host_gib=9)
     assert flushes[:3] == [1, 2, 4]
     assert max(flushes) == longest
 
@@ -107,6 +107,31 @@ def test_the_hosts_time_counts_where_the_board_counts_it(tmp_path, timer, counts
         timing = session.time(path, BENCHMARK, StopRule(max_runs=10, wall_s=0.2))
         assert (timing.mean_ns > 1e6) == counts_the_host
         assert session.time_gpu_alone(path, BENCHMARK) < 50e3
+
+
+@needs_gpu
+def test_no_code_of_kettles_runs_inside_a_timed_call(tmp_path):
+    body = """
+        import sys, triton, triton.language as tl
+
+        @triton.jit
+        def double(x, out):
+            tl.store(out + tl.arange(0, 256), 2 * tl.load(x + tl.arange(0, 256)))
+
+        def custom_kernel(data):
+            files = set()
+            sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+            double[(1,)](data, out := torch.empty_like(data))
+            sys.setprofile(None)
+            print(any("/harness/" in file for file in files))
+            return out
+    """
+    with Session(make_board(tmp_path), "H100") as session:
+        path = snapshot(session, body)
+        assert "True" in session.verify(path, BENCHMARK).printed
+        session.submission().time(path, BENCHMARK, Timer(), THREE)
+        assert set(session.take_printed().split()) == {"False"}
+        assert session.verify(path, BENCHMARK).launches
 
 
 @needs_gpu
