@@ -189,7 +189,8 @@ def _time(session: Session, lanes: Sequence[Lane], case: Case, rounds: int) -> d
     """Return the median of each file in a race of all the lanes that can run."""
     paths = [path for lane in lanes for path in lane.paths]
     try:
-        timings = session.race(paths, case, rounds) if paths else []
+        # A ranked stage would check the yardsticks' outputs, and give them new weights to prepare.
+        timings = session.race(paths, case, rounds, ranked=False) if paths else []
     except CallFailed as failure:
         if len(lanes) == 1:
             lanes[0].note(case, [failure.finding])

@@ -70,9 +70,12 @@ class Session(Workers):
         with self._measuring([path]):
             return _timings(self.submission(rule.wall_s).time(path.resolve(), case, timer, rule))[0]
 
-    def race(self, paths: Sequence[Path], case: Case, rounds: int) -> list[Timing]:
-        """Time several files in turn, as the board's ranked stage does."""
-        files, timer = [path.resolve() for path in paths], self.problem.rules.timer
+    def race(
+        self, paths: Sequence[Path], case: Case, rounds: int, ranked: bool = True
+    ) -> list[Timing]:
+        """Time several files in turn, as the board's ranked stage does, or else its benchmark."""
+        files = [path.resolve() for path in paths]
+        timer = replace(self.problem.rules.timer, is_ranked=ranked)
         with self._measuring(paths):
             return _timings(self.submission(rounds * len(paths)).race(files, case, timer, rounds))
 

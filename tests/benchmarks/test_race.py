@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from benchmarks import measure
-from benchmarks.measure import YARDSTICKS, caller_of, line_up, run_race
+from benchmarks.measure import YARDSTICKS, Lane, caller_of, line_up, run_race
 from benchmarks.race import command, default_targets, show, summary
 from harness.evaluate.codes import CRASH, MISMATCH
 from harness.evaluate.records import Breakdown, CaseResult, Timing
@@ -24,6 +24,7 @@ from harness.workspace import Workspace
 from tests.boards import make_board
 from tests.checkouts import make_checkout
 from tests.paths import ROOT
+from tests.scripted_clock import PretendingToTime, scripted_clock
 
 H100 = "NVIDIA H100 80GB HBM3"
 GEMM, MOE = find_problem("amd-mxfp4-mm"), find_problem("amd-moe-mxfp4")
@@ -68,7 +69,7 @@ class ScriptedSession:
         findings = [MISMATCH("no.")] if is_wrong else []
         return CaseResult(case, findings, emulated=path.name == "emulated")
 
-    def race(self, paths, case, rounds):
+    def race(self, paths, case, rounds, ranked):
         self.races.append([path.stem for path in paths])
         if self.crashes(self.races[-1], case):
             raise CallFailed(CRASH("it died.\nIts last words."))
@@ -183,6 +184,15 @@ def test_a_problem_folder_races_its_reference_on_the_ranked_case(tmp_path):
     assert session.checks == [(session.problem.tests[0], 1), (cases[1], 2)]
     assert "2 * data" in str(result.yardsticks["baseline"].paths)
     assert result.yardsticks["floor"].times_ns == [pytest.approx(2000)]
+
+
+def test_a_yardstick_need_not_give_the_right_output(tmp_path):
+    right = f"custom_kernel = lambda data: 2 * data\n{scripted_clock([1000.0])}"
+    with PretendingToTime(make_board(tmp_path), "H100", device="cpu") as session:
+        result = line_up(session, [SimpleNamespace(name="right", source=right.encode())])
+        result.yardsticks = {"floor": Lane("floor", [session.snapshot(b"custom_kernel = id")])}
+        run_race(session, result, 3, range(0), lambda _: None)
+    assert (result.verdict, result.yardsticks["floor"].times_ns) == (Verdict.PASS, [1000])
 
 
 def test_the_default_takes_the_starters_of_registered_boards_and_writes_none(tmp_path):
