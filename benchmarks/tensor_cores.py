@@ -16,7 +16,8 @@ from harness import offtarget, trace
 from harness.emulate.threads.products import Element, Factor, TensorCore, add_product
 from harness.mxfp4 import E2M1_VALUES
 
-SHAPES = (128, 256, 256), (512, 512, 4096)
+SHAPES = (128, 256, 256), (512, 512, 4096), (128, 7168, 2048)
+"""The last is one that `nvfp4_gemm` ranks."""
 KERNELS = {
     "nvfp4, tcgen05, TMA": "B200",
     "fp16, tcgen05, TMA": "B200",

@@ -13,7 +13,7 @@ from tests.compilers import needs_nvcc
 
 pytestmark = [needs_nvcc, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
-ROWS = 24
+ROWS = 32
 # The dtype, or for fp6 and fp4 the bits of the fraction, and the smallest normal exponent.
 FORMATS = {
     Element.F16: (torch.float16, -14),
@@ -72,10 +72,14 @@ def some_codes(chance, type, columns, is_wild):
     return codes.view(f"u{dtype.itemsize}")
 
 
-def assert_same_bits(ours, expected):
+def assert_product_has_bits(expected, core, a, b, sums, *scale_type):
     expected = expected.astype(np.float32)
     expected_bits = np.where(np.isnan(expected), 0x7FFFFFFF, expected.view(np.uint32))
-    np.testing.assert_array_equal(ours.view(np.uint32), expected_bits)
+    # A multiple of 16 takes wider vectors, where the CPU has them.
+    for size in ROWS, ROWS - 8:
+        ours = sums[:size, :size].copy()
+        add_product(core, a, b, ours, *scale_type)
+        np.testing.assert_array_equal(ours.view(np.uint32), expected_bits[:size, :size])
 
 
 @pytest.mark.parametrize("is_wild", [False, True])
@@ -114,8 +118,7 @@ def test_each_generation_aligns_and_cuts_its_products(
     for part in np.s_[..., :length], np.s_[..., length:]:
         lowest = -132 if core in ("AMPERE", "ADA") else -133
         expected = step(terms[part], exponents[part], expected, kept_bits, result_bits, lowest)
-    add_product(TensorCore[core], *factors, sums)
-    assert_same_bits(sums, expected)
+    assert_product_has_bits(expected, TensorCore[core], *factors, sums)
 
 
 # The engine sums in 32 bits where it can. These factors and sums lie on both sides of its limits.
@@ -137,8 +140,7 @@ def test_sums_at_the_limits_of_an_int_and_a_float(type, length, factor, old):
     expected = step(
         values[:, None] * values, exponents[:, None] + exponents, sums.astype(float), 25
     )
-    add_product(TensorCore.BLACKWELL, Factor(type, codes), Factor(type, codes), sums)
-    assert_same_bits(sums, expected)
+    assert_product_has_bits(expected, TensorCore.BLACKWELL, *[Factor(type, codes)] * 2, sums)
 
 
 # Scales that lie close together take the engine's shortcut, as far as the sums allow.
@@ -169,5 +171,4 @@ def test_fp4_is_summed_by_sixteens_and_aligned_by_its_scales(scale_type, block, 
     for part in (np.s_[..., start : start + 4] for start in (0, 4, 8)):
         expected = step(terms[part], exponents[part], expected, 35, lowest=-139)
     factors = [Factor(Element.E2M1_PAIRS, *side) for side in zip(pairs, scales, strict=True)]
-    add_product(TensorCore.BLACKWELL, *factors, sums, scale_type)
-    assert_same_bits(sums, expected)
+    assert_product_has_bits(expected, TensorCore.BLACKWELL, *factors, sums, scale_type)

@@ -18,6 +18,7 @@ from harness.emulate.threads.engine.records import Fault, FaultKind, Settings
 from harness.files import content_hash
 
 _TURN_S = 0.5
+_LANES = 8, 16
 _SOURCES = Path(__file__).parents[1]
 
 
@@ -31,10 +32,13 @@ def library_file() -> Path:
     clang = [tools.clang(), "-std=c++20", "-O2", "-w", "-fPIC", "-fno-strict-aliasing"]
     arithmetic = [*clang, "-march=native", "-fwrapv", "-c"]
     whole = [*clang, "-shared", "-U_FORTIFY_SOURCE", "-fvisibility=protected"]
-    whole += ["-Wl,-Bsymbolic", "tensor_arithmetic.o", "-o", "engine.so"]
+    whole += ["-Wl,-Bsymbolic", *(f"{lanes}.o" for lanes in _LANES), "-o", "engine.so"]
 
     def build(folder: Path) -> None:
-        tools.run_tool(*arithmetic, _SOURCES / "engine/tensor_arithmetic.cpp", folder=folder)
+        for lanes in _LANES:
+            width = f"-DVECTOR_LANES={lanes}", "-o", f"{lanes}.o"
+            source = _SOURCES / "engine/tensor_arithmetic.cpp"
+            tools.run_tool(*arithmetic, *width, source, folder=folder)
         tools.run_tool(*whole, _SOURCES / "engine/engine.cpp", folder=folder)
 
     machine = tools.version_of(tools.clang()), _features_of_the_cpu()

@@ -46,10 +46,11 @@ inline void arrive(Warp& warp, Barrier& barrier, const Arrival& arrival) {
     if (block.has_knowledge)
         for_each_lane(warp.alive, [&](u32 lane) {
             Knowledge& known = warp.lanes[lane].knowledge;
+            if (arrival.releases) return barrier.gathering.add(known);
             // A relaxed arrival still passes on what a fence before it has released.
             const VectorClock fenced = joined(known.released[0], known.released[1]);
-            barrier.gathering.add(arrival.releases ? known : Knowledge{fenced, fenced});
-            if (!arrival.releases) block.relaxed_past = joined(block.relaxed_past, known.observed);
+            barrier.gathering.add({fenced, fenced});
+            block.relaxed_past = joined(block.relaxed_past, known.observed);
         });
     // An SM keeps its own accesses in order, even around a relaxed arrival.
     if (!arrival.releases) block.relaxed_past = joined(block.relaxed_past, past_of(warp, now));

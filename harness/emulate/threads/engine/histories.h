@@ -38,16 +38,28 @@ constexpr u32 FORGOTTEN_BLOCK = (1 << 28) - 1;
 // The last store to a few bytes, and two of the reads and atomics since.
 struct History {
     Stamp write, others[2];
+
+    // In words, since the compiler leaves so long a `memcmp` to a call.
+    [[gnu::always_inline]] bool operator==(const History& other) const {
+        using Words [[gnu::aligned(4)]] = u64 __attribute__((ext_vector_type(2)));
+        const auto *own = reinterpret_cast<const Words*>(this),
+                   *its = reinterpret_cast<const Words*>(&other);
+        const Words differences = (own[0] ^ its[0]) | (own[1] ^ its[1]);
+        if (differences[0] | differences[1]) return false;
+        return !memcmp(own + 2, its + 2, sizeof(History) - 2 * sizeof(Words));
+    }
 };
 
-constexpr u32 PAGE_BYTES = 256, WIDEST_HISTORY = 16, WORD_BYTES = 4;
+constexpr u32 PAGE_BYTES = 256, WORD_BYTES = 4;
+// The most bytes that one history covers, after a thread's access and after a whole range's.
+constexpr u32 WIDEST_HISTORY = 16, WIDEST_OF_A_RANGE = 64;
 
 struct Page {
     History* histories;
     // Of a page that has shrunk, a bit for each word. Both are set for one that was written.
     u64 was_read, was_reduced;
     u64 read_site : 19, reduce_site : 19, write_site : 19;
-    u64 step : 5;  // the bytes that one history covers
+    u64 step : 7;  // the bytes that one history covers
 
     u32 count() const { return PAGE_BYTES / step; }
 

@@ -3,7 +3,7 @@
 // It is an immutable Patricia tree. A chained scan gives each of thousands of blocks a clock that
 // is its predecessor's and a little more, and these share nearly all of their nodes.
 #pragma once
-#include <memory>
+#include <utility>
 
 #include "kernel.h"
 
@@ -12,20 +12,50 @@ namespace kettle {
 using Time = u32;
 
 struct ClockNode;
-using VectorClock = std::shared_ptr<const ClockNode>;
+
+// It shares its node like a `shared_ptr`, but counts without atomics: the engine has one thread.
+class VectorClock {
+    ClockNode* node = nullptr;
+
+public:
+    VectorClock() = default;
+    explicit VectorClock(ClockNode&& made);
+    VectorClock(const VectorClock& other);
+    VectorClock(VectorClock&& other) noexcept : node(std::exchange(other.node, nullptr)) {}
+    VectorClock& operator=(VectorClock other) noexcept {
+        return std::swap(node, other.node), *this;
+    }
+    ~VectorClock();
+
+    const ClockNode* get() const { return node; }
+    const ClockNode* operator->() const { return node; }
+    explicit operator bool() const { return node; }
+    bool operator==(const VectorClock&) const = default;
+};
 
 struct ClockNode {
     u64 key;  // of a branch, the bits above `bit` that its actors share
     u64 bit;  // the one that tells its halves apart, or 0 in a leaf
     Time time;
     VectorClock halves[2];
+    u32 sharers = 1;
 
     bool covers(u64 other) const { return (other & -(2 * bit)) == key; }
 };
 
-inline VectorClock clock_of(u64 actor, Time time) {
-    return std::make_shared<const ClockNode>(ClockNode{actor, 0, time, {}});
+inline VectorClock::VectorClock(ClockNode&& made) : node(new ClockNode(std::move(made))) {}
+
+inline VectorClock::VectorClock(const VectorClock& other) : node(other.node) {
+    if (node) ++node->sharers;
 }
+
+[[gnu::noinline]] inline void drop(ClockNode* node) { delete node; }
+
+inline VectorClock::~VectorClock() {
+    if (node && !--node->sharers) drop(node);
+}
+
+inline VectorClock clock_of(u64 actor, Time time) { return VectorClock({actor, 0, time, {}}); }
 
 inline Time time_of(const VectorClock& clock, u64 actor) {
     const ClockNode* node = clock.get();
@@ -53,17 +83,21 @@ inline VectorClock joined(const VectorClock& a, const VectorClock& b) {
     for (const VectorClock* side : {&a, &b})
         if (made.halves[0] == (*side)->halves[0] && made.halves[1] == (*side)->halves[1])
             return *side;
-    return std::make_shared<const ClockNode>(std::move(made));
+    return VectorClock(std::move(made));
 }
 
 // Remembers its last answer, since the threads of a block mostly ask the same one after another.
 class Joiner {
     VectorClock a, b, both;
 
+    [[gnu::noinline]] void join(const VectorClock& to, const VectorClock& more) {
+        a = to, b = more, both = joined(a, b);
+    }
+
 public:
-    void add(VectorClock& to, const VectorClock& more) {
+    [[gnu::always_inline]] void add(VectorClock& to, const VectorClock& more) {
         if (!more || to == more || (more == b && to == both)) return;
-        if (to != a || more != b) a = to, b = more, both = joined(a, b);
+        if (to != a || more != b) join(to, more);
         to = both;
     }
 };

@@ -21,12 +21,21 @@ struct SharedMatrix {
     void read_rows(RangeAccess& access, Block& block, u32 first, u32 rows, u8* to,
                    u32 bytes = ROW_BYTES) const {
         const u32 next_chunk = swizzle.span > 16 ? 16 : leading;
-        for (u32 row = first; row < first + rows; ++row, to += ROW_BYTES)
-            for (u32 chunk = 0; chunk < bytes / 16; ++chunk) {
-                const u32 at =
-                    start + row % 8 * swizzle.span + row / 8 * stride + chunk * next_chunk;
-                access.read_chunk(block, swizzle(at), to + chunk * 16);
+        // A swizzle keeps an aligned row's two chunks together, though it may swap them.
+        const bool is_in_one_piece =
+            bytes == ROW_BYTES && swizzle.span > 16 && (start | stride) % ROW_BYTES == 0;
+        for (u32 row = first; row < first + rows; ++row, to += ROW_BYTES) {
+            const u32 at = start + row % 8 * swizzle.span + row / 8 * stride;
+            if (is_in_one_piece) {
+                alignas(ROW_BYTES) u8 both[ROW_BYTES];
+                const u32 place = swizzle(at), swap = place & 16;
+                access.read_chunk<ROW_BYTES>(block, place - swap, both);
+                memcpy(to + swap, both, 16), memcpy(to + (swap ^ 16), both + 16, 16);
+                continue;
             }
+            for (u32 chunk = 0; chunk < bytes / 16; ++chunk)
+                access.read_chunk(block, swizzle(at + chunk * next_chunk), to + chunk * 16);
+        }
         compare_with_copy(access);
     }
 

@@ -72,10 +72,7 @@ public:
 
     // Records the access at once if the history is like the last. Returns whether it was.
     [[gnu::always_inline]] bool record_as_before(History& history) const {
-        // In two parts, since the compiler leaves a longer comparison to a call.
-        if (history.write != before.write) return false;
-        if (memcmp(history.others, before.others, sizeof before.others)) return false;
-        return history = after, true;
+        return history == before && (history = after, true);
     }
 
     // Returns whether it may miss a change, or see one that is meant to come after it.
@@ -84,13 +81,16 @@ public:
         const bool is_torn = races_with(history.write, 0, since, address);
         if (mine.access != READ || is_among(CHANGES, history.others[0].access))
             for (u32 slot : {1, 2}) races_with(history.others[slot - 1], slot, since, address);
+        // Neither is copied from the other, since a load from several recent stores stalls.
         if (mine.access == WRITE) {
-            history = {mine};
+            history.write = after.write = mine;
+            for (u32 slot : {0, 1}) history.others[slot] = after.others[slot] = {};
         } else {
             const Stamp first = history.others[0];
-            history.others[first.time >= since && !follows(first, 1)] = mine;
+            const u32 slot = first.time >= since && !follows(first, 1);
+            after = history;
+            history.others[slot] = after.others[slot] = mine;
         }
-        after = history;
         if (is_torn) before = NO_HISTORY;
         return is_torn;
     }
@@ -99,15 +99,16 @@ public:
     [[gnu::always_inline]] void read(Region& region, u64 offset, u8* to, u64 bytes) {
         memcpy(to, region.data + offset, bytes);
         if (!region.note_read(region.address + offset, bytes, mine.site)) return;
-        region.for_each_history(offset, bytes, [&](History& history, u64 at, u32 size) {
+        const auto check = [&](History& history, u64 at, u32 size) {
             if (!record_as_before(history)) check_read(region, history, at, to + at - offset, size);
-        });
+        };
+        region.for_each_history<WIDEST_OF_A_RANGE>(offset, bytes, check);
     }
 
     void record(Region& region, u64 offset, u64 bytes) {
         region.note_write(region.address + offset, bytes), ++progress;
         if (!region.is_watched) return;
-        region.for_each_history(
+        region.for_each_history<WIDEST_OF_A_RANGE>(
             offset, bytes, [&] [[gnu::always_inline]] (History & history, u64 at, u32) {
                 if (!record_as_before(history)) record(history, region.since, region.address + at);
             });
@@ -131,14 +132,15 @@ public:
         }
     }
 
+    template <u32 BYTES = CHUNK_BYTES>
     [[gnu::always_inline]] void read_chunk(Block& block, u32 offset, u8* to) {
         const u8* from = block.shared_memory.data() + offset;
         const u64 at = from - last->data;
-        History* history = at < last->bytes ? last->only_history_of(at, CHUNK_BYTES) : nullptr;
-        if (history && at + CHUNK_BYTES <= last->bytes && record_as_before(*history))
-            memcpy(to, from, CHUNK_BYTES);
+        History* history = at < last->bytes ? last->only_history_of<BYTES>(at, BYTES) : nullptr;
+        if (history && at + BYTES <= last->bytes && record_as_before(*history))
+            memcpy(to, from, BYTES);
         else
-            read_any_chunk(block, offset, to);
+            read_any_chunk(block, offset, to, BYTES);
     }
 
     // Takes shared memory that is to be written later. Meanwhile it holds garbage.
@@ -168,9 +170,9 @@ public:
     }
 
 private:
-    [[gnu::noinline]] void read_any_chunk(Block& block, u32 offset, u8* to) {
-        memset(to, settings.garbage, CHUNK_BYTES);
-        for_each_part(block, offset, CHUNK_BYTES, [&](Region& array, u32 at, u32 done, u32 size) {
+    [[gnu::noinline]] void read_any_chunk(Block& block, u32 offset, u8* to, u32 bytes) {
+        memset(to, settings.garbage, bytes);
+        for_each_part(block, offset, bytes, [&](Region& array, u32 at, u32 done, u32 size) {
             read(array, at, to + done, size);
         });
     }

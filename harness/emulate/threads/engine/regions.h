@@ -31,14 +31,14 @@ struct Region : Span {
 
     // Calls visit(history, offset, bytes) for each history of these bytes, having made them fine
     // enough. A page's histories start as coarse as its first access allows.
-    template <class Visit>
+    template <u32 WIDEST = WIDEST_HISTORY, class Visit>
     [[gnu::always_inline]] void for_each_history(u64 offset, u64 count, Visit visit) {
-        if (History* history = only_history_of(offset, count))
+        if (History* history = only_history_of<WIDEST>(offset, count))
             return visit(*history, offset, count);
         if (!pages) begin_watching();
         for (const u64 last = offset + count; offset < last;) {
             const u64 end = std::min(last, (offset | PAGE_BYTES - 1) + 1);
-            const u32 bits = offset | end | WIDEST_HISTORY;
+            const u32 bits = offset | end | WIDEST;
             Page& page = pages[offset / PAGE_BYTES];
             if (!page.step || page.step > (bits & -bits)) refine(page, bits & -bits);
             const u32 step = page.step;
@@ -48,8 +48,9 @@ struct Region : Span {
     }
 
     // Returns the history that covers just these bytes, if there is one.
+    template <u32 WIDEST = WIDEST_HISTORY>
     [[gnu::always_inline]] History* only_history_of(u64 offset, u64 count) const {
-        if (!pages || !count || count > WIDEST_HISTORY || offset & (count - 1)) return nullptr;
+        if (!pages || !count || count > WIDEST || offset & (count - 1)) return nullptr;
         const Page& page = pages[offset / PAGE_BYTES];
         return page.step == count ? page.histories + (offset % PAGE_BYTES >> __builtin_ctzl(count))
                                   : nullptr;

@@ -1,7 +1,8 @@
-// The tensor cores' arithmetic. It is compiled apart, for this CPU's vector instructions.
+// The tensor cores' arithmetic. It is compiled apart for this CPU, once for each width of vector.
 //
 // A step aligns some exact products and the accumulator to their largest exponent, cuts each toward
-// zero, and adds them up exactly. A vector holds eight columns of one row of D.
+// zero, and adds them up exactly. A vector holds some columns of one row of D.
+#if VECTOR_LANES == 8 || defined(__AVX512BW__)
 #include "tensor_shortcut.h"
 
 namespace kettle::tensor {
@@ -26,7 +27,7 @@ Rule rule_of(const MatrixProduct& it) {
     return {length, kept, 23, lowest};
 }
 
-// One step's part of eight rows of a factor, with a row in each lane.
+// One step's part of some rows of a factor, with a row in each lane.
 struct Panel {
     Floats values[LONGEST_STEP];
     Ints exponent_pairs[LONGEST_STEP / 2];  // two shorts, of neighbours along k
@@ -97,8 +98,14 @@ struct Step {
             shift = is_extreme ? Ints(0) : scale.exponents, scale.exponents -= shift;
             sign = sign * as<Floats>((shift + 127) << 23) + scale.values * 0;
         }
-        for (u32 start = 0; start < rule.length; start += in_a_word, first += 4) {
-            Ints words = gather<int>(first, factor.stride) >> unused;
+        Ints all_words[LONGEST_STEP / 4];
+        if (rule.length == 8 * in_a_word)
+            gather_words<8>(first, factor.stride, all_words);
+        else
+            for (u32 index = 0; index < rule.length / in_a_word; ++index)
+                all_words[index] = gather<int>(first + index * 4, factor.stride);
+        for (u32 start = 0; start < rule.length; start += in_a_word) {
+            Ints words = all_words[start / in_a_word] >> unused;
             for (u32 k = start; k < start + in_a_word; ++k, words >>= format.bits % 32) {
                 if (type == Element::S8 || type == Element::U8) {
                     const Ints bytes = type == Element::S8 ? words << 24 >> 24 : words & 255;
@@ -203,6 +210,7 @@ struct Step {
         Floats to_units[LANES];
         Ints sums[LANES], is_unfit = 0, sizes = 0;
         for (u32 lane = 0; lane < LANES; ++lane) {
+            __builtin_prefetch(d + lane * stride + LANES);
             const Ints old = read<Ints>(d + lane * stride) & adds, size = old & 0x7FFFFFFF;
             const Ints largest = max(size >> 23, largest_of(a, lane, b, LENGTH) + 127);
             is_unfit |= (HIGHEST - largest) | (size == 0 ? Ints(0) : largest - LOWEST);
@@ -289,8 +297,18 @@ struct Step {
 }  // namespace
 }  // namespace kettle::tensor
 
+void multiply_in_16_lanes(const MatrixProduct& product);
+
+#if VECTOR_LANES == 16
+void multiply_in_16_lanes(const MatrixProduct& product) {
+#else
 extern "C" void kettle_multiply(const MatrixProduct& product) {
+#ifdef __AVX512BW__
+    if (product.m % 16 == 0 && product.n % 16 == 0) return multiply_in_16_lanes(product);
+#endif
+#endif
     using namespace kettle::tensor;
     const Rule rule = rule_of(product);
     for (u32 start = 0; start < product.k; start += rule.length) Step{product, rule, start}.run();
 }
+#endif

@@ -6,10 +6,11 @@
 #include "tensor_vectors.h"
 
 namespace kettle::tensor {
+namespace {
 
 using Bytes = signed char __attribute__((ext_vector_type(4 * LANES)));
 
-// 64 elements of eight rows, with a row in each lane.
+// 64 elements of some rows, with a row in each lane.
 struct WholePanel {
     static constexpr int OFFSET = 12;  // makes A's elements unsigned, as the instruction wants
 
@@ -23,14 +24,18 @@ struct WholePanel {
 #ifdef __AVX2__
 constexpr bool HAS_SHORTCUT = true;
 
+#if VECTOR_LANES == 16
+#define X86(instruction) __builtin_ia32_##instruction##512
+#else
+#define X86(instruction) __builtin_ia32_##instruction##256
+#endif
+
 VECTOR_INLINE ShortPairs sums_of_two(Ints a, Ints b) {
-    return __builtin_ia32_pmaddubsw256(as<Bytes>(a), as<Bytes>(b));
+    return X86(pmaddubsw)(as<Bytes>(a), as<Bytes>(b));
 }
-VECTOR_INLINE Ints sums_of_two(ShortPairs a, ShortPairs b) {
-    return __builtin_ia32_pmaddwd256(a, b);
-}
+VECTOR_INLINE Ints sums_of_two(ShortPairs a, ShortPairs b) { return X86(pmaddwd)(a, b); }
 VECTOR_INLINE Ints look_up(Bytes table, Ints indices) {
-    return as<Ints>(__builtin_ia32_pshufb256(table, as<Bytes>(indices)));
+    return as<Ints>(X86(pshufb)(table, as<Bytes>(indices)));
 }
 #else
 constexpr bool HAS_SHORTCUT = false;
@@ -42,8 +47,12 @@ Ints look_up(Bytes table, Ints indices);
 
 VECTOR_INLINE void unpack_whole(const Factor& factor, const u8* first, const Decoded (&scales)[4],
                                 int scale_fraction_bits, bool is_a, WholePanel& panel) {
-    Bytes table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12,
-                   0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    constexpr signed char DOUBLED[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    Bytes table;
+#pragma unroll
+    for (u32 index = 0; index < sizeof table; ++index) table[index] = DOUBLED[index % 16];
+    Ints all_words[8];
+    gather_words<8>(first, factor.stride, all_words);
     table = (factor.is_negated ? -table : table) + Bytes(is_a * WholePanel::OFFSET);
     constexpr int FARTHEST = 40;  // from 1, so that no float overflows or becomes subnormal
     Ints lowest = FARTHEST;
@@ -59,7 +68,7 @@ VECTOR_INLINE void unpack_whole(const Factor& factor, const u8* first, const Dec
         panel.scales[group] = is_a ? whole : whole * 0x10001;
         ShortPairs excess = 0;
         for (u32 quad = 0; quad < 4; quad += 2) {
-            const Ints words = gather<int>(first + group * 8 + quad * 2, factor.stride);
+            const Ints words = all_words[group * 2 + quad / 2];
             for (u32 half = 0; half < 2; ++half) {
                 const Ints values = look_up(table, words >> 4 * half & 0x0F0F0F0F);
                 excess += sums_of_two(Ints(WholePanel::OFFSET * 0x01010101), values);
@@ -71,7 +80,7 @@ VECTOR_INLINE void unpack_whole(const Factor& factor, const u8* first, const Dec
     panel.weight = any(is_unfit) ? 1 << 30 : __builtin_reduce_max(weights) + 1;
 }
 
-// Adds to 8 by 8 floats. If it does not apply, it changes nothing and returns false.
+// Adds to a square of floats. If it does not apply, it changes nothing and returns false.
 VECTOR_INLINE bool add_whole(const WholePanel& a, const WholePanel& b, u32* d, u64 stride,
                              bool accumulates) {
     constexpr long LARGEST_GROUP = 16 * 12 * 12;
@@ -103,4 +112,5 @@ VECTOR_INLINE bool add_whole(const WholePanel& a, const WholePanel& b, u32* d, u
     return true;
 }
 
+}  // namespace
 }  // namespace kettle::tensor

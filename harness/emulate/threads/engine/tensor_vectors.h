@@ -1,11 +1,14 @@
-// Eight numbers at a time, to and from the formats of the tensor cores.
+// A vector of numbers at a time, to and from the formats of the tensor cores.
 #pragma once
+#include <utility>
+
 #include "small_floats.h"
 #include "tensor_arithmetic.h"
 
 namespace kettle::tensor {
+namespace {
 
-constexpr u32 LANES = 8;
+constexpr u32 LANES = VECTOR_LANES;
 using Ints = int __attribute__((ext_vector_type(LANES)));
 using Words = u32 __attribute__((ext_vector_type(LANES)));
 using Longs = u64 __attribute__((ext_vector_type(LANES)));
@@ -55,13 +58,42 @@ VECTOR_INLINE Doubles two_to(Ints exponents) {
     return as<Doubles>(to<Longs>(as<Words>(exponents + 1023)) << 52);
 }
 
-// The same element of eight rows.
+// The same element of as many rows as there are lanes.
 template <class T>
 VECTOR_INLINE Ints gather(const u8* first, u64 stride) {
     Ints values;
 #pragma unroll
     for (u32 lane = 0; lane < LANES; ++lane) values[lane] = read<T>(first + lane * stride);
     return values;
+}
+
+// The even or the odd lanes of two vectors.
+template <u32 FIRST, u32... LANE>
+VECTOR_INLINE Ints every_other(Ints a, Ints b, std::integer_sequence<u32, LANE...>) {
+    return __builtin_shufflevector(a, b, (FIRST + 2 * LANE)...);
+}
+
+// Gathers the first words of those rows, each into a vector.
+template <u32 WORDS>
+VECTOR_INLINE void gather_words(const u8* first, u64 stride, Ints* words) {
+    constexpr auto ALL = std::make_integer_sequence<u32, LANES>();
+    if (stride == WORDS * 4) {
+        __builtin_memcpy(words, first, WORDS * sizeof(Ints));
+    } else {
+        for (u32 row = 0; row < LANES; ++row)
+            __builtin_memcpy(reinterpret_cast<u32*>(words) + row * WORDS, first + row * stride,
+                             WORDS * 4);
+    }
+#pragma unroll
+    for (u32 round = 1; round < WORDS; round *= 2) {
+        Ints dealt[WORDS];
+#pragma unroll
+        for (u32 pair = 0; pair < WORDS / 2; ++pair) {
+            dealt[pair] = every_other<0>(words[2 * pair], words[2 * pair + 1], ALL);
+            dealt[WORDS / 2 + pair] = every_other<1>(words[2 * pair], words[2 * pair + 1], ALL);
+        }
+        __builtin_memcpy(words, dealt, sizeof dealt);
+    }
 }
 
 struct Format {
@@ -147,4 +179,5 @@ VECTOR_INLINE Ints round_to_half(Doubles values) {
     return rounded != rounded ? Ints(0x7FFF) : half;
 }
 
+}  // namespace
 }  // namespace kettle::tensor
