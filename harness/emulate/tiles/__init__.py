@@ -77,6 +77,7 @@ class Interpreter:
         self._batch_builder = BatchBuilder(options, backend.get_module_map())
         self._batch_walker = BatchWalker(Semantic(self._batch_builder), self.barrier_lines)
         self._reported: set[tuple[Place, str, str]] = set()
+        self._revisited: set[str] = set()
         self.watchlist = watchlist_of(self._function)
 
     @cached_property
@@ -112,7 +113,8 @@ class Interpreter:
             return False
 
         def attempt(pace: Pace) -> None:
-            builder.memory = BatchMemory(*self._watchers(builder, grid, values, order), grid)
+            watchers = self._watchers(builder, grid, values, order)
+            builder.memory = BatchMemory(*watchers, grid, self._revisited)
             with self._running(walker, grid, values, pace) as walk:
                 batches.run(builder, pace, self.resident_programs, walk)
 

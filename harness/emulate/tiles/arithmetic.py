@@ -15,6 +15,7 @@ from harness.emulate.tiles.internals import ir
 
 Operation = Callable[..., Any]
 _NORMAL = np.finfo(np.float32)
+_MANY_LANES = 4096
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -32,8 +33,9 @@ def keeping_constants(method: Operation) -> Operation:
 
     def apply(builder: Any, *arguments: Any) -> Handle:
         result = method(builder, *arguments)
-        if any(isinstance(argument, Handle) and argument.is_constant for argument in arguments):
-            result.is_constant = True
+        for argument in arguments:
+            if isinstance(argument, Handle) and argument.is_constant:
+                result.is_constant = True
         return result
 
     return apply
@@ -89,6 +91,19 @@ def _truncating_divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _multiply_high(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     wide = object if a.itemsize == 8 else np.uint64
     return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+
+
+def _rough_quotient(dividends: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    """Return `approximate.quotient`, which for most divisors uses the nearest reciprocal."""
+    if divisors.size < _MANY_LANES:
+        return approximate.quotient(dividends, divisors)
+    sizes = np.abs(divisors)
+    if not _NORMAL.tiny <= sizes.min() <= sizes.max() <= 1 / _NORMAL.tiny:
+        return approximate.quotient(dividends, divisors)
+    reciprocals = np.ascontiguousarray(1 / divisors)
+    listed = np.flatnonzero(divisors.view(np.uint32) & (1 << approximate.SHIFT) - 1 == 0)
+    reciprocals.ravel()[listed] = approximate.reciprocal(divisors.ravel()[listed])
+    return dividends * reciprocals
 
 
 _MATH: dict[str, Operation] = {
@@ -156,7 +171,21 @@ class Arithmetic(InterpreterBuilder):
         divisors = without_repeats(rhs.data)
         if is_constant and _NORMAL.tiny < abs(divisors.item(0)) < 1 / _NORMAL.tiny:
             return Handle(lhs.data * (1 / divisors), lhs.dtype)  # ptxas works it out
-        return Handle(approximate.quotient(lhs.data, divisors), lhs.dtype)
+        return Handle(_rough_quotient(lhs.data, divisors), lhs.dtype)
+
+    def create_select(self, condition: Handle, lhs: Handle, rhs: Handle) -> Handle:
+        """Pick by bits, since `np.where` branches at every lane."""
+        a, b = lhs.data, rhs.data
+        if max(a.size, b.size, condition.data.size) < _MANY_LANES:
+            return Handle(np.where(condition.data, a, b), rhs.dtype)
+        bits = _UNSIGNED[a.itemsize]
+        mask = np.negative(condition.data, dtype=bits)
+        a, b = a.view(bits), b.view(bits)
+        if mask.shape[0] == 1 < a.shape[0]:  # numpy is slow to repeat a short row
+            mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, a[:1].shape)).copy()
+        is_zero = b.size == 1 and not b.item()
+        picked = a & mask if is_zero else (a ^ b) & mask ^ b
+        return Handle(picked.view(rhs.data.dtype), rhs.dtype)
 
     def create_clampf(self, x: Handle, low: Handle, high: Handle, nans: Any) -> Handle:
         if nans == ir.PROPAGATE_NAN.ALL:

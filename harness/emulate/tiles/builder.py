@@ -109,7 +109,7 @@ class Builder(Arithmetic):
         return matrices.dot_scaled((a, a_scales, a_along_k), (b, b_scales, b_along_k), total)
 
     def create_addptr(self, pointer: Handle, offset: Handle) -> Handle:
-        size = _size_at(pointer)
+        size = size_at(pointer)
         steps = without_repeats(offset.data)
         return Handle(pointer.data + np.multiply(steps, size, dtype=np.int64), pointer.dtype)
 
@@ -321,7 +321,7 @@ class Builder(Arithmetic):
     def create_hint(self, contradiction: Callable, hinted: Handle, hint: list[int]) -> None:
         values, step = hinted.data.astype(np.int64), 1
         if hinted.dtype.is_ptr():
-            values, step = self.memory.regions.as_aligned_on_a_gpu(values), _size_at(hinted)
+            values, step = self.memory.regions.as_aligned_on_a_gpu(values), size_at(hinted)
         if cause := contradiction(values, hint, step):
             self._report_false(contradiction.__name__, f": {cause}")
 
@@ -341,7 +341,7 @@ class Builder(Arithmetic):
             trace.report(FAILED_ASSERTION(f"{where}: {kernel} asserts: {message}", where))
 
 
-def _size_at(pointers: Handle) -> int:
+def size_at(pointers: Handle) -> int:
     return max(1, int(pointers.dtype.element_ty.primitive_bitwidth) // 8)
 
 

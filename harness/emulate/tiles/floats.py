@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
@@ -14,6 +15,7 @@ STORAGE: dict[str, type] = {
     **{name: np.uint8 for name in tl.dtype.FP_TYPES if name.startswith("fp8")},
 }
 """Integers have no sign of their own, as in LLVM: each operation says how it reads them."""
+_FEWEST_FOR_TORCH, _ON_ONE_THREAD = 2048, 32768
 
 
 class Handle(TensorHandle):
@@ -38,7 +40,7 @@ def decode(handle: Handle) -> np.ndarray:
         return np.left_shift(handle.data, 16, dtype=np.uint32).view(np.float32)
     if name.startswith("fp8"):
         return _fp8_values(name)[handle.data]
-    return handle.data.astype(np.float32) if name == "fp16" else handle.data
+    return _converted(handle.data, np.float32) if name == "fp16" else handle.data
 
 
 def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> Handle:
@@ -49,6 +51,8 @@ def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> Ha
         bits = values.astype(np.float32, copy=False).view(np.uint32)
         high = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         rounded = Handle(np.where(np.isnan(values), 0x7FFF, high).astype(np.uint16), dtype)
+    elif dtype.name == "fp16" and values.dtype == np.float32:
+        rounded = Handle(_converted(values, np.float16), dtype)
     else:
         rounded = Handle(values.astype(STORAGE[dtype.name], copy=False), dtype)
     if toward_zero:
@@ -56,6 +60,20 @@ def encode(values: np.ndarray, dtype: tl.dtype, toward_zero: bool = False) -> Ha
         too_far = np.abs(decode(rounded)) > np.abs(values)
         return Handle((bits - too_far).view(rounded.data.dtype), dtype)
     return rounded
+
+
+def _converted(values: np.ndarray, wanted: type) -> np.ndarray:
+    """Convert between fp16 and fp32. torch has the processor do it, twenty times as fast."""
+    if values.size < _FEWEST_FOR_TORCH:
+        return values.astype(wanted)
+    result: np.ndarray = np.empty(values.shape, wanted)
+    source, target = np.require(values, requirements=["C", "W", "A"]).ravel(), result.ravel()
+    # torch would share a long copy among threads, whose spinning counts as the launch's time.
+    step = _ON_ONE_THREAD if torch.get_num_threads() > 1 else values.size
+    for start in range(0, values.size, step):
+        old, new = (torch.asarray(x[start : start + step], device="cpu") for x in (source, target))
+        new.copy_(old)
+    return result
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
+from harness.emulate.tiles.arithmetic import without_repeats
 from harness.emulate.tiles.floats import Handle, decode, encode
 from harness.emulate.tiles.internals import ir
 from harness.mxfp4 import E2M1_VALUES
@@ -25,7 +26,9 @@ def dot(a: Handle, b: Handle, total: Handle, precision: Any) -> Handle:
     lhs, rhs = decode(a), decode(b)
     if precision == ir.INPUT_PRECISION.TF32 and a.dtype.is_fp32():
         lhs, rhs = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (lhs, rhs))
-    return encode(_product(lhs, rhs) + decode(total), total.dtype)
+    product, start = _product(lhs, rhs), without_repeats(total.data)
+    is_zero = start.size == 1 and not start.item() and len(total.data) <= len(product)
+    return encode(product if is_zero else product + decode(total), total.dtype)
 
 
 def dot_scaled(

@@ -6,6 +6,7 @@ casts to integers, so an access that strays into another live tensor is still ca
 
 import ctypes
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -28,9 +29,12 @@ class Span:
     earlier: np.ndarray | None = None
     """Each byte's value before it last changed, where stale loads are wanted."""
 
-    @property
+    @cached_property
     def data(self) -> np.ndarray:
         return np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
+
+    def elements(self, dtype: type) -> np.ndarray:
+        return np.ndarray(self.size // np.dtype(dtype).itemsize, dtype, self.data)
 
 
 @dataclass(eq=False)

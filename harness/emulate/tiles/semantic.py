@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from harness.emulate.tiles.floats import Handle
 from harness.emulate.tiles.replay import Recorder, Replay
 
 Columns = list[np.ndarray]
+_LONG_ROW = 64
 
 
 class _CombiningBlock:
@@ -73,11 +75,15 @@ def _reduce(combine: _Combiner, axis: int | None, lead: int, *inputs: Handle) ->
     columns = _arrays_of(inputs)
     if axis is None:
         columns = [column.reshape(*column.shape[:lead], -1) for column in columns]
-    # With the axis outermost, each step works on long rows.
-    columns = [np.ascontiguousarray(_to_front(column, lead + (axis or 0))) for column in columns]
-    while len(columns[0]) > 1:
-        columns = combine([column[start::2] for start in (0, 1) for column in columns])
-    shape = columns[0].shape[1:]
+    axis = lead + (axis or 0)
+    # numpy is slow on short rows. The last axis joins the others in one row, and so does the first.
+    if 1 < prod(columns[0].shape[axis + 1 :]) < _LONG_ROW:
+        columns, axis = [np.moveaxis(column, axis, 0) for column in columns], 0
+    columns = [np.ascontiguousarray(column) for column in columns]
+    halves = [(slice(None),) * axis + (slice(start, None, 2),) for start in (0, 1)]
+    while columns[0].shape[axis] > 1:
+        columns = combine([column[half] for half in halves for column in columns])
+    shape = columns[0].shape[:axis] + columns[0].shape[axis + 1 :]
     shape = shape if len(shape) > lead else (*shape, 1)
     return [Handle(c.reshape(shape), x.dtype) for x, c in zip(inputs, columns, strict=True)]
 

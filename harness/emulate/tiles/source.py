@@ -73,7 +73,10 @@ def has_loop(node: ast.AST) -> bool:
 
 
 def names_read_by(node: ast.AST) -> list[str]:
+    """Return the names whose old values matter, as does that of one which a branch may not set."""
     parts = list(ast.walk(node))
     names = [part for part in parts if isinstance(part, ast.Name) and type(part.ctx) is ast.Load]
     names += [x.target for x in parts if type(x) is ast.AugAssign and type(x.target) is ast.Name]
+    branches = (part for part in parts if type(part) is ast.If)
+    names += [x for branch in branches for x in ast.walk(branch) if type(x) is ast.Name]
     return sorted({name.id for name in names})

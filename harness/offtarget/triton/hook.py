@@ -218,7 +218,11 @@ class _Launcher:
         interpreter, values = _interpreter_of(self.build), self._as_compiled(values)
         function, writes = self.build.kernel.src.fn, interpreter.watchlist.writes
         named = dict(zip(function.arg_names, values, strict=True))
-        with compat.DisableTorchFunction(), transfers.launching(function.__name__, named, writes):
+        with (
+            compat.DisableTorchFunction(),
+            transfers.launching(function.__name__, named, writes),
+            compat.DisableTorchDispatch(),
+        ):
             obstacle = memo.interpret(interpreter, grid, values, order)
         if obstacle:
             launch.abandon(obstacle)

@@ -91,6 +91,69 @@ def stores_and_adds(x, out, me, i):
 
 
 @triton.jit
+def shares_tiles(x, out, me, i):
+    """A product whose programs share rows and columns, with a ragged last step and a branch."""
+    side = tl.arange(0, 16)
+    rows, columns = me // 3 * 16 + side, me % 3 * 16 + side
+    left, right = x + rows[:, None] * 40 + side[None, :], x + side[:, None] + columns[None, :] * 40
+    total, extra, scale = tl.zeros((16, 16), tl.float32), tl.zeros((16, 16), tl.float32), 1.0
+    for k in range(0, 40, 16):
+        a = tl.load(left, (rows[:, None] < 1590) & (k + side[None, :] < 40), other=0.5)
+        b = tl.load(right, k + side[:, None] < 40).to(tl.float16)
+        total += tl.dot((a - tl.sum(a, 1)[:, None]).to(tl.float16), b)
+        if me % 3 == 1:
+            extra += tl.sigmoid(a)
+            if me % 2 == 0:
+                scale = tl.max(a)
+        else:
+            right += 1
+        left, right = left + 16, right + 16
+    tl.store(out + rows[:, None] + columns[None, :] * 1600, total * scale + extra)
+
+
+@triton.jit
+def offsets_wrap(x, out, me, i):
+    """Each part of the offset fits 32 bits. Their sum wraps round to a small one."""
+    side = tl.arange(0, 16)
+    at = (side * 16 + -(2**31))[:, None] + (side + me * 256 + -(2**31))[None, :]
+    tl.store(out + at, tl.load(x + at))
+
+
+@triton.jit
+def stores_twice(x, out, me, i):
+    tl.store(out + me * 256 + i, 1.0)
+    if me % 5 == 0:
+        return
+    tl.store(out + me * 256 + i, tl.load(x + i))
+
+
+@triton.jit
+def corner_strays(x, out, me, i):
+    side = tl.arange(0, 16)
+    square = tl.load(x + me * 256 + side[:, None] * 16 + side[None, :] + 1)
+    tl.store(out + me * 256 + i, tl.where(i < 255, square.reshape(256), 0))
+
+
+@triton.jit
+def last_stores_meet(x, out, me, i):
+    tl.store(out + tl.where(me == 299, 0, me) * 256 + i, tl.load(x + me * 256 + i))
+
+
+@triton.jit
+def rows_overlap(x, out, me, i):
+    side = tl.arange(0, 16)
+    tl.store(out + me * 256 + side[:, None] * 15 + side[None, :], tl.load(x + i).reshape(16, 16))
+
+
+@triton.jit
+def branches_meet(x, out, me, i):
+    if me % 2 == 0:
+        tl.store(out + me * 256 + i, tl.load(x + i))
+    else:
+        tl.store(out + me * 256 + i, tl.load(out + (me - 1) * 256 + i))
+
+
+@triton.jit
 def kernel(x, out, BODY: tl.constexpr):
     BODY(x, out, tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, 256))
 
@@ -109,8 +172,15 @@ def outcome(body, fewest_programs):
 
 
 RUN_EACH = Interpreter._run_each
-BATCHED = ["tiles", "ways_apart", "counts", "strays", "looks_back"]
-ONE_AT_A_TIME = ["looks_ahead", "late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"]
+STRAYING = ["strays", "corner_strays"]
+BATCHED = [
+    *("tiles", "ways_apart", "counts", "looks_back", "shares_tiles", "offsets_wrap"),
+    *("stores_twice", *STRAYING),
+]
+ONE_AT_A_TIME = [
+    *("looks_ahead", "late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"),
+    *("last_stores_meet", "rows_overlap", "branches_meet"),
+]
 
 
 @pytest.mark.parametrize("body", BATCHED + ONE_AT_A_TIME)
@@ -122,4 +192,4 @@ def test_batches_change_nothing_and_give_way_where_lanes_meet(body):
     assert bool(seen.suspects) == (ran_each or body == "looks_back")
     assert torch.equal(out, expected)
     assert (seen.findings, seen.suspects) == (seen_alone.findings, seen_alone.suspects)
-    assert [found.code for found in seen.findings] == ["read-outside-tensor"] * (body == "strays")
+    assert [found.code for found in seen.findings] == ["read-outside-tensor"] * (body in STRAYING)

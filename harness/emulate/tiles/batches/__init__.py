@@ -15,8 +15,9 @@ from harness.emulate.tiles.batches.walker import Diverged
 
 FEWEST_PROGRAMS = 256
 """A smaller launch has too little to gain."""
-_LANES = 1 << 15
-"""Of a batch's largest value. With more, its values would not stay in the processor's cache."""
+_LANES, _LANES_OF_PRODUCTS = 1 << 19, 1 << 21
+"""Of a batch's largest value. With more, its values would not stay in the processor's cache. In a
+product that value is the sum, and most steps work on far smaller ones."""
 
 
 def run(builder: BatchBuilder, pace: Pace, resident: int, walk: Callable[[], object]) -> None:
@@ -32,11 +33,16 @@ def run(builder: BatchBuilder, pace: Pace, resident: int, walk: Callable[[], obj
                 builder.memory.undo_batch()
                 parts = (group[diverged.ways == way] for way in np.unique(diverged.ways))
                 groups = sorted([*groups, *parts], key=lambda part: -part[0])
-        pace.count(pace.ended + len(programs))
+        before = pace.ended
+        pace.count(before + len(programs))
+        if pace.ended.bit_length() > before.bit_length():  # so at most half the work is lost
+            builder.memory.settle()
 
     while pace.ended < pace.blocks and not (pace.ended and pace.falls_back(pace.ended)):
-        size = min(max(1, _LANES // builder.largest_tile) if pace.ended else 2, resident)
+        lanes = _LANES_OF_PRODUCTS if builder.has_product else _LANES
+        size = min(max(1, lanes // builder.largest_tile) if pace.ended else 2, resident)
         run_batch(np.arange(pace.ended, min(pace.ended + size, pace.blocks)))
     for index in [x for x in sampling.blocks_of(builder.grid_dim) if x >= pace.ended]:
         if not pace.is_over():
             run_batch(np.array([index]))
+    builder.memory.settle()

@@ -1,24 +1,24 @@
 """A batch's loads, stores and atomics, and the proof that their order cannot matter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from math import prod
+from typing import NoReturn
 
 import numpy as np
 
 from harness.emulate.checks import garbage
+from harness.emulate.tiles.batches.boxes import Boxes
 from harness.emulate.tiles.batches.turns import Turns
 from harness.emulate.tiles.bounds import Guard
-from harness.emulate.tiles.memory import Change, Memory, Watchlist
+from harness.emulate.tiles.memory import Change, Memory, StartOver, Watchlist
 from harness.emulate.tiles.ordering import Program
 from harness.emulate.tiles.races import COMMUTING, Access, Detector, Kind
 from harness.emulate.tiles.regions import Region, Span
 from harness.trace import Order
-
-Index = np.ndarray | slice
-_Piece = tuple[Region, Index, np.ndarray | None]
-"""A region, an index into its view, and the lanes that go there (None for all)."""
 
 
 class NotBatchable(Exception):
@@ -34,6 +34,14 @@ class _Use:
     """Of atomics that commute, or one of the two below."""
 
 
+@dataclass
+class _Tally:
+    """If as many elements were stored to as lanes have stored, no two lanes have met."""
+
+    stored: np.ndarray
+    lanes: int = 0
+
+
 _PLAIN, _IN_TURNS = "loads and stores", "polls and other atomics"
 
 
@@ -41,56 +49,103 @@ class BatchMemory(Memory):
     """Each element of a written tensor belongs to the first lane that touches it."""
 
     def __init__(
-        self, guard: Guard, detector: Detector, watchlist: Watchlist, grid: tuple[int, ...]
+        self,
+        guard: Guard,
+        detector: Detector,
+        watchlist: Watchlist,
+        grid: tuple[int, ...],
+        revisited: set[str],
     ) -> None:
+        """`revisited` has the arguments whose elements the kernel has been seen to touch twice."""
         super().__init__(guard, detector, watchlist)
         self.programs = np.zeros(0, np.int64)
         """The batch, by each one's flat index."""
         self.mask = np.ones((1, 1), bool)
         """Of the access that comes next, in the shape of its pointers."""
-        self._grid, self._next_number = grid, 1
+        self._grid, self._next_number, self._revisited = grid, 1, revisited
         self._first_numbers: dict[int, int] = {}
         self._uses: dict[Span, _Use] = {}
         self._owners: dict[Span, np.ndarray] = {}
+        self._tallies: dict[Span, _Tally] = {}
         self._turns: dict[Span, Turns] = {}
-        self._overwritten: list[tuple[np.ndarray, Index, np.ndarray]] = []
+        self._undo: list[Callable[[], None]] = []
 
     def begin(self, programs: np.ndarray) -> None:
-        self.programs, self.program, self._overwritten = programs, Program((0, 0, 0)), []
+        self.programs, self.program, self._undo = programs, Program((0, 0, 0)), []
+
+    @contextmanager
+    def only(self, chosen: np.ndarray) -> Iterator[None]:
+        """Let some of the batch's programs be the batch for a while."""
+        whole = self.programs, self.program
+        self.programs, self.program = self.programs[chosen], copy(self.program)
+        try:
+            yield
+        finally:
+            self.programs, self.program = whole
 
     def undo_batch(self) -> None:
         """Put back what the batch has written. Its lanes will claim the same elements again."""
-        for view, index, old in reversed(self._overwritten):
-            view[index] = old
+        for step in reversed(self._undo):
+            step()
+
+    def settle(self) -> None:
+        """Start over if an element that was only tallied has been stored to twice."""
+        for span, tally in self._tallies.items():
+            if np.count_nonzero(tally.stored) != tally.lanes:
+                self._revisit(span)
 
     def forget(self) -> None:
         super().forget()
-        self._uses, self._owners, self._turns, self._overwritten = {}, {}, {}, []
+        self._uses, self._owners, self._tallies, self._turns, self._undo = {}, {}, {}, {}, []
+
+    def load_boxes(self, boxes: Boxes, dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+        """Load for every lane of a tile of this shape. The result repeats no more than `boxes`."""
+        span = boxes.region.span
+        span.was_read = True
+        values = np.ascontiguousarray(boxes.read(span.elements(dtype)))
+        if span.shadow:
+            self._require_all_lanes(boxes, shape)
+            self._claim(boxes, values.itemsize, self._numbers(shape))
+        return values
+
+    def store_boxes(self, boxes: Boxes, values: np.ndarray, shape: tuple[int, ...]) -> None:
+        """Store for every lane of a tile of this shape."""
+        self._require_all_lanes(boxes, shape)
+        self._store_in(boxes, values, partial(self._numbers, shape))
 
     def load(
         self, addresses: np.ndarray, dtype: type, describe: Callable[[], Access]
     ) -> np.ndarray:
-        values, width = None, np.dtype(dtype).itemsize
-        for region, index, lanes in self._pieces(addresses, dtype, writing=False):
+        values, width = garbage.values(addresses.size, dtype), np.dtype(dtype).itemsize
+        for region, offsets, lanes in self._resolve(addresses, dtype, writing=False):
             region.span.was_read = True
             if region.span.shadow and (access := describe()).kind is Kind.POLL:
-                self._take_turns(region, index, lanes, width, access)
+                self._take_turns(region, offsets, lanes, width, access)
             elif region.span.shadow:
-                self._claim(region, index, lanes, width)
+                self._claim(_scattered(region, offsets, width), width, self._active_numbers(lanes))
             if lanes is None:
-                return _gathered(region.view(dtype), index)
-            values = garbage.values(addresses.size, dtype) if values is None else values
-            values[lanes] = region.view(dtype)[index]
-        return garbage.values(addresses.size, dtype) if values is None else values
+                return region.view(dtype)[offsets]
+            values[lanes] = region.view(dtype)[offsets]
+        return values
 
     def store(self, addresses: np.ndarray, values: np.ndarray, access: Access) -> None:
-        bits = values.view(f"u{values.itemsize}")
-        for region, index, lanes in self._pieces(addresses, bits.dtype.type, writing=True):
-            self._watch(region)
-            self._claim(region, index, lanes, bits.itemsize)
-            view = region.view(bits.dtype.type)
-            self._overwritten.append((view, index, _gathered(view, index)))
-            view[index] = bits if lanes is None else bits[lanes]
+        for region, offsets, lanes in self._resolve(addresses, values.dtype.type, writing=True):
+            boxes = _scattered(region, offsets, values.itemsize)
+            stored = values if lanes is None else values[lanes]
+            self._store_in(boxes, stored, partial(self._active_numbers, lanes))
+
+    def _store_in(
+        self, boxes: Boxes, values: np.ndarray, numbers: Callable[[], np.ndarray]
+    ) -> None:
+        span, bits = boxes.region.span, values.view(f"u{values.itemsize}")
+        self._watch(boxes.region)
+        elements = span.elements(bits.dtype.type)
+        if span in self._owners or boxes.region.name in self._revisited:
+            self._claim(boxes, bits.itemsize, numbers())
+            self._undo.append(partial(boxes.write, elements, boxes.read(elements)))
+        else:
+            self._tally(boxes, bits.itemsize)
+        boxes.write(elements, bits)
 
     def update(
         self, addresses: np.ndarray, dtype: type, change: Change, atomic: Access
@@ -106,42 +161,65 @@ class BatchMemory(Memory):
             else:
                 raise NotBatchable
             view = region.view(dtype)
-            self._overwritten.append((view, offsets, view[offsets]))
+            self._undo.append(partial(view.__setitem__, offsets, view[offsets]))
             lanes = np.arange(addresses.size) if some is None else some
             self._update(region, offsets, lanes, change, before, atomic)
         return before
-
-    def _pieces(self, addresses: np.ndarray, dtype: type, writing: bool) -> list[_Piece]:
-        """Split addresses by region. Those that rise in even steps become a slice."""
-        first, last, gaps = int(addresses[0]), int(addresses[-1]), len(addresses) - 1
-        step = int(addresses[1]) - first if gaps else np.dtype(dtype).itemsize
-        region = self.regions.holding(first)
-        if region and step > 0 and last - first == step * gaps:
-            start, end = first - region.start, last - region.start + 1
-            is_inside = start >= 0 and end <= len(region.view(dtype))
-            if is_inside and (addresses[1:] - addresses[:-1] == step).all():
-                return [(region, slice(start, end, step), None)]
-        return list(self._resolve(addresses, dtype, writing))
 
     def _require(self, span: Span, use: _Use) -> None:
         if self._uses.setdefault(span, use) != use:
             raise NotBatchable
 
-    def _claim(self, region: Region, index: Index, lanes: np.ndarray | None, width: int) -> None:
-        span, numbers = region.span, self._numbers()
+    def _require_all_lanes(self, boxes: Boxes, shape: tuple[int, ...]) -> None:
+        """Give way if one address stands for several programs or lanes, which then meet."""
+        if boxes.size != len(self.programs) * prod(shape):
+            raise NotBatchable
+
+    def _tally(self, boxes: Boxes, width: int) -> None:
+        """Count stores to a span that nothing has read, which costs less than to claim it."""
+        span = boxes.region.span
         self._require(span, _Use(width, _PLAIN))
+        if span not in self._tallies:
+            self._tallies[span] = _Tally(np.zeros(span.size // width, bool))
+        tally = self._tallies[span]
+        boxes.write(tally.stored, np.ones([1] * boxes.starts.ndim, bool))
+        tally.lanes += boxes.size
+        self._undo.append(partial(self._take_back, span, boxes.size))
+
+    def _take_back(self, span: Span, lanes: int) -> None:
+        """Undo tallied stores. Their programs will make them again, unless a flag has changed."""
+        if self._turns:
+            self._revisit(span)
+        self._tallies[span].lanes -= lanes
+
+    def _revisit(self, span: Span) -> NoReturn:
+        self._revisited.update(region.name for region in self.regions if region.span is span)
+        raise StartOver
+
+    def _claim(self, boxes: Boxes, width: int, numbers: np.ndarray) -> None:
+        span = boxes.region.span
+        self._require(span, _Use(width, _PLAIN))
+        if span in self._tallies:
+            self._revisit(span)
         if span not in self._owners:
             self._owners[span] = np.zeros(span.size // width, np.uint32)
-        owners, cells = self._owners[span], _cells(index, region.lead, width)
-        numbers = numbers if lanes is None else numbers[lanes]
-        if (earlier := owners[cells]).any() and ((earlier != numbers) & (earlier != 0)).any():
+        owners = self._owners[span]
+        earlier = boxes.read(owners)
+        if (earlier == numbers).all():
+            return
+        if earlier.any() and ((earlier != numbers) & (earlier != 0)).any():
             raise NotBatchable
-        owners[cells] = numbers
-        if not isinstance(cells, slice) and (owners[cells] != numbers).any():
+        boxes.write(owners, numbers)
+        if (boxes.read(owners) != numbers).any():
             raise NotBatchable
 
     def _take_turns(
-        self, region: Region, index: Index, lanes: np.ndarray | None, width: int, access: Access
+        self,
+        region: Region,
+        offsets: np.ndarray,
+        lanes: np.ndarray | None,
+        width: int,
+        access: Access,
     ) -> None:
         span = region.span
         self._require(span, _Use(width, _IN_TURNS))
@@ -149,14 +227,13 @@ class BatchMemory(Memory):
             raise NotBatchable
         if span not in self._turns:
             self._turns[span] = Turns(span.size // width, self._grid)
-        offsets = np.r_[index]
         programs = self.programs[self.mask.nonzero()[0]]
 
         def suspect(first: Access, second: Access, lane: int) -> None:
             self.detector.place = partial(region.element, int(offsets[lane]))
             self.detector.suspect(first, second, atomic=True)
 
-        cells = np.asarray(_cells(offsets, region.lead, width))
+        cells = _scattered(region, offsets, width).starts
         self._turns[span].take(
             access, cells, programs if lanes is None else programs[lanes], suspect
         )
@@ -165,31 +242,27 @@ class BatchMemory(Memory):
         super()._watch(region)
         region.span.earlier = None  # no load gets a stale value here
 
-    def _numbers(self) -> np.ndarray:
-        """Return a number for each active lane, by its program, its place and its tile's size."""
-        size = prod(self.mask.shape[1:])
+    def _numbers(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return a number for each lane, by its program, its place and its tile's size."""
+        size = prod(shape)
         if size not in self._first_numbers:
             self._first_numbers[size] = self._next_number
             self._next_number += prod(self._grid) * size
-        # One row of addresses stands for all programs, which then all meet.
-        if self._next_number >> 32 or len(self.mask) != len(self.programs):
+        if self._next_number >> 32:
             raise NotBatchable
         firsts = (self._first_numbers[size] + self.programs * size).astype(np.uint32)
-        numbers = (firsts[:, None] + np.arange(size, dtype=np.uint32)).ravel()
-        return numbers if self.mask.all() else numbers[self.mask.ravel()]
+        return (firsts[:, None] + np.arange(size, dtype=np.uint32)).reshape(-1, *shape)
+
+    def _active_numbers(self, lanes: np.ndarray | None) -> np.ndarray:
+        # One row of addresses stands for all programs, which then all meet.
+        if len(self.mask) != len(self.programs):
+            raise NotBatchable
+        numbers = self._numbers(self.mask.shape[1:])[self.mask]
+        return numbers if lanes is None else numbers[lanes]
 
 
-def _gathered(view: np.ndarray, index: Index) -> np.ndarray:
-    return view[index].copy() if isinstance(index, slice) else view[index]
-
-
-def _cells(index: Index, lead: int, width: int) -> Index:
-    """Turn an index of a region's bytes into one of its span's elements."""
-    if isinstance(index, slice):
-        start, stop, bits = index.start + lead, index.stop + lead, index.start | index.step
-        cells: Index = slice(start // width, stop // width + (width > 1), index.step // width)
-    else:
-        cells, bits = (index + lead) >> width.bit_length() - 1, int(np.bitwise_or.reduce(index))
-    if (bits | lead) % width:
+def _scattered(region: Region, offsets: np.ndarray, width: int) -> Boxes:
+    """Return the elements at these bytes of a region, each as a box of its own."""
+    if (int(np.bitwise_or.reduce(offsets)) | region.lead) % width:
         raise NotBatchable
-    return cells
+    return Boxes(region, (offsets + region.lead) >> width.bit_length() - 1, [])

@@ -1,14 +1,22 @@
-"""Take a batch through branches and loops, for as long as its programs go the same way."""
+"""Take a batch through branches and loops.
+
+Its programs may part at an `if`, and meet again after it. Where they part in any other way, the
+batch is undone and split.
+"""
 
 import ast
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 
 from harness.emulate.tiles.batches.memory import NotBatchable
+from harness.emulate.tiles.batches.values import merged, part_of
 from harness.emulate.tiles.floats import Handle
+from harness.emulate.tiles.replay import NotReplayable, holding, key_of
+from harness.emulate.tiles.source import names_read_by
 from harness.emulate.tiles.waiting import are_as_before
 from harness.emulate.tiles.walker import Walker
 
@@ -22,6 +30,17 @@ class Diverged(Exception):
         """A value for each program, equal for those that go the same way."""
 
 
+_names_in = lru_cache(256)(names_read_by)
+
+
+def _either(taken: np.ndarray, if_taken: Any, otherwise: Any) -> Any:
+    """Return a variable's value after an `if`."""
+    others: list[Handle] = []
+    if key_of(if_taken, []) != key_of(otherwise, others):
+        raise NotReplayable
+    return holding(if_taken, lambda handle: merged(taken, handle, others.pop(0)))
+
+
 class BatchWalker(Walker):
     def _agreed(self, lanes: np.ndarray) -> Any:
         if (lanes == lanes.item(0)).all():
@@ -29,6 +48,38 @@ class BatchWalker(Walker):
         if lanes.shape != (len(self.builder.memory.programs), 1):
             raise NotBatchable
         raise Diverged(lanes.ravel())
+
+    def visit_If(self, node: ast.If) -> None:
+        test = self.visit(node.test)
+        try:
+            taken = self._holds(test)
+        except Diverged as diverged:
+            try:
+                self._visit_both_ways(node, diverged)
+            except (Diverged, NotBatchable, NotReplayable):
+                raise diverged from None
+        else:
+            self.visit_compound_statement(node.body if taken else node.orelse)
+
+    def _visit_both_ways(self, node: ast.If, diverged: Diverged) -> None:
+        frame, taken = self.frames[-1], diverged.ways
+        variables, names = frame.locals, _names_in(node)
+        ends: dict[bool, dict[str, Any]] = {}
+        changed: set[str] = set()
+        for way in (bool(taken[0]), not taken[0]):  # later programs may wait for the first
+            chosen = taken == way
+            part = partial(part_of, chosen=chosen)
+            start = {x: holding(variables[x], part) for x in names if x in variables}
+            key_of(list(start.values()), [])  # which refuses what `holding` cannot see into
+            frame.locals = ends[way] = dict(start)
+            with self.builder.memory.only(chosen):
+                self.visit_compound_statement(node.body if way else node.orelse)
+            if frame.returned:
+                raise diverged
+            changed.update(x for x, value in ends[way].items() if value is not start.get(x, start))
+        frame.locals = variables
+        for name in changed & ends[True].keys() & ends[False].keys():
+            variables[name] = _either(taken, ends[True][name], ends[False][name])
 
     def visit_While(self, node: ast.While) -> None:
         self.recorder.give_up()
