@@ -112,11 +112,14 @@ class Interpreter:
         if math.prod(grid) < batches.FEWEST_PROGRAMS or not Walker.uses_replays:
             return False
 
+        # Programs that wait for each other may count only on as many as the GPU holds.
+        most = self.resident_programs if "scf.while" in self.kernel.asm["ttir"] else sys.maxsize
+
         def attempt(pace: Pace) -> None:
             watchers = self._watchers(builder, grid, values, order)
             builder.memory = BatchMemory(*watchers, grid, self._revisited)
             with self._running(walker, grid, values, pace) as walk:
-                batches.run(builder, pace, self.resident_programs, walk)
+                batches.run(builder, pace, most, walk)
 
         known = len(trace.current.suspects)
         try:

@@ -20,8 +20,8 @@ _LANES, _LANES_OF_PRODUCTS = 1 << 19, 1 << 21
 product that value is the sum, and most steps work on far smaller ones."""
 
 
-def run(builder: BatchBuilder, pace: Pace, resident: int, walk: Callable[[], object]) -> None:
-    """Run the builder's grid, of which a GPU holds `resident` programs. `walk` runs the kernel."""
+def run(builder: BatchBuilder, pace: Pace, most: int, walk: Callable[[], object]) -> None:
+    """Run the builder's grid, with at `most` so many programs at once. `walk` runs the kernel."""
 
     def run_batch(programs: np.ndarray) -> None:
         groups = [programs]
@@ -40,8 +40,9 @@ def run(builder: BatchBuilder, pace: Pace, resident: int, walk: Callable[[], obj
 
     while pace.ended < pace.blocks and not (pace.ended and pace.falls_back(pace.ended)):
         lanes = _LANES_OF_PRODUCTS if builder.has_product else _LANES
-        size = min(max(1, lanes // builder.largest_tile) if pace.ended else 2, resident)
-        run_batch(np.arange(pace.ended, min(pace.ended + size, pace.blocks)))
+        size = min(max(1, lanes // builder.largest_tile) if pace.ended else 2, most)
+        end = (pace.ended // size + 1) * size  # aligned, as are the groups that share tiles
+        run_batch(np.arange(pace.ended, min(end, pace.blocks)))
     for index in [x for x in sampling.blocks_of(builder.grid_dim) if x >= pace.ended]:
         if not pace.is_over():
             run_batch(np.array([index]))
