@@ -11,7 +11,8 @@ import os
 import random
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from harness import overtime, trace
 from harness.findings import Code, Severity
@@ -62,6 +63,18 @@ class Pace:
         now = overtime.clock_s()
         overtime.add(now - self._excused)
         self.ended, self._excused, self._spent_s = ended, now, time.process_time() - self._started
+
+    @contextmanager
+    def together(self, blocks: int) -> Iterator[None]:
+        """Count blocks that run as one. They are granted ahead what as many have taken so far."""
+        granted_s = self._spent_s / max(1, self.ended) * blocks
+        overtime.add(granted_s)
+        try:
+            yield
+            self.ended += blocks
+        finally:
+            self.count(self.ended)
+            overtime.add(-granted_s)
 
     def falls_back(self, started: int) -> bool:
         """Return True once, if the blocks that have started show that all would take too long."""

@@ -84,6 +84,10 @@ class Interpreter:
     def live_lines(self) -> set[Place]:
         return lines.live_lines(self.kernel)
 
+    @cached_property
+    def _batch_size(self) -> int:
+        return batches.size_for(self.kernel.asm["ttir"], self.resident_programs)
+
     def source_of(self, function: JITFunction) -> Source:
         return self._walker.source_of(function)
 
@@ -112,14 +116,11 @@ class Interpreter:
         if math.prod(grid) < batches.FEWEST_PROGRAMS or not Walker.uses_replays:
             return False
 
-        # Programs that wait for each other may count only on as many as the GPU holds.
-        most = self.resident_programs if "scf.while" in self.kernel.asm["ttir"] else sys.maxsize
-
         def attempt(pace: Pace) -> None:
             watchers = self._watchers(builder, grid, values, order)
             builder.memory = BatchMemory(*watchers, grid, self._revisited)
             with self._running(walker, grid, values, pace) as walk:
-                batches.run(builder, pace, most, walk)
+                batches.run(builder, pace, self._batch_size, walk)
 
         known = len(trace.current.suspects)
         try:

@@ -1,5 +1,6 @@
 """A launch gives the same bits and findings in batches as one program at a time."""
 
+import contextvars
 from unittest import mock
 
 import pytest
@@ -11,7 +12,7 @@ from harness import trace
 from harness.emulate.tiles import Interpreter, batches
 from tests.patched import patched
 
-PROGRAMS = batches.FEWEST_PROGRAMS + 44
+PROGRAMS = 300
 LANES = 256
 
 
@@ -112,6 +113,21 @@ def shares_tiles(x, out, me, i):
 
 
 @triton.jit
+def in_blocks(x, out, me, i):
+    """Its blocks hang over each edge of the tensors."""
+    row, column = me // 3 * 16, me % 3 * 16
+    block = tl.make_block_ptr(x, (1590, 44), (48, 1), (row - 3, 0), (16, 16), (1, 0))
+    padded = tl.make_tensor_descriptor(x, [1595, 40], [48, 1], [16, 16], "nan")
+    total = padded.load([row, column])
+    total = tl.where(total == total, total, 7.0)
+    for _ in range(2):
+        if me % 2 == 0:
+            block = tl.advance(block, (1, column))
+        total += tl.load(block, boundary_check=(0, 1), padding_option="zero")
+    tl.make_tensor_descriptor(out, [1599, 44], [48, 1], [16, 16]).store([row, column], total)
+
+
+@triton.jit
 def offsets_wrap(x, out, me, i):
     """Each part of the offset fits 32 bits. Their sum wraps round to a small one."""
     side = tl.arange(0, 16)
@@ -158,6 +174,11 @@ def kernel(x, out, BODY: tl.constexpr):
     BODY(x, out, tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, 256))
 
 
+def launch(*arguments):
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    kernel[(PROGRAMS // 4, 4)](*arguments)
+
+
 def outcome(body, fewest_programs):
     """Return the output, the trace, and whether the programs ran one at a time."""
     x, out = torch.randn(2, PROGRAMS * LANES, generator=torch.Generator().manual_seed(1)).cuda()
@@ -167,7 +188,7 @@ def outcome(body, fewest_programs):
         mock.patch.object(Interpreter, "_run_each", autospec=True) as run_each,
     ):
         run_each.side_effect = RUN_EACH
-        kernel[(PROGRAMS // 4, 4)](x, out, globals()[body])
+        contextvars.copy_context().run(launch, x, out, globals()[body])
     return out, trace.collect(), run_each.called
 
 
@@ -175,7 +196,7 @@ RUN_EACH = Interpreter._run_each
 STRAYING = ["strays", "corner_strays"]
 BATCHED = [
     *("tiles", "ways_apart", "counts", "looks_back", "shares_tiles", "offsets_wrap"),
-    *("stores_twice", *STRAYING),
+    *("in_blocks", "stores_twice", *STRAYING),
 ]
 ONE_AT_A_TIME = [
     *("looks_ahead", "late_meeting", "lanes_meet", "one_cell_for_all", "stores_and_adds"),

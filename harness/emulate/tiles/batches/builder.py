@@ -13,6 +13,7 @@ import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
 from harness.emulate.tiles.arithmetic import Arithmetic, Operation, keeping_constants
+from harness.emulate.tiles.batches.blocks import BlockPointer, Descriptor, Layout
 from harness.emulate.tiles.batches.boxes import Boxes, boxes_of
 from harness.emulate.tiles.batches.memory import BatchMemory, NotBatchable
 from harness.emulate.tiles.batches.values import (
@@ -22,7 +23,7 @@ from harness.emulate.tiles.batches.values import (
     as_tile,
     joint,
     may_wrap,
-    sharing_by,
+    spread,
     unshared,
 )
 from harness.emulate.tiles.builder import Builder, size_at
@@ -55,7 +56,8 @@ def _lane_by_lane(method: Operation) -> Operation:
             operands[place] = operand = Handle(tile.compact(sharing), tile.dtype)
             operand.is_constant = tile.is_constant
         values = method(builder, *operands)
-        result = Tile([values.data], values.dtype, tile.shape, sharing)
+        shape = next(x.shape for x in arguments if type(x) is Tile)
+        result = Tile([values.data], values.dtype, shape, sharing)
         result.is_constant = getattr(values, "is_constant", False)
         return result
 
@@ -100,6 +102,10 @@ def _row_by_row(method: Operation) -> Operation:
     return _on_shared_rows(apply)
 
 
+def _extents(shape: Any) -> tuple[int, ...]:
+    return tuple(map(int, shape))
+
+
 def _is_true(mask: Handle) -> bool:
     tile = as_tile(mask)
     return bool(tile.compact(tile.sharing).all())
@@ -108,16 +114,14 @@ def _is_true(mask: Handle) -> bool:
 class BatchBuilder(Builder):
     memory: BatchMemory
     leading_axes = 1
-    largest_tile = 1
-    """In lanes, of those seen so far."""
-    has_product = False
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NotBatchable
 
     create_atomic_cas = create_print = _report_false = _refuse
-    create_make_block_ptr = create_make_tensor_descriptor = _refuse
+    create_descriptor_gather = create_descriptor_scatter = create_descriptor_reduce = _refuse
 
+    create_dot = _on_shared_rows(Builder.create_dot)
     create_step = _on_shared_rows(Builder.create_step)
     create_cat = _row_by_row(Builder.create_cat)
     create_dot_scaled = _row_by_row(Builder.create_dot_scaled)
@@ -131,27 +135,17 @@ class BatchBuilder(Builder):
 
     def create_make_range(self, _: Any, start: int, stop: int) -> Handle:
         lanes = np.arange(start, stop, dtype=np.int32)[None]
-        return Tile([lanes], tl.int32, self._noted([stop - start]), None)
+        return Tile([lanes], tl.int32, (int(stop - start),), None)
 
     @keeping_constants
     def create_splat(self, wanted: tl.block_type, scalar: Handle) -> Handle:
-        shape = self._noted(wanted.shape.values)
-        if shape == (1,):
-            return super().create_splat(wanted, scalar)
-        values = scalar.data.ravel()
-        sharing = sharing_by(values) if len(values) > 1 else None
-        values = values[sharing.firsts] if sharing else values[:1]
-        return Tile([values.reshape(-1, *[1] * len(shape))], scalar.dtype, shape, sharing)
+        shape = _extents(wanted.shape.values)
+        return super().create_splat(wanted, scalar) if shape == (1,) else spread(scalar, shape)
 
     @keeping_constants
     def create_broadcast(self, source: Handle, shape: Any) -> Handle:
         tile = as_tile(source)
-        return Tile(tile.terms, tile.dtype, self._noted(shape), tile.sharing)
-
-    def _noted(self, shape: Any) -> tuple[int, ...]:
-        tile = tuple(map(int, shape))
-        self.largest_tile = max(self.largest_tile, prod(tile))
-        return tile
+        return Tile(tile.terms, tile.dtype, _extents(shape), tile.sharing)
 
     @keeping_constants
     def create_expand_dims(self, source: Handle, axis: int) -> Handle:
@@ -179,11 +173,6 @@ class BatchBuilder(Builder):
     def create_split(self, source: Handle) -> tuple[Handle, ...]:
         shape = -1, *(source.data.shape[1:-1] or [1])
         return tuple(Handle(source.data[..., i].reshape(shape), source.dtype) for i in (0, 1))
-
-    @_on_shared_rows
-    def create_dot(self, *operands: Any) -> Handle:
-        self.has_product = True
-        return super().create_dot(*operands)
 
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: list[Handle], result: Any, pure: bool
@@ -235,7 +224,8 @@ class BatchBuilder(Builder):
                 if is_whole:
                     return loaded
                 # The other lanes are inside a tensor that is only read, so they do no harm.
-                return self.create_select(mask, loaded, _filler(other, loaded))
+                filler = self.constant(0, dtype) if other is None else other
+                return self.create_select(mask, loaded, filler)
         pointers, mask, *_ = _alike(pointers, mask, *[other] * (other is not None))
         self.memory.mask = mask.data
         return super().create_masked_load(pointers, mask, other, cache, evict, volatile)
@@ -255,6 +245,17 @@ class BatchBuilder(Builder):
     def _boxes(self, pointers: Tile, sharing: Sharing | None) -> Boxes | None:
         self._require_earlier_launch_ended()
         return boxes_of(pointers.terms_in(sharing), size_at(pointers), self.memory.regions)
+
+    def create_make_block_ptr(self, base: Handle, *layout: Any) -> BlockPointer:
+        sizes, strides, offsets, block, _ = layout
+        return BlockPointer(Layout(self, base, sizes, strides, _extents(block)), offsets)
+
+    def create_advance(self, pointer: BlockPointer, steps: list[Handle]) -> BlockPointer:
+        return BlockPointer(pointer.layout, list(map(self.create_add, pointer.offsets, steps)))
+
+    def create_make_tensor_descriptor(self, base: Handle, *layout: Any) -> Descriptor:
+        sizes, strides, block, _, padding = layout
+        return Descriptor(Layout(self, base, sizes, strides, _extents(block)), padding)
 
     def create_atomic_rmw(
         self, kind: Any, pointers: Handle, values: Handle, mask: Handle, order: Any, scope: Any
@@ -285,11 +286,6 @@ class BatchBuilder(Builder):
         access = super()._access(kind, pointers, active, **traits)
         self.memory.program.since_barrier.clear()  # nothing here looks back at its addresses
         return access
-
-
-def _filler(other: Handle | None, like: Tile) -> Handle:
-    zero = np.zeros([1] * like.terms[0].ndim, like.terms[0].dtype)
-    return Tile([zero], like.dtype, like.shape, None) if other is None else other
 
 
 def _are_added_alike(lhs: Tile, rhs: Tile) -> bool:

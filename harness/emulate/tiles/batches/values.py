@@ -114,6 +114,14 @@ def as_tile(value: Handle) -> Tile:
     return tile
 
 
+def spread(scalar: Handle, shape: tuple[int, ...]) -> Tile:
+    """Return a tile of each program's scalar. Here programs come to share rows."""
+    values = scalar.data.ravel()
+    sharing = sharing_by(values) if len(values) > 1 else None
+    values = values[sharing.firsts] if sharing else values[:1]
+    return Tile([values.reshape(-1, *[1] * len(shape))], scalar.dtype, shape, sharing)
+
+
 def part_of(value: Handle, chosen: np.ndarray) -> Handle:
     """Return a value as some of the batch's programs have it. `chosen` is true for those."""
     tile = as_tile(value)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
 
 from harness.emulate.tiles.batches.memory import NotBatchable
 from harness.emulate.tiles.batches.values import merged, part_of
@@ -33,10 +34,19 @@ class Diverged(Exception):
 _names_in = lru_cache(256)(names_read_by)
 
 
+def _handles_of(value: Any) -> list[Handle]:
+    """Return all that differs between programs in a value, or raise if that is not just numbers."""
+    handles: list[Handle] = []
+    key_of(value, handles)
+    if not all(isinstance(handle, TensorHandle) for handle in handles):
+        raise NotReplayable
+    return handles
+
+
 def _either(taken: np.ndarray, if_taken: Any, otherwise: Any) -> Any:
     """Return a variable's value after an `if`."""
-    others: list[Handle] = []
-    if key_of(if_taken, []) != key_of(otherwise, others):
+    others = _handles_of(otherwise)
+    if key_of(if_taken, []) != key_of(otherwise, []):
         raise NotReplayable
     return holding(if_taken, lambda handle: merged(taken, handle, others.pop(0)))
 
@@ -63,14 +73,15 @@ class BatchWalker(Walker):
 
     def _visit_both_ways(self, node: ast.If, diverged: Diverged) -> None:
         frame, taken = self.frames[-1], diverged.ways
-        variables, names = frame.locals, _names_in(node)
+        variables = frame.locals
+        given = {name: variables[name] for name in _names_in(node) if name in variables}
+        _handles_of(list(given.values()))
         ends: dict[bool, dict[str, Any]] = {}
         changed: set[str] = set()
         for way in (bool(taken[0]), not taken[0]):  # later programs may wait for the first
             chosen = taken == way
             part = partial(part_of, chosen=chosen)
-            start = {x: holding(variables[x], part) for x in names if x in variables}
-            key_of(list(start.values()), [])  # which refuses what `holding` cannot see into
+            start = {name: holding(value, part) for name, value in given.items()}
             frame.locals = ends[way] = dict(start)
             with self.builder.memory.only(chosen):
                 self.visit_compound_statement(node.body if way else node.orelse)
