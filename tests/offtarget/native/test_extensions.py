@@ -186,7 +186,13 @@ def test_a_header_that_this_machine_lacks_is_unchecked(session):
 
 @pytest.mark.skipif(not torch.version.cuda, reason="cuBLAS's headers come with a torch for CUDA")
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("CUBLAS_OP_T", Verdict.FAIL), ("CUBLAS_OP_NEWER", Verdict.UNCHECKED)]
+    ("name", "verdict"),
+    [
+        ("CUBLAS_OP_T", Verdict.FAIL),
+        ("cusolverDnSgeqrfBatched", Verdict.FAIL),
+        ("cusolverDnXstedc", Verdict.UNCHECKED),
+        ("CUFFT_NEWER", Verdict.UNCHECKED),
+    ],
 )
 def test_a_name_that_only_a_newer_library_may_declare_is_unchecked(session, name, verdict):
     result = bare(session, "__global__", f"int operation = {name};\n__global__")

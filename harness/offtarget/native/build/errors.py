@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
@@ -33,6 +34,8 @@ _UNDECLARED = re.compile(
 )
 _LIBRARYS_NAME = re.compile(r"[\w ]*[^\w ]((cu(?:blas|solver|sparse|fft|rand)|nvtx)\w+)", re.I)
 """The first name in quotes, if it has a library's prefix."""
+_NEWER_NAMES = Path(__file__).with_name("newer_names.txt")
+_IN_A_KNOWN_LIBRARY = re.compile(r"cu(blas|solver)(?!dx)", re.I)
 _PAST_ANY_HEADER = re.compile(r"local memory|Unsupported gpu architecture|Unknown option")
 
 
@@ -105,13 +108,16 @@ class Rejected(Exception):
         return own[0] if own else None
 
     def _library_that_lacks_a_name(self) -> str | None:
-        """Name the library whose own headers lack the name that is undeclared."""
+        """Name the library whose headers lack the undeclared name, if the board's may have it."""
         if not (_UNDECLARED.search(self.reason) and (named := _LIBRARYS_NAME.match(self.reason))):
             return None
-        library = named[2].lower()
-        headers = (x for folder in cuda_library_headers() for x in folder.glob(f"{library}*.h"))
-        word = re.compile(rf"\b{named[1]}\b".encode())
-        return None if any(word.search(header.read_bytes()) for header in headers) else library
+        name, library = named[1], named[2].lower()
+        headers = [x for folder in cuda_library_headers() for x in folder.glob(f"{library}*.h")]
+        word = re.compile(rf"\b{name}\b".encode())
+        if any(word.search(header.read_bytes()) for header in headers):
+            return None
+        is_known = headers and _IN_A_KNOWN_LIBRARY.match(name)
+        return None if is_known and name not in _NEWER_NAMES.read_text().split() else library
 
     def _doubt(self) -> str:
         if (
