@@ -80,6 +80,9 @@ class Ledger:
             self.skipped.append(f"{entry.path}:{entry.line}: {reason}")
 
 
+_scans: dict[Path, tuple[tuple[int, ...], Ledger]] = {}
+
+
 def having(entries: list[Entry], key: str, value: object, prefix: bool = False) -> list[Entry]:
     """The entries whose summary has this value. Quotes in strings are escaped, so `in` will do."""
     member = lines.members({key: value})
@@ -110,7 +113,9 @@ def scan(workspace: Workspace) -> Ledger:
     """The summary of every run."""
     ledger = Ledger()
     for path in sorted((workspace.results / "runs").glob("*.jsonl")):
-        _scan_file(path, ledger)
+        part = _scanned(path)
+        ledger.entries += part.entries
+        ledger.skipped += part.skipped
     # A merge can bring a run in twice and in either order, perhaps once with less in it.
     distinct: dict[bytes, Entry] = {}
     for entry in ledger.entries:
@@ -176,6 +181,16 @@ def _write(workspace: Workspace, run: Run, source: bytes | None) -> None:
         file.write((b"\n" if torn else b"") + line + b"\n")
         file.flush()
         os.fsync(file.fileno())
+
+
+def _scanned(path: Path) -> Ledger:
+    """Return a file's entries. An import scans for each report, and changes only today's file."""
+    status = path.stat()
+    version = status.st_ino, status.st_size, status.st_mtime_ns
+    if path not in _scans or _scans[path][0] != version:
+        _scan_file(path, part := Ledger())
+        _scans[path] = version, part
+    return _scans[path][1]
 
 
 def _scan_file(path: Path, ledger: Ledger) -> None:
