@@ -6,7 +6,7 @@ that knows nothing of this reads `data`, and gets every lane of every program.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 import triton.language as tl
@@ -77,7 +77,7 @@ class Tile(Handle):
         self.terms, self.dtype, self.shape, self.sharing = terms, dtype, shape, sharing
         self._sum = terms[0] if len(terms) == 1 else None
 
-    @property
+    @cached_property
     def data(self) -> np.ndarray:  # type: ignore[override]
         return self.whole(self.sharing and unshared(len(self.sharing.rows)))
 
