@@ -5,6 +5,9 @@ import json
 import zlib
 from dataclasses import dataclass
 
+SCRIPT_LIMIT_S = 120
+"""For the run as a script that comes before each stage."""
+
 
 @dataclass(frozen=True)
 class RunnerImage:

@@ -30,6 +30,7 @@ class Outcome:
     ptx: str
     """Empty if nvcc did not get that far."""
     is_refused: bool
+    seconds: float = 0
     files: Sequence[str] = ()
     """The PTX and the cubin, in the cache."""
 
@@ -44,12 +45,13 @@ def run(job: Job) -> Outcome:
         sources, steps = write_sources(job.files, folder), folder / "steps"
         steps.mkdir()
         output = ["--keep", "--keep-dir", steps, "-o", steps / "output"]
+        before = os.times()
         try:
             log, is_refused = run_tool(*job.command, *output, folder=sources), False
         except ToolFailed as failure:
             log, is_refused = str(failure), True
         ptx = "".join(file.read_text("utf-8", errors="replace") for file in steps.glob("*.ptx"))
-        outcome = Outcome(log, ptx, is_refused)
+        outcome = Outcome(log, ptx, is_refused, _seconds_since(before))
         if is_refused and not _LASTING_FAILURE.search(log):
             raise _MayPassLater(outcome)
         (folder / "outcome").write_text(json.dumps(asdict(outcome)))
@@ -69,6 +71,12 @@ def run(job: Job) -> Outcome:
         return failure.outcome
     outcome = Outcome(**json.loads((folder / "outcome").read_text()))
     return replace(outcome, files=list(map(str, folder.glob("kernel.*"))))
+
+
+def _seconds_since(before: os.times_result) -> float:
+    """A busy machine stretches the wall time, and other compilers add to the children's."""
+    now = os.times()
+    return min(now.elapsed - before.elapsed, sum(now[2:4]) - sum(before[2:4]))
 
 
 def recent_jobs() -> list[Job]:

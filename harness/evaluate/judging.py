@@ -27,7 +27,7 @@ _LARGE_FILLING = codes.LIKELY_CAUSE(
     "buffers held large numbers, and in the first NaN, which a maximum drops."
 )
 _HUGE_ERROR = 1e12
-_SAME_FORMULA = {"torch-compile", "helion-search", "workspace-not-sized"}
+_SAME_FORMULA = {"torch-compile", "helion-search", "workspace-not-sized", "slow-build"}
 """With these gaps the file's own formula ran, and the board's kernels only round differently."""
 
 

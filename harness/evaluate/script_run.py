@@ -5,8 +5,6 @@ from contextlib import suppress
 
 from harness.parsing import parse_quietly
 
-SCRIPT_LIMIT_S = 120
-
 
 def main_blocks(tree: ast.AST) -> list[ast.If]:
     """Return each `if __name__ == "__main__":` of a file."""

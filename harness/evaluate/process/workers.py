@@ -23,10 +23,11 @@ from harness.evaluate.process.worker import (
     WorkerTimedOut,
 )
 from harness.evaluate.records import Call, Habit, KeptCall, Machine, SeedEffect
-from harness.evaluate.script_run import SCRIPT_LIMIT_S, differs_as_a_script
+from harness.evaluate.script_run import differs_as_a_script
 from harness.evaluate.trouble import excused
 from harness.findings import Finding
 from harness.problems.base import Problem
+from harness.runners import SCRIPT_LIMIT_S
 
 Role = Literal["runner", "judge"]
 

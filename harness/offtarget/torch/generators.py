@@ -21,7 +21,7 @@ class GpuGenerator(compat.Generator):
 
     place = "gpu"
 
-    def __init__(self) -> None:
+    def __init__(self, _device: Any = None) -> None:
         _by_identity[compat.generator_id(self)] = self
         self._offset = 0
 

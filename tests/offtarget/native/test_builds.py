@@ -62,6 +62,15 @@ def run(tmp_path_factory):
         yield run
 
 
+def test_a_build_that_outlasts_the_servers_first_run_is_unchecked_even_from_the_cache(run):
+    limit = "import sys; sys.modules['harness.runners'].SCRIPT_LIMIT_S = {}"
+    assert codes(run()) == []
+    result = run(before=limit.format(0.01))
+    assert (result.verdict, codes(result)[0]) == ("unchecked", "slow-build")
+    assert run(inline("-DFACTOR=3")).verdict == "fail"
+    assert codes(run(before=limit.format(120))) == []
+
+
 def test_a_variable_that_adds_flags_is_not_hidden_by_an_earlier_build(run):
     assert codes(run()) == []
     assert codes(run(before="os.environ['NVCC_APPEND_FLAGS'] = '-DFACTOR=3'")) == ["mismatch"]

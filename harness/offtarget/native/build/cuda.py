@@ -42,13 +42,13 @@ def compile_device(unit: Unit, stubs_torch: bool) -> DeviceCode:
     loaded = loaded_by(gpu.arch, built)
     used = loaded or built[0]
     # An error for another GPU of the list ends the board's build too.
-    for other in {one.source: one for one in built if one.source != used.source}.values():
-        _compile(unit, other, stubs_torch)
+    others = {one.source: one for one in built if one.source != used.source}.values()
+    seconds = sum(_compile(unit, other, stubs_torch).seconds for other in others)
     outcome = _compile(unit, used, stubs_torch)
-    kernels = _read_kernels(outcome, unit)
+    kernels, seconds = _read_kernels(outcome, unit), seconds + outcome.seconds
     names = ", ".join(dict.fromkeys(f"sm_{one.source}" for one in built))
     refusal = WRONG_GPU(f"nvcc builds for {names}, and the {gpu.name} is {gpu.arch}.")
-    return DeviceCode(unit, outcome.ptx, kernels, None if loaded else refusal)
+    return DeviceCode(unit, outcome.ptx, kernels, None if loaded else refusal, seconds)
 
 
 def host_flags(unit: Unit) -> list[str]:

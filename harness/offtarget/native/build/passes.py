@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.offtarget.native.build import host
+from harness.offtarget.native.build.duration import report_if_slow
 from harness.offtarget.native.build.errors import Rejected
 from harness.offtarget.native.build.lines import text_of
 from harness.offtarget.native.build.tools import flags_for_torch, side_by_side
@@ -27,7 +28,9 @@ def compile_units(units: Sequence[Unit], with_host: bool) -> tuple[list[DeviceCo
     # A file that builds on its first call tries again in each case.
     if not (rejection := _refused.get(tuple(units))):
         try:
-            return _compile(units, with_host)
+            codes, objects = _compile(units, with_host)
+            report_if_slow(codes)
+            return codes, objects
         except Rejected as error:
             rejection = _refused[tuple(units)] = error
             if error.is_in_a_library():

@@ -57,6 +57,10 @@ class Unit:
         return any(name.startswith(("cutlass/", "cute/")) for name in self.includes)
 
     @property
+    def is_of_an_extension(self) -> bool:
+        return "-DTORCH_API_INCLUDE_EXTENSION_H" in self.flags
+
+    @property
     def macros(self) -> list[str]:
         return [flag for flag in self.flags if flag.startswith(("-D", "-U"))]
 
@@ -95,6 +99,8 @@ class DeviceCode:
     """By mangled name."""
     refusal: Finding | None = None
     """Why the target GPU cannot launch any of it."""
+    compile_s: float = field(default=0, compare=False)
+    """What nvcc took, when it first compiled this."""
 
 
 def kernel_names(texts: Iterable[str]) -> list[str]:
