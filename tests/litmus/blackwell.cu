@@ -1,6 +1,31 @@
-// A product of tf32 by tcgen05, whose error is added to the copy. Only a B200 could run these.
+// Programs that are built for a B200, and that no card has run.
+#include <cuda.h>
+
 #include "litmus.h"
 
+// Each block stores a box of twelve rows, of which eight lie inside the tensor.
+__global__ void clipped_store_kernel(const __grid_constant__ CUtensorMap map, const float* x, int how) {
+    __shared__ alignas(128) float tile[12 * 32];
+    if (how != 2 || T < 7 * 32) tile[T] = x[I];
+    DO("fence.proxy.async.shared::cta;");
+    __syncthreads();
+    if (T == 0)
+        DO("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %1, %2}], [%3];"
+           "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;", "l"(&map), "r"(0), "r"(B), SHARED(tile));
+    if (T == 32 && how % 2) ((volatile float*)tile)[8 * 32 - (how == 3)] = 1;
+}
+HOST(clipped_store) {
+    decltype(&cuTensorMapEncodeTiled) encode;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void**)&encode, 12000, cudaEnableDefault, nullptr);
+    CUtensorMap map{};
+    const cuuint64_t sizes[] = {32, 8, 4}, strides[] = {128, 1024};
+    const cuuint32_t box[] = {32, 12, 1}, steps[] = {1, 1, 1};
+    encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 3, out, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+           CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    clipped_store_kernel<<<4, 256>>>(map, x, parameters[0]);
+}
+
+// A product of tf32 by tcgen05, whose error is added to the copy.
 constexpr int STEPS = 4, TILES = 2, ROWS = 128 + 8;  // of A, and then of B
 __device__ alignas(16) float factors[TILES * STEPS][2][ROWS][4];
 

@@ -155,6 +155,12 @@ PIPELINES = {
     ],
 }
 BLACKWELL = {
+    "clipped_store": [
+        ("the rows outside the tensor are never set", None),
+        ("one of them changes during the store", None),
+        ("the last row inside is never set", "read-unset-used"),
+        ("it changes during the store", RACE),
+    ],
     "product": [
         ("each stage and each tile is committed", None),
         ("a stage is released by a plain arrival", RACE),

@@ -63,10 +63,18 @@ inline Bytes read_global(const Box& box, RangeAccess access) {
     return values;
 }
 
+// What lies outside the tensor is dropped, so it may be unset or change. It must still exist.
 inline Bytes read_shared(const Box& box, Block& block, u32 offset, RangeAccess access) {
-    Bytes values(box.bytes());
-    box.for_each_chunk(
-        offset, [&](u32 at, u32 place) { access.read_chunk(block, at, &values[place]); });
+    Bytes values(box.bytes()), is_stored(box.bytes() / CHUNK_BYTES);
+    box.for_each_row(true, [&](u64, u32 place, u32 bytes) {
+        std::fill_n(is_stored.begin() + place / CHUNK_BYTES, bytes / CHUNK_BYTES, true);
+    });
+    box.for_each_chunk(offset, [&](u32 at, u32 place) {
+        if (is_stored[place / CHUNK_BYTES])
+            access.read_chunk(block, at, &values[place]);
+        else
+            access.for_each_part(block, at, CHUNK_BYTES, [](auto&&...) {});
+    });
     return values;
 }
 
