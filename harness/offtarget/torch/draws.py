@@ -102,8 +102,10 @@ def _normal(words: Words, target: Tensor, given: dict) -> Tensor | None:
     mean, deviation = given.get("mean", 0), given.get("std", 1)
     if not target.is_floating_point() or tensors_in((mean, deviation)):
         return None
-    length, turn = _unit(words(np.arange(target.numel()))[:, :2]).double().unbind(1)
-    return ((-2 * length.log()).sqrt() * (math.tau * turn).sin() * deviation + mean).float()
+    # In numpy, since torch would wake its threads for these few values.
+    length, turn = _unit(words(np.arange(target.numel()))[:, :2]).double().numpy().T
+    standard = np.sqrt(-2 * np.log(length)) * np.sin(math.tau * turn)
+    return torch.from_numpy(standard * deviation + mean).float()
 
 
 def _range_of(name: str, given: dict) -> range:
