@@ -8,6 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,15 +40,18 @@ def drawn(operator: Any, args: tuple, kwargs: dict, run: Callable[[], Any]) -> A
     with _seeded(given.get("generator"), hash((seed, offset))):
         result = run()
     name = operator.overloadpacket.__name__.removesuffix("_").removesuffix("_like")
-    for target in tensors_in(result)[:1] if "attention" not in name else ():
-        spent = given["self"] if name == "multinomial" and _draws_keys(given) else target
-        is_wide = spent.dtype == torch.float64 or len(_range_of(name, given)) >= _WIDE_RANGE
-        generator.set_offset(offset + _WORDS * _steps(spent.numel(), _WORDS >> is_wide))
-        is_exact = 0 < spent.numel() <= MOST_EXACT_VALUES and spent.dtype != torch.float64
-        if is_exact and name in _DISTRIBUTIONS and target.is_contiguous():
-            values = _DISTRIBUTIONS[name](lambda at: philox(seed, offset, at), target, given)
-            if values is not None:
-                target.detach().view(-1).copy_(values.flatten())
+    # Attention is tagged as drawing, but does so only for a dropout.
+    if "attention" in name or not (outputs := tensors_in(result)):
+        return result
+    target = outputs[0]
+    spent = given["self"] if name == "multinomial" and _draws_keys(given) else target
+    is_wide = spent.dtype == torch.float64 or len(_range_of(name, given)) >= _WIDE_RANGE
+    generator.set_offset(offset + _WORDS * _steps(spent.numel(), _WORDS >> is_wide))
+    is_exact = 0 < spent.numel() <= MOST_EXACT_VALUES and spent.dtype != torch.float64
+    if is_exact and name in _DISTRIBUTIONS and target.is_contiguous():
+        values = _DISTRIBUTIONS[name](partial(philox, seed, offset), target, given)
+        if values is not None:
+            target.detach().view(-1).copy_(values.flatten())
     return result
 
 

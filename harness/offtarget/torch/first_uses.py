@@ -24,7 +24,7 @@ used = _Used()
 
 
 def note(operator: Any, kwargs: dict) -> None:
-    name = operator.overloadpacket.__name__.removesuffix("_")
+    name = _name_of(operator)
     if name in _PRODUCTS:
         need_cublas()
     if used.device_scalars and name in ("mm", "bmm", "baddbmm"):
@@ -41,6 +41,11 @@ def need_cublas() -> None:
     if not used.cublas:
         DEVICE.captures.allow_unsafe_call("the first use of cuBLAS. Run the work once before")
     used.cublas = True
+
+
+@cache
+def _name_of(operator: Any) -> str:
+    return operator.overloadpacket.__name__.removesuffix("_")
 
 
 @cache
